@@ -1,0 +1,11 @@
+"""Each kernel compiles for its target, and its machine code holds the intended MMA instruction."""
+
+import pytest
+
+from pytest_cutlass.checks.binary import check_binary
+from pytest_cutlass.plugin.running import RunningTask
+
+
+@pytest.mark.build
+def test_compiles(cutlass_task: RunningTask) -> None:
+    cutlass_task.check(kernel=check_binary)

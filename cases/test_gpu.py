@@ -1,0 +1,11 @@
+"""Each case of a GPU subject gives the reference's answer, on exact and on random data."""
+
+import pytest
+
+from pytest_cutlass.checks.results import check_results
+from pytest_cutlass.plugin.running import RunningTask
+
+
+@pytest.mark.gpu
+def test_conforms(cutlass_task: RunningTask) -> None:
+    cutlass_task.check(each_case=check_results)

@@ -1,0 +1,11 @@
+"""Each kernel's host code accepts and refuses what its cases expect. Needs no GPU."""
+
+import pytest
+
+from pytest_cutlass.checks.host import check_acceptance, check_pipeline
+from pytest_cutlass.plugin.running import RunningTask
+
+
+@pytest.mark.host
+def test_agrees(cutlass_task: RunningTask) -> None:
+    cutlass_task.check(kernel=check_pipeline, each_case=check_acceptance)

@@ -1,0 +1,1 @@
+"""Properties that a subject must have, each written once."""

@@ -1,0 +1,42 @@
+"""An output against its reference, element by element."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_cutlass.numerics.formats import Format, Values
+from pytest_cutlass.operations.reference import Reference
+
+
+@dataclass(frozen=True)
+class Comparison:
+    wrong: int
+    first: tuple[int, ...]
+    """The index of the first wrong element; empty if there is none."""
+    share: float
+    """The largest share of its bound that any element needs."""
+
+
+def compare(actual: Values, reference: Reference, format: Format) -> Comparison:
+    """An element is right if some number within the bound of the reference rounds to it."""
+    suspects = np.flatnonzero(actual != format.round(reference.values))
+    found, expected, bound = (
+        each.ravel()[suspects] for each in (actual, reference.values, reference.bound)
+    )
+    # An infinity stands for the number that would follow the largest.
+    overflow = format.largest + float(format.spacing(np.array([format.largest]))[0])
+    with np.errstate(all="ignore"):
+        found = np.clip(found, -overflow, overflow)
+        rounding = format.spacing(np.nextafter(found, expected)) / 2
+        shares = (np.abs(found - expected) - rounding) / bound
+    shares[np.isnan(shares)] = np.inf
+    wrong = suspects[shares > 1]
+    first = np.unravel_index(wrong[0], actual.shape) if len(wrong) else ()
+    return Comparison(len(wrong), tuple(map(int, first)), float(shares.max(initial=0)))
+
+
+def zeros_would_pass(reference: Reference) -> bool:
+    """Whether the bound admits zero for most of the elements that should not be zero."""
+    sizes = np.abs(reference.values)
+    hidden = np.count_nonzero((sizes > 0) & (sizes <= reference.bound))
+    return bool(2 * hidden > np.count_nonzero(sizes))

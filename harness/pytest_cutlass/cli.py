@@ -1,0 +1,112 @@
+"""The `pytest-cutlass` command."""
+
+import contextlib
+import io
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import pytest
+import typer
+
+from pytest_cutlass.plugin.collection import suite_of, task_of
+from pytest_cutlass.plugin.suite import Suite, Task
+from pytest_cutlass.records import BadInput, Stage
+from pytest_cutlass.reporting.doctor import examine
+from pytest_cutlass.reporting.tables import table
+from pytest_cutlass.toolchain.binary import NotBuilt
+from pytest_cutlass.toolchain.cutlass import find_cutlass
+from pytest_cutlass.toolchain.store import writable_folder
+
+app = typer.Typer(
+    help="A conformance suite for CUTLASS kernels.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+_PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+@app.command()
+def doctor(
+    cutlass_dir: Annotated[Path | None, typer.Option(help="A CUTLASS source tree.")] = None,
+) -> None:
+    """Name the GPU, driver, compilers and CUTLASS, and say how to get what is missing."""
+    with _usage_errors():
+        findings = examine(find_cutlass(cutlass_dir and cutlass_dir.expanduser()))
+    print(*table([(each.part, each.text) for each in findings]), sep="\n")
+    raise typer.Exit(any(each.blocks_builds for each in findings))
+
+
+@app.command("list", context_settings=_PASS_ON)
+def list_selection(
+    context: typer.Context,
+    cases: Annotated[bool, typer.Option("--cases", help="One line a case.")] = False,
+) -> None:
+    """Show what a selection holds. Takes pytest's -m, -k and --cutlass-* options."""
+    _, tasks = _select(context.args)
+    ids = dict.fromkeys(case.id for task in tasks for case in task.cases)
+    if cases:
+        print(*ids, sep="\n")
+        return
+    counts: dict[str, Counter[Stage]] = defaultdict(Counter)
+    for task in tasks:
+        counts[task.subject.id][task.stage] += 1
+    stages = list(dict.fromkeys(task.stage for task in tasks))
+    rows = [[name, *(count[stage] or "-" for stage in stages)] for name, count in counts.items()]
+    print(*table([["kernel", *stages], *rows]), sep="\n")
+    print(f"\nkernels: {len(counts):,}, cases: {len(ids):,}, tests: {len(tasks):,}")
+
+
+@app.command(context_settings=_PASS_ON)
+def build(
+    context: typer.Context,
+    cutlass_prebuilt: Annotated[
+        Path | None, typer.Option(help="Also put the binaries in this folder, for another machine.")
+    ] = None,
+) -> None:
+    """Compile a selection into the cache. Takes pytest's -m, -k and --cutlass-* options."""
+    suite, tasks = _select(context.args)
+    with _usage_errors():
+        folder = cutlass_prebuilt and writable_folder("--cutlass-prebuilt", cutlass_prebuilt)
+        suite.build(task.kernel for task in tasks if task.kernel)
+        if folder:
+            suite.builder.export(suite.binaries, folder)
+    failures = {k: result for k, result in suite.binaries.items() if isinstance(result, NotBuilt)}
+    for kernel, failure in failures.items():
+        typer.echo(f"{kernel.id}: {failure.reason}", err=True)
+    built = len(suite.binaries) - len(failures)
+    print(f"{built} of {len(suite.binaries)} kernels built, in {folder or suite.builder.cache}")
+    raise typer.Exit(bool(failures))
+
+
+class _Selection:
+    suite: Suite
+    tasks: list[Task]
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self.suite = suite_of(session.config)
+        self.tasks = [task for task in map(task_of, session.items) if task]
+
+
+def _select(arguments: list[str]) -> tuple[Suite, list[Task]]:
+    """pytest does the selecting, so that a selection here means what it means there."""
+    selection, output = _Selection(), io.StringIO()
+    ours = ["--pyargs", "pytest_cutlass.cases", "--collect-only", "-qq", "--rootdir=."]
+    with contextlib.redirect_stdout(output):
+        status = pytest.main([*ours, "-p", "no:cacheprovider", *arguments], plugins=[selection])
+    if status != pytest.ExitCode.OK:
+        empty = status == pytest.ExitCode.NO_TESTS_COLLECTED
+        typer.echo("the selection is empty" if empty else output.getvalue().strip(), err=True)
+        raise typer.Exit(status)
+    return selection.suite, selection.tasks
+
+
+@contextlib.contextmanager
+def _usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        typer.echo(f"ERROR: {error}", err=True)
+        raise typer.Exit(pytest.ExitCode.USAGE_ERROR) from None

@@ -1,0 +1,1 @@
+"""Kernel descriptions into emitted source and callable libraries."""

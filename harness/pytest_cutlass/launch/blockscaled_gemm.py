@@ -1,0 +1,33 @@
+"""Block-scaled GEMM kernels."""
+
+from pytest_cutlass.launch.gemm import GemmKernel
+from pytest_cutlass.launch.schedules import tcgen05
+from pytest_cutlass.launch.targets import BLACKWELL_4, TensorCore
+from pytest_cutlass.numerics import scaling
+from pytest_cutlass.numerics.formats import NVFP4, Bytes
+from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
+from pytest_cutlass.operations.problem import Inputs, Storage
+from pytest_cutlass.records import Target
+
+
+class BlockScaledGemmKernel(GemmKernel):
+    problem_type = BlockScaledGemm
+    cores = {Target.SM100: {NVFP4: TensorCore("UTCOMMA.4X", BLACKWELL_4)}}
+    schedules = {Target.SM100: (tcgen05(1, (128,), "Nvf4"), tcgen05(2, (256,), "Nvf4"))}
+    tile_k_bits = (1024,)
+
+    @property
+    def launcher(self) -> tuple[str, str]:
+        return "gemm_3x.cuh", "BlockScaledGemm"
+
+    def emit(self) -> tuple[str, str]:
+        from pytest_cutlass.launch import emitter
+
+        return emitter.gemm_3x(self, "BlockScaledUniversal3x", "BlockScaledTensorOp")
+
+    def pack(self, storage: Storage, inputs: Inputs) -> dict[str, Bytes]:
+        assert inputs.a.scales and inputs.b.scales and self.a.scale  # noqa: PT018
+        return super().pack(storage, inputs) | {
+            "scale_a": scaling.swizzle(inputs.a.scales.values, self.a.scale),
+            "scale_b": scaling.swizzle(inputs.b.scales.values, self.a.scale),
+        }

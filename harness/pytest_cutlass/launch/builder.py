@@ -1,0 +1,101 @@
+"""From kernel descriptions to binaries: emit, then compile or take what was built elsewhere."""
+
+import contextlib
+import hashlib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_cutlass.launch.kernel import AnyKernel
+from pytest_cutlass.records import BadInput
+from pytest_cutlass.runtime.child import Child, ChildError
+from pytest_cutlass.spelling import dotted
+from pytest_cutlass.toolchain.binary import Binary, NotBuilt, find_reader
+from pytest_cutlass.toolchain.build import Build, Progress, key
+from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, MissingTool, find_compiler
+from pytest_cutlass.toolchain.cutlass import Cutlass
+from pytest_cutlass.toolchain.store import Store
+from pytest_cutlass.toolchain.unit import Source
+
+Binaries = dict[AnyKernel, Binary | NotBuilt]
+
+
+@dataclass(frozen=True)
+class Builder:
+    cutlass: Cutlass
+    cache: Path
+    prebuilt: Path | None = None
+
+    def __post_init__(self) -> None:
+        if self.prebuilt is not None and not Store(self.prebuilt).exists():
+            raise BadInput(
+                f"--cutlass-prebuilt: {self.prebuilt} holds no binaries;"
+                f" make them with `pytest-cutlass build --cutlass-prebuilt={self.prebuilt}`"
+            )
+
+    def build(self, kernels: Collection[AnyKernel], progress: Progress) -> Binaries:
+        if self.prebuilt is not None:
+            return self._load(kernels, self.prebuilt)
+        try:
+            compiler = find_compiler()
+            for reader in ("cuobjdump", "nvdisasm"):
+                find_reader(reader)
+        except MissingTool as missing:
+            return dict.fromkeys(kernels, NotBuilt(str(missing), attempted=False))
+        too_new: Binaries = {
+            kernel: NotBuilt(
+                f"{kernel.target} needs nvcc {dotted(first)} or later:"
+                f" run `{INSTALL_NVCC}` and set CUDACXX to its nvcc",
+                attempted=False,
+            )
+            for kernel in kernels
+            if compiler.nvcc.version < (first := kernel.architecture.first_cuda)
+        }
+        sources, failures = self._emit([kernel for kernel in kernels if kernel not in too_new])
+        built = Build(self.cutlass, compiler, self.cache).run(list(sources.values()), progress)
+        return too_new | failures | {kernel: built[source] for kernel, source in sources.items()}
+
+    def export(self, binaries: Mapping[AnyKernel, Binary | NotBuilt], folder: Path) -> None:
+        """Add to a `--cutlass-prebuilt` folder. Compile errors travel too."""
+        store = Store(folder)
+        for kernel, source in self._emit(binaries)[0].items():
+            if isinstance(result := binaries[kernel], Binary) or result.attempted:
+                store.put(key(source, self.cutlass), result)
+
+    def _load(self, kernels: Collection[AnyKernel], folder: Path) -> Binaries:
+        store = Store(folder)
+        absent = NotBuilt(
+            f"{folder} holds no intact build of it from these CUTLASS headers and this release of"
+            " pytest-cutlass; run `pytest-cutlass build` with the same options as this run"
+        )
+        sources, failures = self._emit(kernels)
+        return failures | {
+            kernel: store.get(key(source, self.cutlass)) or absent
+            for kernel, source in sources.items()
+        }
+
+    def _emit(self, kernels: Collection[AnyKernel]) -> tuple[dict[AnyKernel, Source], Binaries]:
+        sources = {}
+        failures: Binaries = {}
+        emitter = self.cutlass.emitter
+        with contextlib.closing(Child(first_on_path=[emitter] if emitter else [])) as child:
+            for kernel in kernels:
+                try:
+                    sources[kernel] = child.call(_source, kernel)
+                except ChildError as error:
+                    cause = str(error).strip().splitlines()[-1]
+                    failures[kernel] = NotBuilt(f"CUTLASS's emitter failed: {cause}")
+        return sources, failures
+
+
+def _source(kernel: AnyKernel) -> Source:
+    name, definition = kernel.emit()
+    header, launcher = kernel.launcher
+    symbol = f"k{hashlib.sha256(kernel.id.encode()).hexdigest()[:16]}"
+    text = (
+        f"// {kernel.id}\n"
+        f"namespace {symbol} {{\n{definition}\n"
+        f"using Launcher = pytest_cutlass::{launcher}<{name}>;\n"
+        f"}}\nPYTEST_CUTLASS_EXPORT({symbol}, {symbol}::Launcher)\n"
+    )
+    return Source(symbol, header, text, kernel.architecture.flags)

@@ -1,0 +1,93 @@
+"""Dense GEMM kernels, and what sparse and block-scaled ones share with them."""
+
+import ctypes
+import math
+from collections.abc import Mapping
+
+from pytest_cutlass.launch.kernel import Kernel
+from pytest_cutlass.launch.library import Tensor
+from pytest_cutlass.launch.schedules import DENSE_SCHEDULES
+from pytest_cutlass.launch.targets import DENSE_CORES
+from pytest_cutlass.numerics.formats import TF32, Format
+from pytest_cutlass.operations.gemm import LAYOUTS, Gemm
+from pytest_cutlass.operations.problem import MNK, Storage
+from pytest_cutlass.records import Options, Target
+
+
+class GemmCall(ctypes.Structure):
+    """Mirrors `kernels/gemm_call.cuh`."""
+
+    _fields_ = (
+        *((name, Tensor) for name in ("a", "b", "c", "d")),
+        *((name, ctypes.c_void_p) for name in ("metadata", "scale_a", "scale_b")),
+        *((name, ctypes.c_double) for name in ("alpha", "beta")),
+        *((name, ctypes.c_int) for name in ("m", "n", "k", "batch", "promotion_interval")),
+    )
+
+
+class GemmKernel(Kernel[Gemm]):
+    problem_type = Gemm
+    cores = DENSE_CORES
+    schedules = DENSE_SCHEDULES
+
+    @classmethod
+    def layouts(cls, target: Target, a: Format) -> tuple[str, ...]:
+        # Only sm100 can transpose 8-bit operands, and no target narrower ones.
+        k_major_only = a.bits < 8 or (a.bits == 8 and target is not Target.SM100)
+        return tuple(each for each in LAYOUTS if each.startswith("tn") or not k_major_only)
+
+    @property
+    def transposed(self) -> bool:
+        if self.is_2x:
+            return self.layout[2] == "n"
+        # wgmma reads tf32 only K-major, so CUTLASS swaps a K-major a with a b that is not.
+        return self.target is Target.SM90 and self.a == TF32 and self.layout.startswith("tt")
+
+    @property
+    def launcher(self) -> tuple[str, str]:
+        return ("gemm_2x.cuh", "Gemm2x") if self.is_2x else ("gemm_3x.cuh", "DenseGemm")
+
+    def emit(self) -> tuple[str, str]:
+        from pytest_cutlass.launch import emitter
+
+        if self.is_2x:
+            return emitter.gemm_2x(self)
+        return emitter.gemm_3x(self, "Universal3x", "TensorOp")
+
+    @property
+    def alignments(self) -> tuple[int, int, int, int]:
+        """Of a, b, c and d, in elements."""
+        c, d = map(self.output_alignment, (self.c, self.d))
+        return self.alignment, self.alignment, c, d
+
+    @property
+    def step(self) -> MNK:
+        steps = dict.fromkeys("mnk", 1)
+        layouts = self.layout + self.layout[2]
+        for extents, layout, alignment in zip(
+            ("mk", "kn", "mn", "mn"), layouts, self.alignments, strict=True
+        ):
+            contiguous = extents[layout == "t"]
+            steps[contiguous] = math.lcm(steps[contiguous], alignment)
+        return MNK(**steps)
+
+    def storage(self, problem: Gemm, options: Options) -> Storage:
+        return problem.storage(self.contract, self.layout, self.alignments, options)
+
+    def call(self, problem: Gemm, options: Options, addresses: Mapping[str, int]) -> GemmCall:
+        names, storage, m, n = "abcd", self.storage(problem, options), problem.m, problem.n
+        if self.is_2x and not self.transposed:
+            # The 2.x adapter wants a column-major d, and transposes. So does this: d' = b' a'.
+            a, b, c, d = (each.transposed() for each in storage)
+            names, storage, m, n = "bacd", Storage(b, a, c, d), n, m
+        return GemmCall(
+            *map(Tensor.at, map(addresses.get, names), storage),
+            *map(addresses.get, ("metadata", "scale_a", "scale_b")),
+            problem.alpha,
+            problem.beta,
+            m,
+            n,
+            problem.k,
+            problem.batch,
+            self.promotion_interval,
+        )

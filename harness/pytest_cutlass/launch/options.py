@@ -1,0 +1,116 @@
+"""From what a user chose to a whole kernel: the defaults, and the combinations that cannot be."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from pytest_cutlass.launch.kernel import DEFAULT_2X_STAGES, AnyKernel, default_alignment
+from pytest_cutlass.launch.schedules import MULTISTAGE, Schedule
+from pytest_cutlass.launch.targets import FP8
+from pytest_cutlass.numerics.formats import F64, Format
+from pytest_cutlass.operations.problem import MNK
+from pytest_cutlass.operations.types import operand_types
+from pytest_cutlass.records import BadInput, Target
+from pytest_cutlass.spelling import pick
+
+_POWERS = (1, 2, 4, 8, 16, 32)
+_MAX_CLUSTER = 8  # larger ones are not portable between GPUs
+
+
+def configure(
+    kind: type[AnyKernel],
+    arch: Target,
+    a: Format,
+    b: Format | None = None,
+    c: Format | None = None,
+    d: Format | None = None,
+    layout: str | None = None,
+    tile: MNK | None = None,
+    cluster: tuple[int, int] | None = None,
+    stages: int | None = None,
+    alignment: int | None = None,
+    schedule: str | None = None,
+    epilogue: str | None = None,
+    streamk: bool = False,
+    fast_accum: bool = False,
+) -> AnyKernel:
+    """Raises `BadInput` with the nearest choice that works."""
+    operation = kind.problem_type.operation
+    pick(operation, "arch", arch, kind.cores)
+    pick(f"{operation} on {arch}", kind.problem_type.operand_names[0], a, kind.cores[arch])
+    where = f"{a} {operation} on {arch}"
+    b, c, d = operand_types(kind.problem_type, a, b, c, d)
+    layout = pick(where, "layout", layout, kind.layouts(arch, a))
+
+    # The 3.x API has no f64.
+    schedules = (MULTISTAGE,) if a == F64 else kind.schedules[arch]
+    chosen = _schedule(
+        where, schedules, schedule, tile, alignment not in (None, default_alignment(a))
+    )
+    where = f"{where} with the {chosen.name} schedule"
+    is_2x = chosen == MULTISTAGE
+    if is_2x:
+        pick(where, "c", c, [d])
+    pick(where, "streamk", streamk, {False, chosen.streamk})
+    pick(where, "fast_accum", fast_accum, {False, chosen.fast_accum and a in FP8})
+
+    # cp.async moves at least 4 bytes.
+    widest = default_alignment(a)
+    narrower = [] if chosen.tma else [n for n in _POWERS if n < widest and n * a.bits >= 32]
+    kernel = kind(
+        arch,
+        a,
+        b,
+        c,
+        d,
+        layout,
+        _tile(where, kind, chosen, a, tile),
+        _cluster(where, chosen, cluster),
+        pick(where, "stages", stages, range(2, 33)) if stages else DEFAULT_2X_STAGES * is_2x,
+        pick(where, "alignment", alignment, [widest, *narrower]),
+        chosen,
+        pick(where, "epilogue", epilogue, [name for name, _ in chosen.epilogues]),
+        streamk,
+        fast_accum,
+    )
+    if kernel.transposed and not is_2x:  # only the direct epilogue can transpose
+        where = f"{where} and layout {layout}"
+        kernel = replace(kernel, epilogue=pick(where, "epilogue", epilogue, ["direct"]))
+    needed, available = max(kernel.stages, 2) * kernel.stage_bytes, kernel.architecture.shared_bytes
+    if needed > available:
+        raise BadInput(
+            f"{where}: {max(kernel.stages, 2)} stages of that tile need {needed:,} bytes of shared"
+            f" memory, and there are {available:,}; use a smaller tile or fewer stages"
+        )
+    return kernel
+
+
+def _schedule(
+    where: str, schedules: Collection[Schedule], name: str | None, tile: MNK | None, narrow: bool
+) -> Schedule:
+    suitable = sorted(
+        schedules, key=lambda each: (narrow and each.tma, bool(tile and tile.m not in each.tile_m))
+    )
+    by_name = {each.name: each for each in suitable}
+    return by_name[pick(where, "schedule", name, by_name)]
+
+
+def _tile(
+    where: str, kind: type[AnyKernel], schedule: Schedule, a: Format, tile: MNK | None
+) -> MNK:
+    depths = [bits // a.bits for bits in kind.tile_k_bits]
+    if tile is None:
+        side = 64 if a == F64 else 128
+        m = 64 if schedule.tiles_at_once == 2 else side * schedule.sms
+        return MNK(m, side, max(1024 // a.bits, depths[0]))
+    widths: Collection[int] = schedule.tile_m if schedule == MULTISTAGE else range(8, 257, 8)
+    return MNK(
+        pick(where, "tile M", tile.m, schedule.tile_m),
+        pick(where, "tile N", tile.n, widths),
+        pick(where, "tile K", tile.k, depths),
+    )
+
+
+def _cluster(where: str, schedule: Schedule, cluster: tuple[int, int] | None) -> tuple[int, int]:
+    limit = _MAX_CLUSTER if schedule.clusters else 1
+    shapes = [(m, n) for m in _POWERS for n in _POWERS if m * n <= limit and m % schedule.sms == 0]
+    return pick(where, "cluster", cluster, shapes)

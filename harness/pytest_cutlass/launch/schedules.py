@@ -1,0 +1,100 @@
+"""Kernel schedules: the registry's names for them, CUTLASS's names, and their limits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pytest_cutlass.records import Target
+
+
+@dataclass(frozen=True)
+class Schedule:
+    name: str
+    mainloop: str
+    """A member of `cutlass_library.KernelScheduleType`."""
+    tile_m: tuple[int, ...]
+    epilogues: tuple[tuple[str, str], ...]
+    """Our name and the member of `EpilogueScheduleType`, the default first."""
+    tma: bool = True
+    """Loads through TMA, which needs 16-byte alignment."""
+    clusters: bool = True
+    streamk: bool = False
+    fast_accum: bool = False
+    sms: int = 1
+    """SMs that share a tile."""
+    tiles_at_once: int = 1
+    """Tiles in flight in one thread block."""
+
+
+Schedules = Mapping[Target, tuple[Schedule, ...]]
+"""The default is the first that can have the tile."""
+
+_DIRECT = ("direct", "NoSmemWarpSpecialized")
+_ONE_GROUP, _TWO_GROUPS = (64, 128, 192, 256), (128, 256)
+
+MULTISTAGE = Schedule(
+    "multistage",
+    "ScheduleAuto",
+    (32, 64, 128, 256),
+    (("shared", "ScheduleAuto"),),
+    tma=False,
+    clusters=False,
+)
+COOPERATIVE = Schedule(
+    "cooperative",
+    "TmaWarpSpecializedCooperative",
+    _TWO_GROUPS,
+    (("tma", "TmaWarpSpecializedCooperative"), _DIRECT),
+    streamk=True,
+    fast_accum=True,
+)
+PINGPONG = Schedule(
+    "pingpong",
+    "TmaWarpSpecializedPingpong",
+    _ONE_GROUP,
+    (("tma", "TmaWarpSpecialized"), _DIRECT),
+    fast_accum=True,
+    tiles_at_once=2,
+)
+WARPSPECIALIZED = replace(
+    PINGPONG, name="warpspecialized", mainloop="TmaWarpSpecialized", tiles_at_once=1
+)
+
+
+def _cpasync(name: str, like: Schedule) -> Schedule:
+    mainloop = like.mainloop.replace("Tma", "CpAsync")
+    return replace(
+        like,
+        name=name,
+        mainloop=mainloop,
+        epilogues=(_DIRECT,),
+        tma=False,
+        clusters=False,
+        fast_accum=False,
+    )
+
+
+def tcgen05(sms: int, tile_m: tuple[int, ...], kind: str = "") -> Schedule:
+    epilogues = ("tma", f"TmaWarpSpecialized{sms}Sm"), ("direct", f"NoSmemWarpSpecialized{sms}Sm")
+    mainloop = f"{kind}TmaWarpSpecialized{sms}SmSm100"
+    return Schedule(f"{sms}sm", mainloop, tile_m, epilogues, streamk=True, sms=sms)
+
+
+def _sm120(like: Schedule) -> Schedule:
+    epilogues = (("tma", "ScheduleAuto"),)
+    return replace(like, epilogues=epilogues, clusters=False, streamk=False, fast_accum=False)
+
+
+DENSE_SCHEDULES: Schedules = {
+    Target.SM80: (MULTISTAGE,),
+    Target.SM90: (
+        COOPERATIVE,
+        PINGPONG,
+        WARPSPECIALIZED,
+        Schedule("tma", "Tma", _ONE_GROUP, (_DIRECT,)),
+        _cpasync("cpasync_cooperative", COOPERATIVE),
+        _cpasync("cpasync_pingpong", PINGPONG),
+        _cpasync("cpasync", WARPSPECIALIZED),
+    ),
+    Target.SM100: (tcgen05(1, (64, 128)), tcgen05(2, (128, 256))),
+    Target.SM120: (_sm120(COOPERATIVE), _sm120(PINGPONG)),
+}

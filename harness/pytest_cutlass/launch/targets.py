@@ -1,0 +1,91 @@
+"""Hardware facts: each target's tensor cores, and the GPUs that run its code."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from pytest_cutlass.numerics.bounds import IEEE_F64, INTEGER, Accumulator
+from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, F64, S8, TF32, Format
+from pytest_cutlass.operations.problem import MNK
+from pytest_cutlass.records import Target
+
+_KIB = 1024
+
+
+@dataclass(frozen=True)
+class Architecture:
+    capability: int
+    first_cuda: tuple[int, int]
+    shared_bytes: int
+    """The most that one thread block can have."""
+    sm_count: int
+    """Of the largest GPU that runs the code. Case ids depend on it, so it never changes."""
+    portable: bool = False
+    """Later GPUs run it too, by compiling its PTX."""
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        name = f"{self.capability}" if self.portable else f"{self.capability}a"
+        code = f"[sm_{name},compute_{name}]" if self.portable else f"sm_{name}"
+        return (f"-gencode=arch=compute_{name},code={code}",)
+
+    def runs_on(self, capability: int) -> bool:
+        return capability >= self.capability if self.portable else capability == self.capability
+
+
+ARCHITECTURES = {
+    Target.SM80: Architecture(80, (11, 4), 163 * _KIB, 192, portable=True),
+    Target.SM90: Architecture(90, (12, 0), 227 * _KIB, 132),
+    Target.SM100: Architecture(100, (12, 8), 227 * _KIB, 160),
+    Target.SM120: Architecture(120, (12, 8), 99 * _KIB, 192),
+}
+
+
+@dataclass(frozen=True)
+class TensorCore:
+    instruction: str
+    """A glob of the SASS mnemonic. {a} and {b} stand for the operand types."""
+    accumulator: Accumulator
+    shape: MNK = MNK(0, 0, 0)
+    """Of the instruction, where the 2.x API must be told."""
+
+
+TensorCores = Mapping[Target, Mapping[Format, TensorCore]]
+
+
+def _truncating(block: int, aligned_bits: int, kept_bits: int = 23) -> Accumulator:
+    return Accumulator(F32, block, aligned_bits, kept_bits)
+
+
+# Ampere's bounds are wider than its successors', so they hold wherever sm80 code runs.
+_AMPERE_16, _AMPERE_32 = _truncating(8, 24), _truncating(4, 24)
+HOPPER_16, _HOPPER_32 = _truncating(16, 25), _truncating(8, 25)  # Blackwell's as well
+_HOPPER_8, _BLACKWELL_8 = _truncating(32, 13, 13), _truncating(32, 25)
+BLACKWELL_4 = Accumulator(F32, block=64, aligned_bits=35, kept_bits=23, presummed=16)
+
+FP8 = (E4M3, E5M2)
+
+DENSE_CORES: TensorCores = {
+    Target.SM80: {
+        F16: TensorCore("HMMA.16816.F32", _AMPERE_16, MNK(16, 8, 16)),
+        BF16: TensorCore("HMMA.16816.F32.BF16", _AMPERE_16, MNK(16, 8, 16)),
+        TF32: TensorCore("HMMA.1688.F32.TF32", _AMPERE_32, MNK(16, 8, 8)),
+        S8: TensorCore("IMMA.16832.S8.S8*", INTEGER, MNK(16, 8, 32)),
+        F64: TensorCore("DMMA.884", IEEE_F64, MNK(8, 8, 4)),
+    },
+    Target.SM90: {
+        F16: TensorCore("HGMMA.64x*x16.F32", HOPPER_16),
+        BF16: TensorCore("HGMMA.64x*x16.F32.BF16", HOPPER_16),
+        TF32: TensorCore("HGMMA.64x*x8.F32.TF32", _HOPPER_32),
+        **dict.fromkeys(FP8, TensorCore("QGMMA.64x*x32.F32.{a}.{b}", _HOPPER_8)),
+        S8: TensorCore("IGMMA.64x*x32.S8.S8*", INTEGER),
+        F64: TensorCore("DMMA.16x8x4", IEEE_F64, MNK(16, 8, 4)),
+    },
+    # tcgen05 reads the operand types from a descriptor, so its mnemonic gives only their class.
+    Target.SM100: {
+        **dict.fromkeys((F16, BF16), TensorCore("UTCHMMA", HOPPER_16)),
+        TF32: TensorCore("UTCHMMA", _HOPPER_32),
+        **dict.fromkeys(FP8, TensorCore("UTCQMMA", _BLACKWELL_8)),
+        S8: TensorCore("UTCIMMA", INTEGER),
+    },
+    Target.SM120: dict.fromkeys(FP8, TensorCore("QMMA.16832.F32.{a}.{b}", _BLACKWELL_8)),
+}

@@ -1,0 +1,1 @@
+"""Number formats, memory layouts and error bounds."""

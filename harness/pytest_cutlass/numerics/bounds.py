@@ -1,0 +1,104 @@
+"""How far a correct result can lie from the true one. docs/tolerances.md has the derivation."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_cutlass.numerics.formats import F32, F64, S32, Format, Values
+from pytest_cutlass.numerics.storage import ceil_div
+
+
+@dataclass(frozen=True)
+class Depth:
+    """The products behind one output: `runs` of `length`, each run starting a new block."""
+
+    length: int
+    runs: int = 1
+
+    @property
+    def products(self) -> int:
+        return self.length * self.runs
+
+    def blocks(self, size: int) -> int:
+        return self.runs * ceil_div(self.length, size)
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    """A unit that adds products in blocks: it aligns the terms, adds them, and truncates."""
+
+    format: Format
+    block: int = 1
+    """Products that one step adds."""
+    aligned_bits: float = math.inf
+    """Fraction bits that a term keeps when it is aligned to the largest."""
+    kept_bits: float = math.inf
+    """Fraction bits that the sum keeps."""
+    presummed: int = 1
+    """Products that are added exactly to make one term."""
+    chain: int = 0
+    """Steps after which the sum moves into a full-width total; 0 if it never does."""
+    split: int = 0
+    """The fewest products in a partial sum that another thread block may hold; 0 if none."""
+
+    @property
+    def exact_below(self) -> float:
+        """Sums of integers are exact, in any order, while their magnitudes add up to less."""
+        return min(2 ** (min(self.kept_bits, self.aligned_bits) + 1), self.format.largest)
+
+    def error(self, depth: Depth) -> float:
+        """The largest error of a dot product, as a share of the sum of |a||b|."""
+        steps = depth.blocks(self.block)
+        terms = self.block // self.presummed + 1
+        each_step = terms * 2**-self.aligned_bits + 2**-self.kept_bits
+        partial_sums = depth.blocks(self.split) if self.split else 0
+        if self.chain:
+            partial_sums += ceil_div(steps, self.chain)
+            steps = min(steps, self.chain)
+        return steps * each_step + partial_sums * self.format.roundoff
+
+
+# IEEE arithmetic in any order, fused or not, stays within one truncation a product.
+IEEE_F32 = Accumulator(F32, kept_bits=23)
+IEEE_F64 = Accumulator(F64, kept_bits=52)
+INTEGER = Accumulator(S32)
+
+_EPILOGUE_ROUNDINGS = 4  # a conversion, a product and a sum, and one for their second-order terms
+
+
+@dataclass(frozen=True)
+class Contract:
+    """The arithmetic that a subject promises for d = alpha * (a . b) + beta * c."""
+
+    a: Format
+    b: Format
+    c: Format
+    d: Format
+    accumulator: Accumulator
+
+    @property
+    def id(self) -> str:
+        return f"{self.a}-{self.b}-{self.d}" + (f"-c_{self.c}" if self.c != self.d else "")
+
+    @property
+    def epilogue(self) -> Format:
+        """The type of alpha and beta, and of the arithmetic on them."""
+        return self.d if self.d in (S32, F64) else F32
+
+    def bound(
+        self, depth: Depth, product: Values, magnitude: Values, alpha: float, addend: Values
+    ) -> Values:
+        """The largest error of each output before its one rounding to `d`.
+
+        `product` is a . b in float64, `magnitude` is |a| . |b|, and `addend` is beta * c.
+        """
+        read = (1 + self.a.input_error) * (1 + self.b.input_error)
+        share = (read - 1) + read * self.accumulator.error(depth)
+        if not self.accumulator.format.is_integer:
+            share += IEEE_F64.error(depth)  # the reference's own
+        summation = abs(alpha) * share * magnitude
+        operands = abs(alpha) * np.abs(product) + summation + np.abs(addend)
+        epilogue = _EPILOGUE_ROUNDINGS * (self.epilogue.roundoff + F64.roundoff) * operands
+        bound: Values = summation + epilogue + self.epilogue.least_normal
+        return bound

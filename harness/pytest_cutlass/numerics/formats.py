@@ -1,0 +1,110 @@
+"""Number formats. Values of every format are held as float64, which represents them exactly."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Values = NDArray[np.float64]
+Bytes = NDArray[np.uint8]
+
+_EXPONENT_MASK = np.uint64(0x7FF << 52)
+
+
+@dataclass(frozen=True, repr=False)
+class Format:
+    name: str
+    scalar: type[Any]
+    """The NumPy type of one unpacked element."""
+    bits: int
+    spellings: tuple[str, ...] = ()
+    saturates: bool = False
+    """Overflow gives the largest finite value and not an infinity."""
+    input_error: float = 0.0
+    """The relative error with which a multiplier may read an element."""
+    scale: "Format | None" = None
+    scale_vector: int = 0
+    """How many elements along K share one scale."""
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def is_integer(self) -> bool:
+        return issubclass(self.scalar, np.integer)
+
+    @property
+    def largest(self) -> float:
+        info = np.iinfo(self.scalar) if self.is_integer else ml_dtypes.finfo(self.scalar)
+        return float(info.max)
+
+    @property
+    def least_normal(self) -> float:
+        return 0.0 if self.is_integer else float(ml_dtypes.finfo(self.scalar).smallest_normal)
+
+    @property
+    def roundoff(self) -> float:
+        """The largest relative error of rounding a normal value to nearest."""
+        return 0.0 if self.is_integer else 2.0 ** -(ml_dtypes.finfo(self.scalar).nmant + 1)
+
+    @property
+    def largest_count(self) -> float:
+        """Every integer up to this one is representable."""
+        return self.largest if self.is_integer else min(self.largest, 1 / self.roundoff)
+
+    def spacing(self, values: Values) -> Values:
+        """The distance between the representable numbers on either side of each value."""
+        if self.is_integer:
+            return np.ones_like(values)
+        top = 2.0 ** (ml_dtypes.finfo(self.scalar).maxexp - 1)
+        binade = (values.view(np.uint64) & _EXPONENT_MASK).view(np.float64)
+        return np.clip(binade, self.least_normal, top) * (2 * self.roundoff)
+
+    def round(self, values: Values) -> Values:
+        """Round once, to nearest with ties to even. (A cast through float32 rounds twice.)"""
+        spacing = self.spacing(values)
+        rounded: Values = np.rint(values / spacing) * spacing
+        if self.is_integer:
+            return np.clip(rounded, -self.largest - 1, self.largest)
+        beyond = np.abs(rounded) > self.largest
+        rounded[beyond] = np.copysign(self.largest if self.saturates else np.inf, rounded[beyond])
+        return rounded
+
+
+F64 = Format("f64", np.float64, 64, ("fp64", "float64", "double"))
+F32 = Format("f32", np.float32, 32, ("fp32", "float32", "float"))
+# Stored as float32. Kernels round or truncate to 10 fraction bits; truncation errs more.
+TF32 = Format("tf32", np.float32, 32, ("tfloat32",), input_error=2.0**-10)
+F16 = Format("f16", np.float16, 16, ("fp16", "float16", "half"))
+BF16 = Format("bf16", ml_dtypes.bfloat16, 16, ("bfloat16",))
+E4M3 = Format(
+    "e4m3",
+    ml_dtypes.float8_e4m3fn,
+    8,
+    ("e4m3fn", "fp8_e4m3", "f8e4m3", "float8_e4m3", "float8_e4m3fn", "float_e4m3"),
+    saturates=True,
+)
+E5M2 = Format(
+    "e5m2",
+    ml_dtypes.float8_e5m2,
+    8,
+    ("fp8_e5m2", "f8e5m2", "float8_e5m2", "float_e5m2"),
+    saturates=True,
+)
+S32 = Format("s32", np.int32, 32, ("i32", "int32"))
+S8 = Format("s8", np.int8, 8, ("i8", "int8"))
+UE4M3 = Format("ue4m3", ml_dtypes.float8_e4m3fn, 8, saturates=True)
+NVFP4 = Format(
+    "nvfp4",
+    ml_dtypes.float4_e2m1fn,
+    4,
+    ("nvf4", "nv_float4"),
+    saturates=True,
+    scale=UE4M3,
+    scale_vector=16,
+)
+
+FORMATS = (F16, BF16, TF32, F32, F64, E4M3, E5M2, S8, S32, NVFP4)
+"""What a registry can name."""

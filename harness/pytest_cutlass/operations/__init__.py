@@ -1,0 +1,1 @@
+"""The mathematics: problems, input patterns and CPU references. Knows nothing of CUTLASS."""

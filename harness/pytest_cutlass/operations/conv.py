@@ -1,0 +1,112 @@
+"""The 2-D forward convolution, as in `torch.nn.functional.conv2d` but with channels last."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from pytest_cutlass.numerics.bounds import Depth
+from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.numerics.storage import ceil_div
+from pytest_cutlass.operations.problem import (
+    Edge,
+    Operand,
+    Problem,
+    Shapes,
+    Tiling,
+    parse_extents,
+    spell_extents,
+)
+from pytest_cutlass.records import BadInput, Expect, Family, Options
+
+
+@dataclass(frozen=True)
+class Conv2d(Problem):
+    operation: ClassVar[str] = "conv2d"
+    family: ClassVar[Family] = Family.CONV
+    operand_names: ClassVar[tuple[str, str]] = ("x", "w")
+    settings: ClassVar[tuple[str, ...]] = ("stride", "padding", "dilation", *Problem.settings)
+
+    image: tuple[int, ...]
+    """N, H, W, C."""
+    filters: tuple[int, ...]
+    """K, R, S."""
+    stride: tuple[int, ...] = (1, 1)
+    padding: tuple[int, ...] = (0, 0)
+    dilation: tuple[int, ...] = (1, 1)
+
+    @classmethod
+    def parse(cls, shape: str, **settings: Any) -> Self:
+        image, star, filters = shape.partition("*")
+        if not star:
+            raise BadInput(
+                f"{shape!r} is not of the form NxHxWxC*KxRxS, as '2x14x14x64*128x3x3' is"
+            )
+        return cls(parse_extents(image, "NxHxWxC"), parse_extents(filters, "KxRxS"), **settings)
+
+    @classmethod
+    def edges(cls, tiling: Tiling) -> list[Edge]:
+        (tm, tn, tk), (_, sn, sk) = tiling.tile, tiling.step
+        cm, cn = tiling.cluster
+        wave_m, wave_n = tiling.past_one_wave
+        c, k = tk + sk, tn + sn
+        deep = ceil_div(2 * tiling.stages + 1, 9) * tk + sk
+        same: dict[str, Any] = {"padding": (1, 1)}
+        return [
+            # Smaller than a tile; whole tiles; one pixel and one step either side.
+            Edge(cls((1, 1, 1, sk), (sn, 1, 1))),
+            Edge(cls((1, tm // 8, 8, tk), (2 * tn, 1, 1))),
+            Edge(cls((1, 1, tm - 1, tk - sk or sk), (tn - sn, 1, 3), padding=(0, 1), beta=1)),
+            Edge(cls((1, tm + 1, 1, c), (k, 3, 1), padding=(1, 0), alpha=-2), Options(ld_pad=1)),
+            # Odd tile counts under a cluster; K twice round the pipeline; more than one wave.
+            Edge(cls((2 * cm + 1, tm // 8, 8, sk), ((2 * cn + 1) * tn, 3, 3), **same)),
+            Edge(cls((2, 9, 11, deep), (k, 3, 3), alpha=2, beta=-1, **same)),
+            Edge(cls((wave_m, tm // 8, 8, sk), (wave_n * tn - sn, 1, 2), padding=(0, 1), beta=1)),
+            # Tiles that span images, with each setting unequal in its two directions.
+            Edge(cls((3, 13, 18, c), (k, 3, 2), stride=(2, 3), padding=(1, 0), beta=2)),
+            Edge(
+                cls((2, 15, 12, c), (k, 2, 3), dilation=(3, 2), padding=(0, 2)), Options(ld_pad=2)
+            ),
+            Edge(cls((2, 5, 4, c), (sn, 5, 3), stride=(1, 2), dilation=(1, 2), padding=(5, 3))),
+            Edge(cls((0, 5, 7, c), (k, 3, 3)), expect=Expect.EITHER),
+            Edge(cls((1, 5, 7, c + sk // 2), (k, 3, 3)), expect=Expect.REFUSE),
+            Edge(cls((1, 5, 7, c), (k + sn // 2, 3, 3)), expect=Expect.REFUSE),
+        ]
+
+    def validate(self) -> None:
+        if 0 in (*self.stride, *self.dilation, *self.filters[1:]):
+            raise BadInput(f"{self.id}: strides, dilations and filter sizes start at 1")
+        if min(self._output_size) < 1:
+            raise BadInput(f"{self.id}: the dilated filter is larger than the padded image")
+        super().validate()
+
+    @property
+    def shape_id(self) -> str:
+        return f"{spell_extents(self.image)}-{spell_extents(self.filters)}"
+
+    @property
+    def shapes(self) -> Shapes:
+        batch, *_, channels = self.image
+        output = (batch, *self._output_size, self.filters[0])
+        return Shapes(self.image, (*self.filters, channels), output)
+
+    @property
+    def depth(self) -> Depth:
+        return Depth(self.image[-1], runs=self.filters[1] * self.filters[2])
+
+    def product(self, a: Operand, b: Operand) -> Values:
+        padded = np.pad(a.values, [(0, 0), *((pad, pad) for pad in self.padding), (0, 0)])
+        (p, q), (u, v) = self._output_size, self.stride
+        output = np.zeros(self.shapes.d)
+        for r, s in np.ndindex(*self.filters[1:]):
+            shifted = padded[:, r * self.dilation[0] :: u, s * self.dilation[1] :: v]
+            output += np.tensordot(shifted[:, :p, :q], b.values[:, r, s], axes=(-1, -1))
+        return output
+
+    @property
+    def _output_size(self) -> tuple[int, ...]:
+        axes = self.image[1:3], self.filters[1:], self.stride, self.padding, self.dilation
+        return tuple(
+            (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
+            for size, taps, stride, padding, dilation in zip(*axes, strict=True)
+        )

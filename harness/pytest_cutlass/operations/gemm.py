@@ -1,0 +1,129 @@
+"""The batched matrix product: a [L, M, K] times b [L, K, N]."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from pytest_cutlass.numerics.bounds import Contract, Depth
+from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.numerics.storage import Strided
+from pytest_cutlass.operations.problem import (
+    Edge,
+    Operand,
+    Problem,
+    Shapes,
+    Storage,
+    Tiling,
+    parse_extents,
+    spell_extents,
+)
+from pytest_cutlass.records import BadInput, Expect, Family, Options
+
+LAYOUTS = ("tnt", "tnn", "ttt", "ttn", "nnt", "nnn", "ntt", "ntn")
+"""Of a, b and d, where t is row-major and n column-major. c is like d."""
+
+
+@dataclass(frozen=True)
+class Gemm(Problem):
+    operation: ClassVar[str] = "gemm"
+    family: ClassVar[Family] = Family.DENSE
+    settings: ClassVar[tuple[str, ...]] = ("batch", *Problem.settings)
+
+    m: int
+    n: int
+    k: int
+    batch: int = 1
+
+    @classmethod
+    def parse(cls, shape: str, **settings: Any) -> Self:
+        if len(extents := parse_extents(shape, "MxNxK", "MxNxKxL")) == 3:
+            return cls(*extents, **settings)
+        if "batch" in settings:
+            raise BadInput(f"{shape!r} ends in a batch count, and `batch` gives another")
+        if extents[-1] == 0:
+            raise BadInput(f"{shape!r} has no batches; the least is 1")
+        return cls(*extents, **settings)
+
+    @classmethod
+    def edges(cls, tiling: Tiling) -> list[Edge]:
+        (tm, tn, tk), (sm, sn, sk) = tiling.tile, tiling.step
+        cm, cn = tiling.cluster
+        wave_m, wave_n = tiling.past_one_wave
+
+        def edge(m: int, n: int, k: int, pad: int = 0, **settings: Any) -> Edge:
+            # Equal extents hide a swapped index. Whole tiles keep each extent's remainder.
+            while n == m != 0:
+                n += tn
+            while k in (m, n) and k != 0:
+                k += tk
+            return Edge(cls(m, n, k, **settings), Options(ld_pad=pad))
+
+        def odd(m: int, n: int, k: int, expect: Expect, **settings: Any) -> Edge:
+            return Edge(cls(m, n, k, **settings), expect=expect)
+
+        m, n, k = tm + sm, 2 * tn + sn, 2 * tk + sk
+        whole_m = 3 * tm if tm == tk else tm
+        whole_n = next(tn * count for count in (1, 2, 4) if tn * count not in (whole_m, tk))
+        small_m, small_n = (s * (3 if 3 * s < t else 1) for s, t in ((sm, tm), (sn, tn)))
+        return [
+            # Smaller than a tile: the least that alignment allows, and a little more.
+            Edge(cls(sm, sn, sk)),
+            Edge(cls(small_m, small_n, tk - sk or sk, beta=1), Options(ld_pad=1)),
+            # Whole tiles, with one K tile; then one step either side, in opposite directions too.
+            edge(whole_m, whole_n, tk),
+            edge(tm - sm, tn - sn, tk - sk, alpha=2, beta=-1),
+            edge(tm + sm, tn + sn, tk + sk, pad=1, alpha=-1),
+            edge(tm - sm, tn + sn, 2 * tk, beta=2),
+            edge(tm + sm, tn - sn, 2 * tk - sk, pad=3, alpha=3, beta=2),
+            # Odd tile counts, which leave a cluster partly idle.
+            edge((2 * cm + 1) * tm, (4 * cn + 1) * tn - sn, k, beta=1),
+            # K goes round the pipeline twice, so that every barrier flips back.
+            edge(m, n, (2 * tiling.stages + 1) * tk + sk),
+            # More than one wave: persistent blocks take a second tile.
+            edge(wave_m * tm - sm, wave_n * tn - sn, k, alpha=2, beta=1),
+            # Batches, packed and padded.
+            edge(m, n, k, batch=3),
+            edge(tm - sm, n, tk + sk, pad=2, batch=2, alpha=-2, beta=3),
+            # Alpha 0 leaves beta * c.
+            edge(m, tn - sn, k, alpha=0, beta=2),
+            # A subject may refuse an empty extent, but must get it right if it accepts.
+            odd(0, n, k, Expect.EITHER),
+            odd(m, 0, k, Expect.EITHER),
+            odd(m, n, 0, Expect.EITHER, beta=2),
+            # Half a step off its alignment, in each extent that has one.
+            *(
+                odd(m + dm, n + dn, k + dk, Expect.REFUSE)
+                for dm, dn, dk in ((sm // 2, 0, 0), (0, sn // 2, 0), (0, 0, sk // 2))
+                if dm or dn or dk
+            ),
+        ]
+
+    @property
+    def shape_id(self) -> str:
+        return spell_extents((self.m, self.n, self.k))
+
+    @property
+    def shapes(self) -> Shapes:
+        batch, m, n, k = self.batch, self.m, self.n, self.k
+        return Shapes((batch, m, k), (batch, k, n), (batch, m, n))
+
+    @property
+    def depth(self) -> Depth:
+        return Depth(self.k)
+
+    def product(self, a: Operand, b: Operand) -> Values:
+        return a.values @ b.values
+
+    def storage(
+        self, contract: Contract, layout: str, alignments: tuple[int, ...], options: Options
+    ) -> Storage:
+        """Each tensor gets another padding, so that no leading dimension can stand for another."""
+        formats = contract.a, contract.b, contract.c, contract.d
+        tensors = zip(formats, (*self.shapes, self.shapes.d), layout + layout[2], strict=True)
+        matrices = []
+        for index, (format, (batch, rows, columns), major) in enumerate(tensors):
+            shape = (batch, rows, columns) if major == "t" else (batch, columns, rows)
+            lines = Strided.row_major(
+                format, shape, alignments[index], (index + 1) * options.ld_pad
+            )
+            matrices.append(lines if major == "t" else lines.transposed())
+        return Storage(*matrices)

@@ -1,0 +1,8 @@
+"""The pytest plugin. Every pytest run loads it, so the suite is imported only when it is used."""
+
+pytest_plugins = [
+    "pytest_cutlass.plugin.options",
+    "pytest_cutlass.plugin.collection",
+    "pytest_cutlass.plugin.running",
+    "pytest_cutlass.plugin.evidence",
+]

@@ -1,0 +1,69 @@
+"""The registry as test items: one for each kernel or case of a stage."""
+
+from typing import TYPE_CHECKING
+
+import pytest
+
+from pytest_cutlass.plugin.options import given_paths
+from pytest_cutlass.records import BadInput, Stage
+
+if TYPE_CHECKING:
+    from pytest_cutlass.plugin.suite import Suite, Task
+
+FIXTURE = "cutlass_task"
+
+_suite_key = pytest.StashKey["Suite"]()
+_collected_key = pytest.StashKey[bool]()
+
+
+def suite_of(config: pytest.Config) -> "Suite":
+    if _suite_key not in config.stash:
+        from pytest_cutlass.plugin.suite import Suite
+
+        try:
+            config.stash[_suite_key] = Suite(config)
+        except BadInput as error:
+            raise pytest.UsageError(error) from None
+        config.add_cleanup(config.stash[_suite_key].close)
+    return config.stash[_suite_key]
+
+
+def task_of(item: pytest.Item) -> "Task | None":
+    task = item.callspec.params.get(FIXTURE) if hasattr(item, "callspec") else None
+    return task if hasattr(task, "subject") else None
+
+
+def pytest_sessionstart(session: pytest.Session) -> None:
+    # Raised during collection, a mistake in the user's files would come with a traceback.
+    if given_paths(session.config):
+        suite_of(session.config)
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    if FIXTURE not in metafunc.fixturenames:
+        return
+    metafunc.config.stash[_collected_key] = True
+    (stage,) = (each for each in Stage if metafunc.definition.get_closest_marker(each))
+    parameters = [
+        pytest.param(task, id=task.id, marks=[getattr(pytest.mark, name) for name in task.markers])
+        for task in suite_of(metafunc.config).tasks(stage)
+    ]
+    metafunc.parametrize(FIXTURE, parameters, indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if _collected_key not in config.stash:
+        return
+    # A stage with no case would leave a skipped placeholder.
+    items[:] = [
+        item for item in items if task_of(item) or FIXTURE not in getattr(item, "fixturenames", ())
+    ]
+    stages = list(Stage)
+    items.sort(key=lambda item: stages.index(task.stage) if (task := task_of(item)) else -1)
+
+
+def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:
+    if _collected_key not in config.stash and config.getoption("--cutlass-cases"):
+        return ["--cutlass-cases has no effect here: add `--pyargs pytest_cutlass.cases`"]
+    return []

@@ -1,0 +1,118 @@
+"""Command-line options and markers."""
+
+import argparse
+import itertools
+from pathlib import Path
+
+import pytest
+
+from pytest_cutlass.records import BadInput, Family, Level, Stage, Target
+from pytest_cutlass.spelling import parse_level, parse_target
+
+_PATH_OPTIONS = {
+    "--cutlass-cases": "a registry file or folder, in place of the built-in one",
+    "--cutlass-faults": "a file of known faults, in addition to the built-in ones",
+    "--cutlass-dir": "a CUTLASS source tree to test (default: the nvidia-cutlass package)",
+    "--cutlass-cache": "the build cache (default: pytest-cutlass in the user's cache folder)",
+    "--cutlass-prebuilt": "run binaries from `pytest-cutlass build`, with no compiler",
+}
+_CONFIGURATION_FILES = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+_MAX_TIMEOUT = 86_400
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("cutlass", "CUTLASS conformance (write paths as --option=PATH)")
+    group.addoption(
+        "--cutlass-level",
+        type=_level,
+        default=Level.STANDARD,
+        metavar="LEVEL",
+        help="how much to run: smoke, standard (the default) or nightly",
+    )
+    for name, help in _PATH_OPTIONS.items():
+        group.addoption(name, type=_path, metavar="PATH", help=help)
+    group.addoption(
+        "--cutlass-require",
+        type=_targets,
+        action="extend",
+        default=[],
+        metavar="ARCH",
+        help="fail unless a case of that target really ran; may be repeated",
+    )
+    group.addoption(
+        "--cutlass-seed", type=int, default=0, metavar="N", help="draw other data (default: 0)"
+    )
+    group.addoption(
+        "--cutlass-timeout",
+        type=_seconds,
+        default=60.0,
+        metavar="SECONDS",
+        help="how long one launch may take before it counts as a hang (default: 60)",
+    )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for target in Target:
+        if target is not Target.CPU:
+            config.addinivalue_line("markers", f"{target}: CUTLASS kernels built for {target}")
+    for family in Family:
+        config.addinivalue_line("markers", f"{family}: the {family} family of CUTLASS cases")
+    for stage in Stage:
+        config.addinivalue_line("markers", f"{stage}: the {stage} stage of CUTLASS cases")
+
+
+def given_paths(config: pytest.Config) -> dict[str, Path]:
+    return {name: path for name in _PATH_OPTIONS if (path := config.getoption(name))}
+
+
+@pytest.hookimpl(tryfirst=True)  # before a foreign tree's conftest.py is imported
+def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) -> None:
+    """pytest finds its rootdir before it knows our options, and takes their paths for tests."""
+    here, known = early_config.invocation_params.dir, early_config.known_args_namespace
+    if known.rootdir or known.inifilename:
+        return
+    for option, value in itertools.pairwise(args):
+        if option in _PATH_OPTIONS and (here / value).exists():
+            tests = [(here / each.partition("::")[0]).resolve() for each in known.file_or_dir]
+            tests = [each for each in tests if each.exists()] or [here]
+            if any(_misplaced(early_config, each) for each in tests):
+                raise pytest.UsageError(
+                    f"pytest took {value} for a test path, and so uses the configuration of"
+                    f" {early_config.rootpath} as its rootdir; write {option}={value}"
+                )
+
+
+def _misplaced(config: pytest.Config, tests: Path) -> bool:
+    """Whether the rootdir is foreign to `tests`, or lies above their own configuration."""
+    root = config.rootpath.resolve()
+    passed = (folder for folder in (tests, *tests.parents) if root in folder.parents)
+    return not tests.is_relative_to(root) or (
+        config.inipath is None
+        and any((folder / name).is_file() for folder in passed for name in _CONFIGURATION_FILES)
+    )
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser().absolute()  # a shell leaves the ~ in --option=~/path
+
+
+def _level(text: str) -> Level:
+    try:
+        return parse_level(text)
+    except BadInput as error:
+        raise argparse.ArgumentTypeError(error) from None
+
+
+def _targets(text: str) -> list[Target]:
+    try:
+        return [parse_target(each) for each in text.split(",")]
+    except BadInput as error:
+        raise argparse.ArgumentTypeError(error) from None
+
+
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) <= _MAX_TIMEOUT:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time above 0, up to {_MAX_TIMEOUT} s")
+    return float(text)

@@ -1,0 +1,162 @@
+"""The records that cross every layer. Imports nothing heavy: the plugin loads this."""
+
+import enum
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+
+class BadInput(Exception):
+    """A mistake in what the user supplied. The message is complete and needs no traceback."""
+
+
+class Target(enum.StrEnum):
+    """What a subject's code is built for."""
+
+    SM80 = "sm80"
+    SM90 = "sm90"
+    SM100 = "sm100"
+    SM120 = "sm120"
+    CPU = "cpu"
+
+
+class Family(enum.StrEnum):
+    DENSE = "dense"
+    SPARSE = "sparse"
+    BLOCKSCALED = "blockscaled"
+    STREAMK = "streamk"
+    CONV = "conv"
+    COMPRESS = "compress"
+    VOXEL = "voxel"
+    FUSED = "fused"
+    PREFETCH = "prefetch"
+
+
+class Stage(enum.StrEnum):
+    BUILD = "build"
+    HOST = "host"
+    GPU = "gpu"
+    CPU = "cpu"
+    SPEED = "speed"
+
+
+class Level(enum.IntEnum):
+    """Each level includes the ones below it."""
+
+    SMOKE = 1
+    STANDARD = 2
+    NIGHTLY = 3
+
+
+class Check(enum.StrEnum):
+    """The names that verdicts carry and that known faults refer to."""
+
+    COMPILES = "compiles"
+    INSTRUCTION = "instruction"
+    RESOURCES = "resources"
+    PIPELINE = "pipeline"
+    ACCEPTS = "accepts"
+    COMPLETES = "completes"
+    EXACT = "exact"
+    BOUND = "bound"
+
+
+class Outcome(enum.StrEnum):
+    """In order of precedence: see `overall`."""
+
+    FAILED = "failed"
+    KNOWN_FAULT = "known fault"
+    SKIPPED = "skipped"
+    INCONCLUSIVE = "inconclusive"
+    PASSED = "passed"
+    REFUSED = "refused"
+
+
+class Expect(enum.Enum):
+    """What a subject should answer when it is offered a problem."""
+
+    ACCEPT = enum.auto()
+    REFUSE = enum.auto()
+    EITHER = enum.auto()
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a problem is handed over. Options never change the right answer."""
+
+    ld_pad: int = 0
+    """Unused alignment steps after each row, column or pixel."""
+
+    @property
+    def id(self) -> str:
+        return f"-ldpad{self.ld_pad}" if self.ld_pad else ""
+
+
+class Named(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+SubjectT = TypeVar("SubjectT", bound=Named, covariant=True)
+ProblemT = TypeVar("ProblemT", bound=Named, covariant=True)
+
+
+@dataclass(frozen=True)
+class Case(Generic[SubjectT, ProblemT]):
+    subject: SubjectT
+    problem: ProblemT
+    options: Options = Options()
+    expect: Expect = Expect.ACCEPT
+    level: Level = Level.SMOKE
+    run_seed: int = 0
+
+    @property
+    def id(self) -> str:
+        return f"{self.subject.id}/{self.problem.id}{self.options.id}"
+
+    @property
+    def seed(self) -> int:
+        """Derives from the id, so selection and order never change a case's data."""
+        return int.from_bytes(hashlib.sha256(f"{self.id} {self.run_seed}".encode()).digest())
+
+
+@dataclass(frozen=True)
+class Verdict:
+    id: str
+    """The id of the case, or of the kernel for a check that needs no problem."""
+    check: Check
+    outcome: Outcome
+    detail: str = ""
+    measures: Mapping[str, float] = field(default_factory=dict)
+
+
+def overall(verdicts: Iterable[Verdict]) -> Outcome:
+    """The outcome of a test. With no verdict at all, the harness itself has failed."""
+    outcomes = {verdict.outcome for verdict in verdicts}
+    return next((outcome for outcome in Outcome if outcome in outcomes), Outcome.FAILED)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One test's verdicts, with what a report needs to place them."""
+
+    stage: Stage
+    target: Target
+    families: tuple[Family, ...]
+    verdicts: tuple[Verdict, ...] = ()
+    ran_on: str = ""
+    """The GPU's name, for the `gpu` stage."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return overall(self.verdicts)
+
+    @property
+    def ran(self) -> bool:
+        """Whether the subject really ran, with whatever result."""
+        return any(
+            verdict.check is Check.COMPLETES
+            and verdict.outcome not in (Outcome.SKIPPED, Outcome.REFUSED)
+            for verdict in self.verdicts
+        )

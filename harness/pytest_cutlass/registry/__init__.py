@@ -1,0 +1,1 @@
+"""TOML files into validated cases and known faults."""

@@ -1,0 +1,81 @@
+"""Known faults: strict expected failures."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from typing import Any, Self
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from pytest_cutlass.records import BadInput, Check, Outcome, Verdict
+from pytest_cutlass.registry import values
+from pytest_cutlass.registry.values import Reader, within
+
+_read_check = values.one_of("check", {check.value: check for check in Check})
+
+
+def _read_versions(value: Any) -> SpecifierSet:
+    try:
+        return SpecifierSet(values.text(value))
+    except InvalidSpecifier:
+        raise BadInput(f"{value!r} is not a range such as '>=4.2,<4.4' or '==4.2.0'") from None
+
+
+_KEYS: Mapping[str, Reader] = {
+    "cases": lambda value: tuple(values.text(each).lower() for each in values.as_list(value)),
+    "check": lambda value: tuple(map(_read_check, values.as_list(value))),
+    "reason": values.text,
+    "message": values.text,
+    "upstream": values.text,
+    "versions": _read_versions,
+}
+
+
+@dataclass(frozen=True)
+class KnownFault:
+    origin: str
+    """The file and the entry."""
+    cases: tuple[str, ...]
+    """Globs of ids."""
+    check: tuple[Check, ...]
+    reason: str
+    message: str = ""
+    """Text that the failure must hold, so that another failure cannot hide behind this one."""
+    upstream: str = ""
+    versions: SpecifierSet = SpecifierSet()
+
+    @classmethod
+    def read(cls, table: Mapping[str, Any], origin: str) -> Self:
+        table = values.known_keys(table, _KEYS)
+        for required in ("cases", "check", "reason"):
+            if required not in table:
+                raise BadInput(f"`{required}` is missing")
+        for key, value in table.items():
+            with within(key):
+                table[key] = _KEYS[key](value)
+        return cls(origin, **table)
+
+    def covers(self, verdict: Verdict, version: str) -> bool:
+        return (
+            verdict.check in self.check
+            and any(fnmatchcase(verdict.id, pattern) for pattern in self.cases)
+            and version in self.versions
+        )
+
+
+def apply_faults(verdict: Verdict, faults: Iterable[KnownFault], version: str) -> Verdict:
+    """Under CUTLASS `version`, a listed failure is a known fault, and a listed pass a failure."""
+    for fault in faults:
+        if not fault.covers(verdict, version):
+            continue
+        if verdict.outcome is Outcome.FAILED and fault.message in verdict.detail:
+            detail = " ".join([*fault.reason.split(), *fault.upstream.split()])
+            return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=detail)
+        if verdict.outcome is Outcome.PASSED:
+            detail = (
+                f"passed on CUTLASS {version}, and is listed as a known fault\n"
+                f"listed  {fault.origin}\n"
+                "if the fault is fixed, narrow the entry's `versions` or `cases`"
+            )
+            return replace(verdict, outcome=Outcome.FAILED, detail=detail)
+    return verdict

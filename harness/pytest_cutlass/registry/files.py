@@ -1,0 +1,93 @@
+"""Registry files and folders into cases and known faults."""
+
+import importlib.resources
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from pytest_cutlass.records import BadInput
+from pytest_cutlass.registry import values
+from pytest_cutlass.registry.faults import KnownFault
+from pytest_cutlass.registry.kernels import Entry
+from pytest_cutlass.registry.values import within
+from pytest_cutlass.subjects.protocol import AnyCase
+
+BUILT_IN = Path(str(importlib.resources.files("pytest_cutlass.cases")))
+BUILT_IN_FAULTS = BUILT_IN / "known_faults.toml"
+
+FORMAT_VERSION = 1
+MAX_CASES = 200_000
+MAX_FILE_BYTES = 8 * 2**20
+
+_TOP_KEYS = dict.fromkeys(("version", "kernels", "faults"))
+
+
+def load_cases(path: Path) -> list[AnyCase]:
+    """Every case of every level, in the files' order."""
+    entries: list[tuple[str, Entry]] = []
+    total = 0
+    for origin, table in _tables(path, "kernels"):
+        with within(origin):
+            for entry in Entry.read(table):
+                entries.append((origin, entry))
+                if (total := total + entry.most_cases) > MAX_CASES:
+                    raise BadInput(
+                        f"the registry multiplies out to about {total:,} cases here,"
+                        f" past the limit of {MAX_CASES:,}; shorten its lists"
+                    )
+    if not entries:
+        raise BadInput(f"{path} has no [[kernels]] entry")
+    cases = []
+    origins: dict[str, str] = {}
+    for origin, entry in entries:
+        with within(origin):
+            for case in entry.cases():
+                if (name := case.id) in origins:
+                    first = "this entry" if origins[name] == origin else origins[name]
+                    raise BadInput(f"duplicate id {name}, which {first} has already")
+                origins[name] = origin
+                cases.append(case)
+    return cases
+
+
+def load_faults(paths: Sequence[Path]) -> list[KnownFault]:
+    faults = []
+    for path in dict.fromkeys(paths):
+        for origin, table in _tables(path, "faults"):
+            with within(origin):
+                faults.append(KnownFault.read(table, origin))
+    return faults
+
+
+def _tables(path: Path, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each [[name]] table, with words that say where it is."""
+    files = [path]
+    if path.is_dir():  # editors and archivers leave hidden files with the same ending
+        files = sorted(path.glob("[!.]*.[tT][oO][mM][lL]"))
+    for file in files:
+        with within(str(file)):
+            tables = _read(file).get(name, [])
+            if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
+                raise BadInput(f"write each entry under a [[{name}]] header, with two brackets")
+        for number, table in enumerate(tables, start=1):
+            yield f"{file}, [[{name}]] entry {number}", table
+
+
+def _read(file: Path) -> dict[str, Any]:
+    try:
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise BadInput(f"the file is past the limit of {MAX_FILE_BYTES // 2**20} MiB")
+        document = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(error.strerror) from None
+    except UnicodeDecodeError:
+        raise BadInput("the file is not UTF-8, as TOML must be; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"not valid TOML: {error}") from None
+    # First, since a later format may have other keys.
+    if (version := document.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
+        raise BadInput(
+            f"this pytest-cutlass reads version = {FORMAT_VERSION}, and the file has {version!r}"
+        )
+    return values.known_keys(document, _TOP_KEYS)

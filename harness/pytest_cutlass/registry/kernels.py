@@ -1,0 +1,155 @@
+"""One [[kernels]] table into cases. A list in any field multiplies out."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from pytest_cutlass.operations.problem import Edge, Problem
+from pytest_cutlass.records import BadInput, Case, Expect, Level, Options
+from pytest_cutlass.registry import values
+from pytest_cutlass.registry.values import Reader, within
+from pytest_cutlass.spelling import parse_level, parse_target
+from pytest_cutlass.subjects.catalog import KERNELS, make_subject
+from pytest_cutlass.subjects.protocol import AnyCase, Subject
+
+MOST_EDGES = 20
+"""That "edges" stands for."""
+_MAX_INTEGER_SCALAR = 16  # a larger one could overflow an int32 output
+
+_OPERATIONS = {each.operation: each for each in KERNELS}
+_KERNEL_KEYS: Mapping[str, Reader] = {
+    "arch": lambda value: parse_target(str(value)),
+    **dict.fromkeys("abcd", values.format),
+    "layout": values.word,
+    "tile": values.tile,
+    "cluster": values.cluster,
+    "stages": values.count(2, 32),
+    "alignment": values.count(1, 128),
+    "schedule": values.word,
+    "epilogue": values.word,
+    "streamk": values.flag,
+    "fast_accum": values.flag,
+}
+_SETTINGS: Mapping[str, Reader] = {
+    "alpha": values.scalar,
+    "beta": values.scalar,
+    "batch": values.count(1, 2**16 - 1),
+    **dict.fromkeys(("stride", "padding", "dilation"), values.pair),
+}
+_OPTIONS: Mapping[str, Reader] = {"ld_pad": values.count(0, 64)}
+_SHAPE_KEYS = {"shapes": Expect.ACCEPT, "refused": Expect.REFUSE}
+_LEVEL: Mapping[str, Reader] = {"level": lambda value: parse_level(values.text(value))}
+
+Axes = dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Read but not yet multiplied out, so that its size can be refused first."""
+
+    operation: type[Problem]
+    level: Level
+    kernel: Axes
+    settings: Axes
+    options: Axes
+    shapes: list[tuple[str, Expect]]
+
+    @classmethod
+    def read(cls, table: Mapping[str, Any]) -> list[Self]:
+        """One for each operation that the table names."""
+        named = [value for key, value in table.items() if key.lower() == "op"]
+        if not named:
+            raise BadInput(f"`op` is missing (valid: {', '.join(_OPERATIONS)})")
+        with within("op"):
+            read = values.one_of("operation", _OPERATIONS)
+            operations = dict.fromkeys(map(read, values.as_list(named[0])))
+        return [cls._read(operation, table) for operation in operations]
+
+    @classmethod
+    def _read(cls, operation: type[Problem], table: Mapping[str, Any]) -> Self:
+        spelled = dict(zip("ab", operation.operand_names, strict=True))
+        kernel_keys = {spelled.get(key, key): reader for key, reader in _KERNEL_KEYS.items()}
+        settings = {name: _SETTINGS[name] for name in operation.settings}
+        shape_keys = dict.fromkeys(_SHAPE_KEYS, values.text)
+        groups = kernel_keys, settings, _OPTIONS, shape_keys, _LEVEL
+        valid = {"op": None} | {key: None for group in groups for key in group}
+        table = values.known_keys(table, valid)
+        for required in ("arch", spelled["a"]):
+            if required not in table:
+                raise BadInput(f"`{required}` is missing")
+        kernel, chosen, options, shapes, level = (_axes(table, group) for group in groups)
+        for name, spelling in spelled.items():
+            if spelling in kernel:
+                kernel[name] = kernel.pop(spelling)
+        shapes = {"shapes": ["edges"]} | shapes
+        return cls(
+            operation,
+            min(level.get("level", [Level.SMOKE])),
+            kernel,
+            chosen,
+            options,
+            [(shape, _SHAPE_KEYS[key]) for key, listed in shapes.items() for shape in listed],
+        )
+
+    @property
+    def most_cases(self) -> int:
+        problems = sum(MOST_EDGES if _is_edges(shape) else 1 for shape, _ in self.shapes)
+        axes = self.kernel | self.settings | self.options
+        return problems * math.prod(map(len, axes.values()))
+
+    def cases(self) -> Iterator[AnyCase]:
+        for choices in _product(self.kernel):
+            subject = make_subject(self.operation, **choices)
+            # A listed shape may happen to be an edge too.
+            unique: dict[tuple[Problem, Options], Edge] = {}
+            for edge in self._problems(subject):
+                first = unique.setdefault((edge.problem, edge.options), edge)
+                if {first.expect, edge.expect} == {Expect.ACCEPT, Expect.REFUSE}:
+                    raise BadInput(f"{edge.problem.id} is to be both accepted and refused")
+            for edge in unique.values():
+                edge.problem.validate()
+                _validate_scalars(edge.problem, subject)
+                yield Case(subject, edge.problem, edge.options, edge.expect, self.level)
+
+    def _problems(self, subject: Subject) -> Iterator[Edge]:
+        for (shape, expect), settings, options in itertools.product(
+            self.shapes, _product(self.settings), _product(self.options)
+        ):
+            if _is_edges(shape) and expect is Expect.ACCEPT:
+                for edge in self.operation.edges(subject.tiling):
+                    problem = replace(edge.problem, **settings)
+                    yield Edge(problem, replace(edge.options, **options), edge.expect)
+            else:
+                with within('shapes (besides "edges")' if expect is Expect.ACCEPT else "refused"):
+                    problem = self.operation.parse(shape, **settings)
+                yield Edge(problem, Options(**options), expect)
+
+
+def _axes(table: Mapping[str, Any], readers: Mapping[str, Reader]) -> Axes:
+    axes = {}
+    for key, read in readers.items():
+        if key in table:
+            with within(key):
+                axes[key] = [read(value) for value in values.as_list(table[key])]
+    return axes
+
+
+def _product(axes: Axes) -> Iterator[dict[str, Any]]:
+    return (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values()))
+
+
+def _is_edges(shape: str) -> bool:
+    return shape.lower() == "edges"
+
+
+def _validate_scalars(problem: Problem, subject: Subject) -> None:
+    if subject.contract.epilogue.is_integer:
+        for name, value in (("alpha", problem.alpha), ("beta", problem.beta)):
+            nearest = max(-_MAX_INTEGER_SCALAR, min(round(value), _MAX_INTEGER_SCALAR))
+            if value != nearest:
+                raise BadInput(
+                    f"an s32 output takes a whole {name} up to {_MAX_INTEGER_SCALAR} in size,"
+                    f" and not {value:g}; the nearest valid value is {nearest}"
+                )

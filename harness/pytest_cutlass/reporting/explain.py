@@ -1,0 +1,30 @@
+"""One test's verdicts in words."""
+
+import textwrap
+from collections.abc import Sequence
+
+from pytest_cutlass.records import Outcome, Verdict, overall
+
+
+def failure(verdicts: Sequence[Verdict], rerun: str) -> str:
+    lines = []
+    for verdict in verdicts:
+        if verdict.outcome is Outcome.FAILED:
+            headline, _, more = verdict.detail.partition("\n")
+            lines += [f"{verdict.check}: {headline}", f"  in      {verdict.id}"]
+            lines += textwrap.indent(more, "  ").splitlines()
+    return "\n".join([*lines, f"  rerun   {rerun}"])
+
+
+def reason(verdicts: Sequence[Verdict]) -> str:
+    """Why a test that did not fail did not pass."""
+    outcome = overall(verdicts)
+    return "; ".join(dict.fromkeys(each.detail for each in verdicts if each.outcome is outcome))
+
+
+def properties(verdicts: Sequence[Verdict]) -> list[tuple[str, object]]:
+    """For JUnit, which has no outcome for a refusal or an inconclusive check."""
+    measures = [
+        (f"{v.check}.{name}", value) for v in verdicts for name, value in v.measures.items()
+    ]
+    return [("outcome", overall(verdicts).value), *measures]

@@ -1,0 +1,29 @@
+"""The progress of a build."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
+
+
+@contextlib.contextmanager
+def build_progress() -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal and plain lines in a log; nothing if nothing is compiled."""
+    console = Console(stderr=True, highlight=False)
+    columns = SpinnerColumn(), "compiling kernels", BarColumn(), MofNCompleteColumn()
+    bar = Progress(*columns, TimeElapsedColumn(), console=console)
+    task = bar.add_task("")
+
+    def show(done: int, total: int) -> None:
+        bar.update(task, completed=done, total=total)
+        if console.is_interactive:
+            bar.start()
+        else:
+            console.print(f"compiling kernels: {done} of {total} ({bar.tasks[0].elapsed:.0f} s)")
+
+    try:
+        yield show
+    finally:
+        if bar.live.is_started:
+            bar.stop()

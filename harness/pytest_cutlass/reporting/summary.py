@@ -1,0 +1,71 @@
+"""The closing table: family, architecture and stage, with the reason for all that did not pass."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from pytest_cutlass.records import Check, Family, Outcome, Result, Stage, Target
+from pytest_cutlass.reporting import explain
+from pytest_cutlass.reporting.tables import table
+
+_ORDER = sorted(Outcome, key=lambda outcome: outcome is not Outcome.PASSED)
+
+Row = tuple[tuple[Family, ...], Target]
+
+
+def row_order(row: Row) -> tuple[list[int], int]:
+    families, target = row
+    return [list(Family).index(family) for family in families], list(Target).index(target)
+
+
+def summarise(results: Sequence[Result]) -> list[str]:
+    cells: dict[Row, dict[Stage, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        cells[result.families, result.target][result.stage].append(result)
+    stages = [stage for stage in Stage if any(stage in row for row in cells.values())]
+    notes: dict[str, int] = {}
+    rows = [
+        ["+".join(row[0]), row[1], *(_cell(cells[row][stage], notes) for stage in stages)]
+        for row in sorted(cells, key=row_order)
+    ]
+    footnotes = [f"[{number}] {note}" for note, number in notes.items()]
+    return [*table([["family", "target", *stages], *rows]), "", *footnotes, *_remarks(results)]
+
+
+def _cell(results: Sequence[Result], notes: dict[str, int]) -> str:
+    """Adds the reasons that it cites to `notes`."""
+    parts = []
+    for outcome in _ORDER:
+        if alike := [result for result in results if result.outcome is outcome]:
+            parts.append(f"{len(alike)} {outcome}")
+            if outcome not in (Outcome.PASSED, Outcome.FAILED):
+                reasons = (explain.reason(result.verdicts) for result in alike)
+                numbers = {notes.setdefault(reason, len(notes) + 1) for reason in reasons}
+                parts[-1] += f" [{','.join(map(str, sorted(numbers)))}]"
+    return ", ".join(parts) or "-"
+
+
+def _remarks(results: Sequence[Result]) -> list[str]:
+    remarks = []
+    answers = Counter(
+        verdict.outcome
+        for result in results
+        for verdict in result.verdicts
+        if result.stage is Stage.HOST and verdict.check is Check.ACCEPTS
+    )
+    if answers:
+        accepted, refused = answers[Outcome.PASSED], answers[Outcome.REFUSED]
+        remarks.append(
+            f"host: as expected, {accepted} problems were accepted and {refused} refused"
+        )
+    if any(result.stage is not Stage.CPU for result in results):
+        gpus = sorted({result.ran_on for result in results if result.ran and result.ran_on})
+        remarks.append(f"gpu: ran on {', '.join(gpus)}" if gpus else "gpu: no kernel ran on a GPU")
+    shares = [
+        (verdict.measures["share"], verdict.id)
+        for result in results
+        for verdict in result.verdicts
+        if verdict.check is Check.BOUND and verdict.outcome is Outcome.PASSED
+    ]
+    if shares:
+        remarks.append("largest share of an error bound: {:.0%}, in {}".format(*max(shares)))
+    return remarks

@@ -1,0 +1,1 @@
+"""The GPU, its memory and the worker process."""

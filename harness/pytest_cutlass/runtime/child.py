@@ -1,0 +1,158 @@
+"""A long-lived child process that runs functions, so that a crash or a hang costs one call."""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import IO, Any, TypeVar, cast
+
+from pytest_cutlass.records import Check
+
+T = TypeVar("T")
+
+_OUTPUT_LINES = 12
+
+
+class Fatal(Exception):
+    """The subject ended its process, hung, or left the process's CUDA context unusable."""
+
+    def __init__(self, what: str, check: Check | None = None) -> None:
+        super().__init__(what, check)
+        self.what = what
+        self.check = check
+
+
+class ChildError(Exception):
+    """The harness's own code failed in the child."""
+
+
+@dataclass(frozen=True)
+class _Watching:
+    check: Check | None
+
+
+@dataclass(frozen=True)
+class _Reply:
+    value: Any = None
+    error: Exception | None = None
+
+
+_parent: Connection | None = None
+
+
+@contextlib.contextmanager
+def watched(check: Check) -> Iterator[None]:
+    """Wrap each call into a subject: the time limit runs only here, and a crash fails `check`."""
+    _tell(_Watching(check))
+    try:
+        yield
+    except Fatal as fatal:
+        raise Fatal(fatal.what, check) from None
+    finally:
+        _tell(_Watching(None))
+
+
+def _tell(message: _Watching) -> None:
+    if _parent is not None:
+        _parent.send(message)
+
+
+class Child:
+    """Starts on the first call, and again after a fatal one."""
+
+    def __init__(self, timeout: float | None = None, first_on_path: Sequence[Path] = ()) -> None:
+        self._timeout = timeout
+        self._path = [*map(str, first_on_path), *sys.path]
+        self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
+
+    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+        """What the child prints is printed here. Raises `Fatal` or `ChildError`."""
+        try:
+            reply = self._exchange(function, arguments)
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(reply.error, Fatal):
+            self.close()
+        if reply.error is not None:
+            raise reply.error
+        return cast(T, reply.value)
+
+    def close(self) -> None:
+        if self._running is not None:
+            (process, connection, output), self._running = self._running, None
+            with contextlib.suppress(ProcessLookupError), process, connection, output:
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def _exchange(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> _Reply:
+        process, connection, output = self._running = self._running or self._start()
+        check = None
+        try:
+            connection.send((function, arguments))
+            while connection.poll(self._timeout if check else None):
+                message = connection.recv()
+                if isinstance(message, _Reply):
+                    sys.stderr.write(_drain(output))
+                    return message
+                check = message.check
+            what = f"hang: no answer within {self._timeout:g} s"
+        except (EOFError, ConnectionError):
+            status = process.wait()
+            what = f"crash: {signal.Signals(-status).name if status < 0 else f'exit {status}'}"
+        what = "\n".join([what, *_drain(output).splitlines()[-_OUTPUT_LINES:]])
+        if check is None:
+            raise ChildError(f"the worker died outside the subject's code: {what}")
+        raise Fatal(what, check)
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
+        ours, theirs = Pipe()
+        output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (see close)
+        with theirs:
+            process = subprocess.Popen(
+                [sys.executable, "-u", "-P", "-m", "pytest_cutlass.worker", str(theirs.fileno())],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(self._path)},
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is ours to handle, and no kernel's crash
+            )
+        return process, ours, output
+
+
+def _drain(output: IO[bytes]) -> str:
+    output.seek(0)
+    text = output.read().decode(errors="replace")
+    output.truncate(0)
+    return text
+
+
+def serve(descriptor: int) -> None:
+    """The child's side."""
+    global _parent
+    _parent = Connection(descriptor)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    while True:
+        request = _parent.recv_bytes()
+        try:
+            function, arguments = pickle.loads(request)
+            _parent.send(_Reply(function(*arguments)))
+        except Fatal as fatal:
+            _parent.send(_Reply(error=fatal))
+        except Exception:
+            _parent.send(_Reply(error=ChildError(traceback.format_exc())))
+
+
+def _exit_with_parent() -> None:
+    """The parent never writes to our input, which ends however the parent does."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)

@@ -1,0 +1,82 @@
+"""The GPU, through the driver API. The first visible one is used."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pytest_cutlass.runtime.child import Fatal
+
+
+class DriverError(Exception):
+    """The message is the driver's name for the error."""
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: int
+    """90 for compute capability 9.0."""
+    sm_count: int
+    shared_bytes: int
+    """The most that one thread block can have."""
+    cuda: tuple[int, int]
+    """The latest version that the driver supports."""
+
+
+@dataclass(frozen=True)
+class NoGpu:
+    reason: str
+
+
+@cache
+def find_gpu() -> Gpu | NoGpu:
+    """Creates no context."""
+    from cuda.bindings import driver
+
+    try:
+        _checked(driver.cuInit(0))
+        device = _checked(driver.cuDeviceGet(0))
+    except RuntimeError:  # libcuda does not load
+        return NoGpu("no NVIDIA driver is installed")
+    except DriverError as error:
+        return NoGpu(f"the driver finds no usable GPU ({error})")
+
+    def attribute(name: str) -> int:
+        member = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_checked(driver.cuDeviceGetAttribute(member, device)))
+
+    version = _checked(driver.cuDriverGetVersion())
+    return Gpu(
+        name=_checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
+        capability=10 * attribute("COMPUTE_CAPABILITY_MAJOR")
+        + attribute("COMPUTE_CAPABILITY_MINOR"),
+        sm_count=attribute("MULTIPROCESSOR_COUNT"),
+        shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        cuda=(version // 1000, version % 1000 // 10),
+    )
+
+
+def driver_release() -> str:
+    """Such as "580.65.06"."""
+    from cuda.bindings import nvml
+
+    nvml.init_v2()
+    return str(nvml.system_get_driver_version())
+
+
+def synchronize() -> None:
+    """Wait for the GPU. An error in a kernel spoils the context for good, so it is `Fatal`."""
+    from cuda.bindings import driver
+
+    try:
+        _checked(driver.cuCtxSynchronize())
+    except DriverError as error:
+        text = str(error).removeprefix("CUDA_ERROR_").replace("_", " ").lower()
+        raise Fatal(f"GPU fault: {text} ({error})") from None
+
+
+def _checked(answer: tuple[Any, ...]) -> Any:
+    status, *values = answer
+    if status != 0:
+        raise DriverError(status.name)
+    return values[0] if values else None

@@ -1,0 +1,80 @@
+"""Read names as people spell them, and name the nearest valid value when one is wrong."""
+
+import difflib
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
+
+from pytest_cutlass.records import BadInput, Level, Target
+
+T = TypeVar("T")
+
+_MOST_LISTED = 16
+
+
+def lookup(what: str, text: str, choices: Mapping[str, T]) -> T:
+    """The choice that `text` names, whatever its case and separators."""
+    for name, choice in choices.items():
+        if _fold(name) == _fold(text):
+            return choice
+    # Each choice is listed under its first name.
+    names = {choice: name for name, choice in reversed(list(choices.items()))}
+    listed = [name for name, choice in choices.items() if names[choice] == name]
+    close = difflib.get_close_matches(text[:100].lower(), choices, n=1, cutoff=0.5)
+    nearest = f"did you mean {names[choices[close[0]]]}? " if close else ""
+    raise BadInput(f"unknown {what} {text[:100]!r}; {nearest}(valid: {', '.join(listed)})")
+
+
+def pick(where: str, what: str, value: T | None, choices: Collection[T]) -> T:
+    """`value` if it is among `choices`, and the first of them if it is None."""
+    if value is None:
+        return next(iter(choices))
+    if value in choices:
+        return value
+    nearest = min(choices, key=lambda choice: _distance(value, choice))
+    advice = f"the nearest valid value is {_spell(nearest)}" if nearest != "" else "leave it out"
+    if 1 < len(choices) <= _MOST_LISTED:
+        advice += f" (valid: {', '.join(map(_spell, choices))})"
+    raise BadInput(f"{where} cannot have {what} = {_spell(value)}; {advice}")
+
+
+_TARGETS = {
+    **{target.value: target for target in Target},
+    **{
+        f"{prefix}{target[2:]}{suffix}": target
+        for target in Target
+        if target is not Target.CPU
+        for prefix in ("sm", "compute_", "")
+        for suffix in ("", "a")
+    },
+    "ampere": Target.SM80,
+    "hopper": Target.SM90,
+}
+
+
+def parse_target(text: str) -> Target:
+    return lookup("architecture", text, _TARGETS)
+
+
+def parse_level(text: str) -> Level:
+    return lookup("level", text, {level.name.lower(): level for level in Level})
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_.-]", "", name.strip().lower().removeprefix("torch."))
+
+
+def _spell(value: Any) -> str:
+    return "x".join(map(str, value)) if isinstance(value, tuple) else str(value).lower()
+
+
+def _distance(value: Any, choice: Any) -> float:
+    if isinstance(value, int):
+        return float(abs(value - choice))
+    if isinstance(value, tuple):
+        return sum(map(_distance, value, choice))
+    return -difflib.SequenceMatcher(None, str(value), str(choice)).ratio()

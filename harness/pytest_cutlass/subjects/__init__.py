@@ -1,0 +1,1 @@
+"""Whatever claims to compute an operation, behind one protocol."""

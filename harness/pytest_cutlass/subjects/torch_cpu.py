@@ -1,0 +1,90 @@
+"""torch's CPU matrix product as a subject, so that the numerical checks run without a GPU."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from pytest_cutlass.numerics.bounds import IEEE_F32, IEEE_F64, INTEGER, Contract
+from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, F64, S8, Format
+from pytest_cutlass.numerics.storage import Strided
+from pytest_cutlass.operations.gemm import LAYOUTS, Gemm
+from pytest_cutlass.operations.problem import MNK, Inputs, Storage, Tiling
+from pytest_cutlass.operations.types import operand_types
+from pytest_cutlass.records import Family, Options, Target
+from pytest_cutlass.runtime.memory import Buffer, Role
+from pytest_cutlass.spelling import pick
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_ACCUMULATORS = {
+    **dict.fromkeys((F32, F16, BF16, E4M3, E5M2), IEEE_F32),
+    F64: IEEE_F64,
+    S8: INTEGER,
+}
+
+
+@dataclass(frozen=True)
+class TorchGemm:
+    contract: Contract
+    layout: str
+
+    target = Target.CPU
+    families = (Family.DENSE,)
+    device = "cpu"
+    tiling = Tiling(MNK(32, 32, 32), step=MNK(1, 1, 1), cluster=(1, 1), stages=4, wave=16)
+    """Nominal: the BLAS behind torch chooses its own blocks."""
+
+    @classmethod
+    def configure(
+        cls,
+        a: Format,
+        b: Format | None = None,
+        c: Format | None = None,
+        d: Format | None = None,
+        layout: str | None = None,
+    ) -> Self:
+        where = "gemm on cpu"
+        accumulator = _ACCUMULATORS[pick(where, "a", a, _ACCUMULATORS)]
+        contract = Contract(a, *operand_types(Gemm, a, b, c, d), accumulator)
+        return cls(contract, pick(where, "layout", layout, LAYOUTS))
+
+    @property
+    def id(self) -> str:
+        return f"gemm-cpu-{self.contract.id}-{self.layout}-torch"
+
+    def obstacle(self) -> str:
+        return ""
+
+    def refusal(self, problem: Gemm, options: Options) -> str:
+        return ""
+
+    def storage(self, problem: Gemm, options: Options) -> Storage:
+        return problem.storage(self.contract, self.layout, (1, 1, 1, 1), options)
+
+    def buffers(self, problem: Gemm, options: Options, inputs: Inputs) -> dict[str, Buffer]:
+        storage = self.storage(problem, options)
+        packed = {name: Buffer(Role.INPUT, each) for name, each in storage.encode(inputs).items()}
+        return packed | {"d": Buffer(Role.OUTPUT, storage.d.encode())}
+
+    def launch(self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+        import torch
+
+        def dtype(format: Format) -> torch.dtype:
+            result: torch.dtype = getattr(torch, np.dtype(format.scalar).name)
+            return result
+
+        def view(name: str, where: Strided) -> torch.Tensor:
+            return tensors[name].view(dtype(where.format)).as_strided(where.shape, where.strides)
+
+        a, b, c, d = map(view, "abcd", self.storage(problem, options))
+        # How often torch rounds a narrow product depends on the processor, so widen first.
+        summed, scaled = dtype(self.contract.accumulator.format), dtype(self.contract.epilogue)
+        product = torch.matmul(a.to(summed), b.to(summed)).to(scaled)
+        alpha, beta = torch.tensor([problem.alpha, problem.beta], dtype=scaled)
+        result = alpha * product + beta * c.to(scaled)
+        if self.contract.d.saturates:
+            result = result.clamp(-self.contract.d.largest, self.contract.d.largest)
+        d.copy_(result)

@@ -1,0 +1,1 @@
+"""Find CUTLASS and nvcc, compile, cache, and read binaries."""

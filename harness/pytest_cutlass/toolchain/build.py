@@ -1,0 +1,129 @@
+"""Compile many kernels: only those not cached, in parallel, each failing alone."""
+
+import contextlib
+import hashlib
+import itertools
+import json
+import math
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+import filelock
+
+from pytest_cutlass.toolchain import processes
+from pytest_cutlass.toolchain.binary import Binary, NotBuilt
+from pytest_cutlass.toolchain.compiler import Compiler
+from pytest_cutlass.toolchain.cutlass import Cutlass
+from pytest_cutlass.toolchain.store import FORMAT_VERSION, Store, writable_folder
+from pytest_cutlass.toolchain.unit import CompileError, Source, Unit
+
+MAX_KERNELS_A_UNIT = 6
+_BYTES_A_UNIT = 6 * 2**30  # the peak of nvcc's front end on a full unit
+
+Results = dict[Source, Binary | NotBuilt]
+Progress = Callable[[int, int], None]
+"""Told how many kernels are done, and of how many that need compiling."""
+
+
+def key(source: Source, cutlass: Cutlass, compiler: Compiler | None = None) -> str:
+    """Without a compiler: the key of a binary that any machine may have built."""
+    parts = [FORMAT_VERSION, source.recipe(cutlass), compiler and compiler.identity]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def plan_units(sources: Sequence[Source], jobs: int) -> list[list[Source]]:
+    """Units as large as keeps every job busy, the largest first."""
+    limit = min(MAX_KERNELS_A_UNIT, math.ceil(len(sources) / jobs))
+    ordered = sorted(sources, key=lambda source: (source.flags, source.header, source.symbol))
+    units = []
+    for _, alike in itertools.groupby(ordered, lambda source: source.flags):
+        group = list(alike)
+        count = math.ceil(len(group) / limit)
+        cuts = [len(group) * index // count for index in range(count + 1)]
+        units += [group[start:end] for start, end in itertools.pairwise(cuts)]
+    return sorted(units, key=len, reverse=True)
+
+
+class Build:
+    def __init__(self, cutlass: Cutlass, compiler: Compiler, cache: Path) -> None:
+        self._cutlass = cutlass
+        self._compiler = compiler
+        self._store = Store(cache)
+        self._stop = threading.Event()
+
+    def run(self, sources: Sequence[Source], progress: Progress) -> Results:
+        results = self._cached(sources)
+        missing = [source for source in sources if source not in results]
+        if not missing:
+            return results
+        writable_folder("--cutlass-cache", self._store.folder)
+        jobs = processes.parallel_jobs(_BYTES_A_UNIT)
+        cached = len(results)
+        progress(0, len(missing))
+        with ThreadPoolExecutor(jobs) as pool:
+            try:
+                futures = [pool.submit(self._obtain, unit) for unit in plan_units(missing, jobs)]
+                for future in as_completed(futures):
+                    results |= future.result()
+                    progress(len(results) - cached, len(missing))
+            except BaseException:
+                self._stop.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+        return results
+
+    def _key(self, source: Source) -> str:
+        return key(source, self._cutlass, self._compiler)
+
+    def _cached(self, sources: Sequence[Source]) -> Results:
+        found = {source: self._store.get(self._key(source)) for source in sources}
+        return {source: binary for source, binary in found.items() if binary is not None}
+
+    def _obtain(self, sources: Sequence[Source]) -> Results:
+        with contextlib.ExitStack() as locks:
+            # Always in one order, so that two processes never wait for each other.
+            for name in sorted(map(self._key, sources)):
+                locks.enter_context(self._locked(name))
+            results = self._cached(sources)  # by whoever held the locks
+            return results | self._compile([each for each in sources if each not in results])
+
+    @contextlib.contextmanager
+    def _locked(self, name: str) -> Iterator[None]:
+        lock = filelock.FileLock(self._store.folder / "locks" / name)
+        while not lock.is_locked:
+            if self._stop.is_set():
+                raise processes.Stopped
+            with contextlib.suppress(filelock.Timeout):
+                lock.acquire(timeout=processes.POLL_SECONDS)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _compile(self, sources: Sequence[Source]) -> Results:
+        if not sources:
+            return {}
+        unit = Unit(sources, self._cutlass, self._compiler)
+        try:
+            with tempfile.TemporaryDirectory(prefix="pytest-cutlass-") as folder:
+                binaries = unit.compile(Path(folder), self._stop)
+                return {
+                    source: self._store.put(self._key(source), binary)
+                    for source, binary in zip(sources, binaries, strict=True)
+                }
+        except CompileError as caught:
+            error = caught
+        if len(sources) == 1:
+            # Not cached: the cause may be a full disk or a killed compiler.
+            kept = self._store.folder / "failures" / self._key(sources[0])[:16]
+            unit.keep(kept, error)
+            return {sources[0]: NotBuilt(f"{error.first_error}\nsource, command and log: {kept}")}
+        # Only an error in a unit of its own counts against a kernel.
+        if blamed := [source for source in sources if error.blames(source)]:
+            parts = [[each for each in sources if each not in blamed], *([one] for one in blamed)]
+        else:
+            parts = [list(sources[::2]), list(sources[1::2])]
+        return {source: result for part in parts for source, result in self._compile(part).items()}

@@ -1,0 +1,57 @@
+"""Run compilers from many threads, within the machine's means, and stop them all at once."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import psutil
+
+POLL_SECONDS = 0.05
+_CGROUP_MEMORY = Path("/sys/fs/cgroup/memory.max")
+
+
+class Stopped(Exception):
+    """The build was interrupted."""
+
+
+def parallel_jobs(bytes_each: int) -> int:
+    memory = psutil.virtual_memory().available
+    with contextlib.suppress(OSError, ValueError):  # no container, or one without a limit
+        memory = min(memory, int(_CGROUP_MEMORY.read_text()))
+    return max(1, min(len(os.sched_getaffinity(0)), memory // bytes_each))
+
+
+def run(
+    command: Sequence[str], folder: Path, variables: Mapping[str, str], stop: threading.Event
+) -> tuple[int, str]:
+    """The exit status and the output. Once `stop` is set, kills it all and raises `Stopped`."""
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env={**os.environ, **variables},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+        )
+        while process.poll() is None and not stop.wait(POLL_SECONDS):
+            pass
+        if stop.is_set():
+            if process.poll() is None:
+                _kill_tree(psutil.Process(process.pid))
+            process.wait()
+            raise Stopped
+        output.seek(0)
+        return process.returncode, output.read()
+
+
+def _kill_tree(process: psutil.Process) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        process.suspend()  # or it could start its next phase behind our back
+        for child in process.children():
+            _kill_tree(child)
+        process.kill()

@@ -1,0 +1,105 @@
+"""A folder of built kernels: the cache, or binaries that travel to another machine.
+
+    entries/<key>.json      one kernel: its library and machine code, or why it has none
+    libraries/<sha256>.so   kernels that were compiled together
+
+Files are renamed into place, the library before its entries, so a reader sees a whole entry or
+none. Whatever does not read back intact counts as absent.
+"""
+
+import hashlib
+import tempfile
+from pathlib import Path
+
+import msgspec
+
+from pytest_cutlass.records import BadInput
+from pytest_cutlass.toolchain.binary import Binary, MachineCode, NotBuilt
+
+FORMAT_VERSION = 1
+
+
+class _Built(msgspec.Struct, tag="built"):
+    library: str
+    symbol: str
+    code: MachineCode
+    cuda: tuple[int, ...]
+
+
+class _Failed(msgspec.Struct, tag="failed"):
+    reason: str
+
+
+class _Entry(msgspec.Struct):
+    version: int
+    kernel: _Built | _Failed
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._intact: set[Path] = set()
+
+    def exists(self) -> bool:
+        return (self.folder / "entries").is_dir()
+
+    def get(self, key: str) -> Binary | NotBuilt | None:
+        try:
+            entry = msgspec.json.decode(self._entry(key).read_bytes(), type=_Entry)
+            kernel = entry.kernel
+            if entry.version != FORMAT_VERSION:
+                return None
+            if isinstance(kernel, _Failed):
+                return NotBuilt(kernel.reason)
+            library = self._library(kernel.library)
+            if library not in self._intact and _digest(library) != kernel.library:
+                return None
+        except (OSError, ValueError):
+            return None
+        self._intact.add(library)
+        return Binary(library, kernel.symbol, kernel.code, kernel.cuda)
+
+    def put(self, key: str, result: Binary | NotBuilt) -> Binary | NotBuilt:
+        """Returns `result` with its library in this store."""
+        kernel: _Built | _Failed
+        if isinstance(result, NotBuilt):
+            kernel = _Failed(result.reason)
+        else:
+            kernel = _Built(_digest(result.library), result.symbol, result.code, result.cuda)
+            library = self._library(kernel.library)
+            if library not in self._intact:
+                _write(library, result.library.read_bytes())
+                self._intact.add(library)
+            result = Binary(library, result.symbol, result.code, result.cuda)
+        _write(self._entry(key), msgspec.json.encode(_Entry(FORMAT_VERSION, kernel)))
+        return result
+
+    def _entry(self, key: str) -> Path:
+        return self.folder / "entries" / f"{key}.json"
+
+    def _library(self, digest: str) -> Path:
+        return self.folder / "libraries" / f"{digest}.so"
+
+
+def writable_folder(option: str, folder: Path) -> Path:
+    """Make it now, and not after minutes of compiling."""
+    folder = folder.expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise BadInput(f"{option}: cannot write to a folder {folder}: {error.strerror}") from None
+    return folder
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent) as private:
+        draft = Path(private, path.name)
+        draft.write_bytes(content)
+        draft.replace(path)

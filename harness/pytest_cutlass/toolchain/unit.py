@@ -1,0 +1,120 @@
+"""One nvcc call: several kernels in one translation unit, so that they share the includes."""
+
+import hashlib
+import importlib.resources
+import re
+import shlex
+import shutil
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from pytest_cutlass.toolchain import processes
+from pytest_cutlass.toolchain.binary import Binary, find_reader, read_code
+from pytest_cutlass.toolchain.compiler import Compiler
+from pytest_cutlass.toolchain.cutlass import INCLUDES, Cutlass
+
+LAUNCHERS = Path(str(importlib.resources.files("pytest_cutlass.kernels")))
+
+_FLAGS = (
+    "-std=c++17",
+    "--expt-relaxed-constexpr",
+    # As in CUTLASS's release builds. A device-side assert would serialise wgmma.
+    "-DNDEBUG",
+    "-Xptxas=-v",
+    "-Xcompiler=-fPIC,-fvisibility=hidden,-fno-strict-aliasing",
+    "-shared",
+    # Links in the unit's folder. nvcc hands paths to a shell, and splits them at commas.
+    *(f"-Icutlass/{each}" for each in INCLUDES),
+    "-Ilaunchers",
+)
+_LIBRARY = "kernels.so"
+_ERROR = re.compile(r"\b(?:error|fatal)(?: #[\w-]+)? *:|undefined reference", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Source:
+    """One kernel's C++."""
+
+    symbol: str
+    """Unique to the kernel, and part of the name of each of its functions."""
+    header: str
+    """The launcher that it needs."""
+    text: str
+    flags: tuple[str, ...]
+
+    def recipe(self, cutlass: Cutlass) -> list[str]:
+        """All that determines the binary, except the compilers."""
+        return [self.text, *self.flags, *_FLAGS, _launcher_digest(self.header), cutlass.digest]
+
+
+class CompileError(Exception):
+    def __init__(self, log: str) -> None:
+        self.log = log
+
+    @property
+    def first_error(self) -> str:
+        """With its source line, but without earlier warnings or the template trace."""
+        lines = self.log.strip().splitlines()
+        start = next((i for i, line in enumerate(lines) if _ERROR.search(line)), len(lines) - 1)
+        shown = [line[:300] for line in lines[start : start + 2] if "detected during" not in line]
+        return "\n".join(shown) or "the compiler ended without a message"
+
+    def blames(self, source: Source) -> bool:
+        """Whether a message that is an error, and not a warning, mentions the kernel."""
+        return any(source.symbol in part and _ERROR.search(part) for part in self.log.split("\n\n"))
+
+
+@dataclass(frozen=True)
+class Unit:
+    sources: Sequence[Source]
+    """All with the same flags."""
+    cutlass: Cutlass
+    compiler: Compiler
+
+    @property
+    def command(self) -> list[str]:
+        return [*self.compiler.command, *self.sources[0].flags, *_FLAGS, "unit.cu", "-o", _LIBRARY]
+
+    def compile(self, folder: Path, stop: threading.Event) -> list[Binary]:
+        """Build in the empty `folder`. Raises `CompileError`."""
+        self._write(folder)
+        variables = {"TMPDIR": str(folder), "NVDISASM_PATH": str(find_reader("nvdisasm").parent)}
+        outputs = []
+        for command in (self.command, [str(find_reader("cuobjdump")), "-sass", _LIBRARY]):
+            status, output = processes.run(command, folder, variables, stop)
+            if status != 0:
+                raise CompileError(output)
+            outputs.append(output)
+        log, sass = outputs
+        cuda = self.compiler.nvcc.version
+        return [
+            Binary(folder / _LIBRARY, source.symbol, read_code(source.symbol, sass, log), cuda)
+            for source in self.sources
+        ]
+
+    def keep(self, folder: Path, error: CompileError) -> None:
+        """Leave in `folder` what it takes to see the error again."""
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        self._write(folder)
+        (folder / "compile.sh").write_text(f'cd "$(dirname "$0")"\n{shlex.join(self.command)}\n')
+        (folder / "compile.log").write_text(error.log)
+
+    def _write(self, folder: Path) -> None:
+        (folder / "cutlass").symlink_to(self.cutlass.root)
+        (folder / "launchers").symlink_to(LAUNCHERS)
+        includes = sorted({source.header for source in self.sources})
+        for source in self.sources:
+            includes.append(f"{source.symbol}.cu")
+            (folder / includes[-1]).write_text(source.text)
+        (folder / "unit.cu").write_text("".join(f'#include "{name}"\n' for name in includes))
+
+
+@cache
+def _launcher_digest(header: str) -> str:
+    text = (LAUNCHERS / header).read_text()
+    ours = re.findall(r'#include "(\w+\.cuh)"', text)
+    return hashlib.sha256("".join([text, *map(_launcher_digest, ours)]).encode()).hexdigest()

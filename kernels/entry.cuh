@@ -1,0 +1,90 @@
+// The C interface of every emitted kernel. launch/library.py mirrors these structures.
+//
+// A launcher is a class with:
+//   Adapter                    CUTLASS's device-level wrapper of the kernel
+//   Call                       the C structure that describes one problem
+//   arguments(call, context)   the adapter's arguments for that problem
+//   shared_bytes               the dynamic shared memory of one thread block
+#pragma once
+
+#include <cstdint>
+#include <cuda_runtime.h>
+
+#include "cutlass/cutlass.h"
+
+namespace pytest_cutlass {
+
+constexpr int kMaxRank = 4;
+
+struct Tensor {
+  void* data;
+  int64_t strides[kMaxRank];  // in elements, outermost dimension first
+};
+
+struct Context {
+  void* workspace;
+  cudaStream_t stream;
+  int sm_count;
+};
+
+struct Traits {
+  int stages;
+  int shared_bytes;
+};
+
+struct Answer {
+  char const* status;      // null on success
+  char const* cuda_error;  // null unless the runtime holds one
+  int64_t workspace_bytes;
+};
+
+inline char const* describe(cutlass::Status status) {
+  return status == cutlass::Status::kSuccess ? nullptr : cutlassGetStatusString(status);
+}
+
+template <class Launcher>
+Traits traits() {
+  return {Launcher::Adapter::kStages, Launcher::shared_bytes};
+}
+
+// Needs no GPU.
+template <class Launcher>
+Answer query(typename Launcher::Call const& call, Context const& context) {
+  using Adapter = typename Launcher::Adapter;
+  auto const arguments = Launcher::arguments(call, context);
+  if (char const* refusal = describe(Adapter::can_implement(arguments))) {
+    return {refusal, nullptr, 0};
+  }
+  return {nullptr, nullptr, static_cast<int64_t>(Adapter::get_workspace_size(arguments))};
+}
+
+template <class Launcher>
+Answer run(typename Launcher::Call const& call, Context const& context) {
+  cudaGetLastError();  // CUTLASS would report an earlier call's error as this launch's
+  typename Launcher::Adapter adapter;
+  cutlass::Status status =
+      adapter.initialize(Launcher::arguments(call, context), context.workspace, context.stream);
+  if (status == cutlass::Status::kSuccess) {
+    status = adapter.run(context.stream);
+  }
+  cudaError_t const error = cudaGetLastError();
+  return {describe(status), error == cudaSuccess ? nullptr : cudaGetErrorName(error), 0};
+}
+
+}  // namespace pytest_cutlass
+
+// Everything else is hidden, so that two builds of one kernel can share a process.
+#define PYTEST_CUTLASS_API extern "C" __attribute__((visibility("default")))
+
+#define PYTEST_CUTLASS_EXPORT(symbol, Launcher)                                 \
+  PYTEST_CUTLASS_API pytest_cutlass::Traits symbol##_traits() {                 \
+    return pytest_cutlass::traits<Launcher>();                                  \
+  }                                                                             \
+  PYTEST_CUTLASS_API pytest_cutlass::Answer symbol##_query(                     \
+      Launcher::Call const* call, pytest_cutlass::Context const* context) {     \
+    return pytest_cutlass::query<Launcher>(*call, *context);                    \
+  }                                                                             \
+  PYTEST_CUTLASS_API pytest_cutlass::Answer symbol##_run(                       \
+      Launcher::Call const* call, pytest_cutlass::Context const* context) {     \
+    return pytest_cutlass::run<Launcher>(*call, *context);                      \
+  }

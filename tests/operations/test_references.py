@@ -1,0 +1,94 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from pytest_cutlass.launch.targets import BLACKWELL_4, DENSE_CORES
+from pytest_cutlass.numerics.bounds import IEEE_F32, Contract
+from pytest_cutlass.numerics.formats import BF16, F16, F32, NVFP4, S32
+from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
+from pytest_cutlass.operations.conv import Conv2d
+from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.patterns import Exact, Random
+from pytest_cutlass.operations.problem import Operand
+from pytest_cutlass.operations.reference import exact_reference
+from pytest_cutlass.operations.sparse_gemm import SparseGemm
+from pytest_cutlass.records import Target
+
+HALF = Contract(F16, F16, F32, F32, IEEE_F32)
+FP4 = Contract(NVFP4, NVFP4, F32, F32, BLACKWELL_4)
+
+
+def draw(problem, contract, kind):
+    pattern = kind(contract, problem.depth, np.random.default_rng(0))
+    problem = problem.with_scalars_for(pattern)
+    return problem, problem.draw(contract, pattern)
+
+
+def pairs(least, most):
+    return st.tuples(st.integers(least, most), st.integers(least, most))
+
+
+@given(
+    size=pairs(1, 9),
+    taps=pairs(1, 3),
+    stride=pairs(1, 3),
+    padding=pairs(0, 3),
+    dilation=pairs(1, 3),
+)
+def test_the_convolution_agrees_with_torch(size, taps, stride, padding, dilation):
+    problem = Conv2d((2, *size, 3), (4, *taps), stride, padding, dilation)
+    assume(min(problem.shapes.d) > 0)
+    _, inputs = draw(problem, HALF, Exact)
+    x, w = (torch.from_numpy(each.values).permute(0, 3, 1, 2) for each in (inputs.a, inputs.b))
+    expected = torch.nn.functional.conv2d(x, w, None, stride, padding, dilation)
+    assert problem.product(inputs.a, inputs.b).tolist() == expected.permute(0, 2, 3, 1).tolist()
+
+
+def test_each_scale_covers_sixteen_elements_of_its_own_row():
+    problem, inputs = draw(BlockScaledGemm(3, 2, 40, batch=2), FP4, Random)
+    a, b = inputs.a, inputs.b
+    expected = np.zeros((2, 3, 2))
+    for batch, m, n, k in itertools.product(range(2), range(3), range(2), range(40)):
+        scale = a.scales.values[batch, m, k // 16] * b.scales.values[batch, n, k // 16]
+        expected[batch, m, n] += scale * a.values[batch, m, k] * b.values[batch, k, n]
+    assert (problem.product(a, b) == expected).all()
+
+
+def test_random_fp4_data_uses_every_code():
+    _, inputs = draw(BlockScaledGemm(32, 32, 64), FP4, Random)
+    assert len(np.unique(inputs.a.values.astype(NVFP4.scalar).view(np.uint8))) == 16
+
+
+def test_sparse_data_uses_all_six_patterns_and_no_other():
+    _, inputs = draw(SparseGemm(16, 8, 64), HALF, Exact)
+    patterns = np.unique(inputs.a.values.reshape(-1, 4) != 0, axis=0)
+    assert patterns.sum(axis=1).tolist() == [2] * 6
+
+
+CONTRACTS = [FP4] + [
+    Contract(a, a, d, d, core.accumulator)
+    for a, core in DENSE_CORES[Target.SM90].items()
+    for d in (core.accumulator.format, BF16)
+]
+
+
+@pytest.mark.parametrize("contract", CONTRACTS, ids=lambda contract: contract.id)
+@pytest.mark.parametrize("k", [1, 100, 16_384, 200_000])
+def test_exact_data_cannot_round_before_the_output(contract, k):
+    kind = BlockScaledGemm if contract is FP4 else Gemm
+    alpha, beta = (-16, 7) if contract.d == S32 else (1e5, -0.01)
+    problem, inputs = draw(kind(3, 4, k, alpha=alpha, beta=beta), contract, Exact)
+    for values, format in ((inputs.a.values, contract.a), (inputs.c, contract.c)):
+        assert (values.astype(format.scalar).astype(np.float64) == values).all()
+    sizes = (Operand(abs(each.values), each.scales) for each in (inputs.a, inputs.b))
+    total = problem.product(*sizes)
+    assert 0 < total.min() <= total.max() < 2 ** (14 if contract.a.name in ("e4m3", "e5m2") else 24)
+    # In quarters, the epilogue's terms are integers that fit in a float32.
+    quarters = 4 * exact_reference(problem, contract, inputs).values
+    assert (quarters == np.rint(quarters)).all()
+    assert 4 * (abs(problem.alpha) * total + abs(problem.beta * inputs.c)).max() < 2**24
+    assert problem.beta != 0

@@ -1,0 +1,46 @@
+"""Faults to plant: in a CPU subject, and in a copy of the CUTLASS headers."""
+
+import ctypes
+import shutil
+import time
+from dataclasses import dataclass
+
+import torch
+
+from pytest_cutlass.subjects.protocol import LaunchError
+from pytest_cutlass.subjects.torch_cpu import TorchGemm
+from pytest_cutlass.toolchain.cutlass import INCLUDES, find_cutlass
+
+CRASHES, HANGS, WRONG, NO_LAUNCH, REFUSES = 11, 12, 13, 14, 15
+
+
+@dataclass(frozen=True)
+class FaultyByM(TorchGemm):
+    """Right, except at the values of M above."""
+
+    def refusal(self, problem, options):
+        return "no thanks" if problem.m == REFUSES else ""
+
+    def launch(self, problem, options, tensors):
+        super().launch(problem, options, tensors)
+        if problem.m == CRASHES:
+            print("last words")
+            ctypes.string_at(0)
+        if problem.m == HANGS:
+            time.sleep(8)
+        if problem.m == WRONG:
+            tensors["d"].view(torch.float32)[problem.n + 2] += 1
+        if problem.m == NO_LAUNCH:
+            raise LaunchError("out of resources")
+
+
+def edited_cutlass(folder, header=None, before=None, insert=""):
+    """A copy of the installed headers, with `insert` placed before the first `before`."""
+    for include in INCLUDES:
+        shutil.copytree(find_cutlass().root / include, folder / include)
+    if header:
+        path = folder / "include" / header
+        text = path.read_text()
+        assert before in text
+        path.write_text(text.replace(before, insert + before, 1))
+    return folder

@@ -1,0 +1,108 @@
+import shlex
+from xml.etree import ElementTree
+
+import pytest
+from planting import CRASHES, HANGS, NO_LAUNCH, REFUSES, WRONG
+
+PLANT = """
+import planting
+from pytest_cutlass.subjects import catalog
+
+catalog._ON_CPU[catalog.Gemm] = planting.FaultyByM
+"""
+SUBJECT = "gemm-cpu-f32-f32-f32-tnt-torch"
+
+
+def cases(*sizes):
+    shapes = [f"{m}x5x7" for m in sizes]
+    return f'[[kernels]]\nop = "gemm"\narch = "cpu"\na = "f32"\nshapes = {shapes}\n'
+
+
+@pytest.fixture
+def planted(pytester, monkeypatch, request):
+    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath / "tests"))
+    pytester.makeconftest(PLANT)
+
+
+def test_each_planted_fault_costs_one_case_and_says_what_it_was(planted, suite):
+    sizes = 1, CRASHES, 2, HANGS, WRONG, NO_LAUNCH, REFUSES, 3
+    result = suite("--cutlass-timeout=2", cases=cases(*sizes))
+    result.assert_outcomes(passed=3, failed=5)
+    result.stdout.fnmatch_lines(
+        [
+            "completes: crash: SIGSEGV",
+            f"  in      {SUBJECT}/{CRASHES}x5x7",
+            "  last words",
+            "completes: hang: no answer within 2 s",
+            "exact: 1 of 65 elements wrong",
+            "  first   d[[]0, 1, 2] = *, expected * (exact inputs, no tolerance)",
+            "bound: 1 of 65 elements wrong",
+            "completes: accepted, then failed to launch: out of resources",
+            "accepts: refused (no thanks), and the case expects it to be accepted",
+            "dense   cpu     3 passed, 5 failed",
+        ]
+    )
+
+
+def test_a_failure_reruns_by_its_command_and_by_lf_with_the_same_data(planted, suite, pytester):
+    def wrong_values(result):
+        return [line for line in result.outlines if line.startswith("  first")]
+
+    first = suite("--cutlass-seed=7", cases=cases(1, WRONG))
+    again = suite("--cutlass-seed=7", "--lf", cases=cases(1, WRONG))
+    command = next(line for line in first.outlines if line.startswith("  rerun"))
+    rerun = pytester.runpytest_subprocess("-p", "conftest", *shlex.split(command)[2:])
+    for result in (again, rerun):
+        result.assert_outcomes(failed=1)
+        assert wrong_values(result) == wrong_values(first) != []
+
+
+def test_known_faults_and_refusals_are_counted_apart_under_xdist_and_in_junit(
+    planted, suite, pytester
+):
+    registry = (
+        cases(1, 2, WRONG)
+        + f"""refused = "{REFUSES}x5x7"
+[[faults]]
+cases = ["*/{WRONG}x*", "*/2x*"]
+check = ["exact", "bound"]
+reason = "One element is off."
+"""
+    )
+    result = suite("-n", "2", "--junitxml=out.xml", cases=registry)
+    result.assert_outcomes(passed=1, failed=1, xfailed=1, skipped=1)
+    result.stdout.fnmatch_lines(
+        [
+            "exact: passed on CUTLASS *, and is listed as a known fault",
+            "dense   cpu     1 passed, 1 failed, 1 known fault [[]1], 1 refused [[]2]",
+            "[[]1] One element is off.",
+        ]
+    )
+    junit = ElementTree.parse(pytester.path / "out.xml")
+    outcomes = sorted(each.get("value") for each in junit.iterfind(".//property[@name='outcome']"))
+    assert outcomes == ["failed", "known fault", "passed", "refused"]
+    assert junit.find(".//property[@name='bound.share']") is not None
+
+
+def test_a_required_target_that_only_skipped_fails_the_run(suite, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    selection = "-m", "sm100 and gpu", "--cutlass-level=smoke"
+    assert suite(*selection).ret == pytest.ExitCode.OK
+    result = suite(*selection, "--cutlass-require", "SM_100a")
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    result.stdout.fnmatch_lines(
+        [
+            "dense  *sm100  *skipped [[]1]",
+            "[[]1] needs a GPU that runs sm100 code: *",
+            "gpu: no kernel ran on a GPU",
+            "FAILED --cutlass-require sm100: no sm100 case ran",
+        ]
+    )
+    assert suite("--cutlass-require=cpu", cases=cases(1)).ret == pytest.ExitCode.OK
+
+
+def test_without_nvcc_builds_skip_and_say_how_to_get_it(suite, monkeypatch):
+    monkeypatch.setenv("CUDACXX", "/absent/nvcc")
+    result = suite("-m", "conv and not gpu")
+    result.assert_outcomes(skipped=2)
+    result.stdout.fnmatch_lines(["[[]1] /absent/nvcc was not found: check the CUDACXX variable"])

@@ -1,0 +1,82 @@
+import subprocess
+import sys
+
+import pytest
+from planting import edited_cutlass
+
+
+def collected(result):
+    return [line for line in result.outlines if "::" in line]
+
+
+def test_markers_and_keywords_select(suite):
+    result = suite("--collect-only", "-q", "-m", "sm100 and blockscaled and not gpu")
+    assert [line.partition("::")[2] for line in collected(result)] == [
+        f"{test}[blockscaled_gemm-sm100-nvfp4-nvfp4-bf16-tnt-128x128x256-1sm]"
+        for test in ("test_compiles", "test_agrees")
+    ]
+    found = collected(suite("--collect-only", "-q", "-m", "dense and streamk", "-k", "batch3"))
+    assert len(found) == 1
+
+
+def test_each_level_holds_the_one_below(suite):
+    smoke, standard, nightly = (
+        set(collected(suite("--collect-only", "-q", *level)))
+        for level in (["--cutlass-level", "SMOKE"], [], ["--cutlass-level=nightly"])
+    )
+    assert set() < smoke < standard < nightly
+
+
+def test_an_unrelated_run_imports_nothing_heavy_and_prints_nothing(pytester):
+    pytester.makepyfile("""
+        import sys, pytest
+
+        @pytest.mark.gpu
+        def test_light():
+            assert not {"numpy", "torch", "cuda", "rich", "msgspec", "psutil"} & set(sys.modules)
+    """)
+    result = pytester.runpytest_subprocess("-q", "-p", "no:hypothesispytest")
+    result.assert_outcomes(passed=1)
+    result.stdout.no_fnmatch_line("*shown*")
+
+
+@pytest.mark.parametrize(
+    ("argument", "message"),
+    [
+        ("--cutlass-cases=absent.toml", "*absent.toml: No such file*"),
+        ("--cutlass-faults=absent.toml", "*absent.toml: No such file*"),
+        ("--cutlass-dir=tree/include", "*has no include/cutlass/version.h; did you mean */tree?"),
+        ("--cutlass-dir=trea", "*trea does not exist; did you mean */tree?"),
+        ("--cutlass-dir=", "*the path is empty"),
+        ("--cutlass-prebuilt=tree", "*holds no binaries*"),
+        ("--cutlass-level=smok", "*did you mean smoke?*"),
+        ("--cutlass-require=sm101", "*did you mean sm100?*"),
+        ("--cutlass-timeout=0", "*not a time above 0*"),
+    ],
+)
+def test_a_bad_option_is_a_usage_error_without_a_traceback(suite, pytester, argument, message):
+    (pytester.path / "tree/include/cutlass").mkdir(parents=True)
+    (pytester.path / "tree/include/cutlass/version.h").touch()
+    result = suite(argument)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines([message])
+    assert "Traceback" not in result.stderr.str() + result.stdout.str()
+
+
+@pytest.mark.parametrize("has_configuration", [True, False])
+def test_a_path_after_a_space_that_moves_the_rootdir_is_refused(tmp_path, has_configuration):
+    tree, project = edited_cutlass(tmp_path / "cutlass"), tmp_path / "project"
+    project.mkdir()
+    (project / "pytest.ini").touch()
+    if has_configuration:
+        (tree / "pytest.ini").touch()
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "pytest", *arguments]
+        return subprocess.run(command, cwd=project, capture_output=True, text=True)
+
+    result = run("--cutlass-dir", tree)
+    assert result.returncode == pytest.ExitCode.USAGE_ERROR
+    assert f"write --cutlass-dir={tree}" in result.stderr
+    assert run(f"--cutlass-dir={tree}").returncode == pytest.ExitCode.NO_TESTS_COLLECTED
+    assert run("--cutlass-cache", ".").returncode == pytest.ExitCode.NO_TESTS_COLLECTED

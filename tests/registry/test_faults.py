@@ -1,0 +1,50 @@
+import pytest
+
+from pytest_cutlass.records import BadInput, Check, Outcome, Verdict
+from pytest_cutlass.registry.faults import apply_faults
+from pytest_cutlass.registry.files import load_faults
+
+FAULT = """
+[[faults]]
+cases = "gemm-sm90-*/0x*"
+check = "completes"
+message = "failed to launch"
+reason = "An empty grid is launched."
+upstream = "https://example.org/1"
+versions = ">=4.2,<4.4"
+"""
+ID, DETAIL = "gemm-sm90-f16/0x8x8", "accepted, then failed to launch"
+
+
+@pytest.mark.parametrize(
+    ("verdict", "version", "outcome"),
+    [
+        (Verdict(ID, Check.COMPLETES, Outcome.FAILED, DETAIL), "4.2.0", Outcome.KNOWN_FAULT),
+        (Verdict(ID, Check.COMPLETES, Outcome.PASSED), "4.3.9", Outcome.FAILED),
+        (Verdict(ID, Check.COMPLETES, Outcome.PASSED), "4.10.0", Outcome.PASSED),
+        (Verdict(ID, Check.COMPLETES, Outcome.FAILED, DETAIL), "4.4.0", Outcome.FAILED),
+        (Verdict(ID, Check.COMPLETES, Outcome.FAILED, "hang"), "4.2.0", Outcome.FAILED),
+        (Verdict(ID, Check.EXACT, Outcome.FAILED, DETAIL), "4.2.0", Outcome.FAILED),
+        (
+            Verdict("gemm-sm90-f16/80x8x8", Check.COMPLETES, Outcome.FAILED, DETAIL),
+            "4.2.0",
+            Outcome.FAILED,
+        ),
+        (Verdict(ID, Check.COMPLETES, Outcome.SKIPPED), "4.2.0", Outcome.SKIPPED),
+    ],
+)
+def test_a_known_fault_is_strict_and_covers_only_what_it_names(registry, verdict, version, outcome):
+    assert apply_faults(verdict, load_faults([registry(FAULT)]), version).outcome is outcome
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "message"),
+    [
+        ('"completes"', '"complete"', "did you mean completes"),
+        ('">=4.2,<4.4"', '"4.2-4.4"', "not a range such as"),
+        ("reason =", "# reason =", "`reason` is missing"),
+    ],
+)
+def test_a_mistake_names_the_entry(registry, good, bad, message):
+    with pytest.raises(BadInput, match=rf"\[\[faults]] entry 1: .*{message}"):
+        load_faults([registry(FAULT.replace(good, bad))])

@@ -1,0 +1,172 @@
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from pytest_cutlass.records import BadInput, Expect, Family, Level, Target
+from pytest_cutlass.registry.files import BUILT_IN, load_cases, load_faults
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def load(registry):
+    """Loads one entry. A keyword holds TOML text, or None to leave the key out."""
+
+    def load(**keys):
+        keys = {"op": '"gemm"', "arch": '"sm90"', "a": '"f16"', "shapes": '"8x16x24"'} | keys
+        lines = (f"{key} = {value}" for key, value in keys.items() if value is not None)
+        return load_cases(registry("\n".join(["[[kernels]]", *lines])))
+
+    return load
+
+
+def ids(cases):
+    return [case.id for case in cases]
+
+
+def test_lists_multiply_out_into_readable_ids(load):
+    assert ids(load(arch='["sm80", "sm100"]', beta="[0, -0.5]", shapes='"8x16x24x3"')) == [
+        "gemm-sm80-f16-f16-f32-tnt-128x128x64-multistage/8x16x24-batch3",
+        "gemm-sm80-f16-f16-f32-tnt-128x128x64-multistage/8x16x24-batch3-beta-0.5",
+        "gemm-sm100-f16-f16-f32-tnt-128x128x64-1sm/8x16x24-batch3",
+        "gemm-sm100-f16-f16-f32-tnt-128x128x64-1sm/8x16x24-batch3-beta-0.5",
+    ]
+
+
+def test_a_convolution_names_its_operands_and_settings(load):
+    (case,) = load(
+        op='"conv2d"', a=None, x='"bf16"', shapes='"2x9x9x8*16x3x3"', stride='"2x1"', padding=1
+    )
+    assert case.id.endswith("/2x9x9x8-16x3x3-stride2x1-padding1x1")
+    assert case.problem.shapes.d == (2, 5, 9, 16)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *({"a": f'"{name}"'} for name in ("fp16", "Float16", "HALF", "torch.float16", " f16 ")),
+        *({"arch": f'"{name}"'} for name in ("SM_90a", "sm90a", "sm_90", "Hopper", "9.0")),
+        {"arch": 90},
+        {"op": '"GEMM"', "layout": '"TNT"', "schedule": '"Cooperative"', "cluster": '"1x1x1"'},
+        {"shapes": '["8 X 16 \N{MULTIPLICATION SIGN} 24", "8x16x24x1"]', "alpha": "1.0"},
+        {"b": '"f16"', "c": '"float"', "d": '"fp32"', "tile": '"128x128x64"', "alignment": 8},
+    ],
+    ids=str,
+)
+def test_usual_spellings_and_spelled_out_defaults_give_the_same_case(load, spelling):
+    assert ids(load(**spelling)) == ids(load())
+
+
+def test_a_file_from_windows_reads_the_same(load, tmp_path):
+    expected = load()
+    path = tmp_path / "mine.toml"
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert load_cases(path) == expected
+
+
+def test_an_entrys_settings_override_those_of_its_edges(load):
+    cases = load(shapes=None, beta=5, ld_pad=0)
+    assert {(case.problem.beta, case.options.ld_pad) for case in cases} == {(5, 0)}
+    assert {case.expect for case in cases} == set(Expect)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"tiles": '"64x64x64"'}, "unknown key 'tiles'; did you mean tile?"),
+        ({"a": '"bfloat"'}, "a: unknown type 'bfloat'; did you mean bf16?"),
+        ({"arch": '"sm_91"'}, "arch: unknown architecture 'sm_91'; did you mean sm90?"),
+        ({"op": '"gem"'}, "did you mean gemm?"),
+        ({"op": None}, "`op` is missing"),
+        ({"a": None}, "`a` is missing"),
+        ({"A": '"f16"'}, "`a` is given twice"),
+        ({"level": '"nighly"'}, "did you mean nightly?"),
+        ({"a": "[]"}, "a: an empty list"),
+        ({"streamk": '"true"'}, "expected true or false"),
+        ({"alpha": "nan"}, "alpha: expected a number"),
+        ({"shapes": '"8x16"'}, "'8x16' is not of the form MxNxK"),
+        ({"shapes": '"edge"'}, '"edges"'),
+        ({"shapes": '"8x8x8x0"'}, "no batches"),
+        ({"shapes": '"65536x65536x8"'}, "past the limit"),
+        ({"refused": '"8x16x24"'}, "both accepted and refused"),
+        ({"tile": '"64x64x64; system()"'}, "not of the form MxNxK"),
+        ({"arch": '"sm80"', "a": '"e4m3"'}, "gemm on sm80 cannot have a = e4m3"),
+        ({"arch": '"sm120"', "a": '"e4m3"', "cluster": '"2x1"'}, "nearest valid value is 1x1"),
+        ({"arch": '"sm100"', "schedule": '"2sm"', "cluster": '"1x2"'}, "value is 2x2"),
+        ({"schedule": '"cooperative"', "tile": '"64x128x64"'}, "nearest valid value is 128"),
+        ({"schedule": '"pingpong"', "streamk": "true"}, "cannot have streamk = true"),
+        ({"schedule": '"ping-pang"'}, "nearest valid value is pingpong"),
+        ({"schedule": '"cooperative"', "alignment": 2}, "nearest valid value is 8"),
+        ({"a": '"s8"', "layout": '"ttt"'}, "nearest valid value is tnt"),
+        ({"a": '"s8"', "alpha": 1.4}, "whole alpha"),
+        ({"b": '"bf16"'}, "nearest valid value is f16"),
+        ({"fast_accum": "true"}, "cannot have fast_accum"),
+        ({"tile": '"256x256x256"'}, "shared memory"),
+        ({"arch": '"cpu"', "tile": '"64x64x64"'}, "CPU product has no tile"),
+        ({"op": '"sparse_gemm"', "arch": '"cpu"'}, "nearest valid value is sm90"),
+        ({"a": '["f16", "half"]'}, "duplicate id gemm-sm90-f16"),
+    ],
+    ids=lambda value: "" if isinstance(value, str) else str(value),
+)
+def test_a_mistake_names_the_file_the_entry_and_a_way_out(load, keys, message):
+    with pytest.raises(
+        BadInput, match=rf"mine.toml, \[\[kernels]] entry 1: .*{re.escape(message)}"
+    ):
+        load(**keys)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "has no [[kernels]] entry"),
+        (b"[kernels]\nop = 'gemm'", "two brackets"),
+        (b"[[kernel]]", "did you mean kernels?"),
+        (b"[[kernels]]\nop = gemm", "line 2"),
+        (b"version = 2\nnovelty = 1", "reads version = 1, and the file has 2"),
+        ("[[kernels]]".encode("utf-16"), "save it as UTF-8"),
+        (b"#" * (8 * 2**20 + 1), "past the limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):
+    (tmp_path / "bad.toml").write_bytes(content)
+    with pytest.raises(BadInput, match=f"bad.toml.*{re.escape(message)}"):
+        load_cases(tmp_path / "bad.toml")
+
+
+def test_a_duplicate_in_another_file_names_both(load, tmp_path):
+    load()
+    (tmp_path / "more.toml").write_text((tmp_path / "mine.toml").read_text())
+    (tmp_path / "._mine.toml").write_bytes(b"\xff")
+    with pytest.raises(BadInput, match=r"more.toml.* duplicate id .*mine.toml"):
+        load_cases(tmp_path)
+
+
+def test_a_huge_product_is_refused_before_it_is_made(load):
+    many = str(list(range(1, 1001)))
+    with pytest.raises(BadInput, match="1,000,000,000 cases here, past the limit of 200,000"):
+        load(alpha=many, beta=many, batch=many)
+
+
+def test_the_built_in_levels_keep_their_budgets_and_smoke_has_every_family_and_target():
+    cases = [case for case in load_cases(BUILT_IN) if case.subject.target is not Target.CPU]
+    smoke, standard = ({c.subject for c in cases if c.level <= level} for level in list(Level)[:2])
+    assert len(smoke) <= 10
+    assert len(standard) <= 80
+    assert Counter(each.target for each in standard)[Target.SM100] <= 24
+    assert {each.target for each in smoke} == set(Target) - {Target.CPU}
+    assert {family for each in smoke for family in each.families} == set(list(Family)[:5])
+
+
+def test_every_registry_in_the_manual_and_the_examples_loads(registry):
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    blocks = [
+        text for page in pages for text in re.findall("```toml\n(.*?)```", page.read_text(), re.S)
+    ]
+    for text in blocks + [path.read_text() for path in ROOT.glob("examples/*.toml")]:
+        assert (
+            load_cases(registry(text)) if "[[kernels]]" in text else load_faults([registry(text)])
+        )
+    assert blocks

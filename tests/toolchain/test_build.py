@@ -1,0 +1,173 @@
+"""With the real nvcc, on kernels small enough to compile in seconds."""
+
+import ctypes
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+import pytest
+
+from pytest_cutlass.toolchain import processes, unit
+from pytest_cutlass.toolchain.binary import Binary, NotBuilt
+from pytest_cutlass.toolchain.build import MAX_KERNELS_A_UNIT, Build, key, plan_units
+from pytest_cutlass.toolchain.compiler import find_compiler
+from pytest_cutlass.toolchain.cutlass import find_cutlass
+from pytest_cutlass.toolchain.unit import Source, Unit
+
+MMA = """double d[2] = {};
+asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1},{%2},{%2},{%0,%1};"
+             : "+d"(d[0]), "+d"(d[1]) : "d"(*p));
+p[threadIdx.x] = d[0] + d[1];"""
+
+
+def source(number, body="*p = 1;", arch=80):
+    text = (
+        f"__global__ void k{number}x(double* p) {{ {body} }}\n"
+        f"PYTEST_CUTLASS_API int k{number}x_number() {{ return {number}; }}\n"
+    )
+    return Source(f"k{number}x", "entry.cuh", text, (f"-arch=sm_{arch}",))
+
+
+def build(cache, *sources):
+    results = Build(find_cutlass(), find_compiler(), cache).run(sources, lambda *_: None)
+    return [results[each] for each in sources]
+
+
+@pytest.fixture
+def compiled(compiler, monkeypatch):
+    """The symbols of each nvcc call, with one job so that kernels share a unit."""
+    calls, compile = [], Unit.compile
+
+    def recording(self, *arguments):
+        calls.append([each.symbol for each in self.sources])
+        return compile(self, *arguments)
+
+    monkeypatch.setattr(Unit, "compile", recording)
+    monkeypatch.setattr(processes, "parallel_jobs", lambda _: 1)
+    return calls
+
+
+def test_kernels_share_a_unit_and_are_cached_and_read_apart(tmp_path, compiled):
+    plain, matrix = build(tmp_path, source(1), source(2, MMA))
+    assert plain.library == matrix.library
+    assert ctypes.CDLL(matrix.library).k2x_number() == 2
+    assert (plain.code.mma, matrix.code.mma) == ({}, {"DMMA.884": 1})
+    assert 0 < plain.code.registers < matrix.code.registers
+    assert build(tmp_path, source(2, MMA), source(1, "*p = 2;"))[0] == matrix
+    assert compiled == [["k1x", "k2x"], ["k1x"]]
+
+
+def test_spills_and_shared_memory_are_recorded(tmp_path, compiled):
+    body = """__shared__ volatile double s[100]; volatile double* v = p; double r[200];
+    _Pragma("unroll") for (int i = 0; i < 200; ++i) r[i] = v[i];
+    s[threadIdx.x] = 1;
+    _Pragma("unroll") for (int i = 0; i < 200; ++i) v[i] = r[199 - i] + s[0];"""
+    (binary,) = build(tmp_path, source(1, body))
+    assert binary.code.spill_bytes > 0
+    assert binary.code.static_shared_bytes == 800
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("int unused; *p = missing;", 'identifier "missing" is undefined'),
+        ('asm volatile("no.such.op;");', "ptxas"),  # names no kernel
+    ],
+)
+def test_a_broken_kernel_fails_alone_with_its_first_error(tmp_path, compiled, body, message):
+    good, broken = build(tmp_path, source(1), source(2, body))
+    assert isinstance(good, Binary)
+    assert isinstance(broken, NotBuilt)
+    assert message in broken.reason.splitlines()[0]
+    kept = Path(broken.reason.rpartition(": ")[2])
+    again = subprocess.run(["sh", kept / "compile.sh"], capture_output=True, text=True)
+    assert again.returncode != 0
+    assert message in again.stderr
+
+
+def test_a_damaged_entry_or_library_is_rebuilt(tmp_path, compiled):
+    (first,) = build(tmp_path, source(1))
+    for damaged in (first.library, *tmp_path.glob("entries/*")):
+        damaged.write_bytes(damaged.read_bytes()[:-20])
+        (again,) = build(tmp_path, source(1))
+        assert again.code == first.code
+    assert ctypes.CDLL(again.library).k1x_number() == 1
+    assert len(compiled) == 3
+
+
+def test_concurrent_builds_compile_a_kernel_once(tmp_path, compiled):
+    with ThreadPoolExecutor(3) as pool:
+        first, *others = pool.map(lambda _: build(tmp_path, source(1)), range(3))
+    assert others == [first, first]
+    assert compiled == [["k1x"]]
+
+
+def test_the_key_covers_all_that_shapes_the_binary(compiler, tmp_path, monkeypatch):
+    header = tmp_path / "include/cutlass/version.h"
+    header.parent.mkdir(parents=True)
+    shutil.copy(find_cutlass().root / "include/cutlass/version.h", header)
+    launchers = shutil.copytree(unit.LAUNCHERS, tmp_path / "launchers")
+    monkeypatch.setattr(unit, "LAUNCHERS", launchers)
+    base = replace(source(1), header="gemm_2x.cuh")
+
+    def current(source=base, compiler=compiler):
+        unit._launcher_digest.cache_clear()
+        return key(source, find_cutlass(tmp_path), compiler)
+
+    keys = [current(), current(replace(base, text="")), current(replace(base, flags=()))]
+    header.touch()
+    assert current() == keys[0]
+    for tool in ("nvcc", "host"):
+        other = replace(getattr(compiler, tool), banner="another")
+        keys.append(current(compiler=replace(compiler, **{tool: other})))
+    for edited in (header, launchers / "entry.cuh"):
+        edited.write_text(edited.read_text() + "\n")
+        keys.append(current())
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-G")
+    keys.append(current())
+    unit._launcher_digest.cache_clear()
+    assert len(set(keys)) == len(keys)
+
+
+@pytest.mark.parametrize(("count", "jobs"), [(1, 2), (9, 2), (40, 2), (40, 16)])
+def test_units_hold_one_target_and_keep_every_job_busy(count, jobs):
+    sources = [source(number, arch=80 + 10 * (number % 2)) for number in range(count)]
+    units = plan_units(sources, jobs)
+    assert sorted(each.symbol for unit in units for each in unit) == sorted(
+        s.symbol for s in sources
+    )
+    assert all(len({each.flags for each in unit}) == 1 for unit in units)
+    assert max(map(len, units)) <= min(MAX_KERNELS_A_UNIT, -(-count // jobs))
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["pytest alone", "as a terminal does"])
+def test_ctrl_c_leaves_no_process_and_no_entry(compiler, tmp_path, kill):
+    scratch, cache = tmp_path / "scratch", tmp_path / "cache"
+    scratch.mkdir()
+    command = [sys.executable, "-m", "pytest", "--pyargs", "pytest_cutlass.cases", "-m", "build"]
+    with subprocess.Popen(
+        [*command, f"--cutlass-cache={cache}"],
+        cwd=tmp_path,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stdout=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        while not list(scratch.glob("*/*.ii")):
+            assert run.poll() is None
+            time.sleep(0.1)
+        compilers = psutil.Process(run.pid).children(recursive=True)
+        kill(run.pid, signal.SIGINT)
+        assert run.wait(timeout=30) == pytest.ExitCode.INTERRUPTED
+    _, alive = psutil.wait_procs(compilers, timeout=2)
+    assert compilers
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert [each.name for each in cache.iterdir()] == ["locks"]
+    assert list(scratch.glob("pytest-cutlass-*")) == []
