@@ -1,9 +1,9 @@
 // Arguments that every kernel of CUTLASS's 3.x API takes, GEMM or convolution.
 #pragma once
 
-#include "cutlass/epilogue/collective/collective_builder.hpp"
-
 #include "entry.cuh"
+
+#include "cutlass/epilogue/collective/collective_builder.hpp"
 
 namespace pytest_cutlass {
 

@@ -7,6 +7,8 @@
 //   shared_bytes               the dynamic shared memory of one thread block
 #pragma once
 
+#include "assertions.cuh"
+
 #include <cstdint>
 #include <cuda_runtime.h>
 
@@ -33,8 +35,7 @@ struct Traits {
 };
 
 struct Answer {
-  char const* status;      // null on success
-  char const* cuda_error;  // null unless the runtime holds one
+  char const* error;  // null on success
   int64_t workspace_bytes;
 };
 
@@ -47,28 +48,29 @@ Traits traits() {
   return {Launcher::Adapter::kStages, Launcher::shared_bytes};
 }
 
-// Needs no GPU.
+// Needs no GPU. An assertion ends the process, since it must not pass for a refusal.
 template <class Launcher>
 Answer query(typename Launcher::Call const& call, Context const& context) {
   using Adapter = typename Launcher::Adapter;
   auto const arguments = Launcher::arguments(call, context);
   if (char const* refusal = describe(Adapter::can_implement(arguments))) {
-    return {refusal, nullptr, 0};
+    return {refusal, 0};
   }
-  return {nullptr, nullptr, static_cast<int64_t>(Adapter::get_workspace_size(arguments))};
+  return {nullptr, static_cast<int64_t>(Adapter::get_workspace_size(arguments))};
 }
 
 template <class Launcher>
 Answer run(typename Launcher::Call const& call, Context const& context) {
-  cudaGetLastError();  // CUTLASS would report an earlier call's error as this launch's
-  typename Launcher::Adapter adapter;
-  cutlass::Status status =
-      adapter.initialize(Launcher::arguments(call, context), context.workspace, context.stream);
-  if (status == cutlass::Status::kSuccess) {
-    status = adapter.run(context.stream);
-  }
-  cudaError_t const error = cudaGetLastError();
-  return {describe(status), error == cudaSuccess ? nullptr : cudaGetErrorName(error), 0};
+  return catching_assertions([&]() -> Answer {
+    cudaGetLastError();  // CUTLASS would report an earlier call's error as this launch's
+    typename Launcher::Adapter adapter;
+    cutlass::Status status =
+        adapter.initialize(Launcher::arguments(call, context), context.workspace, context.stream);
+    if (status == cutlass::Status::kSuccess) {
+      status = adapter.run(context.stream);
+    }
+    return {describe(status), 0};
+  });
 }
 
 }  // namespace pytest_cutlass

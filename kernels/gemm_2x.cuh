@@ -2,10 +2,10 @@
 // The adapter writes a column-major d. For a row-major one, the caller transposes the problem.
 #pragma once
 
+#include "gemm_call.cuh"
+
 #include "cutlass/gemm/device/gemm_universal_adapter.h"
 #include "cutlass/gemm/kernel/default_gemm_universal.h"
-
-#include "gemm_call.cuh"
 
 namespace pytest_cutlass {
 

@@ -2,12 +2,12 @@
 // Dense, sparse and block-scaled kernels differ only in how their mainloop takes its operands.
 #pragma once
 
+#include "collective.cuh"
+#include "gemm_call.cuh"
+
 #include "cutlass/gemm/collective/collective_builder.hpp"
 #include "cutlass/gemm/device/gemm_universal_adapter.h"
 #include "cutlass/gemm/kernel/gemm_universal.hpp"
-
-#include "collective.cuh"
-#include "gemm_call.cuh"
 
 namespace pytest_cutlass {
 

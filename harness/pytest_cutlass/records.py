@@ -154,9 +154,8 @@ class Result:
 
     @property
     def ran(self) -> bool:
-        """Whether the subject really ran, with whatever result."""
+        """Whether the subject was launched, with whatever result short of a known fault."""
         return any(
-            verdict.check is Check.COMPLETES
-            and verdict.outcome not in (Outcome.SKIPPED, Outcome.REFUSED)
+            verdict.check is Check.COMPLETES and verdict.outcome in (Outcome.PASSED, Outcome.FAILED)
             for verdict in self.verdicts
         )

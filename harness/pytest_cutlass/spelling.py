@@ -20,9 +20,10 @@ def lookup(what: str, text: str, choices: Mapping[str, T]) -> T:
     # Each choice is listed under its first name.
     names = {choice: name for name, choice in reversed(list(choices.items()))}
     listed = [name for name, choice in choices.items() if names[choice] == name]
-    close = difflib.get_close_matches(text[:100].lower(), choices, n=1, cutoff=0.5)
-    nearest = f"did you mean {names[choices[close[0]]]}? " if close else ""
-    raise BadInput(f"unknown {what} {text[:100]!r}; {nearest}(valid: {', '.join(listed)})")
+    text = text[:100]
+    closest = max(choices, key=lambda name: _likeness(text, name))
+    hint = f"did you mean {names[choices[closest]]}? " if _likeness(text, closest) > 0.5 else ""
+    raise BadInput(f"unknown {what} {text!r}; {hint}(valid: {', '.join(listed)})")
 
 
 def pick(where: str, what: str, value: T | None, choices: Collection[T]) -> T:
@@ -77,4 +78,11 @@ def _distance(value: Any, choice: Any) -> float:
         return float(abs(value - choice))
     if isinstance(value, tuple):
         return sum(map(_distance, value, choice))
-    return -difflib.SequenceMatcher(None, str(value), str(choice)).ratio()
+    return -_likeness(str(value)[:100], str(choice))
+
+
+def _likeness(text: str, name: str) -> float:
+    """About 0 to 1. A shared beginning counts extra."""
+    text, name = _fold(text), _fold(name)
+    shared = sum(name.startswith(text[: end + 1]) for end in range(len(text)))
+    return difflib.SequenceMatcher(None, text, name).ratio() + shared / 50

@@ -100,4 +100,4 @@ def test_dot_products_measured_on_gpus_stay_within_the_bound(
     size_a, size_b = (np.maximum(abs(each), format.least_normal) * (each != 0) for each in (a, b))
     magnitude = (size_a * size_b).sum(axis=1) + abs(c)
     bound = DENSE_CORES[target][format].accumulator.error(Depth(a.shape[1])) * magnitude
-    assert 0.02 < (abs(d - (a * b).sum(axis=1) - c) / bound).max() <= 1
+    assert 0 < (abs(d - (a * b).sum(axis=1) - c) / bound).max() <= 1

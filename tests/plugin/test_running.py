@@ -51,7 +51,7 @@ def test_a_failure_reruns_by_its_command_and_by_lf_with_the_same_data(planted, s
     first = suite("--cutlass-seed=7", cases=cases(1, WRONG))
     again = suite("--cutlass-seed=7", "--lf", cases=cases(1, WRONG))
     command = next(line for line in first.outlines if line.startswith("  rerun"))
-    rerun = pytester.runpytest_subprocess("-p", "conftest", *shlex.split(command)[2:])
+    rerun = pytester.runpytest_subprocess(*shlex.split(command)[2:])
     for result in (again, rerun):
         result.assert_outcomes(failed=1)
         assert wrong_values(result) == wrong_values(first) != []
@@ -106,3 +106,12 @@ def test_without_nvcc_builds_skip_and_say_how_to_get_it(suite, monkeypatch):
     result = suite("-m", "conv and not gpu")
     result.assert_outcomes(skipped=2)
     result.stdout.fnmatch_lines(["[[]1] /absent/nvcc was not found: check the CUDACXX variable"])
+
+
+def test_a_fault_that_would_hang_can_be_kept_from_launching(planted, suite):
+    fault = (
+        f'[[faults]]\ncases = "*/{HANGS}x*"\ncheck = "completes"\nreason = "Spins."\nrun = false'
+    )
+    result = suite("--cutlass-timeout=2", cases=cases(1, HANGS) + fault)
+    result.assert_outcomes(passed=1, skipped=1)
+    result.stdout.fnmatch_lines(["[[]1] not launched: Spins."])

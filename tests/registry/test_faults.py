@@ -42,6 +42,7 @@ def test_a_known_fault_is_strict_and_covers_only_what_it_names(registry, verdict
     [
         ('"completes"', '"complete"', "did you mean completes"),
         ('">=4.2,<4.4"', '"4.2-4.4"', "not a range such as"),
+        ('"completes"', '"exact"\nrun = false', "goes only with"),
         ("reason =", "# reason =", "`reason` is missing"),
     ],
 )

@@ -13,7 +13,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from planting import edited_cutlass
 
+from pytest_cutlass.records import BadInput
 from pytest_cutlass.toolchain import processes, unit
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.build import MAX_KERNELS_A_UNIT, Build, key, plan_units
@@ -171,3 +173,27 @@ def test_ctrl_c_leaves_no_process_and_no_entry(compiler, tmp_path, kill):
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
     assert [each.name for each in cache.iterdir()] == ["locks"]
     assert list(scratch.glob("pytest-cutlass-*")) == []
+
+
+def test_a_host_assertion_becomes_an_answer_and_the_gpu_has_none(tmp_path, compiled):
+    host = """PYTEST_CUTLASS_API char const* checked(int n) {
+      using namespace pytest_cutlass;
+      return catching_assertions([&]() -> Answer { assert(n > 0); return {"fine"}; }).error;
+    }"""
+    kernel = source(1, "\n#ifdef __CUDA_ARCH__\nassert(this_would_not_compile);\n#endif\n")
+    kernel = replace(kernel, text=kernel.text + host)
+    checked = ctypes.CDLL(build(tmp_path, kernel)[0].library).checked
+    checked.restype = ctypes.c_char_p
+    assert checked(0).startswith(b"assert(n > 0) failed at k1x.cu:")
+    assert checked(1) == b"fine"
+
+
+def test_headers_edited_during_a_build_are_not_cached_under_their_old_key(compiler, tmp_path):
+    cutlass = find_cutlass(edited_cutlass(tmp_path / "tree"))
+
+    def edit(*_):
+        (cutlass.root / "include/new.h").touch()
+
+    with pytest.raises(BadInput, match="changed during the build"):
+        Build(cutlass, compiler, tmp_path / "cache").run([source(1)], edit)
+    assert not (tmp_path / "cache/entries").exists()

@@ -23,10 +23,11 @@ def compare(actual: Values, reference: Reference, format: Format) -> Comparison:
     found, expected, bound = (
         each.ravel()[suspects] for each in (actual, reference.values, reference.bound)
     )
-    # An infinity stands for the number that would follow the largest.
+    # Where overflow gives an infinity, that stands for the number after the largest.
     overflow = format.largest + float(format.spacing(np.array([format.largest]))[0])
     with np.errstate(all="ignore"):
-        found = np.clip(found, -overflow, overflow)
+        if not format.saturates:
+            found = np.clip(found, -overflow, overflow)
         rounding = format.spacing(np.nextafter(found, expected)) / 2
         shares = (np.abs(found - expected) - rounding) / bound
     shares[np.isnan(shares)] = np.inf

@@ -31,15 +31,14 @@ class Traits(ctypes.Structure):
 
 class Answer(ctypes.Structure):
     _fields_ = (
-        ("status", ctypes.c_char_p),
-        ("cuda_error", ctypes.c_char_p),
+        ("message", ctypes.c_char_p),
         ("workspace_bytes", ctypes.c_int64),
     )
 
     @property
     def error(self) -> str:
         """Empty on success."""
-        return ", ".join(text.decode() for text in (self.status, self.cuda_error) if text)
+        return str(self.message or b"", errors="replace")
 
 
 def traits(binary: Binary) -> Traits:

@@ -47,6 +47,7 @@ class Conv2d(Problem):
     @classmethod
     def edges(cls, tiling: Tiling) -> list[Edge]:
         (tm, tn, tk), (_, sn, sk) = tiling.tile, tiling.step
+        _, short_n, short_k = tiling.short_of_a_tile
         cm, cn = tiling.cluster
         wave_m, wave_n = tiling.past_one_wave
         c, k = tk + sk, tn + sn
@@ -56,7 +57,7 @@ class Conv2d(Problem):
             # Smaller than a tile; whole tiles; one pixel and one step either side.
             Edge(cls((1, 1, 1, sk), (sn, 1, 1))),
             Edge(cls((1, tm // 8, 8, tk), (2 * tn, 1, 1))),
-            Edge(cls((1, 1, tm - 1, tk - sk or sk), (tn - sn, 1, 3), padding=(0, 1), beta=1)),
+            Edge(cls((1, 1, tm - 1, short_k), (short_n, 1, 3), padding=(0, 1), beta=1)),
             Edge(cls((1, tm + 1, 1, c), (k, 3, 1), padding=(1, 0), alpha=-2), Options(ld_pad=1)),
             # Odd tile counts under a cluster; K twice round the pipeline; more than one wave.
             Edge(cls((2 * cm + 1, tm // 8, 8, sk), ((2 * cn + 1) * tn, 3, 3), **same)),

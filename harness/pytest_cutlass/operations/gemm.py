@@ -46,13 +46,14 @@ class Gemm(Problem):
     @classmethod
     def edges(cls, tiling: Tiling) -> list[Edge]:
         (tm, tn, tk), (sm, sn, sk) = tiling.tile, tiling.step
+        short_m, short_n, short_k = tiling.short_of_a_tile
         cm, cn = tiling.cluster
         wave_m, wave_n = tiling.past_one_wave
 
         def edge(m: int, n: int, k: int, pad: int = 0, **settings: Any) -> Edge:
-            # Equal extents hide a swapped index. Whole tiles keep each extent's remainder.
+            # Equal extents hide a swapped index. Whole tiles keep the remainders.
             while n == m != 0:
-                n += tn
+                n += 2 * tn
             while k in (m, n) and k != 0:
                 k += tk
             return Edge(cls(m, n, k, **settings), Options(ld_pad=pad))
@@ -67,24 +68,24 @@ class Gemm(Problem):
         return [
             # Smaller than a tile: the least that alignment allows, and a little more.
             Edge(cls(sm, sn, sk)),
-            Edge(cls(small_m, small_n, tk - sk or sk, beta=1), Options(ld_pad=1)),
+            Edge(cls(small_m, small_n, short_k, beta=1), Options(ld_pad=1)),
             # Whole tiles, with one K tile; then one step either side, in opposite directions too.
             edge(whole_m, whole_n, tk),
-            edge(tm - sm, tn - sn, tk - sk, alpha=2, beta=-1),
+            edge(short_m, short_n, short_k, alpha=2, beta=-1),
             edge(tm + sm, tn + sn, tk + sk, pad=1, alpha=-1),
-            edge(tm - sm, tn + sn, 2 * tk, beta=2),
-            edge(tm + sm, tn - sn, 2 * tk - sk, pad=3, alpha=3, beta=2),
+            edge(short_m, tn + sn, 2 * tk, beta=2),
+            edge(tm + sm, short_n, 2 * tk - sk, pad=3, alpha=3, beta=2),
             # Odd tile counts, which leave a cluster partly idle.
-            edge((2 * cm + 1) * tm, (4 * cn + 1) * tn - sn, k, beta=1),
+            edge((2 * cm + 1) * tm, 4 * cn * tn + short_n, k, beta=1),
             # K goes round the pipeline twice, so that every barrier flips back.
             edge(m, n, (2 * tiling.stages + 1) * tk + sk),
             # More than one wave: persistent blocks take a second tile.
-            edge(wave_m * tm - sm, wave_n * tn - sn, k, alpha=2, beta=1),
+            edge(wave_m * short_m, wave_n * tn - sn, k, alpha=2, beta=1),
             # Batches, packed and padded.
             edge(m, n, k, batch=3),
-            edge(tm - sm, n, tk + sk, pad=2, batch=2, alpha=-2, beta=3),
+            edge(short_m, n, tk + sk, pad=2, batch=2, alpha=-2, beta=3),
             # Alpha 0 leaves beta * c.
-            edge(m, tn - sn, k, alpha=0, beta=2),
+            edge(m, short_n, k, alpha=0, beta=2),
             # A subject may refuse an empty extent, but must get it right if it accepts.
             odd(0, n, k, Expect.EITHER),
             odd(m, 0, k, Expect.EITHER),

@@ -37,6 +37,11 @@ class Tiling:
     """No fewer tiles than run at once."""
 
     @property
+    def short_of_a_tile(self) -> MNK:
+        """One step less than a tile, unless the tile is one step."""
+        return MNK(*(tile - step or step for tile, step in zip(self.tile, self.step, strict=True)))
+
+    @property
     def past_one_wave(self) -> tuple[int, int]:
         """Odd, unequal counts of tiles along M and N that make more than one wave."""
         columns = math.isqrt(self.wave) | 1

@@ -56,9 +56,11 @@ class RunningTask:
 
     def _rerun_command(self) -> str:
         config, path = self.item.config, self.item.path
-        here = config.invocation_params.dir
-        test = f"{path.relative_to(here) if path.is_relative_to(here) else path}::{self.item.name}"
-        words = ["pytest", test, *(f"{name}={path}" for name, path in given_paths(config).items())]
+        if path.parent.parent == config.invocation_params.dir:  # in the checkout
+            words = ["pytest", f"cases/{path.name}::{self.item.name}"]
+        else:
+            words = ["pytest", "--pyargs", f"pytest_cutlass.cases.{path.stem}::{self.item.name}"]
+        words += [f"{name}={path}" for name, path in given_paths(config).items()]
         if config.option.cutlass_level is Level.NIGHTLY:
             words += ["--cutlass-level", "nightly"]
         return shlex.join([*words, "--cutlass-seed", str(config.option.cutlass_seed)])

@@ -28,6 +28,7 @@ _KEYS: Mapping[str, Reader] = {
     "message": values.text,
     "upstream": values.text,
     "versions": _read_versions,
+    "run": values.flag,
 }
 
 
@@ -43,6 +44,8 @@ class KnownFault:
     """Text that the failure must hold, so that another failure cannot hide behind this one."""
     upstream: str = ""
     versions: SpecifierSet = SpecifierSet()
+    run: bool = True
+    """False for a fault that would hang the GPU. Such an entry cannot be strict."""
 
     @classmethod
     def read(cls, table: Mapping[str, Any], origin: str) -> Self:
@@ -53,24 +56,37 @@ class KnownFault:
         for key, value in table.items():
             with within(key):
                 table[key] = _KEYS[key](value)
+        if not table.get("run", True) and table["check"] != (Check.COMPLETES,):
+            raise BadInput('`run = false` goes only with `check = "completes"`')
         return cls(origin, **table)
 
-    def covers(self, verdict: Verdict, version: str) -> bool:
+    def covers(self, id: str, check: Check, version: str) -> bool:
         return (
-            verdict.check in self.check
-            and any(fnmatchcase(verdict.id, pattern) for pattern in self.cases)
+            check in self.check
+            and any(fnmatchcase(id, pattern) for pattern in self.cases)
             and version in self.versions
         )
+
+    @property
+    def summary(self) -> str:
+        return " ".join([*self.reason.split(), *self.upstream.split()])
+
+
+def withheld(id: str, faults: Iterable[KnownFault], version: str) -> Verdict | None:
+    """The verdict of a case that must not be launched."""
+    for fault in faults:
+        if not fault.run and fault.covers(id, Check.COMPLETES, version):
+            return Verdict(id, Check.COMPLETES, Outcome.SKIPPED, f"not launched: {fault.summary}")
+    return None
 
 
 def apply_faults(verdict: Verdict, faults: Iterable[KnownFault], version: str) -> Verdict:
     """Under CUTLASS `version`, a listed failure is a known fault, and a listed pass a failure."""
     for fault in faults:
-        if not fault.covers(verdict, version):
+        if not fault.covers(verdict.id, verdict.check, version):
             continue
         if verdict.outcome is Outcome.FAILED and fault.message in verdict.detail:
-            detail = " ".join([*fault.reason.split(), *fault.upstream.split()])
-            return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=detail)
+            return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=fault.summary)
         if verdict.outcome is Outcome.PASSED:
             detail = (
                 f"passed on CUTLASS {version}, and is listed as a known fault\n"

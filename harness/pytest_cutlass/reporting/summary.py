@@ -67,5 +67,5 @@ def _remarks(results: Sequence[Result]) -> list[str]:
         if verdict.check is Check.BOUND and verdict.outcome is Outcome.PASSED
     ]
     if shares:
-        remarks.append("largest share of an error bound: {:.0%}, in {}".format(*max(shares)))
+        remarks.append("largest share of an error bound: {:.1%}, in {}".format(*max(shares)))
     return remarks

@@ -115,7 +115,7 @@ class Child:
 
     def _start(self) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
         ours, theirs = Pipe()
-        output = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115 (see close)
+        output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (see close)
         with theirs:
             process = subprocess.Popen(
                 [sys.executable, "-u", "-P", "-m", "pytest_cutlass.worker", str(theirs.fileno())],
@@ -132,7 +132,8 @@ class Child:
 def _drain(output: IO[bytes]) -> str:
     output.seek(0)
     text = output.read().decode(errors="replace")
-    output.truncate(0)
+    output.seek(0)  # the child shares this position
+    output.truncate()
     return text
 
 

@@ -58,10 +58,10 @@ def find_gpu() -> Gpu | NoGpu:
 
 def driver_release() -> str:
     """Such as "580.65.06"."""
-    from cuda.bindings import nvml
+    import pynvml
 
-    nvml.init_v2()
-    return str(nvml.system_get_driver_version())
+    pynvml.nvmlInit()
+    return str(pynvml.nvmlSystemGetDriverVersion())
 
 
 def synchronize() -> None:

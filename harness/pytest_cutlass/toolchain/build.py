@@ -9,10 +9,12 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
 
+from pytest_cutlass.records import BadInput
 from pytest_cutlass.toolchain import processes
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.compiler import Compiler
@@ -110,6 +112,8 @@ class Build:
         try:
             with tempfile.TemporaryDirectory(prefix="pytest-cutlass-") as folder:
                 binaries = unit.compile(Path(folder), self._stop)
+                if replace(self._cutlass).digest != self._cutlass.digest:  # a copy reads anew
+                    raise BadInput(f"the headers in {self._cutlass.root} changed during the build")
                 return {
                     source: self._store.put(self._key(source), binary)
                     for source, binary in zip(sources, binaries, strict=True)

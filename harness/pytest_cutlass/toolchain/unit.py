@@ -21,8 +21,7 @@ LAUNCHERS = Path(str(importlib.resources.files("pytest_cutlass.kernels")))
 _FLAGS = (
     "-std=c++17",
     "--expt-relaxed-constexpr",
-    # As in CUTLASS's release builds. A device-side assert would serialise wgmma.
-    "-DNDEBUG",
+    "-Xlinker=--wrap=__assert_fail",  # see kernels/assertions.cuh
     "-Xptxas=-v",
     "-Xcompiler=-fPIC,-fvisibility=hidden,-fno-strict-aliasing",
     "-shared",
@@ -81,7 +80,11 @@ class Unit:
     def compile(self, folder: Path, stop: threading.Event) -> list[Binary]:
         """Build in the empty `folder`. Raises `CompileError`."""
         self._write(folder)
-        variables = {"TMPDIR": str(folder), "NVDISASM_PATH": str(find_reader("nvdisasm").parent)}
+        variables = {
+            "TMPDIR": str(folder),
+            "NVDISASM_PATH": str(find_reader("nvdisasm").parent),
+            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # the front ends fault in gigabytes
+        }
         outputs = []
         for command in (self.command, [str(find_reader("cuobjdump")), "-sass", _LIBRARY]):
             status, output = processes.run(command, folder, variables, stop)

@@ -1,0 +1,23 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# nvcc comes from pip only where the machine has none.
+NVCC := $(or $(CUDACXX),$(shell command -v nvcc),$(wildcard $(CUDA_HOME)/bin/nvcc))
+EXTRAS := dev$(if $(NVCC),,,nvcc)
+
+.PHONY: suite test lint
+
+suite: .venv/installed
+	$(BIN)/pytest -q --cutlass-level smoke
+
+test: .venv/installed
+	$(BIN)/pytest -q tests
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e '.[$(EXTRAS)]'
+	touch $@
