@@ -106,12 +106,3 @@ def test_without_nvcc_builds_skip_and_say_how_to_get_it(suite, monkeypatch):
     result = suite("-m", "conv and not gpu")
     result.assert_outcomes(skipped=2)
     result.stdout.fnmatch_lines(["[[]1] /absent/nvcc was not found: check the CUDACXX variable"])
-
-
-def test_a_fault_that_would_hang_can_be_kept_from_launching(planted, suite):
-    fault = (
-        f'[[faults]]\ncases = "*/{HANGS}x*"\ncheck = "completes"\nreason = "Spins."\nrun = false'
-    )
-    result = suite("--cutlass-timeout=2", cases=cases(1, HANGS) + fault)
-    result.assert_outcomes(passed=1, skipped=1)
-    result.stdout.fnmatch_lines(["[[]1] not launched: Spins."])

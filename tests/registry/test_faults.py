@@ -6,7 +6,7 @@ from pytest_cutlass.registry.files import load_faults
 
 FAULT = """
 [[faults]]
-cases = "gemm-sm90-*/0x*"
+cases = ["gemm-sm90-*/0x*", "!*-f64/*"]
 check = "completes"
 message = "failed to launch"
 reason = "An empty grid is launched."
@@ -30,6 +30,7 @@ ID, DETAIL = "gemm-sm90-f16/0x8x8", "accepted, then failed to launch"
             "4.2.0",
             Outcome.FAILED,
         ),
+        (Verdict("gemm-sm90-f64/0x8x8", Check.COMPLETES, Outcome.PASSED), "4.2.0", Outcome.PASSED),
         (Verdict(ID, Check.COMPLETES, Outcome.SKIPPED), "4.2.0", Outcome.SKIPPED),
     ],
 )
@@ -42,7 +43,6 @@ def test_a_known_fault_is_strict_and_covers_only_what_it_names(registry, verdict
     [
         ('"completes"', '"complete"', "did you mean completes"),
         ('">=4.2,<4.4"', '"4.2-4.4"', "not a range such as"),
-        ('"completes"', '"exact"\nrun = false', "goes only with"),
         ("reason =", "# reason =", "`reason` is missing"),
     ],
 )

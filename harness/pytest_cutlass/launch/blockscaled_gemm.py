@@ -1,5 +1,7 @@
 """Block-scaled GEMM kernels."""
 
+from dataclasses import replace
+
 from pytest_cutlass.launch.gemm import GemmKernel
 from pytest_cutlass.launch.schedules import tcgen05
 from pytest_cutlass.launch.targets import BLACKWELL_4, TensorCore
@@ -13,8 +15,14 @@ from pytest_cutlass.records import Target
 class BlockScaledGemmKernel(GemmKernel):
     problem_type = BlockScaledGemm
     cores = {Target.SM100: {NVFP4: TensorCore("UTCOMMA.4X", BLACKWELL_4)}}
-    schedules = {Target.SM100: (tcgen05(1, (128,), "Nvf4"), tcgen05(2, (256,), "Nvf4"))}
-    tile_k_bits = (1024,)
+    schedules = {
+        Target.SM100: tuple(
+            replace(
+                tcgen05(sms, (128 * sms,), "Nvf4"), tile_n=(64, 128, 192, 256), tile_k_bits=(1024,)
+            )
+            for sms in (1, 2)
+        )
+    }
 
     @property
     def launcher(self) -> tuple[str, str]:

@@ -29,8 +29,6 @@ class Kernel(abc.ABC, Generic[ProblemT]):
     problem_type: ClassVar[type[Problem]]
     cores: ClassVar[TensorCores]
     schedules: ClassVar[Schedules]
-    tile_k_bits: ClassVar[tuple[int, ...]] = (256, 512, 1024, 2048, 4096)
-    """The sizes of one row of a K tile."""
 
     target: Target
     a: Format
@@ -128,7 +126,7 @@ class Kernel(abc.ABC, Generic[ProblemT]):
     @property
     def promotion_interval(self) -> int:
         """MMAs after which Hopper's narrow fp8 sums move into fp32; 0 if they do not."""
-        if self.target is not Target.SM90 or self.a not in FP8 or self.fast_accum:
+        if self.a not in FP8 or not self.schedule.promotes or self.fast_accum:
             return 0
         # CUTLASS's default is 4, and it must be whole K tiles.
         return max(4, self.tile.k // self.core.accumulator.block)

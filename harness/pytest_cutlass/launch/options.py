@@ -51,7 +51,7 @@ def configure(
     if is_2x:
         pick(where, "c", c, [d])
     pick(where, "streamk", streamk, {False, chosen.streamk})
-    pick(where, "fast_accum", fast_accum, {False, chosen.fast_accum and a in FP8})
+    pick(where, "fast_accum", fast_accum, {False, chosen.promotes and a in FP8})
 
     # cp.async moves at least 4 bytes.
     widest = default_alignment(a)
@@ -63,7 +63,7 @@ def configure(
         c,
         d,
         layout,
-        _tile(where, kind, chosen, a, tile),
+        _tile(where, chosen, a, tile),
         _cluster(where, chosen, cluster),
         pick(where, "stages", stages, range(2, 33)) if stages else DEFAULT_2X_STAGES * is_2x,
         pick(where, "alignment", alignment, [widest, *narrower]),
@@ -94,18 +94,15 @@ def _schedule(
     return by_name[pick(where, "schedule", name, by_name)]
 
 
-def _tile(
-    where: str, kind: type[AnyKernel], schedule: Schedule, a: Format, tile: MNK | None
-) -> MNK:
-    depths = [bits // a.bits for bits in kind.tile_k_bits]
+def _tile(where: str, schedule: Schedule, a: Format, tile: MNK | None) -> MNK:
+    depths = [bits // a.bits for bits in schedule.tile_k_bits]
     if tile is None:
         side = 64 if a == F64 else 128
         m = 64 if schedule.tiles_at_once == 2 else side * schedule.sms
         return MNK(m, side, max(1024 // a.bits, depths[0]))
-    widths: Collection[int] = schedule.tile_m if schedule == MULTISTAGE else range(8, 257, 8)
     return MNK(
         pick(where, "tile M", tile.m, schedule.tile_m),
-        pick(where, "tile N", tile.n, widths),
+        pick(where, "tile N", tile.n, schedule.tile_n),
         pick(where, "tile K", tile.k, depths),
     )
 

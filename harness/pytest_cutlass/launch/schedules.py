@@ -14,11 +14,15 @@ class Schedule:
     tile_m: tuple[int, ...]
     epilogues: tuple[tuple[str, str], ...]
     """Our name and the member of `EpilogueScheduleType`, the default first."""
+    tile_n: tuple[int, ...] = tuple(range(8, 257, 8))
+    tile_k_bits: tuple[int, ...] = (256, 512, 1024, 2048, 4096)
+    """The sizes of one row of a K tile."""
     tma: bool = True
     """Loads through TMA, which needs 16-byte alignment."""
     clusters: bool = True
     streamk: bool = False
-    fast_accum: bool = False
+    promotes: bool = False
+    """Moves Hopper's fp8 sums into fp32 as it goes, unless `fast_accum` turns that off."""
     sms: int = 1
     """SMs that share a tile."""
     tiles_at_once: int = 1
@@ -36,6 +40,8 @@ MULTISTAGE = Schedule(
     "ScheduleAuto",
     (32, 64, 128, 256),
     (("shared", "ScheduleAuto"),),
+    tile_n=(32, 64, 128, 256),
+    tile_k_bits=(512, 1024),
     tma=False,
     clusters=False,
 )
@@ -45,14 +51,14 @@ COOPERATIVE = Schedule(
     _TWO_GROUPS,
     (("tma", "TmaWarpSpecializedCooperative"), _DIRECT),
     streamk=True,
-    fast_accum=True,
+    promotes=True,
 )
 PINGPONG = Schedule(
     "pingpong",
     "TmaWarpSpecializedPingpong",
     _ONE_GROUP,
     (("tma", "TmaWarpSpecialized"), _DIRECT),
-    fast_accum=True,
+    promotes=True,
     tiles_at_once=2,
 )
 WARPSPECIALIZED = replace(
@@ -67,9 +73,10 @@ def _cpasync(name: str, like: Schedule) -> Schedule:
         name=name,
         mainloop=mainloop,
         epilogues=(_DIRECT,),
+        tile_n=(32, 64, 128, 256),
         tma=False,
         clusters=False,
-        fast_accum=False,
+        promotes=False,
     )
 
 
@@ -81,7 +88,10 @@ def tcgen05(sms: int, tile_m: tuple[int, ...], kind: str = "") -> Schedule:
 
 def _sm120(like: Schedule) -> Schedule:
     epilogues = (("tma", "ScheduleAuto"),)
-    return replace(like, epilogues=epilogues, clusters=False, streamk=False, fast_accum=False)
+    widths = tuple(range(32, 257, 32))
+    return replace(
+        like, epilogues=epilogues, tile_n=widths, clusters=False, streamk=False, promotes=False
+    )
 
 
 DENSE_SCHEDULES: Schedules = {

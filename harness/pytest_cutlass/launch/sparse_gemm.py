@@ -22,8 +22,12 @@ class SparseGemmKernel(GemmKernel):
             BF16: TensorCore("HGMMA.SP.64x*x32.F32.BF16", HOPPER_16),
         }
     }
-    schedules = {Target.SM90: (COOPERATIVE, PINGPONG, WARPSPECIALIZED)}
-    tile_k_bits = (1024, 2048)
+    schedules = {
+        Target.SM90: tuple(
+            replace(each, tile_k_bits=(1024, 2048))
+            for each in (COOPERATIVE, PINGPONG, WARPSPECIALIZED)
+        )
+    }
 
     @classmethod
     def layouts(cls, target: Target, a: Format) -> tuple[str, ...]:

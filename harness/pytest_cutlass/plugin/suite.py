@@ -10,7 +10,7 @@ import pytest
 from pytest_cutlass.launch.builder import Binaries, Builder
 from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.records import Check, Expect, Outcome, Result, Stage, Target, Verdict
-from pytest_cutlass.registry.faults import apply_faults, withheld
+from pytest_cutlass.registry.faults import apply_faults
 from pytest_cutlass.registry.files import BUILT_IN, BUILT_IN_FAULTS, load_cases, load_faults
 from pytest_cutlass.reporting.progress import build_progress
 from pytest_cutlass.runtime.child import Child, Fatal
@@ -127,9 +127,6 @@ class Suite:
         """The subject ready to run, or why it cannot be."""
         if reason := task.lacking_hardware:
             return Verdict(task.id, Check.COMPLETES, Outcome.SKIPPED, reason)
-        launches, version = task.stage in (Stage.GPU, Stage.CPU), self.builder.cutlass.version
-        if launches and (verdict := withheld(task.id, self.faults, version)):
-            return verdict
         if task.kernel is None:
             return task.subject
         self.build([task.kernel])

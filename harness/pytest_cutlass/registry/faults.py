@@ -28,7 +28,6 @@ _KEYS: Mapping[str, Reader] = {
     "message": values.text,
     "upstream": values.text,
     "versions": _read_versions,
-    "run": values.flag,
 }
 
 
@@ -37,15 +36,13 @@ class KnownFault:
     origin: str
     """The file and the entry."""
     cases: tuple[str, ...]
-    """Globs of ids."""
+    """Globs of ids. One that starts with ! excludes."""
     check: tuple[Check, ...]
     reason: str
     message: str = ""
     """Text that the failure must hold, so that another failure cannot hide behind this one."""
     upstream: str = ""
     versions: SpecifierSet = SpecifierSet()
-    run: bool = True
-    """False for a fault that would hang the GPU. Such an entry cannot be strict."""
 
     @classmethod
     def read(cls, table: Mapping[str, Any], origin: str) -> Self:
@@ -56,37 +53,24 @@ class KnownFault:
         for key, value in table.items():
             with within(key):
                 table[key] = _KEYS[key](value)
-        if not table.get("run", True) and table["check"] != (Check.COMPLETES,):
-            raise BadInput('`run = false` goes only with `check = "completes"`')
         return cls(origin, **table)
 
-    def covers(self, id: str, check: Check, version: str) -> bool:
-        return (
-            check in self.check
-            and any(fnmatchcase(id, pattern) for pattern in self.cases)
-            and version in self.versions
-        )
-
-    @property
-    def summary(self) -> str:
-        return " ".join([*self.reason.split(), *self.upstream.split()])
-
-
-def withheld(id: str, faults: Iterable[KnownFault], version: str) -> Verdict | None:
-    """The verdict of a case that must not be launched."""
-    for fault in faults:
-        if not fault.run and fault.covers(id, Check.COMPLETES, version):
-            return Verdict(id, Check.COMPLETES, Outcome.SKIPPED, f"not launched: {fault.summary}")
-    return None
+    def covers(self, verdict: Verdict, version: str) -> bool:
+        if verdict.check not in self.check:
+            return False
+        matches = [each for each in self.cases if fnmatchcase(verdict.id, each.removeprefix("!"))]
+        excluded = any(each.startswith("!") for each in matches)
+        return bool(matches) and not excluded and version in self.versions
 
 
 def apply_faults(verdict: Verdict, faults: Iterable[KnownFault], version: str) -> Verdict:
     """Under CUTLASS `version`, a listed failure is a known fault, and a listed pass a failure."""
     for fault in faults:
-        if not fault.covers(verdict.id, verdict.check, version):
+        if not fault.covers(verdict, version):
             continue
         if verdict.outcome is Outcome.FAILED and fault.message in verdict.detail:
-            return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=fault.summary)
+            detail = " ".join([*fault.reason.split(), *fault.upstream.split()])
+            return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=detail)
         if verdict.outcome is Outcome.PASSED:
             detail = (
                 f"passed on CUTLASS {version}, and is listed as a known fault\n"
