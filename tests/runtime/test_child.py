@@ -30,7 +30,7 @@ def spoil_context():
 
 @pytest.fixture
 def child():
-    with contextlib.closing(Child(timeout=0.5)) as child:
+    with contextlib.closing(Child(timeout=2)) as child:
         yield child
 
 
@@ -42,7 +42,7 @@ def test_one_process_serves_many_calls(child):
     ("call", "check", "what"),
     [
         ((abort_watched,), Check.ACCEPTS, "crash: SIGABRT\nassertion failed"),
-        ((sleep_watched, 5), Check.COMPLETES, "hang: no answer within 0.5 s"),
+        ((sleep_watched, 8), Check.COMPLETES, "hang: no answer within 2 s"),
         ((spoil_context,), Check.COMPLETES, "GPU fault"),
     ],
 )
@@ -56,7 +56,7 @@ def test_a_fatal_call_says_what_happened_and_the_next_gets_a_new_process(child, 
 
 
 def test_a_slow_reference_is_no_hang(child):
-    assert child.call(time.sleep, 1) is None
+    assert child.call(time.sleep, 2.5) is None
 
 
 @pytest.mark.parametrize(("call", "text"), [((int, "x"), "ValueError"), ((os._exit, 3), "exit 3")])

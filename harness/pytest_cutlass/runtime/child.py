@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import resource
 import signal
 import subprocess
 import sys
@@ -141,6 +142,7 @@ def serve(descriptor: int) -> None:
     """The child's side."""
     global _parent
     _parent = Connection(descriptor)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some known faults crash in every run
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     while True:
         request = _parent.recv_bytes()
