@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 from typer.testing import CliRunner
 
@@ -55,3 +57,10 @@ def test_doctor_says_how_to_get_what_is_missing(monkeypatch):
     result = run("doctor")
     assert "g++ was not found: install g++" in result.stdout
     assert result.exit_code == 1
+
+
+def test_a_strict_project_configuration_does_not_break_the_command(pytester):
+    pytester.makeini("[pytest]\nfilterwarnings = error\naddopts = --ff")
+    result = pytester.run(sys.executable, "-c", "from pytest_cutlass.cli import app; app()", "list")
+    assert result.ret == 0
+    result.stdout.fnmatch_lines(["kernels: *"])

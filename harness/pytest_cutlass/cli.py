@@ -1,6 +1,7 @@
 """The `pytest-cutlass` command."""
 
 import contextlib
+import importlib.metadata
 import io
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -20,12 +21,26 @@ from pytest_cutlass.toolchain.cutlass import find_cutlass
 from pytest_cutlass.toolchain.store import writable_folder
 
 app = typer.Typer(
-    help="A conformance suite for CUTLASS kernels.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
 )
 _PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(importlib.metadata.version("pytest-cutlass"))
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the release.")
+    ] = False,
+) -> None:
+    """A conformance suite for CUTLASS kernels."""
 
 
 @app.command()
@@ -69,6 +84,8 @@ def build(
     """Compile a selection into the cache. Takes pytest's -m, -k and --cutlass-* options."""
     suite, tasks = _select(context.args)
     with _usage_errors():
+        if not any(task.kernel for task in tasks):
+            raise BadInput("the selection holds no kernel to compile")
         folder = cutlass_prebuilt and writable_folder("--cutlass-prebuilt", cutlass_prebuilt)
         suite.build(task.kernel for task in tasks if task.kernel)
         if folder:
@@ -94,11 +111,14 @@ def _select(arguments: list[str]) -> tuple[Suite, list[Task]]:
     """pytest does the selecting, so that a selection here means what it means there."""
     selection, output = _Selection(), io.StringIO()
     ours = ["--pyargs", "pytest_cutlass.cases", "--collect-only", "-qq", "--rootdir=."]
+    ours.append("-Wignore::pytest.PytestAssertRewriteWarning")  # we have imported the plugin
     with contextlib.redirect_stdout(output):
-        status = pytest.main([*ours, "-p", "no:cacheprovider", *arguments], plugins=[selection])
+        status = pytest.main([*ours, *arguments], plugins=[selection])
     if status != pytest.ExitCode.OK:
-        empty = status == pytest.ExitCode.NO_TESTS_COLLECTED
-        typer.echo("the selection is empty" if empty else output.getvalue().strip(), err=True)
+        if status == pytest.ExitCode.NO_TESTS_COLLECTED:
+            typer.echo("the selection is empty", err=True)
+        elif status != pytest.ExitCode.USAGE_ERROR:  # which pytest has printed
+            typer.echo(output.getvalue(), err=True)
         raise typer.Exit(status)
     return selection.suite, selection.tasks
 

@@ -154,8 +154,10 @@ class Result:
 
     @property
     def ran(self) -> bool:
-        """Whether the subject was launched, with whatever result short of a known fault."""
-        return any(
-            verdict.check is Check.COMPLETES and verdict.outcome in (Outcome.PASSED, Outcome.FAILED)
-            for verdict in self.verdicts
-        )
+        """Whether the subject computed an output, or failed in the attempt."""
+        evidence = {
+            (Check.EXACT, Outcome.PASSED),
+            (Check.EXACT, Outcome.FAILED),
+            (Check.COMPLETES, Outcome.FAILED),
+        }
+        return any((verdict.check, verdict.outcome) in evidence for verdict in self.verdicts)

@@ -30,8 +30,9 @@ def pick(where: str, what: str, value: T | None, choices: Collection[T]) -> T:
     """`value` if it is among `choices`, and the first of them if it is None."""
     if value is None:
         return next(iter(choices))
-    if value in choices:
-        return value
+    for choice in choices:
+        if choice == value or (isinstance(value, str) and _fold(value) == _fold(str(choice))):
+            return choice
     nearest = min(choices, key=lambda choice: _distance(value, choice))
     advice = f"the nearest valid value is {_spell(nearest)}" if nearest != "" else "leave it out"
     if 1 < len(choices) <= _MOST_LISTED:
@@ -48,8 +49,9 @@ _TARGETS = {
         for prefix in ("sm", "compute_", "")
         for suffix in ("", "a")
     },
-    "ampere": Target.SM80,
-    "hopper": Target.SM90,
+    **dict.fromkeys(("ampere", "a100"), Target.SM80),
+    **dict.fromkeys(("hopper", "h100", "h200"), Target.SM90),
+    "b200": Target.SM100,
 }
 
 
@@ -82,7 +84,7 @@ def _distance(value: Any, choice: Any) -> float:
 
 
 def _likeness(text: str, name: str) -> float:
-    """About 0 to 1. A shared beginning counts extra."""
+    """About 0 to 1. A shared beginning counts extra, and so does being a part of the name."""
     text, name = _fold(text), _fold(name)
     shared = sum(name.startswith(text[: end + 1]) for end in range(len(text)))
-    return difflib.SequenceMatcher(None, text, name).ratio() + shared / 50
+    return difflib.SequenceMatcher(None, text, name).ratio() + shared / 50 + (text in name) / 5

@@ -50,6 +50,7 @@ def test_the_share_leaves_out_the_outputs_own_rounding():
 
 def test_a_bound_is_inconclusive_when_it_admits_zero_for_most_non_zero_elements():
     values = np.array([0, 0, 0, 0, 1, -2, 9.0])
-    assert zeros_would_pass(Reference(values, np.full(7, 2.5)))
-    assert not zeros_would_pass(Reference(values, np.full(7, 1.5)))
-    assert not zeros_would_pass(Reference(0 * values, np.full(7, 1.5)))
+    assert zeros_would_pass(Reference(values, np.full(7, 2.5)), F16)
+    assert not zeros_would_pass(Reference(values, np.full(7, 1.5)), F16)
+    assert not zeros_would_pass(Reference(0 * values, np.full(7, 1.5)), F16)
+    assert zeros_would_pass(Reference(values * 1e-6, np.zeros(7)), E4M3)

@@ -99,10 +99,19 @@ def test_a_required_target_that_only_skipped_fails_the_run(suite, monkeypatch):
         ]
     )
     assert suite("--cutlass-require=cpu", cases=cases(1)).ret == pytest.ExitCode.OK
+    assert suite("--cutlass-require=cpu", cases=cases(0)).ret == pytest.ExitCode.TESTS_FAILED
 
 
-def test_without_nvcc_builds_skip_and_say_how_to_get_it(suite, monkeypatch):
-    monkeypatch.setenv("CUDACXX", "/absent/nvcc")
+def test_without_a_compiler_builds_skip_and_say_how_to_get_it(suite, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.delenv("NVCC_CCBIN", raising=False)
     result = suite("-m", "conv and not gpu")
     result.assert_outcomes(skipped=2)
-    result.stdout.fnmatch_lines(["[[]1] /absent/nvcc was not found: check the CUDACXX variable"])
+    result.stdout.fnmatch_lines(["[[]1] * was not found: *install *"])
+
+
+def test_a_mistyped_compiler_is_an_error_and_no_skip(suite, monkeypatch):
+    monkeypatch.setenv("CUDACXX", "/absent/nvcc")
+    result = suite("-m", "conv and not gpu")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*/absent/nvcc was not found: check the CUDACXX variable"])

@@ -10,13 +10,22 @@ def collected(result):
 
 
 def test_markers_and_keywords_select(suite):
-    result = suite("--collect-only", "-q", "-m", "sm100 and blockscaled and not gpu")
-    assert [line.partition("::")[2] for line in collected(result)] == [
-        f"{test}[blockscaled_gemm-sm100-nvfp4-nvfp4-bf16-tnt-128x128x256-1sm]"
-        for test in ("test_compiles", "test_agrees")
+    registry = """
+        [[kernels]]
+        op = "gemm"
+        arch = ["sm90", "sm100"]
+        a = "f16"
+        streamk = [false, true]
+        shapes = ["8x16x24", "16x8x24"]
+    """
+    selection = "-m", "sm100 and dense and streamk", "-k", "not 16x8x24"
+    found = collected(suite("--collect-only", "-q", *selection, cases=registry))
+    kernel = "gemm-sm100-f16-f16-f32-tnt-128x128x64-1sm-streamk"
+    assert [line.partition("::")[2] for line in found] == [
+        f"test_compiles[{kernel}]",
+        f"test_agrees[{kernel}]",
+        f"test_conforms[{kernel}/8x16x24]",
     ]
-    found = collected(suite("--collect-only", "-q", "-m", "dense and streamk", "-k", "batch3"))
-    assert len(found) == 1
 
 
 def test_each_level_holds_the_one_below(suite):
@@ -80,3 +89,11 @@ def test_a_path_after_a_space_that_moves_the_rootdir_is_refused(tmp_path, has_co
     assert f"write --cutlass-dir={tree}" in result.stderr
     assert run(f"--cutlass-dir={tree}").returncode == pytest.ExitCode.NO_TESTS_COLLECTED
     assert run("--cutlass-cache", ".").returncode == pytest.ExitCode.NO_TESTS_COLLECTED
+
+
+def test_a_registry_that_no_collected_test_would_read_is_an_error(pytester, registry):
+    pytester.makepyfile("def test_mine(): assert 1")
+    cases = registry('[[kernels]]\nop = "gemm"\narch = "cpu"\na = "f16"\nshapes = "1x2x3"')
+    result = pytester.runpytest_subprocess(f"--cutlass-cases={cases}")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*add `--pyargs pytest_cutlass.cases`"])

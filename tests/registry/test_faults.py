@@ -49,3 +49,16 @@ def test_a_known_fault_is_strict_and_covers_only_what_it_names(registry, verdict
 def test_a_mistake_names_the_entry(registry, good, bad, message):
     with pytest.raises(BadInput, match=rf"\[\[faults]] entry 1: .*{message}"):
         load_faults([registry(FAULT.replace(good, bad))])
+
+
+def test_a_right_refusal_is_as_strict_as_a_pass(registry):
+    faults = load_faults([registry(FAULT.replace("completes", "accepts"))])
+    refused = Verdict(ID, Check.ACCEPTS, Outcome.REFUSED)
+    assert apply_faults(refused, faults, "4.2.0").outcome is Outcome.FAILED
+
+
+@pytest.mark.parametrize("outcome", [Outcome.PASSED, Outcome.FAILED])
+def test_a_user_can_declare_a_listed_fault_fixed(registry, outcome):
+    faults = load_faults([registry(FAULT + FAULT + "fixed = true")])
+    verdict = Verdict(ID, Check.COMPLETES, outcome, DETAIL)
+    assert apply_faults(verdict, faults, "4.2.0") == verdict

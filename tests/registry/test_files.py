@@ -49,8 +49,8 @@ def test_a_convolution_names_its_operands_and_settings(load):
         *({"a": f'"{name}"'} for name in ("fp16", "Float16", "HALF", "torch.float16", " f16 ")),
         *({"arch": f'"{name}"'} for name in ("SM_90a", "sm90a", "sm_90", "Hopper", "9.0")),
         {"arch": 90},
-        {"op": '"GEMM"', "layout": '"TNT"', "schedule": '"Cooperative"', "cluster": '"1x1x1"'},
-        {"shapes": '["8 X 16 \N{MULTIPLICATION SIGN} 24", "8x16x24x1"]', "alpha": "1.0"},
+        {"op": '"GEMM"', "layout": '"TNT"', "schedule": '"Co-operative"', "cluster": '"1x1x1"'},
+        {"shapes": '"8 X 16 \N{MULTIPLICATION SIGN} 24x1"', "alpha": "1.0"},
         {"b": '"f16"', "c": '"float"', "d": '"fp32"', "tile": '"128x128x64"', "alignment": 8},
     ],
     ids=str,
@@ -78,6 +78,8 @@ def test_an_entrys_settings_override_those_of_its_edges(load):
         ({"tiles": '"64x64x64"'}, "unknown key 'tiles'; did you mean tile?"),
         ({"a": '"bfloat"'}, "a: unknown type 'bfloat'; did you mean bf16?"),
         ({"arch": '"sm_91"'}, "arch: unknown architecture 'sm_91'; did you mean sm90?"),
+        ({"a": '"fp4"'}, "did you mean nvfp4?"),
+        ({"tile": "[128, 128, 64]"}, 'one string, "MxNxK"'),
         ({"op": '"gem"'}, "did you mean gemm?"),
         ({"op": None}, "`op` is missing"),
         ({"a": None}, "`a` is missing"),
@@ -106,6 +108,7 @@ def test_an_entrys_settings_override_those_of_its_edges(load):
         ({"tile": '"256x256x256"'}, "shared memory"),
         ({"arch": '"cpu"', "tile": '"64x64x64"'}, "CPU product has no tile"),
         ({"op": '"sparse_gemm"', "arch": '"cpu"'}, "nearest valid value is sm90"),
+        ({"shapes": '["edges", "EDGES"]'}, "duplicate id gemm-sm90-f16"),
         ({"a": '["f16", "half"]'}, "duplicate id gemm-sm90-f16"),
     ],
     ids=lambda value: "" if isinstance(value, str) else str(value),
@@ -138,7 +141,8 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, content, message):
 
 def test_a_duplicate_in_another_file_names_both(load, tmp_path):
     load()
-    (tmp_path / "more.toml").write_text((tmp_path / "mine.toml").read_text())
+    (tmp_path / "more").mkdir()
+    (tmp_path / "more/more.toml").write_text((tmp_path / "mine.toml").read_text())
     (tmp_path / "._mine.toml").write_bytes(b"\xff")
     with pytest.raises(BadInput, match=r"more.toml.* duplicate id .*mine.toml"):
         load_cases(tmp_path)
@@ -170,3 +174,16 @@ def test_every_registry_in_the_manual_and_the_examples_loads(registry):
             load_cases(registry(text)) if "[[kernels]]" in text else load_faults([registry(text)])
         )
     assert blocks
+
+
+def test_a_listed_shape_may_be_an_edge_too(load):
+    edges = load(shapes=None)
+    assert "/128x256x64" in "".join(ids(edges))
+    assert load(shapes='["edges", "128x256x64"]') == edges
+
+
+def test_an_edge_that_a_setting_makes_impossible_is_left_out(load):
+    conv = {"op": '"conv2d"', "a": None, "x": '"f16"', "padding": 0}
+    assert all(min(case.problem.shapes.d[1:]) > 0 for case in load(**conv, shapes=None))
+    with pytest.raises(BadInput, match="larger than the padded image"):
+        load(**conv, shapes='"1x2x2x8*8x3x3"')

@@ -149,8 +149,12 @@ def test_units_hold_one_target_and_keep_every_job_busy(count, jobs):
     assert max(map(len, units)) <= min(MAX_KERNELS_A_UNIT, -(-count // jobs))
 
 
-@pytest.mark.parametrize("kill", [os.kill, os.killpg], ids=["pytest alone", "as a terminal does"])
-def test_ctrl_c_leaves_no_process_and_no_entry(compiler, tmp_path, kill):
+@pytest.mark.parametrize(
+    ("kill", "number"),
+    [(os.kill, signal.SIGINT), (os.killpg, signal.SIGINT), (os.kill, signal.SIGTERM)],
+    ids=["pytest alone", "as a terminal does", "as a CI does"],
+)
+def test_an_interrupt_leaves_no_process_and_no_entry(compiler, tmp_path, kill, number):
     scratch, cache = tmp_path / "scratch", tmp_path / "cache"
     scratch.mkdir()
     command = [sys.executable, "-m", "pytest", "--pyargs", "pytest_cutlass.cases", "-m", "build"]
@@ -166,7 +170,7 @@ def test_ctrl_c_leaves_no_process_and_no_entry(compiler, tmp_path, kill):
             assert run.poll() is None
             time.sleep(0.1)
         compilers = psutil.Process(run.pid).children(recursive=True)
-        kill(run.pid, signal.SIGINT)
+        kill(run.pid, number)
         assert run.wait(timeout=30) == pytest.ExitCode.INTERRUPTED
     _, alive = psutil.wait_procs(compilers, timeout=2)
     assert compilers
@@ -197,3 +201,13 @@ def test_headers_edited_during_a_build_are_not_cached_under_their_old_key(compil
     with pytest.raises(BadInput, match="changed during the build"):
         Build(cutlass, compiler, tmp_path / "cache").run([source(1)], edit)
     assert not (tmp_path / "cache/entries").exists()
+
+
+def test_headers_behind_a_linked_folder_count(tmp_path):
+    real = edited_cutlass(tmp_path / "real") / "include/cutlass"
+    (real / "loop").symlink_to(real)
+    (tmp_path / "include").mkdir()
+    (tmp_path / "include/cutlass").symlink_to(real)
+    before = find_cutlass(tmp_path).digest
+    (real / "cutlass.h").write_text("#error")
+    assert find_cutlass(tmp_path).digest != before

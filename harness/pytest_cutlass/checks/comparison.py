@@ -36,8 +36,9 @@ def compare(actual: Values, reference: Reference, format: Format) -> Comparison:
     return Comparison(len(wrong), tuple(map(int, first)), float(shares.max(initial=0)))
 
 
-def zeros_would_pass(reference: Reference) -> bool:
+def zeros_would_pass(reference: Reference, format: Format) -> bool:
     """Whether the bound admits zero for most of the elements that should not be zero."""
     sizes = np.abs(reference.values)
-    hidden = np.count_nonzero((sizes > 0) & (sizes <= reference.bound))
+    rounds_to_zero = format.spacing(np.zeros(1)) / 2
+    hidden = np.count_nonzero((sizes > 0) & (sizes <= reference.bound + rounds_to_zero))
     return bool(2 * hidden > np.count_nonzero(sizes))

@@ -67,7 +67,8 @@ def _run(case: AnyCase, problem: Problem, inputs: Inputs) -> Values:
         finally:  # a fault must never be left for the next case to find
             if subject.device == "cuda":
                 synchronize()
-    return subject.storage(problem, case.options).d.decode(memory.download(tensors["d"]))
+    (output,) = (tensors[name] for name, each in buffers.items() if each.role is memory.Role.OUTPUT)
+    return subject.storage(problem, case.options).d.decode(memory.download(output))
 
 
 def _judge(case: AnyCase, check: Check, actual: Values, reference: Reference) -> Verdict:
@@ -87,7 +88,7 @@ def _judge(case: AnyCase, check: Check, actual: Values, reference: Reference) ->
             *([f"worst   {comparison.share:,.2f} times its bound"] if has_share else []),
         ]
         return Verdict(case.id, check, Outcome.FAILED, "\n".join(lines), measures)
-    if bounded and zeros_would_pass(reference):
+    if bounded and zeros_would_pass(reference, format):
         detail = "the error bound is so wide that zeros would meet it; only exact data decided"
         return Verdict(case.id, check, Outcome.INCONCLUSIVE, detail, measures)
     return Verdict(case.id, check, Outcome.PASSED, measures=measures)

@@ -12,7 +12,7 @@ from pytest_cutlass.runtime.child import Child, ChildError
 from pytest_cutlass.spelling import dotted
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt, find_reader
 from pytest_cutlass.toolchain.build import Build, Progress, key
-from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, MissingTool, find_compiler
+from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, MissingTool, WrongTool, find_compiler
 from pytest_cutlass.toolchain.cutlass import Cutlass
 from pytest_cutlass.toolchain.store import Store
 from pytest_cutlass.toolchain.unit import Source
@@ -40,6 +40,8 @@ class Builder:
             compiler = find_compiler()
             for reader in ("cuobjdump", "nvdisasm"):
                 find_reader(reader)
+        except WrongTool:
+            raise
         except MissingTool as missing:
             return dict.fromkeys(kernels, NotBuilt(str(missing), attempted=False))
         too_new: Binaries = {

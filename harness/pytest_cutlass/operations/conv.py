@@ -74,12 +74,13 @@ class Conv2d(Problem):
             Edge(cls((1, 5, 7, c), (k + sn // 2, 3, 3)), expect=Expect.REFUSE),
         ]
 
-    def validate(self) -> None:
-        if 0 in (*self.stride, *self.dilation, *self.filters[1:]):
-            raise BadInput(f"{self.id}: strides, dilations and filter sizes start at 1")
+    @property
+    def impossibility(self) -> str:
+        if 0 in self.filters[1:]:
+            return "a filter has at least one row and one column"
         if min(self._output_size) < 1:
-            raise BadInput(f"{self.id}: the dilated filter is larger than the padded image")
-        super().validate()
+            return "the dilated filter is larger than the padded image"
+        return ""
 
     @property
     def shape_id(self) -> str:

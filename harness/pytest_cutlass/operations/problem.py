@@ -144,7 +144,14 @@ class Problem(abc.ABC):
     def with_scalars_for(self, pattern: Pattern) -> Self:
         return replace(self, alpha=pattern.scalar(self.alpha), beta=pattern.scalar(self.beta))
 
+    @property
+    def impossibility(self) -> str:
+        """Why the shape and the settings make no problem together; empty if they do."""
+        return ""
+
     def validate(self) -> None:
+        if self.impossibility:
+            raise BadInput(f"{self.id}: {self.impossibility}")
         if max(math.prod(max(n, 1) for n in shape) for shape in self.shapes) > MAX_ELEMENTS:
             raise BadInput(
                 f"{self.shape_id} is past the limit of {MAX_ELEMENTS:,} elements a tensor"

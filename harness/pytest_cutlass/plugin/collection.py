@@ -1,5 +1,6 @@
 """The registry as test items: one for each kernel or case of a stage."""
 
+from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -51,19 +52,23 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     metafunc.parametrize(FIXTURE, parameters, indirect=True)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem() -> Generator[None, object, object]:
+    """For a stage with no case, pytest would make a skipped placeholder."""
+    made = yield
+    if not isinstance(made, list):
+        return made
+    return [
+        item for item in made if task_of(item) or FIXTURE not in getattr(item, "fixturenames", ())
+    ]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if _collected_key not in config.stash:
-        return
-    # A stage with no case would leave a skipped placeholder.
-    items[:] = [
-        item for item in items if task_of(item) or FIXTURE not in getattr(item, "fixturenames", ())
-    ]
-    stages = list(Stage)
-    items.sort(key=lambda item: stages.index(task.stage) if (task := task_of(item)) else -1)
-
-
-def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:
-    if _collected_key not in config.stash and config.getoption("--cutlass-cases"):
-        return ["--cutlass-cases has no effect here: add `--pyargs pytest_cutlass.cases`"]
-    return []
+    if _collected_key in config.stash:
+        stages = list(Stage)
+        items.sort(key=lambda item: stages.index(task.stage) if (task := task_of(item)) else -1)
+    elif config.option.cutlass_cases and not config.getoption("lf", False):
+        raise pytest.UsageError(
+            "--cutlass-cases needs the suite's tests: add `--pyargs pytest_cutlass.cases`"
+        )

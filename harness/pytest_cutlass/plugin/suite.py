@@ -76,7 +76,7 @@ class Suite:
             for case in load_cases(registry)
             if case.level <= option.cutlass_level
         ]
-        fault_files = BUILT_IN_FAULTS, option.cutlass_cases, option.cutlass_faults
+        fault_files = option.cutlass_faults, option.cutlass_cases, BUILT_IN_FAULTS
         self.faults = load_faults([path for path in fault_files if path])
         cache = option.cutlass_cache or platformdirs.user_cache_path("pytest-cutlass")
         self.builder = Builder(find_cutlass(option.cutlass_dir), cache, option.cutlass_prebuilt)

@@ -28,6 +28,7 @@ _KEYS: Mapping[str, Reader] = {
     "message": values.text,
     "upstream": values.text,
     "versions": _read_versions,
+    "fixed": values.flag,
 }
 
 
@@ -43,6 +44,8 @@ class KnownFault:
     """Text that the failure must hold, so that another failure cannot hide behind this one."""
     upstream: str = ""
     versions: SpecifierSet = SpecifierSet()
+    fixed: bool = False
+    """Cancels other entries for what it covers."""
 
     @classmethod
     def read(cls, table: Mapping[str, Any], origin: str) -> Self:
@@ -65,17 +68,18 @@ class KnownFault:
 
 def apply_faults(verdict: Verdict, faults: Iterable[KnownFault], version: str) -> Verdict:
     """Under CUTLASS `version`, a listed failure is a known fault, and a listed pass a failure."""
-    for fault in faults:
-        if not fault.covers(verdict, version):
-            continue
+    covering = [fault for fault in faults if fault.covers(verdict, version)]
+    if any(fault.fixed for fault in covering):
+        return verdict
+    for fault in covering:
         if verdict.outcome is Outcome.FAILED and fault.message in verdict.detail:
             detail = " ".join([*fault.reason.split(), *fault.upstream.split()])
             return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=detail)
-        if verdict.outcome is Outcome.PASSED:
+        if verdict.outcome in (Outcome.PASSED, Outcome.REFUSED):
             detail = (
                 f"passed on CUTLASS {version}, and is listed as a known fault\n"
                 f"listed  {fault.origin}\n"
-                "if the fault is fixed, narrow the entry's `versions` or `cases`"
+                "if it is fixed, narrow that entry, or add one of your own with `fixed = true`"
             )
             return replace(verdict, outcome=Outcome.FAILED, detail=detail)
     return verdict

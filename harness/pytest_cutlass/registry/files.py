@@ -3,10 +3,11 @@
 import importlib.resources
 import tomllib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_cutlass.records import BadInput
+from pytest_cutlass.records import BadInput, Expect
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.faults import KnownFault
 from pytest_cutlass.registry.kernels import Entry
@@ -38,17 +39,28 @@ def load_cases(path: Path) -> list[AnyCase]:
                     )
     if not entries:
         raise BadInput(f"{path} has no [[kernels]] entry")
-    cases = []
-    origins: dict[str, str] = {}
+    cases: dict[str, AnyCase] = {}
+    listed: dict[str, str] = {}
     for origin, entry in entries:
         with within(origin):
-            for case in entry.cases():
-                if (name := case.id) in origins:
-                    first = "this entry" if origins[name] == origin else origins[name]
+            for name, listing in entry.listings():
+                for case in listing:
+                    id = case.id
+                    cases[id] = _merged(cases[id], case) if id in cases else case
+                if name in listed:
+                    first = "this entry" if listed[name] == origin else listed[name]
                     raise BadInput(f"duplicate id {name}, which {first} has already")
-                origins[name] = origin
-                cases.append(case)
-    return cases
+                listed[name] = origin
+    return list(cases.values())
+
+
+def _merged(first: AnyCase, second: AnyCase) -> AnyCase:
+    """An edge may coincide with a listed shape, or with another edge."""
+    definite = {first.expect, second.expect} - {Expect.EITHER}
+    if len(definite) > 1:
+        raise BadInput(f"{first.id} is to be both accepted and refused")
+    expect = next(iter(definite), Expect.EITHER)
+    return replace(first, expect=expect, level=min(first.level, second.level))
 
 
 def load_faults(paths: Sequence[Path]) -> list[KnownFault]:
@@ -63,8 +75,9 @@ def load_faults(paths: Sequence[Path]) -> list[KnownFault]:
 def _tables(path: Path, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each [[name]] table, with words that say where it is."""
     files = [path]
-    if path.is_dir():  # editors and archivers leave hidden files with the same ending
-        files = sorted(path.glob("[!.]*.[tT][oO][mM][lL]"))
+    if path.is_dir():  # editors and archivers leave hidden copies with the same ending
+        found = sorted(path.rglob("*.[tT][oO][mM][lL]"))
+        files = [each for each in found if "/." not in f"/{each.relative_to(path)}"]
     for file in files:
         with within(str(file)):
             tables = _read(file).get(name, [])

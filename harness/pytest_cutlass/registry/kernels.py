@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from pytest_cutlass.operations.problem import Edge, Problem
+from pytest_cutlass.operations.problem import Problem
 from pytest_cutlass.records import BadInput, Case, Expect, Level, Options
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.values import Reader, within
@@ -22,13 +22,13 @@ _OPERATIONS = {each.operation: each for each in KERNELS}
 _KERNEL_KEYS: Mapping[str, Reader] = {
     "arch": lambda value: parse_target(str(value)),
     **dict.fromkeys("abcd", values.format),
-    "layout": values.word,
+    "layout": values.text,
     "tile": values.tile,
     "cluster": values.cluster,
     "stages": values.count(2, 32),
     "alignment": values.count(1, 128),
-    "schedule": values.word,
-    "epilogue": values.word,
+    "schedule": values.text,
+    "epilogue": values.text,
     "streamk": values.flag,
     "fast_accum": values.flag,
 }
@@ -36,7 +36,9 @@ _SETTINGS: Mapping[str, Reader] = {
     "alpha": values.scalar,
     "beta": values.scalar,
     "batch": values.count(1, 2**16 - 1),
-    **dict.fromkeys(("stride", "padding", "dilation"), values.pair),
+    "stride": values.pair(least=1),
+    "padding": values.pair(least=0),
+    "dilation": values.pair(least=1),
 }
 _OPTIONS: Mapping[str, Reader] = {"ld_pad": values.count(0, 64)}
 _SHAPE_KEYS = {"shapes": Expect.ACCEPT, "refused": Expect.REFUSE}
@@ -83,7 +85,7 @@ class Entry:
         for name, spelling in spelled.items():
             if spelling in kernel:
                 kernel[name] = kernel.pop(spelling)
-        shapes = {"shapes": ["edges"]} | shapes
+        shapes = shapes or {"shapes": ["edges"]}
         return cls(
             operation,
             min(level.get("level", [Level.SMOKE])),
@@ -99,32 +101,40 @@ class Entry:
         axes = self.kernel | self.settings | self.options
         return problems * math.prod(map(len, axes.values()))
 
-    def cases(self) -> Iterator[AnyCase]:
+    def listings(self) -> Iterator[tuple[str, list[AnyCase]]]:
+        """Each thing that the entry lists, by name, with its cases: one, or all the edges."""
         for choices in _product(self.kernel):
             subject = make_subject(self.operation, **choices)
-            # A listed shape may happen to be an edge too.
-            unique: dict[tuple[Problem, Options], Edge] = {}
-            for edge in self._problems(subject):
-                first = unique.setdefault((edge.problem, edge.options), edge)
-                if {first.expect, edge.expect} == {Expect.ACCEPT, Expect.REFUSE}:
-                    raise BadInput(f"{edge.problem.id} is to be both accepted and refused")
-            for edge in unique.values():
-                edge.problem.validate()
-                _validate_scalars(edge.problem, subject)
-                yield Case(subject, edge.problem, edge.options, edge.expect, self.level)
+            for (shape, expect), settings, options in itertools.product(
+                self.shapes, _product(self.settings), _product(self.options)
+            ):
+                if _is_edges(shape) and expect is Expect.ACCEPT:
+                    cases = list(self._edges(subject, settings, options))
+                    chosen = (
+                        f" with {key} = {value}" for key, value in (settings | options).items()
+                    )
+                    name = "".join([f"{subject.id}/edges", *chosen])
+                else:
+                    with within(
+                        'shapes (besides "edges")' if expect is Expect.ACCEPT else "refused"
+                    ):
+                        problem = self.operation.parse(shape, **settings)
+                    cases = [Case(subject, problem, Options(**options), expect, self.level)]
+                    name = cases[0].id
+                for case in cases:
+                    case.problem.validate()
+                    _validate_scalars(case.problem, subject)
+                yield name, cases
 
-    def _problems(self, subject: Subject) -> Iterator[Edge]:
-        for (shape, expect), settings, options in itertools.product(
-            self.shapes, _product(self.settings), _product(self.options)
-        ):
-            if _is_edges(shape) and expect is Expect.ACCEPT:
-                for edge in self.operation.edges(subject.tiling):
-                    problem = replace(edge.problem, **settings)
-                    yield Edge(problem, replace(edge.options, **options), edge.expect)
-            else:
-                with within('shapes (besides "edges")' if expect is Expect.ACCEPT else "refused"):
-                    problem = self.operation.parse(shape, **settings)
-                yield Edge(problem, Options(**options), expect)
+    def _edges(
+        self, subject: Subject, settings: dict[str, Any], options: dict[str, Any]
+    ) -> Iterator[AnyCase]:
+        for edge in self.operation.edges(subject.tiling):
+            problem = replace(edge.problem, **settings)
+            if not problem.impossibility:
+                yield Case(
+                    subject, problem, replace(edge.options, **options), edge.expect, self.level
+                )
 
 
 def _axes(table: Mapping[str, Any], readers: Mapping[str, Reader]) -> Axes:

@@ -49,10 +49,6 @@ def text(value: Any) -> str:
     return value.strip()
 
 
-def word(value: Any) -> str:
-    return text(value).lower().replace("-", "_")
-
-
 def one_of(what: str, choices: Mapping[str, T]) -> Callable[[Any], T]:
     return lambda value: lookup(what, text(value), choices)
 
@@ -82,18 +78,28 @@ def scalar(value: Any) -> float:
     return float(value)
 
 
+def _extents(value: Any, *forms: str) -> tuple[int, ...]:
+    if not isinstance(value, str):
+        raise BadInput(f'write it as one string, "{forms[0]}"; a list gives alternatives')
+    return parse_extents(value, *forms)
+
+
 def tile(value: Any) -> MNK:
-    return MNK(*parse_extents(str(value), "MxNxK"))
+    return MNK(*_extents(value, "MxNxK"))
 
 
 def cluster(value: Any) -> tuple[int, int]:
-    m, n, *k = parse_extents(str(value), "MxN", "MxNx1")
+    m, n, *k = _extents(value, "MxN", "MxNx1")
     if k not in ([], [1]):
         raise BadInput(f"clusters do not span K; did you mean {m}x{n}?")
     return m, n
 
 
-def pair(value: Any) -> tuple[int, ...]:
+def pair(least: int) -> Callable[[Any], tuple[int, ...]]:
     """One number for both directions, or "HxW"."""
-    extents = parse_extents(str(value), "N", "HxW")
-    return tuple(map(count(0, 2**15), extents * (2 // len(extents))))
+
+    def read(value: Any) -> tuple[int, ...]:
+        extents = parse_extents(str(value), "N", "HxW")
+        return tuple(map(count(least, 2**15), extents * (2 // len(extents))))
+
+    return read

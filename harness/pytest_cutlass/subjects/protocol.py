@@ -50,7 +50,7 @@ class Subject(Protocol):
     def storage(self, problem: Any, options: Options) -> Storage: ...
 
     def buffers(self, problem: Any, options: Options, inputs: Inputs) -> dict[str, Buffer]:
-        """All the memory that it may touch, by name. The output is "d"."""
+        """All the memory that it may touch, by name."""
 
     def launch(self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]") -> None:
         """Compute d in `tensors`, which hold the buffers as uint8. Raises `LaunchError`."""

@@ -65,7 +65,7 @@ class Build:
         jobs = processes.parallel_jobs(_BYTES_A_UNIT)
         cached = len(results)
         progress(0, len(missing))
-        with ThreadPoolExecutor(jobs) as pool:
+        with processes.termination_as_interrupt(), ThreadPoolExecutor(jobs) as pool:
             try:
                 futures = [pool.submit(self._obtain, unit) for unit in plan_units(missing, jobs)]
                 for future in as_completed(futures):

@@ -8,6 +8,8 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_cutlass.records import BadInput
+
 INSTALL_NVCC = "pip install 'cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.*'"
 
 # These change what nvcc makes without showing on its command line.
@@ -16,6 +18,10 @@ _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_IN
 
 class MissingTool(Exception):
     """The message says what is missing and how to get it."""
+
+
+class WrongTool(MissingTool, BadInput):
+    """The user named a tool that does not work. To skip the builds would hide that."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +61,7 @@ def find_compiler() -> Compiler:
 
 def find_nvcc() -> Tool:
     if named := os.getenv("CUDACXX"):
-        return _tool(named, "check the CUDACXX variable")
+        return _tool(named, "check the CUDACXX variable", WrongTool)
     home = os.getenv("CUDA_HOME")
     found = (
         shutil.which("nvcc")
@@ -67,7 +73,8 @@ def find_nvcc() -> Tool:
 
 def find_host_compiler() -> Tool:
     if named := os.getenv("NVCC_CCBIN"):
-        return _tool(shutil.which("g++", path=named) or named, "check the NVCC_CCBIN variable")
+        program = shutil.which("g++", path=named) or named  # nvcc takes a folder too
+        return _tool(program, "check the NVCC_CCBIN variable", WrongTool)
     return _tool("g++", "install g++ with the system's package manager")
 
 
@@ -80,11 +87,11 @@ def packaged_program(package: str, name: str) -> Path | None:
     return next((Path(file.locate()) for file in files if file.parts[-2:] == ("bin", name)), None)
 
 
-def _tool(program: str, remedy: str) -> Tool:
+def _tool(program: str, remedy: str, error: type[MissingTool] = MissingTool) -> Tool:
     path = shutil.which(program)
     if path is None:
-        raise MissingTool(f"{program} was not found: {remedy}")
+        raise error(f"{program} was not found: {remedy}")
     answer = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
     if answer.returncode != 0:
-        raise MissingTool(f"{path} does not run ({answer.stderr.strip()}): {remedy}")
+        raise error(f"{path} does not run ({answer.stderr.strip()}): {remedy}")
     return Tool(Path(path).absolute(), answer.stdout)

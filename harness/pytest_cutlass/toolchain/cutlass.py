@@ -4,6 +4,7 @@ import hashlib
 import importlib.util
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -31,10 +32,9 @@ class Cutlass:
     def digest(self) -> str:
         """Of every header's name and contents, so that an edited tree never meets a stale build."""
         digest = hashlib.sha256()
-        for path in sorted(path for each in INCLUDES for path in (self.root / each).rglob("*")):
-            if path.is_file():
-                digest.update(bytes(path.relative_to(self.root)))
-                digest.update(hashlib.sha256(path.read_bytes()).digest())
+        for path in sorted(path for each in INCLUDES for path in _files(self.root / each)):
+            digest.update(bytes(path.relative_to(self.root)))
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
         return digest.hexdigest()
 
 
@@ -51,6 +51,16 @@ def find_cutlass(folder: Path | None = None) -> Cutlass:
     if len(parts) != 3:
         raise BadInput(f"--cutlass-dir: {header} does not define a CUTLASS version")
     return Cutlass(root.resolve(), ".".join(parts))
+
+
+def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Through links to folders, as the compiler goes and `rglob` does not."""
+    if (real := folder.resolve()) not in above:
+        for path in folder.glob("*"):
+            if path.is_dir():
+                yield from _files(path, (*above, real))
+            elif path.is_file():
+                yield path
 
 
 def _installed() -> Path:

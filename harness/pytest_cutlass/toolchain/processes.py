@@ -2,10 +2,11 @@
 
 import contextlib
 import os
+import signal
 import subprocess
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import psutil
@@ -23,6 +24,16 @@ def parallel_jobs(bytes_each: int) -> int:
     with contextlib.suppress(OSError, ValueError):  # no container, or one without a limit
         memory = min(memory, int(_CGROUP_MEMORY.read_text()))
     return max(1, min(len(os.sched_getaffinity(0)), memory // bytes_each))
+
+
+@contextlib.contextmanager
+def termination_as_interrupt() -> Iterator[None]:
+    """A CI cancels with SIGTERM, which would otherwise leave the compilers running."""
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, previous)
+        yield
 
 
 def run(
