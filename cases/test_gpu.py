@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_cutlass.checks.results import check_results
-from pytest_cutlass.plugin.running import RunningTask
+from pytest_cutlass.plugin.outcome import RunningTask
 
 
 @pytest.mark.gpu

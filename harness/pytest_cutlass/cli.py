@@ -13,9 +13,9 @@ import typer
 
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.suite import Suite, Task
-from pytest_cutlass.records import BadInput, Stage
 from pytest_cutlass.reporting.doctor import examine
 from pytest_cutlass.reporting.tables import table
+from pytest_cutlass.terms import BadInput, Stage
 from pytest_cutlass.toolchain.binary import NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 from pytest_cutlass.toolchain.store import writable_folder

@@ -1,4 +1,4 @@
-"""The records that cross every layer. Imports nothing heavy: the plugin loads this."""
+"""The records that cross every layer."""
 
 import enum
 import hashlib
@@ -6,47 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
-
-class BadInput(Exception):
-    """A mistake in what the user supplied. The message is complete and needs no traceback."""
-
-
-class Target(enum.StrEnum):
-    """What a subject's code is built for."""
-
-    SM80 = "sm80"
-    SM90 = "sm90"
-    SM100 = "sm100"
-    SM120 = "sm120"
-    CPU = "cpu"
-
-
-class Family(enum.StrEnum):
-    DENSE = "dense"
-    SPARSE = "sparse"
-    BLOCKSCALED = "blockscaled"
-    STREAMK = "streamk"
-    CONV = "conv"
-    COMPRESS = "compress"
-    VOXEL = "voxel"
-    FUSED = "fused"
-    PREFETCH = "prefetch"
-
-
-class Stage(enum.StrEnum):
-    BUILD = "build"
-    HOST = "host"
-    GPU = "gpu"
-    CPU = "cpu"
-    SPEED = "speed"
-
-
-class Level(enum.IntEnum):
-    """Each level includes the ones below it."""
-
-    SMOKE = 1
-    STANDARD = 2
-    NIGHTLY = 3
+from pytest_cutlass.terms import Family, Level, Stage, Target
 
 
 class Check(enum.StrEnum):

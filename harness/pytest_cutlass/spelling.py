@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
-from pytest_cutlass.records import BadInput, Level, Target
+from pytest_cutlass.terms import BadInput, Level, Target
 
 T = TypeVar("T")
 

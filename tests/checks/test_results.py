@@ -7,8 +7,9 @@ from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.launch.targets import DENSE_CORES
 from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32
 from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.records import Case, Check, Options, Outcome, Target, overall
+from pytest_cutlass.records import Case, Check, Options, Outcome, overall
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
+from pytest_cutlass.terms import Target
 
 PROBLEM = Gemm(33, 47, 200, batch=2, alpha=1.5, beta=-0.3)
 
@@ -20,7 +21,7 @@ class Mutant(TorchGemm):
     def launch(self, problem, options, tensors):
         a, b, c, d = (
             tensors[name]
-            .view(getattr(torch, where.format.scalar.__name__))
+            .view(getattr(torch, where.format.dtype_name))
             .as_strided(where.shape, where.strides)
             for name, where in self.storage(problem, options)._asdict().items()
         )

@@ -14,7 +14,7 @@ from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, TF32
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import Inputs, Operand
 from pytest_cutlass.operations.reference import bounded_reference
-from pytest_cutlass.records import Target
+from pytest_cutlass.terms import Target
 
 HOPPER_FP8 = Accumulator(F32, block=32, aligned_bits=13, kept_bits=13)
 

@@ -8,7 +8,7 @@ def positive_values(format):
     """In the order of their codes."""
     codes = np.arange(2 ** (format.bits - 1), dtype=np.uint16 if format.bits == 16 else np.uint8)
     with np.errstate(invalid="ignore"):
-        values = codes.view(format.scalar).astype(np.float64)
+        values = codes.view(format.dtype).astype(np.float64)
     return values[np.isfinite(values)]
 
 

@@ -25,7 +25,7 @@ def cutlass_offsets(compiler, tmp_path_factory):
 def test_scales_lie_where_cutlass_reads_them_and_padding_is_zero(cutlass_offsets):
     offsets = cutlass_offsets["scales"][..., ::16]
     codes = np.random.default_rng(0).integers(1, 127, offsets.shape, np.uint8)
-    memory = scaling.swizzle(codes.view(UE4M3.scalar).astype(np.float64), UE4M3)
+    memory = scaling.swizzle(codes.view(UE4M3.dtype).astype(np.float64), UE4M3)
     assert (memory[offsets] == codes).all()
     assert np.count_nonzero(memory) == codes.size
 

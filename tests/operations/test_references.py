@@ -16,7 +16,7 @@ from pytest_cutlass.operations.patterns import Exact, Random
 from pytest_cutlass.operations.problem import Operand
 from pytest_cutlass.operations.reference import exact_reference
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
-from pytest_cutlass.records import Target
+from pytest_cutlass.terms import Target
 
 HALF = Contract(F16, F16, F32, F32, IEEE_F32)
 FP4 = Contract(NVFP4, NVFP4, F32, F32, BLACKWELL_4)
@@ -60,7 +60,7 @@ def test_each_scale_covers_sixteen_elements_of_its_own_row():
 
 def test_random_fp4_data_uses_every_code():
     _, inputs = draw(BlockScaledGemm(32, 32, 64), FP4, Random)
-    assert len(np.unique(inputs.a.values.astype(NVFP4.scalar).view(np.uint8))) == 16
+    assert len(np.unique(inputs.a.values.astype(NVFP4.dtype).view(np.uint8))) == 16
 
 
 def test_sparse_data_uses_all_six_patterns_and_no_other():
@@ -83,7 +83,7 @@ def test_exact_data_cannot_round_before_the_output(contract, k):
     alpha, beta = (-16, 7) if contract.d == S32 else (1e5, -0.01)
     problem, inputs = draw(kind(3, 4, k, alpha=alpha, beta=beta), contract, Exact)
     for values, format in ((inputs.a.values, contract.a), (inputs.c, contract.c)):
-        assert (values.astype(format.scalar).astype(np.float64) == values).all()
+        assert (values.astype(format.dtype).astype(np.float64) == values).all()
     sizes = (Operand(abs(each.values), each.scales) for each in (inputs.a, inputs.b))
     total = problem.product(*sizes)
     assert 0 < total.min() <= total.max() < 2 ** (14 if contract.a.name in ("e4m3", "e5m2") else 24)

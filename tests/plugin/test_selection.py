@@ -42,7 +42,8 @@ def test_an_unrelated_run_imports_nothing_heavy_and_prints_nothing(pytester):
 
         @pytest.mark.gpu
         def test_light():
-            assert not {"numpy", "torch", "cuda", "rich", "msgspec", "psutil"} & set(sys.modules)
+            heavy = {"numpy", "torch", "cuda", "rich", "msgspec", "psutil", "ml_dtypes"}
+            assert not heavy & set(sys.modules)
     """)
     result = pytester.runpytest_subprocess("-q", "-p", "no:hypothesispytest")
     result.assert_outcomes(passed=1)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from pytest_cutlass.records import BadInput, Expect, Family, Level, Target
+from pytest_cutlass.records import Expect
 from pytest_cutlass.registry.files import BUILT_IN, load_cases, load_faults
+from pytest_cutlass.terms import BadInput, Family, Level, Target
 
 ROOT = Path(__file__).parents[2]
 

@@ -15,7 +15,7 @@ import psutil
 import pytest
 from planting import edited_cutlass
 
-from pytest_cutlass.records import BadInput
+from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain import processes, unit
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.build import MAX_KERNELS_A_UNIT, Build, key, plan_units

@@ -9,7 +9,7 @@ from pytest_cutlass.numerics import scaling
 from pytest_cutlass.numerics.formats import NVFP4, Bytes
 from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
 from pytest_cutlass.operations.problem import Inputs, Storage
-from pytest_cutlass.records import Target
+from pytest_cutlass.terms import Target
 
 
 class BlockScaledGemmKernel(GemmKernel):

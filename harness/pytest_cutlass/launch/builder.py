@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_cutlass.launch.kernel import AnyKernel
-from pytest_cutlass.records import BadInput
 from pytest_cutlass.runtime.child import Child, ChildError
 from pytest_cutlass.spelling import dotted
+from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt, find_reader
 from pytest_cutlass.toolchain.build import Build, Progress, key
 from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, MissingTool, WrongTool, find_compiler

@@ -11,7 +11,8 @@ from pytest_cutlass.numerics.formats import BF16, F16, TF32, Format
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.operations.conv import Conv2d
 from pytest_cutlass.operations.problem import MNK, Storage
-from pytest_cutlass.records import Options, Target
+from pytest_cutlass.records import Options
+from pytest_cutlass.terms import Target
 
 _IMPLICIT = Schedule(
     "warpspecialized",

@@ -17,7 +17,7 @@ from cutlass_library.generator import ConvOperation3x
 
 from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.numerics.formats import NVFP4, S8, TF32, Format
-from pytest_cutlass.records import Target
+from pytest_cutlass.terms import Target
 
 _LAYOUTS = {"t": "RowMajor", "n": "ColumnMajor", "nhwc": "TensorNHWC"}
 _ELEMENTS = {TF32: "f32", NVFP4: "e2m1"}

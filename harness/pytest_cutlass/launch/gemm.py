@@ -11,7 +11,8 @@ from pytest_cutlass.launch.targets import DENSE_CORES
 from pytest_cutlass.numerics.formats import TF32, Format
 from pytest_cutlass.operations.gemm import LAYOUTS, Gemm
 from pytest_cutlass.operations.problem import MNK, Storage
-from pytest_cutlass.records import Options, Target
+from pytest_cutlass.records import Options
+from pytest_cutlass.terms import Target
 
 
 class GemmCall(ctypes.Structure):

@@ -12,7 +12,8 @@ from pytest_cutlass.launch.targets import ARCHITECTURES, FP8, Architecture, Tens
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import Bytes, Format
 from pytest_cutlass.operations.problem import MNK, Inputs, Problem, Storage, Tiling, spell_extents
-from pytest_cutlass.records import Options, Target
+from pytest_cutlass.records import Options
+from pytest_cutlass.terms import Target
 
 ProblemT = TypeVar("ProblemT", bound=Problem)
 

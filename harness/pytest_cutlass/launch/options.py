@@ -9,8 +9,8 @@ from pytest_cutlass.launch.targets import FP8
 from pytest_cutlass.numerics.formats import F64, Format
 from pytest_cutlass.operations.problem import MNK
 from pytest_cutlass.operations.types import operand_types
-from pytest_cutlass.records import BadInput, Target
 from pytest_cutlass.spelling import pick
+from pytest_cutlass.terms import BadInput, Target
 
 _POWERS = (1, 2, 4, 8, 16, 32)
 _MAX_CLUSTER = 8  # larger ones are not portable between GPUs

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from pytest_cutlass.records import Target
+from pytest_cutlass.terms import Target
 
 
 @dataclass(frozen=True)

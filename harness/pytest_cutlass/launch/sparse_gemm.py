@@ -11,7 +11,8 @@ from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import Inputs, Operand, Storage
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
-from pytest_cutlass.records import Options, Target
+from pytest_cutlass.records import Options
+from pytest_cutlass.terms import Target
 
 
 class SparseGemmKernel(GemmKernel):

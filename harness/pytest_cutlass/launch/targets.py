@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pytest_cutlass.numerics.bounds import IEEE_F64, INTEGER, Accumulator
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, F64, S8, TF32, Format
 from pytest_cutlass.operations.problem import MNK
-from pytest_cutlass.records import Target
+from pytest_cutlass.terms import Target
 
 _KIB = 1024
 

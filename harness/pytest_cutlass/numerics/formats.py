@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -16,8 +15,8 @@ _EXPONENT_MASK = np.uint64(0x7FF << 52)
 @dataclass(frozen=True, repr=False)
 class Format:
     name: str
-    scalar: type[Any]
-    """The NumPy type of one unpacked element."""
+    dtype_name: str
+    """Of one unpacked element, as NumPy and torch name it."""
     bits: int
     spellings: tuple[str, ...] = ()
     saturates: bool = False
@@ -33,21 +32,31 @@ class Format:
 
     @property
     def is_integer(self) -> bool:
-        return issubclass(self.scalar, np.integer)
+        return self.dtype_name.startswith("int")
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        dtype: np.dtype[Any] = self._info.dtype
+        return dtype
+
+    @property
+    def _info(self) -> Any:
+        import ml_dtypes  # can take a second, which collection should not pay
+
+        return (ml_dtypes.iinfo if self.is_integer else ml_dtypes.finfo)(np.dtype(self.dtype_name))
 
     @property
     def largest(self) -> float:
-        info = np.iinfo(self.scalar) if self.is_integer else ml_dtypes.finfo(self.scalar)
-        return float(info.max)
+        return float(self._info.max)
 
     @property
     def least_normal(self) -> float:
-        return 0.0 if self.is_integer else float(ml_dtypes.finfo(self.scalar).smallest_normal)
+        return 0.0 if self.is_integer else float(self._info.smallest_normal)
 
     @property
     def roundoff(self) -> float:
         """The largest relative error of rounding a normal value to nearest."""
-        return 0.0 if self.is_integer else 2.0 ** -(ml_dtypes.finfo(self.scalar).nmant + 1)
+        return 0.0 if self.is_integer else 2.0 ** -(self._info.nmant + 1)
 
     @property
     def largest_count(self) -> float:
@@ -58,7 +67,7 @@ class Format:
         """The distance between the representable numbers on either side of each value."""
         if self.is_integer:
             return np.ones_like(values)
-        top = 2.0 ** (ml_dtypes.finfo(self.scalar).maxexp - 1)
+        top = 2.0 ** (self._info.maxexp - 1)
         binade = (values.view(np.uint64) & _EXPONENT_MASK).view(np.float64)
         return np.clip(binade, self.least_normal, top) * (2 * self.roundoff)
 
@@ -73,32 +82,32 @@ class Format:
         return rounded
 
 
-F64 = Format("f64", np.float64, 64, ("fp64", "float64", "double"))
-F32 = Format("f32", np.float32, 32, ("fp32", "float32", "float"))
+F64 = Format("f64", "float64", 64, ("fp64", "float64", "double"))
+F32 = Format("f32", "float32", 32, ("fp32", "float32", "float"))
 # Stored as float32. Kernels round or truncate to 10 fraction bits; truncation errs more.
-TF32 = Format("tf32", np.float32, 32, ("tfloat32",), input_error=2.0**-10)
-F16 = Format("f16", np.float16, 16, ("fp16", "float16", "half"))
-BF16 = Format("bf16", ml_dtypes.bfloat16, 16, ("bfloat16",))
+TF32 = Format("tf32", "float32", 32, ("tfloat32",), input_error=2.0**-10)
+F16 = Format("f16", "float16", 16, ("fp16", "float16", "half"))
+BF16 = Format("bf16", "bfloat16", 16, ("bfloat16",))
 E4M3 = Format(
     "e4m3",
-    ml_dtypes.float8_e4m3fn,
+    "float8_e4m3fn",
     8,
     ("e4m3fn", "fp8_e4m3", "f8e4m3", "float8_e4m3", "float8_e4m3fn", "float_e4m3"),
     saturates=True,
 )
 E5M2 = Format(
     "e5m2",
-    ml_dtypes.float8_e5m2,
+    "float8_e5m2",
     8,
     ("fp8_e5m2", "f8e5m2", "float8_e5m2", "float_e5m2"),
     saturates=True,
 )
-S32 = Format("s32", np.int32, 32, ("i32", "int32"))
-S8 = Format("s8", np.int8, 8, ("i8", "int8"))
-UE4M3 = Format("ue4m3", ml_dtypes.float8_e4m3fn, 8, saturates=True)
+S32 = Format("s32", "int32", 32, ("i32", "int32"))
+S8 = Format("s8", "int8", 8, ("i8", "int8"))
+UE4M3 = Format("ue4m3", "float8_e4m3fn", 8, saturates=True)
 NVFP4 = Format(
     "nvfp4",
-    ml_dtypes.float4_e2m1fn,
+    "float4_e2m1fn",
     4,
     ("nvf4", "nv_float4"),
     saturates=True,

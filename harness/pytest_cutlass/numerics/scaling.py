@@ -18,5 +18,5 @@ def swizzle(scales: Values, format: Format) -> Bytes:
     atom = (batch * atoms_rows + row // _ATOM_ROWS) * atoms_blocks + block // _ATOM_BLOCKS
     within = 16 * (row % 32) + 4 * (row % _ATOM_ROWS // 32) + block % _ATOM_BLOCKS
     memory = np.zeros(max(batches * atoms_rows * atoms_blocks, 1) * _ATOM_BYTES, np.uint8)
-    memory[atom * _ATOM_BYTES + within] = scales.astype(format.scalar).view(np.uint8)
+    memory[atom * _ATOM_BYTES + within] = scales.astype(format.dtype).view(np.uint8)
     return memory

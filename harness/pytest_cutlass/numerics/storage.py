@@ -52,7 +52,7 @@ class Strided:
         """Memory that holds `values`, which must be representable. All else is poison."""
         # Never empty, so that a tensor without elements still has an address.
         elements = round_up(max(self.shape[0], 1) * self.strides[0], 2)
-        memory = np.full(elements * np.dtype(self.format.scalar).itemsize, POISON, np.uint8)
+        memory = np.full(elements * self.format.dtype.itemsize, POISON, np.uint8)
         if values is not None:
             self._view(memory)[...] = values
         return pack_nibbles(memory) if self.format.bits == 4 else memory
@@ -63,6 +63,6 @@ class Strided:
         return self._view(memory).astype(np.float64, order="C")
 
     def _view(self, memory: Bytes) -> NDArray[Any]:
-        dtype = np.dtype(self.format.scalar)
+        dtype = self.format.dtype
         strides = [stride * dtype.itemsize for stride in self.strides]
         return np.ndarray(self.shape, dtype, memory, strides=strides)

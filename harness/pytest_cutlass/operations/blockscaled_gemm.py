@@ -11,7 +11,7 @@ from pytest_cutlass.numerics.storage import ceil_div
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.patterns import Pattern
 from pytest_cutlass.operations.problem import Operand, Scales
-from pytest_cutlass.records import Family
+from pytest_cutlass.terms import Family
 
 
 @dataclass(frozen=True)

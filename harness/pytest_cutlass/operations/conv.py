@@ -17,7 +17,8 @@ from pytest_cutlass.operations.problem import (
     parse_extents,
     spell_extents,
 )
-from pytest_cutlass.records import BadInput, Expect, Family, Options
+from pytest_cutlass.records import Expect, Options
+from pytest_cutlass.terms import BadInput, Family
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ from pytest_cutlass.operations.problem import (
     parse_extents,
     spell_extents,
 )
-from pytest_cutlass.records import BadInput, Expect, Family, Options
+from pytest_cutlass.records import Expect, Options
+from pytest_cutlass.terms import BadInput, Family
 
 LAYOUTS = ("tnt", "tnn", "ttt", "ttn", "nnt", "nnn", "ntt", "ntn")
 """Of a, b and d, where t is row-major and n column-major. c is like d."""

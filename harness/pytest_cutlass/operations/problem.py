@@ -10,7 +10,8 @@ from pytest_cutlass.numerics.bounds import Contract, Depth
 from pytest_cutlass.numerics.formats import Bytes, Values
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.operations.patterns import Pattern
-from pytest_cutlass.records import BadInput, Expect, Family, Options
+from pytest_cutlass.records import Expect, Options
+from pytest_cutlass.terms import BadInput, Family
 
 MAX_ELEMENTS = 2**28
 """In any one tensor. The reference holds several float64 copies."""

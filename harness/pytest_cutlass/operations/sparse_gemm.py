@@ -12,7 +12,7 @@ from pytest_cutlass.numerics.storage import ceil_div
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.patterns import Pattern
 from pytest_cutlass.operations.problem import Operand
-from pytest_cutlass.records import Family
+from pytest_cutlass.terms import Family
 
 _MASKS = np.array([mask for mask in itertools.product((0, 1), repeat=GROUP) if sum(mask) == KEPT])
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_cutlass.plugin.options import given_paths
-from pytest_cutlass.records import BadInput, Stage
+from pytest_cutlass.terms import BadInput, Stage
 
 if TYPE_CHECKING:
     from pytest_cutlass.plugin.suite import Suite, Task

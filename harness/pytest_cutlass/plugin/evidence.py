@@ -4,12 +4,16 @@ Results travel on pytest's reports, so an xdist controller sees all that its wor
 """
 
 from collections.abc import Generator
+from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_cutlass.plugin.collection import task_of
 from pytest_cutlass.plugin.running import verdicts_key
-from pytest_cutlass.records import Result, Target
+from pytest_cutlass.terms import Target
+
+if TYPE_CHECKING:
+    from pytest_cutlass.records import Result
 
 _ATTRIBUTE = "cutlass_result"
 
@@ -40,6 +44,8 @@ class Evidence:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if encoded := getattr(report, _ATTRIBUTE, None):
             import msgspec
+
+            from pytest_cutlass.records import Result
 
             self._results.append(msgspec.json.decode(encoded, type=Result))
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_cutlass.records import BadInput, Family, Level, Stage, Target
-from pytest_cutlass.spelling import parse_level, parse_target
+from pytest_cutlass.terms import BadInput, Family, Level, Stage, Target
 
 _PATH_OPTIONS = {
     "--cutlass-cases": "a registry file or folder, in place of the built-in one",
@@ -99,6 +98,8 @@ def _path(text: str) -> Path:
 
 
 def _level(text: str) -> Level:
+    from pytest_cutlass.spelling import parse_level
+
     try:
         return parse_level(text)
     except BadInput as error:
@@ -106,6 +107,8 @@ def _level(text: str) -> Level:
 
 
 def _targets(text: str) -> list[Target]:
+    from pytest_cutlass.spelling import parse_target
+
     try:
         return [parse_target(each) for each in text.split(",")]
     except BadInput as error:

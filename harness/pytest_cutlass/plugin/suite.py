@@ -9,7 +9,7 @@ import pytest
 
 from pytest_cutlass.launch.builder import Binaries, Builder
 from pytest_cutlass.launch.kernel import AnyKernel
-from pytest_cutlass.records import Check, Expect, Outcome, Result, Stage, Target, Verdict
+from pytest_cutlass.records import Check, Expect, Outcome, Result, Verdict
 from pytest_cutlass.registry.faults import apply_faults
 from pytest_cutlass.registry.files import BUILT_IN, BUILT_IN_FAULTS, load_cases, load_faults
 from pytest_cutlass.reporting.progress import build_progress
@@ -17,6 +17,7 @@ from pytest_cutlass.runtime.child import Child, Fatal
 from pytest_cutlass.runtime.device import Gpu, NoGpu, find_gpu
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import AnyCase, Subject
+from pytest_cutlass.terms import Stage, Target
 from pytest_cutlass.toolchain.binary import NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 

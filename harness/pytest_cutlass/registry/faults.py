@@ -7,9 +7,10 @@ from typing import Any, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from pytest_cutlass.records import BadInput, Check, Outcome, Verdict
+from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.values import Reader, within
+from pytest_cutlass.terms import BadInput
 
 _read_check = values.one_of("check", {check.value: check for check in Check})
 

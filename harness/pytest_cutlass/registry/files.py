@@ -7,12 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_cutlass.records import BadInput, Expect
+from pytest_cutlass.records import Expect
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.faults import KnownFault
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.registry.values import within
 from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.terms import BadInput
 
 BUILT_IN = Path(str(importlib.resources.files("pytest_cutlass.cases")))
 BUILT_IN_FAULTS = BUILT_IN / "known_faults.toml"

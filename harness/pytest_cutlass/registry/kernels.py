@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pytest_cutlass.operations.problem import Problem
-from pytest_cutlass.records import BadInput, Case, Expect, Level, Options
+from pytest_cutlass.records import Case, Expect, Options
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.values import Reader, within
 from pytest_cutlass.spelling import parse_level, parse_target
 from pytest_cutlass.subjects.catalog import KERNELS, make_subject
 from pytest_cutlass.subjects.protocol import AnyCase, Subject
+from pytest_cutlass.terms import BadInput, Level
 
 MOST_EDGES = 20
 """That "edges" stands for."""

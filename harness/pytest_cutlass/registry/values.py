@@ -7,8 +7,8 @@ from typing import Any, TypeVar
 
 from pytest_cutlass.numerics.formats import FORMATS, Format
 from pytest_cutlass.operations.problem import MNK, parse_extents
-from pytest_cutlass.records import BadInput
 from pytest_cutlass.spelling import lookup
+from pytest_cutlass.terms import BadInput
 
 T = TypeVar("T")
 Reader = Callable[[Any], Any]

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from pytest_cutlass.records import Check, Family, Outcome, Result, Stage, Target
+from pytest_cutlass.records import Check, Outcome, Result
 from pytest_cutlass.reporting import explain
 from pytest_cutlass.reporting.tables import table
+from pytest_cutlass.terms import Family, Stage, Target
 
 _ORDER = sorted(Outcome, key=lambda outcome: outcome is not Outcome.PASSED)
 

@@ -11,10 +11,10 @@ from pytest_cutlass.launch.options import configure
 from pytest_cutlass.launch.sparse_gemm import SparseGemmKernel
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import Problem
-from pytest_cutlass.records import BadInput, Target
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import Subject
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
+from pytest_cutlass.terms import BadInput, Target
 
 KERNELS: dict[type[Problem], type[AnyKernel]] = {
     kind.problem_type: kind

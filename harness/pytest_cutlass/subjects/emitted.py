@@ -11,11 +11,12 @@ from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.storage import POISON
 from pytest_cutlass.operations.problem import Inputs, Problem, Storage, Tiling
-from pytest_cutlass.records import Family, Options, Target
+from pytest_cutlass.records import Options
 from pytest_cutlass.runtime.device import Gpu
 from pytest_cutlass.runtime.memory import Buffer, Role, current_stream
 from pytest_cutlass.spelling import dotted
 from pytest_cutlass.subjects.protocol import LaunchError
+from pytest_cutlass.terms import Family, Target
 from pytest_cutlass.toolchain.binary import Binary
 
 if TYPE_CHECKING:

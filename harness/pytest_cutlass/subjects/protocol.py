@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.operations.problem import Inputs, Problem, Storage, Tiling
-from pytest_cutlass.records import Case, Family, Options, Target
+from pytest_cutlass.records import Case, Options
 from pytest_cutlass.runtime.memory import Buffer
+from pytest_cutlass.terms import Family, Target
 
 if TYPE_CHECKING:
     from torch import Tensor

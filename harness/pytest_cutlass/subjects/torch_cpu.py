@@ -4,17 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
-
 from pytest_cutlass.numerics.bounds import IEEE_F32, IEEE_F64, INTEGER, Contract
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, F64, S8, Format
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.operations.gemm import LAYOUTS, Gemm
 from pytest_cutlass.operations.problem import MNK, Inputs, Storage, Tiling
 from pytest_cutlass.operations.types import operand_types
-from pytest_cutlass.records import Family, Options, Target
+from pytest_cutlass.records import Options
 from pytest_cutlass.runtime.memory import Buffer, Role
 from pytest_cutlass.spelling import pick
+from pytest_cutlass.terms import Family, Target
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -73,7 +72,7 @@ class TorchGemm:
         import torch
 
         def dtype(format: Format) -> torch.dtype:
-            result: torch.dtype = getattr(torch, np.dtype(format.scalar).name)
+            result: torch.dtype = getattr(torch, format.dtype_name)
             return result
 
         def view(name: str, where: Strided) -> torch.Tensor:

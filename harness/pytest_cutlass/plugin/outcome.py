@@ -1,0 +1,45 @@
+"""One test's checks, and their verdicts as pytest's outcome."""
+
+import shlex
+from dataclasses import dataclass
+
+import pytest
+
+from pytest_cutlass.plugin.collection import suite_of
+from pytest_cutlass.plugin.options import given_paths
+from pytest_cutlass.plugin.running import verdicts_key
+from pytest_cutlass.plugin.suite import CaseCheck, KernelCheck, Task
+from pytest_cutlass.records import Outcome, overall
+from pytest_cutlass.reporting import explain
+from pytest_cutlass.terms import Level
+
+
+@dataclass(frozen=True)
+class RunningTask:
+    item: pytest.Item
+    task: Task
+
+    def check(self, kernel: KernelCheck | None = None, each_case: CaseCheck | None = None) -> None:
+        """Run the checks in the worker, and end the test as their verdicts say."""
+        __tracebackhide__ = True
+        verdicts = suite_of(self.item.config).run(self.task, kernel, each_case)
+        self.item.stash[verdicts_key] = verdicts
+        self.item.user_properties += explain.properties(verdicts)
+        outcome = overall(verdicts)
+        if outcome is Outcome.FAILED:
+            pytest.fail(explain.failure(verdicts, self._rerun_command()), pytrace=False)
+        if outcome is Outcome.KNOWN_FAULT:
+            pytest.xfail(explain.reason(verdicts))
+        if outcome is not Outcome.PASSED:
+            pytest.skip(explain.reason(verdicts))
+
+    def _rerun_command(self) -> str:
+        config, path = self.item.config, self.item.path
+        if path.parent.parent == config.invocation_params.dir:  # in the checkout
+            words = ["pytest", f"cases/{path.name}::{self.item.name}"]
+        else:
+            words = ["pytest", "--pyargs", f"pytest_cutlass.cases.{path.stem}::{self.item.name}"]
+        words += [f"{name}={path}" for name, path in given_paths(config).items()]
+        if config.option.cutlass_level is Level.NIGHTLY:
+            words += ["--cutlass-level", "nightly"]
+        return shlex.join([*words, "--cutlass-seed", str(config.option.cutlass_seed)])
