@@ -82,6 +82,9 @@ reason = "One element is off."
     outcomes = sorted(each.get("value") for each in junit.iterfind(".//property[@name='outcome']"))
     assert outcomes == ["failed", "known fault", "passed", "refused"]
     assert junit.find(".//property[@name='bound.share']") is not None
+    result = suite("--runxfail", cases=registry)
+    result.assert_outcomes(passed=2, failed=1, skipped=1)
+    result.stdout.fnmatch_lines(["exact: 1 of 65 elements wrong"])
 
 
 def test_a_required_target_that_only_skipped_fails_the_run(suite, monkeypatch):

@@ -78,7 +78,7 @@ class Suite:
             if case.level <= option.cutlass_level
         ]
         fault_files = option.cutlass_faults, option.cutlass_cases, BUILT_IN_FAULTS
-        self.faults = load_faults([path for path in fault_files if path])
+        self.faults = load_faults([path for path in fault_files if path and not option.runxfail])
         cache = option.cutlass_cache or platformdirs.user_cache_path("pytest-cutlass")
         self.builder = Builder(find_cutlass(option.cutlass_dir), cache, option.cutlass_prebuilt)
         self.binaries: Binaries = {}
