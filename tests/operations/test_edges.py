@@ -1,6 +1,8 @@
 import math
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from pytest_cutlass.operations.conv import Conv2d
 from pytest_cutlass.operations.gemm import Gemm
@@ -71,3 +73,16 @@ def test_convolution_edges_are_valid_deep_and_wide(tiling):
         for each in problems
     )
     assert max(tiles) > tiling.wave
+
+
+@given(
+    tile=st.builds(MNK, *[st.sampled_from([32, 64, 128, 256])] * 3),
+    step=st.builds(MNK, *[st.sampled_from([1, 4, 16, 32])] * 3),
+    wave=st.integers(16, 800),
+)
+def test_some_edge_passes_one_wave_however_coarse_the_alignment(tile, step, wave):
+    tiling = Tiling(tile, step, (1, 1), stages=3, wave=wave)
+    for operation in (Gemm, Conv2d):
+        outputs = (each.shapes.d for each in accepted(operation, tiling))
+        tiles = (math.ceil(math.prod(d[:-1]) / tile.m) * math.ceil(d[-1] / tile.n) for d in outputs)
+        assert max(tiles) > wave

@@ -63,7 +63,9 @@ class Conv2d(Problem):
             # Odd tile counts under a cluster; K twice round the pipeline; more than one wave.
             Edge(cls((2 * cm + 1, tm // 8, 8, sk), ((2 * cn + 1) * tn, 3, 3), **same)),
             Edge(cls((2, 9, 11, deep), (k, 3, 3), alpha=2, beta=-1, **same)),
-            Edge(cls((wave_m, tm // 8, 8, sk), (wave_n * tn - sn, 1, 2), padding=(0, 1), beta=1)),
+            Edge(
+                cls((ceil_div(wave_m, tm), tm // 8, 8, sk), (wave_n, 1, 2), padding=(0, 1), beta=1)
+            ),
             # Tiles that span images, with each setting unequal in its two directions.
             Edge(cls((3, 13, 18, c), (k, 3, 2), stride=(2, 3), padding=(1, 0), beta=2)),
             Edge(

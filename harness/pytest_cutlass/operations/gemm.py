@@ -81,7 +81,7 @@ class Gemm(Problem):
             # K goes round the pipeline twice, so that every barrier flips back.
             edge(m, n, (2 * tiling.stages + 1) * tk + sk),
             # More than one wave: persistent blocks take a second tile.
-            edge(wave_m * short_m, wave_n * tn - sn, k, alpha=2, beta=1),
+            edge(wave_m, wave_n, k, alpha=2, beta=1),
             # Batches, packed and padded.
             edge(m, n, k, batch=3),
             edge(short_m, n, tk + sk, pad=2, batch=2, alpha=-2, beta=3),

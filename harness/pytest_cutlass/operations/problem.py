@@ -44,9 +44,11 @@ class Tiling:
 
     @property
     def past_one_wave(self) -> tuple[int, int]:
-        """Odd, unequal counts of tiles along M and N that make more than one wave."""
+        """An M and an N of more than one wave: odd, unequal tile counts, the last tile short."""
         columns = math.isqrt(self.wave) | 1
-        return max((self.wave // columns + 1) | 1, columns + 2), columns
+        rows = max((self.wave // columns + 1) | 1, columns + 2)
+        short = self.short_of_a_tile
+        return (rows - 1) * self.tile.m + short.m, (columns - 1) * self.tile.n + short.n
 
 
 @dataclass(frozen=True)
