@@ -8,9 +8,9 @@ from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pytest_cutlass.launch.schedules import MULTISTAGE, Schedule, Schedules
-from pytest_cutlass.launch.targets import ARCHITECTURES, FP8, Architecture, TensorCore, TensorCores
+from pytest_cutlass.launch.targets import ARCHITECTURES, Architecture, TensorCore, TensorCores
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import Bytes, Format
+from pytest_cutlass.numerics.formats import FP8, Bytes, Format
 from pytest_cutlass.operations.problem import MNK, Inputs, Problem, Storage, Tiling, spell_extents
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Target

@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from pytest_cutlass.launch.kernel import DEFAULT_2X_STAGES, AnyKernel, default_alignment
 from pytest_cutlass.launch.schedules import MULTISTAGE, Schedule
-from pytest_cutlass.launch.targets import FP8
-from pytest_cutlass.numerics.formats import F64, Format
+from pytest_cutlass.numerics.formats import F64, FP8, Format
 from pytest_cutlass.operations.problem import MNK
 from pytest_cutlass.operations.types import operand_types
 from pytest_cutlass.spelling import pick

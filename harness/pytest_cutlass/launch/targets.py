@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_cutlass.numerics.bounds import IEEE_F64, INTEGER, Accumulator
-from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, F64, S8, TF32, Format
+from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, TF32, Format
 from pytest_cutlass.operations.problem import MNK
 from pytest_cutlass.terms import Target
 
@@ -61,8 +61,6 @@ _AMPERE_16, _AMPERE_32 = _truncating(8, 24), _truncating(4, 24)
 HOPPER_16, _HOPPER_32 = _truncating(16, 25), _truncating(8, 25)  # Blackwell's as well
 _HOPPER_8, _BLACKWELL_8 = _truncating(32, 13, 13), _truncating(32, 25)
 BLACKWELL_4 = Accumulator(F32, block=64, aligned_bits=35, kept_bits=23, presummed=16)
-
-FP8 = (E4M3, E5M2)
 
 DENSE_CORES: TensorCores = {
     Target.SM80: {

@@ -115,5 +115,6 @@ NVFP4 = Format(
     scale_vector=16,
 )
 
+FP8 = (E4M3, E5M2)
 FORMATS = (F16, BF16, TF32, F32, F64, E4M3, E5M2, S8, S32, NVFP4)
 """What a registry can name."""

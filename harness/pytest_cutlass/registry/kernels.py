@@ -46,6 +46,8 @@ _SHAPE_KEYS = {"shapes": Expect.ACCEPT, "refused": Expect.REFUSE}
 _LEVEL: Mapping[str, Reader] = {"level": lambda value: parse_level(values.text(value))}
 
 Axes = dict[str, list[Any]]
+Choices = dict[str, Any]
+Listing = tuple[str, list[AnyCase]]
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Entry:
         axes = self.kernel | self.settings | self.options
         return problems * math.prod(map(len, axes.values()))
 
-    def listings(self) -> Iterator[tuple[str, list[AnyCase]]]:
+    def listings(self) -> Iterator[Listing]:
         """Each thing that the entry lists, by name, with its cases: one, or all the edges."""
         for choices in _product(self.kernel):
             subject = make_subject(self.operation, **choices)
@@ -110,32 +112,30 @@ class Entry:
                 self.shapes, _product(self.settings), _product(self.options)
             ):
                 if _is_edges(shape) and expect is Expect.ACCEPT:
-                    cases = list(self._edges(subject, settings, options))
-                    chosen = (
-                        f" with {key} = {value}" for key, value in (settings | options).items()
-                    )
-                    name = "".join([f"{subject.id}/edges", *chosen])
+                    name, cases = self._edges(subject, settings, options)
                 else:
-                    with within(
-                        'shapes (besides "edges")' if expect is Expect.ACCEPT else "refused"
-                    ):
-                        problem = self.operation.parse(shape, **settings)
-                    cases = [Case(subject, problem, Options(**options), expect, self.level)]
-                    name = cases[0].id
+                    name, cases = self._shape(subject, shape, expect, settings, options)
                 for case in cases:
                     case.problem.validate()
                     _validate_scalars(case.problem, subject)
                 yield name, cases
 
-    def _edges(
-        self, subject: Subject, settings: dict[str, Any], options: dict[str, Any]
-    ) -> Iterator[AnyCase]:
-        for edge in self.operation.edges(subject.tiling):
-            problem = replace(edge.problem, **settings)
-            if not problem.impossibility:
-                yield Case(
-                    subject, problem, replace(edge.options, **options), edge.expect, self.level
-                )
+    def _edges(self, subject: Subject, settings: Choices, options: Choices) -> Listing:
+        cases = [
+            Case(subject, problem, replace(edge.options, **options), edge.expect, self.level)
+            for edge in self.operation.edges(subject.tiling)
+            if not (problem := replace(edge.problem, **settings)).impossibility
+        ]
+        chosen = "".join(f" with {key} = {value}" for key, value in (settings | options).items())
+        return f"{subject.id}/edges{chosen}", cases
+
+    def _shape(
+        self, subject: Subject, shape: str, expect: Expect, settings: Choices, options: Choices
+    ) -> Listing:
+        with within('shapes (besides "edges")' if expect is Expect.ACCEPT else "refused"):
+            problem = self.operation.parse(shape, **settings)
+        case = Case(subject, problem, Options(**options), expect, self.level)
+        return case.id, [case]
 
 
 def _axes(table: Mapping[str, Any], readers: Mapping[str, Reader]) -> Axes:
@@ -147,7 +147,7 @@ def _axes(table: Mapping[str, Any], readers: Mapping[str, Reader]) -> Axes:
     return axes
 
 
-def _product(axes: Axes) -> Iterator[dict[str, Any]]:
+def _product(axes: Axes) -> Iterator[Choices]:
     return (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values()))
 
 

@@ -1,6 +1,5 @@
 """TOML values into typed ones. Each reader raises `BadInput` with what it expected."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -73,7 +72,7 @@ def count(least: int, most: int) -> Callable[[Any], int]:
 
 
 def scalar(value: Any) -> float:
-    if type(value) not in (int, float) or not abs(value) <= _MAX_SCALAR or math.isnan(value):
+    if type(value) not in (int, float) or not abs(value) <= _MAX_SCALAR:
         raise BadInput(f"expected a number up to {_MAX_SCALAR:,} in size, and got {value!r}")
     return float(value)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
 from pytest_cutlass.numerics.bounds import IEEE_F32, IEEE_F64, INTEGER, Contract
-from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, F64, S8, Format
+from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, Format
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.operations.gemm import LAYOUTS, Gemm
 from pytest_cutlass.operations.problem import MNK, Inputs, Storage, Tiling
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _ACCUMULATORS = {
-    **dict.fromkeys((F32, F16, BF16, E4M3, E5M2), IEEE_F32),
+    **dict.fromkeys((F32, F16, BF16, *FP8), IEEE_F32),
     F64: IEEE_F64,
     S8: INTEGER,
 }
