@@ -1,4 +1,4 @@
-"""Each case of a GPU subject gives the reference's answer, on exact and on random data."""
+"""Each case of a GPU subject passes every check that applies to it."""
 
 import pytest
 

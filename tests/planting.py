@@ -34,13 +34,13 @@ class FaultyByM(TorchGemm):
             raise LaunchError("out of resources")
 
 
-def edited_cutlass(folder, header=None, before=None, insert=""):
-    """A copy of the installed headers, with `insert` placed before the first `before`."""
+def edited_cutlass(folder, header=None, old=None, new=None):
+    """A copy of the installed headers, with `new` in place of the first `old`."""
     for include in INCLUDES:
         shutil.copytree(find_cutlass().root / include, folder / include)
     if header:
         path = folder / "include" / header
         text = path.read_text()
-        assert before in text
-        path.write_text(text.replace(before, insert + before, 1))
+        assert old in text
+        path.write_text(text.replace(old, new, 1))
     return folder

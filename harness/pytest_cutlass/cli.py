@@ -12,7 +12,8 @@ import pytest
 import typer
 
 from pytest_cutlass.plugin.collection import suite_of, task_of
-from pytest_cutlass.plugin.suite import Suite, Task
+from pytest_cutlass.plugin.suite import Suite
+from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.reporting.doctor import examine
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.terms import BadInput, Stage

@@ -20,6 +20,20 @@ class Check(enum.StrEnum):
     COMPLETES = "completes"
     EXACT = "exact"
     BOUND = "bound"
+    ACCUMULATOR = "accumulator"
+    ROUNDING = "rounding"
+    OPERANDS = "operands"
+    SPECIALS = "specials"
+    SCALARS = "scalars"
+    MODEL = "model"
+    GUARDS = "guards"
+    INPUTS = "inputs"
+    REPEAT = "repeat"
+    WORKSPACE = "workspace"
+    STREAM = "stream"
+    GRAPH = "graph"
+    SANITIZER = "sanitizer"
+    SEARCH = "search"
 
 
 class Outcome(enum.StrEnum):
@@ -31,6 +45,8 @@ class Outcome(enum.StrEnum):
     INCONCLUSIVE = "inconclusive"
     PASSED = "passed"
     REFUSED = "refused"
+    REPORTED = "reported"
+    """A measurement that decides nothing."""
 
 
 class Expect(enum.Enum):
@@ -47,6 +63,8 @@ class Options:
 
     ld_pad: int = 0
     """Unused alignment steps after each row, column or pixel."""
+    period: int = 0
+    """The data repeats after this many rows or images, so that it need not fit the host."""
 
     @property
     def id(self) -> str:
@@ -89,6 +107,8 @@ class Verdict:
     outcome: Outcome
     detail: str = ""
     measures: Mapping[str, float] = field(default_factory=dict)
+    fatal: bool = False
+    """The failure cost the worker."""
 
 
 def overall(verdicts: Iterable[Verdict]) -> Outcome:
@@ -119,5 +139,6 @@ class Result:
             (Check.EXACT, Outcome.PASSED),
             (Check.EXACT, Outcome.FAILED),
             (Check.COMPLETES, Outcome.FAILED),
+            (Check.SEARCH, Outcome.PASSED),
         }
         return any((verdict.check, verdict.outcome) in evidence for verdict in self.verdicts)

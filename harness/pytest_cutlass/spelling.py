@@ -45,7 +45,7 @@ _TARGETS = {
     **{
         f"{prefix}{target[2:]}{suffix}": target
         for target in Target
-        if target is not Target.CPU
+        if target.is_architecture
         for prefix in ("sm", "compute_", "")
         for suffix in ("", "a")
     },

@@ -15,6 +15,12 @@ class Target(enum.StrEnum):
     SM100 = "sm100"
     SM120 = "sm120"
     CPU = "cpu"
+    CUDA = "cuda"
+    """A user's function, on whichever GPU is there."""
+
+    @property
+    def is_architecture(self) -> bool:
+        return self.startswith("sm")
 
 
 class Family(enum.StrEnum):

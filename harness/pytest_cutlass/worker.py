@@ -5,4 +5,4 @@ import sys
 from pytest_cutlass.runtime.child import serve
 
 if __name__ == "__main__":
-    serve(int(sys.argv[1]))
+    serve(int(sys.argv[1]), sys.argv[2:])

@@ -24,6 +24,10 @@ def judged(actual, value, bound, format=F16):
         (2048, 2047.2, 0.4, True),
         (-0.0, 0, 0, True),
         (np.nan, 1, 1e30, False),
+        (np.nan, np.nan, 0, True),
+        (1, np.nan, 0, False),
+        (-np.inf, np.inf, 0, False),
+        (np.nan, np.inf, 0, False),
         (np.inf, 65510, 5, False),
         (np.inf, 65510, 15, True),
         (65504, 70000, 15, False),
@@ -32,16 +36,16 @@ def judged(actual, value, bound, format=F16):
 def test_a_neighbour_is_right_only_if_the_bound_straddles_the_rounding_boundary(
     actual, value, bound, right
 ):
-    assert judged(actual, value, bound).wrong == (not right)
+    assert judged(actual, value, bound).wrong.size == (not right)
 
 
 def test_an_infinity_is_never_right_in_a_format_that_saturates():
-    assert not judged(448, 1000, 0, E4M3).wrong
-    assert judged(np.inf, 1000, 1000, E4M3).wrong
+    assert not judged(448, 1000, 0, E4M3).wrong.size
+    assert judged(np.inf, 1000, 1000, E4M3).wrong.size
 
 
 def test_integers_are_compared_exactly():
-    assert judged(2**30 + 1, 2**30, 1e-6, S32).wrong
+    assert judged(2**30 + 1, 2**30, 1e-6, S32).wrong.size
 
 
 def test_the_share_leaves_out_the_outputs_own_rounding():

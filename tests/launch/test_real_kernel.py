@@ -51,7 +51,9 @@ def test_prebuilt_binaries_run_without_a_compiler(folder, suite, monkeypatch):
 
 
 def test_prebuilt_binaries_never_stand_for_other_headers(folder, suite, tmp_path):
-    tree = edited_cutlass(tmp_path / "tree", "cutlass/cutlass.h", "#pragma once", "// edited\n")
+    tree = edited_cutlass(
+        tmp_path / "tree", "cutlass/cutlass.h", "#pragma once", "#pragma once // edited"
+    )
     options = f"--cutlass-prebuilt={folder / 'prebuilt'}", f"--cutlass-dir={tree}"
     result = suite("-m", "build", *options, cases=REGISTRY)
     result.assert_outcomes(failed=1)
@@ -60,7 +62,7 @@ def test_prebuilt_binaries_never_stand_for_other_headers(folder, suite, tmp_path
 
 def test_another_tree_supplies_the_headers(compiler, suite, tmp_path):
     tree = edited_cutlass(
-        tmp_path / "a $tree, odd", "cutlass/cutlass.h", "#pragma once", "#error planted\n"
+        tmp_path / "a $tree, odd", "cutlass/cutlass.h", "#pragma once", "#error planted"
     )
     result = suite(
         "-m", "build", f"--cutlass-dir={tree}", f"--cutlass-cache={tmp_path}", cases=REGISTRY

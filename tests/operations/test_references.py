@@ -7,25 +7,26 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from pytest_cutlass.launch.targets import BLACKWELL_4, DENSE_CORES
-from pytest_cutlass.numerics.bounds import IEEE_F32, Contract
+from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, NVFP4, S32
 from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
 from pytest_cutlass.operations.conv import Conv2d
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.patterns import Exact, Random
+from pytest_cutlass.operations.probes import Specials
 from pytest_cutlass.operations.problem import Operand
 from pytest_cutlass.operations.reference import exact_reference
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
 from pytest_cutlass.terms import Target
 
-HALF = Contract(F16, F16, F32, F32, IEEE_F32)
+HALF = Contract(F16, F16, F32, F32, PLAIN[F32])
 FP4 = Contract(NVFP4, NVFP4, F32, F32, BLACKWELL_4)
 
 
 def draw(problem, contract, kind):
-    pattern = kind(contract, problem.depth, np.random.default_rng(0))
+    pattern = kind(contract, problem.frame, np.random.default_rng(0))
     problem = problem.with_scalars_for(pattern)
-    return problem, problem.draw(contract, pattern)
+    return problem, problem.draw(pattern)
 
 
 def pairs(least, most):
@@ -46,6 +47,38 @@ def test_the_convolution_agrees_with_torch(size, taps, stride, padding, dilation
     x, w = (torch.from_numpy(each.values).permute(0, 3, 1, 2) for each in (inputs.a, inputs.b))
     expected = torch.nn.functional.conv2d(x, w, None, stride, padding, dilation)
     assert problem.product(inputs.a, inputs.b).tolist() == expected.permute(0, 2, 3, 1).tolist()
+
+
+@pytest.mark.parametrize(
+    ("problem", "contract"),
+    [
+        (Gemm(5, 4, 9, batch=2), HALF),
+        (BlockScaledGemm(3, 2, 40, batch=2), FP4),
+        (Conv2d((2, 6, 5, 3), (4, 2, 3), (2, 1), (1, 2), (1, 2)), HALF),
+    ],
+)
+def test_the_lines_behind_each_output_multiply_to_it(problem, contract):
+    _, inputs = draw(problem, contract, Exact)
+    batches, rows, columns = map(np.arange, problem.view)
+    lines = (problem.lines(inputs, batch, rows, columns) for batch in batches)
+    dots = [np.einsum("mrk,nrk->mn", a, b) for a, b in lines]
+    assert np.ravel(dots).tolist() == problem.product(inputs.a, inputs.b).ravel().tolist()
+
+
+@pytest.mark.parametrize("shape", [(40, 36, 20), (1, 300, 7), (300, 1, 7), (60, 60, 1)])
+def test_nan_and_inf_spread_as_in_a_loop_of_python_floats(shape):
+    problem, inputs = draw(Gemm(*shape, alpha=2, beta=1), HALF, Specials)
+    (a,), (b,), (c,) = inputs.a.values.tolist(), inputs.b.values.mT.tolist(), inputs.c.tolist()
+    expected = [
+        [
+            c[m][n] - sum(x * y for x, y in zip(row, column, strict=True))
+            for n, column in enumerate(b)
+        ]
+        for m, row in enumerate(a)
+    ]
+    np.testing.assert_array_equal(exact_reference(problem, HALF, inputs).values[0], expected)
+    assert np.isnan(expected).any()
+    assert min(shape[:2]) == 1 or {"inf", "-inf"} < set(map(str, np.ravel(expected)))
 
 
 def test_each_scale_covers_sixteen_elements_of_its_own_row():

@@ -1,3 +1,7 @@
+import os
+import shutil
+from pathlib import Path
+
 import pytest
 from planting import edited_cutlass
 
@@ -15,6 +19,18 @@ if (params.problem_size.m() == 12) {
 }
 if (params.problem_size.m() == 130 && blockIdx.x == 2) return;
 """
+WAITS = """
+from pytest_cutlass import candidate
+
+@candidate("gemm", a="f32", capturable=True)
+def waits(a, b):
+    a.sum().item()
+    return a @ b
+
+@candidate("gemm", a="f32", capturable=True)
+def does_not(a, b):
+    return a @ b
+"""
 REGISTRY = """
 [[kernels]]
 op = "gemm"
@@ -30,7 +46,7 @@ def test_an_illegal_access_a_hang_and_a_wrong_result_each_cost_one_case(compiler
         "cutlass/gemm/kernel/gemm_universal.h",
         "ThreadblockSwizzle threadblock_swizzle;\n    run_with",
     )
-    tree = edited_cutlass(tmp_path / "tree", header, place, FAULTS)
+    tree = edited_cutlass(tmp_path / "tree", header, place, FAULTS + place)
     options = f"--cutlass-dir={tree}", f"--cutlass-cache={tmp_path / 'cache'}"
     result = suite("-m", "gpu", "--cutlass-timeout=4", *options, cases=REGISTRY)
     result.assert_outcomes(passed=4, failed=3)
@@ -41,6 +57,25 @@ def test_an_illegal_access_a_hang_and_a_wrong_result_each_cost_one_case(compiler
             "completes: hang: no answer within 4 s",
             "  in      */12x8x40",
             "exact: 16 of 1,040 elements wrong",
-            "  first   d[[]0, 128, 0] = nan, *",
+            "  first   d[[]128, 0] = nan, *",
         ]
     )
+
+
+def test_the_sanitizer_names_a_race_and_passes_the_kernel_without_it(
+    compiler, pytester, monkeypatch
+):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
+    pytester.makepyfile("from mutants.gpu import cuda_missing_barrier, cuda_plain")
+    result = pytester.runpytest_subprocess("-k", "64x64x64", "--cutlass-sanitizer=racecheck")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["sanitizer: *Race reported*", "  in      *missing_barrier/*"])
+
+
+def test_a_capture_that_fails_spoils_no_later_case(pytester):
+    pytester.makepyfile(WAITS)
+    result = pytester.runpytest_subprocess("--cutlass-level=smoke")
+    result.assert_outcomes(passed=5, failed=5)
+    assert sum(line.startswith("graph: it cannot be captured") for line in result.outlines) == 5

@@ -69,7 +69,8 @@ def test_a_file_from_windows_reads_the_same(load, tmp_path):
 
 def test_an_entrys_settings_override_those_of_its_edges(load):
     cases = load(shapes=None, beta=5, ld_pad=0)
-    assert {(case.problem.beta, case.options.ld_pad) for case in cases} == {(5, 0)}
+    assert {(case.problem.beta, case.options.ld_pad) for case in cases[:-1]} == {(5, 0)}
+    assert cases[-1].id.endswith("/drawn-beta5-ldpad0")
     assert {case.expect for case in cases} == set(Expect)
 
 
@@ -161,7 +162,7 @@ def test_the_built_in_levels_keep_their_budgets_and_smoke_has_every_family_and_t
     assert len(smoke) <= 10
     assert len(standard) <= 80
     assert Counter(each.target for each in standard)[Target.SM100] <= 24
-    assert {each.target for each in smoke} == set(Target) - {Target.CPU}
+    assert {each.target for each in smoke} == {each for each in Target if each.is_architecture}
     assert {family for each in smoke for family in each.families} == set(list(Family)[:5])
 
 
@@ -185,6 +186,6 @@ def test_a_listed_shape_may_be_an_edge_too(load):
 
 def test_an_edge_that_a_setting_makes_impossible_is_left_out(load):
     conv = {"op": '"conv2d"', "a": None, "x": '"f16"', "padding": 0}
-    assert all(min(case.problem.shapes.d[1:]) > 0 for case in load(**conv, shapes=None))
+    assert all(min(case.problem.shapes.d[1:]) > 0 for case in load(**conv, shapes=None)[:-1])
     with pytest.raises(BadInput, match="larger than the padded image"):
         load(**conv, shapes='"1x2x2x8*8x3x3"')

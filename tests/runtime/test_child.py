@@ -30,7 +30,7 @@ def spoil_context():
 
 @pytest.fixture
 def child():
-    with contextlib.closing(Child(timeout=2)) as child:
+    with contextlib.closing(Child()) as child:
         yield child
 
 
@@ -49,14 +49,14 @@ def test_one_process_serves_many_calls(child):
 def test_a_fatal_call_says_what_happened_and_the_next_gets_a_new_process(child, call, check, what):
     first = child.call(os.getpid)
     with pytest.raises(Fatal) as caught:
-        child.call(*call)
+        child.call(*call, timeout=2)
     assert (caught.value.check, caught.value.what) == (check, what)
     assert not psutil.pid_exists(first)
     assert child.call(abs, -3) == 3
 
 
 def test_a_slow_reference_is_no_hang(child):
-    assert child.call(time.sleep, 2.5) is None
+    assert child.call(time.sleep, 1, timeout=0.5) is None
 
 
 @pytest.mark.parametrize(("call", "text"), [((int, "x"), "ValueError"), ((os._exit, 3), "exit 3")])

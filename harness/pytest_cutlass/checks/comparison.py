@@ -5,23 +5,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_cutlass.numerics.formats import Format, Values
+from pytest_cutlass.operations.patterns import Indices
 from pytest_cutlass.operations.reference import Reference
 
 
 @dataclass(frozen=True)
 class Comparison:
-    wrong: int
-    first: tuple[int, ...]
-    """The index of the first wrong element; empty if there is none."""
+    wrong: Indices
+    """Flat indices, in order."""
     share: float
     """The largest share of its bound that any element needs."""
 
 
 def compare(actual: Values, reference: Reference, format: Format) -> Comparison:
     """An element is right if some number within the bound of the reference rounds to it."""
-    suspects = np.flatnonzero(actual != format.round(reference.values))
+    with np.errstate(all="ignore"):
+        suspects = np.flatnonzero(actual != format.round(reference.values))
+    suspects = suspects[
+        ~(np.isnan(actual.take(suspects)) & np.isnan(reference.values.take(suspects)))
+    ]
+    if not len(suspects):
+        return Comparison(suspects, 0.0)
     found, expected, bound = (
-        each.ravel()[suspects] for each in (actual, reference.values, reference.bound)
+        each.take(suspects) for each in (actual, reference.values, reference.bound)
     )
     # Where overflow gives an infinity, that stands for the number after the largest.
     overflow = format.largest + float(format.spacing(np.array([format.largest]))[0])
@@ -31,9 +37,7 @@ def compare(actual: Values, reference: Reference, format: Format) -> Comparison:
         rounding = format.spacing(np.nextafter(found, expected)) / 2
         shares = (np.abs(found - expected) - rounding) / bound
     shares[np.isnan(shares)] = np.inf
-    wrong = suspects[shares > 1]
-    first = np.unravel_index(wrong[0], actual.shape) if len(wrong) else ()
-    return Comparison(len(wrong), tuple(map(int, first)), float(shares.max(initial=0)))
+    return Comparison(suspects[shares > 1], float(shares.max(initial=0)))
 
 
 def zeros_would_pass(reference: Reference, format: Format) -> bool:

@@ -1,94 +1,105 @@
-"""The `gpu` and `cpu` stages: run a case on both kinds of data, and judge its output."""
+"""The `gpu` and `cpu` stages: one case through every check that applies to its subject.
+
+A case ends at its first failure, so that one fault is listed under one check. Only `exact` and
+`bound` always run together.
+"""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import replace
 
-import numpy as np
-
-from pytest_cutlass.checks.comparison import compare, zeros_would_pass
+from pytest_cutlass.checks.bench import Bench, Setting
+from pytest_cutlass.checks.comparison import zeros_would_pass
+from pytest_cutlass.checks.conditions import Conditions
+from pytest_cutlass.checks.diagnosis import describe, likely_cause
 from pytest_cutlass.checks.host import check_acceptance
-from pytest_cutlass.numerics.bounds import Contract
+from pytest_cutlass.checks.huge import check_huge
+from pytest_cutlass.checks.model import check_model
+from pytest_cutlass.checks.trials import PROBES, Trial
 from pytest_cutlass.numerics.formats import Values
-from pytest_cutlass.operations.patterns import Exact, Pattern, Random
-from pytest_cutlass.operations.problem import Inputs, Problem
-from pytest_cutlass.operations.reference import Reference, bounded_reference, exact_reference
-from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.runtime import memory
-from pytest_cutlass.runtime.child import watched
-from pytest_cutlass.runtime.device import synchronize
-from pytest_cutlass.subjects.protocol import AnyCase, LaunchError
+from pytest_cutlass.records import Check, Expect, Outcome, Verdict
+from pytest_cutlass.runtime.memory import unusable
+from pytest_cutlass.subjects.protocol import AnyCase, LaunchError, Raised, Skipped
 
-
-@dataclass(frozen=True)
-class _Oracle:
-    check: Check
-    pattern: type[Pattern]
-    reference: Callable[[Problem, Contract, Inputs], Reference]
-
-
-_ORACLES = (
-    _Oracle(Check.EXACT, Exact, exact_reference),
-    _Oracle(Check.BOUND, Random, bounded_reference),
-)
+_AT_START = Setting(at_end=False)
 
 
 def check_results(case: AnyCase) -> list[Verdict]:
-    if obstacle := case.subject.obstacle() or memory.unusable(case.subject.device):
+    if obstacle := case.subject.obstacle() or unusable(case.subject.device):
         return [Verdict(case.id, Check.COMPLETES, Outcome.SKIPPED, obstacle)]
     (acceptance,) = check_acceptance(case)
     if acceptance.outcome is not Outcome.PASSED:
         return [acceptance]
     verdicts: list[Verdict] = []
-    contract = case.subject.contract
-    for index, oracle in enumerate(_ORACLES):
-        rng = np.random.default_rng([case.seed, index])
-        pattern = oracle.pattern(contract, case.problem.depth, rng)
-        problem = case.problem.with_scalars_for(pattern)
-        inputs = problem.draw(contract, pattern)
-        try:
-            actual = _run(case, problem, inputs)
-        except LaunchError as error:
-            detail = f"accepted, then failed to launch: {error}"
-            return [*verdicts, Verdict(case.id, Check.COMPLETES, Outcome.FAILED, detail)]
-        if actual.size:
-            reference = oracle.reference(problem, contract, inputs)
-            verdicts.append(_judge(case, oracle.check, actual, reference))
-    return [*verdicts, Verdict(case.id, Check.COMPLETES, Outcome.PASSED)]
+    outcome, detail = Outcome.PASSED, ""
+    try:
+        for verdict in check_huge(case) if case.options.period else _checks(Bench(case)):
+            verdicts.append(verdict)
+            if verdict.outcome is Outcome.FAILED and verdict.check is not Check.EXACT:
+                break
+    except Skipped as skipped:
+        outcome, detail = Outcome.SKIPPED, str(skipped)
+    except LaunchError as error:
+        if isinstance(error, Raised) and case.expect is Expect.EITHER and not verdicts:
+            reason = f"refused a problem that it may refuse: {str(error).splitlines()[0]}"
+            return [Verdict(case.id, Check.ACCEPTS, Outcome.REFUSED, reason)]
+        outcome = Outcome.FAILED
+        detail = (
+            str(error) if isinstance(error, Raised) else f"accepted, then failed to launch: {error}"
+        )
+    return [*verdicts, Verdict(case.id, Check.COMPLETES, outcome, detail)]
 
 
-def _run(case: AnyCase, problem: Problem, inputs: Inputs) -> Values:
-    subject = case.subject
-    buffers = subject.buffers(problem, case.options, inputs)
-    tensors = {name: memory.upload(buffer, subject.device) for name, buffer in buffers.items()}
-    with watched(Check.COMPLETES):
-        try:
-            subject.launch(problem, case.options, tensors)
-        finally:  # a fault must never be left for the next case to find
-            if subject.device == "cuda":
-                synchronize()
-    (output,) = (tensors[name] for name, each in buffers.items() if each.role is memory.Role.OUTPUT)
-    return subject.storage(problem, case.options).d.decode(memory.download(output))
-
-
-def _judge(case: AnyCase, check: Check, actual: Values, reference: Reference) -> Verdict:
-    format = case.subject.contract.d
-    comparison = compare(actual, reference, format)
-    bounded = check is Check.BOUND
-    # A NaN or an infinity has no share, and JSON could not carry one.
-    has_share = math.isfinite(comparison.share)
-    measures = {"share": comparison.share} if has_share else {}
-    if comparison.wrong:
-        at = comparison.first
-        expected = format.round(reference.values[at][np.newaxis])[0]
-        tolerance = f"bound {reference.bound[at]:.3g}" if bounded else "exact inputs, no tolerance"
-        lines = [
-            f"{comparison.wrong:,} of {actual.size:,} elements wrong",
-            f"first   d{list(at)} = {actual[at]}, expected {expected} ({tolerance})",
-            *([f"worst   {comparison.share:,.2f} times its bound"] if has_share else []),
-        ]
-        return Verdict(case.id, check, Outcome.FAILED, "\n".join(lines), measures)
-    if bounded and zeros_would_pass(reference, format):
+def _checks(bench: Bench) -> Iterator[Verdict]:
+    case = bench.case
+    exact = Trial.draw(case, Check.EXACT)
+    first = _judge(bench, exact, bench.run(exact))
+    exact_output, is_wrong = bench.output, first.outcome is Outcome.FAILED
+    if is_wrong or exact.reference.values.size:
+        yield first
+    if not exact.reference.values.size:
+        return
+    random = Trial.draw(case, Check.BOUND)
+    actual = bench.run(random)
+    bound = _judge(bench, random, actual, diagnose=not is_wrong)
+    has_failed = is_wrong or bound.outcome is Outcome.FAILED
+    model = None if has_failed else check_model(case, random, actual)
+    # A bound that says little is made up for where the model has predicted every bit.
+    is_predicted = model is not None and model.outcome is Outcome.PASSED
+    if (
+        bound.outcome is Outcome.PASSED
+        and not is_predicted
+        and zeros_would_pass(random.reference, random.contract.d)
+    ):
         detail = "the error bound is so wide that zeros would meet it; only exact data decided"
-        return Verdict(case.id, check, Outcome.INCONCLUSIVE, detail, measures)
-    return Verdict(case.id, check, Outcome.PASSED, measures=measures)
+        bound = replace(bound, outcome=Outcome.INCONCLUSIVE, detail=detail)
+    if bound.check is Check.BOUND or not is_wrong:
+        yield bound
+    if has_failed:
+        return
+    for check in PROBES:
+        if check is not Check.SCALARS or exact.problem != random.problem:
+            probe = Trial.draw(case, check)
+            yield _judge(bench, probe, bench.run(probe, _AT_START))
+    if model:
+        yield model
+    yield from Conditions(bench, random, exact, exact_output).verdicts()
+    yield from (Verdict(case.id, check, Outcome.PASSED) for check in (Check.GUARDS, Check.INPUTS))
+
+
+def _judge(bench: Bench, trial: Trial, actual: Values, diagnose: bool = True) -> Verdict:
+    """Of the trial's check, or of the one that the launch broke by what it overwrote."""
+    id, damage, comparison = bench.case.id, bench.damage(), trial.compare(actual)
+    # A NaN or an infinity has no share, and JSON could not carry one.
+    has_share = trial.check is Check.BOUND and math.isfinite(comparison.share)
+    measures = {"share": comparison.share} if has_share else {}
+    if comparison.wrong.size:
+        lines = describe(bench.subject.tiling, trial, actual, comparison)
+        if diagnose and (cause := likely_cause(bench, trial, actual, comparison)):
+            lines.append(f"likely  {cause}")
+        if damage:
+            lines.append(f"also    {damage[1]}")
+        return Verdict(id, trial.check, Outcome.FAILED, "\n".join(lines), measures)
+    if damage:
+        return Verdict(id, damage[0], Outcome.FAILED, damage[1])
+    return Verdict(id, trial.check, Outcome.PASSED, measures=measures)

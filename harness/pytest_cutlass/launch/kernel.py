@@ -8,9 +8,17 @@ from functools import cached_property
 from typing import Any, ClassVar, Generic, TypeVar
 
 from pytest_cutlass.launch.schedules import MULTISTAGE, Schedule, Schedules
-from pytest_cutlass.launch.targets import ARCHITECTURES, Architecture, TensorCore, TensorCores
+from pytest_cutlass.launch.targets import (
+    ARCHITECTURES,
+    MODEL_CONFIRMED_ON,
+    Architecture,
+    TensorCore,
+    TensorCores,
+    modelled_unit,
+)
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import FP8, Bytes, Format
+from pytest_cutlass.numerics.summation import Narrowing, Residue, Summation
 from pytest_cutlass.operations.problem import MNK, Inputs, Problem, Storage, Tiling, spell_extents
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Target
@@ -138,6 +146,19 @@ class Kernel(abc.ABC, Generic[ProblemT]):
             self.core.accumulator, chain=self.promotion_interval, split=self.tile.k * self.streamk
         )
         return Contract(self.a, self.b, self.c, self.d, accumulator)
+
+    def summation(self, capability: int) -> Summation | None:
+        """How one thread block adds the whole of K, on a GPU of that compute capability."""
+        if not (unit := modelled_unit(capability, self.a)):
+            return None
+        if self.is_2x:
+            residue, narrowing = Residue.ZEROS_END_FIRST_TILE, Narrowing.NEAREST_AWAY
+        elif self.schedule.tma:
+            residue, narrowing = Residue.ZEROS_LAST, Narrowing.NEAREST_EVEN
+        else:
+            residue, narrowing = Residue.ZEROS_FIRST, Narrowing.TRUNCATED
+        unit = replace(unit, chain=self.promotion_interval)
+        return Summation(unit, self.tile.k, residue, narrowing, capability == MODEL_CONFIRMED_ON)
 
     @property
     def stage_bytes(self) -> int:

@@ -8,6 +8,7 @@ from pytest_cutlass.launch.targets import HOPPER_16, TensorCore
 from pytest_cutlass.numerics import sparsity
 from pytest_cutlass.numerics.formats import BF16, F16, Bytes, Format
 from pytest_cutlass.numerics.storage import Strided
+from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import Inputs, Operand, Storage
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
@@ -52,6 +53,12 @@ class SparseGemmKernel(GemmKernel):
     def stage_bytes(self) -> int:
         m, n, k = self.tile
         return (m * self.a.bits * sparsity.KEPT // sparsity.GROUP + n * self.b.bits) * k // 8
+
+    def summation(self, capability: int) -> Summation | None:
+        """A block counts stored products. Zeros change no sum, so it spans twice as much of K."""
+        dense = super().summation(capability)
+        factor = sparsity.GROUP // sparsity.KEPT
+        return dense and replace(dense, unit=replace(dense.unit, block=dense.unit.block * factor))
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
         """CUTLASS fixes the compressed operand's strides, so it is never padded."""

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from pytest_cutlass.numerics.bounds import IEEE_F64, INTEGER, Accumulator
-from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, TF32, Format
+from pytest_cutlass.numerics.bounds import PLAIN, Accumulator
+from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, S32, TF32, Format
 from pytest_cutlass.operations.problem import MNK
 from pytest_cutlass.terms import Target
 
@@ -52,12 +52,13 @@ class TensorCore:
 TensorCores = Mapping[Target, Mapping[Format, TensorCore]]
 
 
-def _truncating(block: int, aligned_bits: int, kept_bits: int = 23) -> Accumulator:
-    return Accumulator(F32, block, aligned_bits, kept_bits)
+def _truncating(block: int, aligned_bits: int, kept_bits: int = 23, **more: int) -> Accumulator:
+    return Accumulator(F32, block, aligned_bits, kept_bits, **more)
 
 
 # Ampere's bounds are wider than its successors', so they hold wherever sm80 code runs.
-_AMPERE_16, _AMPERE_32 = _truncating(8, 24), _truncating(4, 24)
+_AMPERE_16, _AMPERE_32 = (_truncating(block, 24, least_exponent=-132) for block in (8, 4))
+ADA_8 = _truncating(16, 13, 13, least_exponent=-132)
 HOPPER_16, _HOPPER_32 = _truncating(16, 25), _truncating(8, 25)  # Blackwell's as well
 _HOPPER_8, _BLACKWELL_8 = _truncating(32, 13, 13), _truncating(32, 25)
 BLACKWELL_4 = Accumulator(F32, block=64, aligned_bits=35, kept_bits=23, presummed=16)
@@ -67,23 +68,37 @@ DENSE_CORES: TensorCores = {
         F16: TensorCore("HMMA.16816.F32", _AMPERE_16, MNK(16, 8, 16)),
         BF16: TensorCore("HMMA.16816.F32.BF16", _AMPERE_16, MNK(16, 8, 16)),
         TF32: TensorCore("HMMA.1688.F32.TF32", _AMPERE_32, MNK(16, 8, 8)),
-        S8: TensorCore("IMMA.16832.S8.S8*", INTEGER, MNK(16, 8, 32)),
-        F64: TensorCore("DMMA.884", IEEE_F64, MNK(8, 8, 4)),
+        S8: TensorCore("IMMA.16832.S8.S8*", PLAIN[S32], MNK(16, 8, 32)),
+        F64: TensorCore("DMMA.884", PLAIN[F64], MNK(8, 8, 4)),
     },
     Target.SM90: {
         F16: TensorCore("HGMMA.64x*x16.F32", HOPPER_16),
         BF16: TensorCore("HGMMA.64x*x16.F32.BF16", HOPPER_16),
         TF32: TensorCore("HGMMA.64x*x8.F32.TF32", _HOPPER_32),
         **dict.fromkeys(FP8, TensorCore("QGMMA.64x*x32.F32.{a}.{b}", _HOPPER_8)),
-        S8: TensorCore("IGMMA.64x*x32.S8.S8*", INTEGER),
-        F64: TensorCore("DMMA.16x8x4", IEEE_F64, MNK(16, 8, 4)),
+        S8: TensorCore("IGMMA.64x*x32.S8.S8*", PLAIN[S32]),
+        F64: TensorCore("DMMA.16x8x4", PLAIN[F64], MNK(16, 8, 4)),
     },
     # tcgen05 reads the operand types from a descriptor, so its mnemonic gives only their class.
     Target.SM100: {
         **dict.fromkeys((F16, BF16), TensorCore("UTCHMMA", HOPPER_16)),
         TF32: TensorCore("UTCHMMA", _HOPPER_32),
         **dict.fromkeys(FP8, TensorCore("UTCQMMA", _BLACKWELL_8)),
-        S8: TensorCore("UTCIMMA", INTEGER),
+        S8: TensorCore("UTCIMMA", PLAIN[S32]),
     },
     Target.SM120: dict.fromkeys(FP8, TensorCore("QMMA.16832.F32.{a}.{b}", _BLACKWELL_8)),
 }
+
+
+MODEL_CONFIRMED_ON = 90
+"""The compute capability on which whole kernels have matched the bit-exact model."""
+
+
+def modelled_unit(capability: int, format: Format) -> Accumulator | None:
+    """How a GPU's tensor cores add products of that type, whichever target the code is for."""
+    units = dict.fromkeys(FP8, ADA_8)
+    for target, cores in DENSE_CORES.items():
+        if ARCHITECTURES[target].capability <= capability:
+            units |= {each: core.accumulator for each, core in cores.items()}
+    unit = units.get(format)
+    return unit if unit and unit.format == F32 else None

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_cutlass.numerics.formats import F32, F64, S32, Format, Values
+from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, S32, Format, Values
 from pytest_cutlass.numerics.storage import ceil_div
 
 
@@ -41,6 +41,8 @@ class Accumulator:
     """Steps after which the sum moves into a full-width total; 0 if it never does."""
     split: int = 0
     """The fewest products in a partial sum that another thread block may hold; 0 if none."""
+    least_exponent: int = -133
+    """Terms are never aligned to a smaller one."""
 
     @property
     def exact_below(self) -> float:
@@ -59,10 +61,17 @@ class Accumulator:
         return steps * each_step + partial_sums * self.format.roundoff
 
 
-# IEEE arithmetic in any order, fused or not, stays within one truncation a product.
-IEEE_F32 = Accumulator(F32, kept_bits=23)
-IEEE_F64 = Accumulator(F64, kept_bits=52)
-INTEGER = Accumulator(S32)
+PLAIN = {
+    **{
+        format: Accumulator(format, kept_bits=bits)
+        for format, bits in ((BF16, 7), (F16, 10), (F32, 23), (F64, 52))
+    },
+    S32: Accumulator(S32),
+}
+"""Ordinary arithmetic in a type. In any order, fused or not, it loses under one step a product."""
+
+Addend = Values | float
+"""beta * c, which is 0 where c is not read."""
 
 _EPILOGUE_ROUNDINGS = 4  # a conversion, a product and a sum, and one for their second-order terms
 
@@ -76,6 +85,8 @@ class Contract:
     c: Format
     d: Format
     accumulator: Accumulator
+    open_epilogue: bool = False
+    """beta * c may join the sum at any point, and an fp8 output need not saturate."""
 
     @property
     def id(self) -> str:
@@ -84,10 +95,12 @@ class Contract:
     @property
     def epilogue(self) -> Format:
         """The type of alpha and beta, and of the arithmetic on them."""
-        return self.d if self.d in (S32, F64) else F32
+        if self.d in (S32, F64):
+            return self.d
+        return min(F32, self.accumulator.format, key=lambda format: format.bits)
 
     def bound(
-        self, depth: Depth, product: Values, magnitude: Values, alpha: float, addend: Values
+        self, depth: Depth, product: Values, magnitude: Values, alpha: float, addend: Addend
     ) -> Values:
         """The largest error of each output before its one rounding to `d`.
 
@@ -96,8 +109,10 @@ class Contract:
         read = (1 + self.a.input_error) * (1 + self.b.input_error)
         share = (read - 1) + read * self.accumulator.error(depth)
         if not self.accumulator.format.is_integer:
-            share += IEEE_F64.error(depth)  # the reference's own
+            share += PLAIN[F64].error(depth)  # the reference's own
         summation = abs(alpha) * share * magnitude
+        if self.open_epilogue:
+            summation += self.accumulator.error(depth) * np.abs(addend)
         operands = abs(alpha) * np.abs(product) + summation + np.abs(addend)
         epilogue = _EPILOGUE_ROUNDINGS * (self.epilogue.roundoff + F64.roundoff) * operands
         bound: Values = summation + epilogue + self.epilogue.least_normal

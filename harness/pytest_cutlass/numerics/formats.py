@@ -1,6 +1,8 @@
 """Number formats. Values of every format are held as float64, which represents them exactly."""
 
+import math
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,20 @@ from numpy.typing import NDArray
 Values = NDArray[np.float64]
 Bytes = NDArray[np.uint8]
 
-_EXPONENT_MASK = np.uint64(0x7FF << 52)
+EXPONENT_MASK = np.uint64(0x7FF << 52)
+
+
+def binade(values: Values) -> Values:
+    """The largest power of two that is not above each magnitude."""
+    return (values.view(np.uint64) & EXPONENT_MASK).view(np.float64)
+
+
+@cache
+def _limits(dtype_name: str) -> Any:
+    import ml_dtypes  # can take a second, which collection should not pay
+
+    info = ml_dtypes.iinfo if dtype_name.startswith("int") else ml_dtypes.finfo
+    return info(np.dtype(dtype_name))
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,9 +56,7 @@ class Format:
 
     @property
     def _info(self) -> Any:
-        import ml_dtypes  # can take a second, which collection should not pay
-
-        return (ml_dtypes.iinfo if self.is_integer else ml_dtypes.finfo)(np.dtype(self.dtype_name))
+        return _limits(self.dtype_name)
 
     @property
     def largest(self) -> float:
@@ -63,18 +76,48 @@ class Format:
         """Every integer up to this one is representable."""
         return self.largest if self.is_integer else min(self.largest, 1 / self.roundoff)
 
+    @property
+    def precision(self) -> int:
+        """The significant bits that a multiplier must read."""
+        if self.is_integer:
+            return self.bits - 1
+        return round(-math.log2(self.input_error / 2 or self.roundoff))
+
+    @property
+    def top_exponent(self) -> int:
+        """Every finite magnitude is at most 2 to this power."""
+        return self.bits - 1 if self.is_integer else int(self._info.maxexp)
+
+    @property
+    def non_finite(self) -> Values:
+        """Those of NaN, Inf and -Inf that it has."""
+        values = np.array([] if self.is_integer else [np.nan, np.inf, -np.inf])
+        stored = values.astype(self.dtype).astype(np.float64)
+        return np.asarray(values[np.isclose(values, stored, equal_nan=True)])
+
     def spacing(self, values: Values) -> Values:
         """The distance between the representable numbers on either side of each value."""
         if self.is_integer:
             return np.ones_like(values)
-        top = 2.0 ** (self._info.maxexp - 1)
-        binade = (values.view(np.uint64) & _EXPONENT_MASK).view(np.float64)
-        return np.clip(binade, self.least_normal, top) * (2 * self.roundoff)
+        spacing = binade(values)
+        spacing.clip(self.least_normal, 2.0 ** (self.top_exponent - 1), out=spacing)
+        spacing *= 2 * self.roundoff
+        return spacing
+
+    def read_spacing(self, values: Values) -> Values:
+        """Like `spacing`, in the bits that a multiplier must read."""
+        unread = self.input_error / (2 * self.roundoff) if self.input_error else 1
+        return self.spacing(values) * unread
 
     def round(self, values: Values) -> Values:
         """Round once, to nearest with ties to even. (A cast through float32 rounds twice.)"""
+        if self.dtype_name in ("float32", "float64"):
+            with np.errstate(over="ignore"):
+                return values.astype(self.dtype).astype(np.float64)
         spacing = self.spacing(values)
-        rounded: Values = np.rint(values / spacing) * spacing
+        rounded: Values = values / spacing
+        np.rint(rounded, out=rounded)
+        rounded *= spacing
         if self.is_integer:
             return np.clip(rounded, -self.largest - 1, self.largest)
         beyond = np.abs(rounded) > self.largest

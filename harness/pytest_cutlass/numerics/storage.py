@@ -1,5 +1,6 @@
 """How a tensor's values lie in memory."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -48,21 +49,34 @@ class Strided:
         shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
         return Strided(self.format, shape, strides)
 
-    def encode(self, values: Values | None = None) -> Bytes:
-        """Memory that holds `values`, which must be representable. All else is poison."""
-        # Never empty, so that a tensor without elements still has an address.
-        elements = round_up(max(self.shape[0], 1) * self.strides[0], 2)
-        memory = np.full(elements * self.format.dtype.itemsize, POISON, np.uint8)
-        if values is not None:
-            self._view(memory)[...] = values
-        return pack_nibbles(memory) if self.format.bits == 4 else memory
+    @property
+    def span(self) -> int:
+        """Elements from the first to the last; 1 if there are none, so that it has an address."""
+        steps = zip(self.shape, self.strides, strict=True)
+        return 1 + all(self.shape) * sum((extent - 1) * stride for extent, stride in steps)
+
+    def encode(self, values: Values | None = None, gaps: int = POISON) -> Bytes:
+        """Memory that holds `values`, which must be representable, or else poison."""
+        dtype, nibbles = self.format.dtype, self.format.bits == 4
+        memory = np.full(round_up(self.span, 1 + nibbles) * dtype.itemsize, gaps, np.uint8)
+        if values is None:
+            self._view(memory, np.dtype(f"i{dtype.itemsize}"))[...] = np.uint8(POISON).view("i1")
+        else:
+            self._view(memory, dtype)[...] = values
+        return pack_nibbles(memory) if nibbles else memory
 
     def decode(self, memory: Bytes) -> Values:
         if self.format.bits == 4:
             memory = np.stack([memory & 0xF, memory >> 4], axis=-1).ravel()
-        return self._view(memory).astype(np.float64, order="C")
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            return self._view(memory, self.format.dtype).astype(np.float64, order="C")
 
-    def _view(self, memory: Bytes) -> NDArray[Any]:
-        dtype = self.format.dtype
+    def changed_gaps(self, memory: Bytes, gaps: int) -> NDArray[np.intp]:
+        """The offsets of the bytes between the elements that no longer hold `gaps`."""
+        if self.span == math.prod(self.shape):
+            return np.empty(0, np.intp)
+        return np.flatnonzero((memory != gaps) & (self.encode(gaps=gaps) == gaps))
+
+    def _view(self, memory: Bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
         strides = [stride * dtype.itemsize for stride in self.strides]
         return np.ndarray(self.shape, dtype, memory, strides=strides)

@@ -1,19 +1,25 @@
 """The 2-D forward convolution, as in `torch.nn.functional.conv2d` but with channels last."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from pytest_cutlass.numerics.bounds import Depth
 from pytest_cutlass.numerics.formats import Values
-from pytest_cutlass.numerics.storage import ceil_div
+from pytest_cutlass.numerics.storage import ceil_div, round_up
+from pytest_cutlass.operations.patterns import Indices, Pattern
 from pytest_cutlass.operations.problem import (
+    HUGE_ELEMENTS,
+    Choose,
     Edge,
+    Inputs,
     Operand,
     Problem,
     Shapes,
     Tiling,
+    View,
     parse_extents,
     spell_extents,
 )
@@ -27,6 +33,8 @@ class Conv2d(Problem):
     family: ClassVar[Family] = Family.CONV
     operand_names: ClassVar[tuple[str, str]] = ("x", "w")
     settings: ClassVar[tuple[str, ...]] = ("stride", "padding", "dilation", *Problem.settings)
+    implicit_zeros: ClassVar[bool] = True
+    outer_axis: ClassVar[int] = 0
 
     image: tuple[int, ...]
     """N, H, W, C."""
@@ -77,6 +85,28 @@ class Conv2d(Problem):
             Edge(cls((1, 5, 7, c), (k + sn // 2, 3, 3)), expect=Expect.REFUSE),
         ]
 
+    @classmethod
+    def huge(cls, tiling: Tiling) -> Edge:
+        image, period = (11, 16, tiling.tile.k + tiling.step.k), 3
+        images = round_up(HUGE_ELEMENTS // math.prod(image), period)
+        filters = round_up(image[-1] + 1, tiling.step.n), 3, 3
+        problem = cls((images, *image), filters, padding=(1, 1), beta=1)
+        return Edge(problem, Options(period=period), Expect.EITHER)
+
+    @classmethod
+    def drawn(cls, tiling: Tiling, choose: Choose) -> Self:
+        def pair(least: int, count: int) -> tuple[int, ...]:
+            return least + choose(count), least + choose(count)
+
+        taps, stride, padding, dilation = pair(1, 4), pair(1, 3), pair(0, 4), pair(1, 3)
+        axes = zip(taps, padding, dilation, strict=True)
+        sizes = [max(gap * (count - 1) + 1 - 2 * pad, 1) + choose(16) for count, pad, gap in axes]
+        filters, channels = (tiling.drawn_extent(axis, 2, choose) for axis in (1, 2))
+        return cls((1 + choose(3), *sizes, channels), (filters, *taps), stride, padding, dilation)
+
+    def with_outer(self, extent: int) -> Self:
+        return replace(self, image=(extent, *self.image[1:]))
+
     @property
     def impossibility(self) -> str:
         if 0 in self.filters[1:]:
@@ -90,6 +120,14 @@ class Conv2d(Problem):
         return f"{spell_extents(self.image)}-{spell_extents(self.filters)}"
 
     @property
+    def shape_text(self) -> str:
+        return self.shape_id.replace("-", "*")
+
+    @property
+    def view(self) -> View:
+        return View(1, math.prod(self.shapes.d[:-1]), self.filters[0])
+
+    @property
     def shapes(self) -> Shapes:
         batch, *_, channels = self.image
         output = (batch, *self._output_size, self.filters[0])
@@ -100,13 +138,28 @@ class Conv2d(Problem):
         return Depth(self.image[-1], runs=self.filters[1] * self.filters[2])
 
     def product(self, a: Operand, b: Operand) -> Values:
-        padded = np.pad(a.values, [(0, 0), *((pad, pad) for pad in self.padding), (0, 0)])
+        padded = self._padded(a)
         (p, q), (u, v) = self._output_size, self.stride
         output = np.zeros(self.shapes.d)
         for r, s in np.ndindex(*self.filters[1:]):
             shifted = padded[:, r * self.dilation[0] :: u, s * self.dilation[1] :: v]
             output += np.tensordot(shifted[:, :p, :q], b.values[:, r, s], axes=(-1, -1))
         return output
+
+    def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
+        x, w = pattern.factors()
+        return Operand(x.reshape(self.image)), Operand(w[0].swapaxes(0, 1).reshape(self.shapes.b))
+
+    def lines(
+        self, inputs: Inputs, batch: int, rows: Indices, columns: Indices
+    ) -> tuple[Values, Values]:
+        image, p, q = np.unravel_index(rows[:, None], self.shapes.d[:-1])
+        r, s = np.unravel_index(np.arange(self.depth.runs), self.filters[1:])
+        h, w = p * self.stride[0] + r * self.dilation[0], q * self.stride[1] + s * self.dilation[1]
+        return self._padded(inputs.a)[image, h, w], inputs.b.values[columns][:, r, s]
+
+    def _padded(self, x: Operand) -> Values:
+        return np.pad(x.values, [(0, 0), *((pad, pad) for pad in self.padding), (0, 0)])
 
     @property
     def _output_size(self) -> tuple[int, ...]:

@@ -1,18 +1,24 @@
 """The batched matrix product: a [L, M, K] times b [L, K, N]."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 from pytest_cutlass.numerics.bounds import Contract, Depth
 from pytest_cutlass.numerics.formats import Values
-from pytest_cutlass.numerics.storage import Strided
+from pytest_cutlass.numerics.storage import Strided, round_up
+from pytest_cutlass.operations.patterns import Indices, Pattern
 from pytest_cutlass.operations.problem import (
+    HUGE_ELEMENTS,
+    Choose,
     Edge,
+    Inputs,
     Operand,
     Problem,
     Shapes,
     Storage,
     Tiling,
+    View,
     parse_extents,
     spell_extents,
 )
@@ -21,6 +27,8 @@ from pytest_cutlass.terms import BadInput, Family
 
 LAYOUTS = ("tnt", "tnn", "ttt", "ttn", "nnt", "nnn", "ntt", "ntn")
 """Of a, b and d, where t is row-major and n column-major. c is like d."""
+_HUGE_SIDE = 520  # keeps a huge problem's rows of tiles within a grid's 65,535
+_ATOM_ROWS = 128  # of metadata and of scales
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class Gemm(Problem):
     operation: ClassVar[str] = "gemm"
     family: ClassVar[Family] = Family.DENSE
     settings: ClassVar[tuple[str, ...]] = ("batch", *Problem.settings)
+    outer_axis: ClassVar[int] = 1
 
     m: int
     n: int
@@ -99,6 +108,29 @@ class Gemm(Problem):
             ),
         ]
 
+    @classmethod
+    def huge(cls, tiling: Tiling) -> Edge:
+        n = round_up(_HUGE_SIDE, tiling.step.n)
+        k = round_up(n + 1, tiling.step.k)
+        k *= round(k / cls(1, 1, k).depth.length)  # the stored part of a
+        # With an odd factor in the period, an offset that wraps lands on other data.
+        period = 3 * math.lcm(tiling.step.m, _ATOM_ROWS)
+        problem = cls(round_up(HUGE_ELEMENTS // n, period), n, k, beta=1)
+        return Edge(problem, Options(period=period), Expect.EITHER)
+
+    @classmethod
+    def drawn(cls, tiling: Tiling, choose: Choose) -> Self:
+        tiles = *(1 + min(each, 4) for each in tiling.cluster), tiling.stages + 2
+        m, n, k = (tiling.drawn_extent(axis, most, choose) for axis, most in enumerate(tiles))
+        return cls(m, n, k, batch=(1, 1, 1, 2, 3)[choose(5)])
+
+    def with_outer(self, extent: int) -> Self:
+        return replace(self, m=extent)
+
+    @property
+    def view(self) -> View:
+        return View(self.batch, self.m, self.n)
+
     @property
     def shape_id(self) -> str:
         return spell_extents((self.m, self.n, self.k))
@@ -114,6 +146,15 @@ class Gemm(Problem):
 
     def product(self, a: Operand, b: Operand) -> Values:
         return a.values @ b.values
+
+    def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
+        a, b = pattern.factors()
+        return Operand(a.reshape(self.shapes.a)), Operand(b[:, 0].mT)
+
+    def lines(
+        self, inputs: Inputs, batch: int, rows: Indices, columns: Indices
+    ) -> tuple[Values, Values]:
+        return inputs.a.values[batch, rows, None], inputs.b.values.mT[batch, columns, None]
 
     def storage(
         self, contract: Contract, layout: str, alignments: tuple[int, ...], options: Options

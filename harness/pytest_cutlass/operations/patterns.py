@@ -1,36 +1,70 @@
-"""The two kinds of input data. Every value is representable in its format."""
+"""The two main kinds of input data. Every value is representable in its format.
+
+Patterns see each operation as dot products: a line of a with a line of b.
+"""
 
 import abc
 import math
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pytest_cutlass.numerics.bounds import Contract, Depth
 from pytest_cutlass.numerics.formats import Format, Values
 
 Shape = tuple[int, ...]
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A problem's extents, as far as patterns need them."""
+
+    rows: int
+    """Lines of a, in all batches."""
+    batch: int
+    columns: int
+    """The last extent of d. Each column has one line of b for each batch and each run."""
+    length: int
+    """Of a line, with its pruned entries."""
+    depth: Depth
+    implicit_zeros: bool
+    """a has zeros that a subject may skip, so their product with an Inf has no one answer."""
+
+    @property
+    def a(self) -> Shape:
+        return self.rows, self.length
+
+    @property
+    def b(self) -> Shape:
+        return self.batch, self.depth.runs, self.columns, self.length
 
 
 class Pattern(abc.ABC):
-    def __init__(self, contract: Contract, depth: Depth, rng: np.random.Generator) -> None:
+    def __init__(self, contract: Contract, frame: Frame, rng: np.random.Generator) -> None:
         self.contract = contract
-        self.depth = depth
+        self.frame = frame
         self.rng = rng
 
     @abc.abstractmethod
-    def factors(self, format: Format, shape: Shape) -> Values:
-        """Elements of a or b."""
+    def factors(self) -> tuple[Values, Values]:
+        """a and b, in the frame's shapes."""
 
     @abc.abstractmethod
     def scales(self, format: Format, shape: Shape) -> Values: ...
 
     @abc.abstractmethod
-    def addends(self, format: Format, shape: Shape) -> Values:
+    def addends(self, shape: Shape) -> Values:
         """Elements of c."""
 
     @abc.abstractmethod
-    def scalar(self, value: float) -> float:
-        """The alpha or beta to use for the problem's `value`."""
+    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
+        """What to use for the problem's own."""
+
+    def _in_epilogue(self, alpha: float, beta: float) -> tuple[float, float]:
+        alpha, beta = self.contract.epilogue.round(np.array([alpha, beta], np.float64)).tolist()
+        return alpha, beta
 
 
 class Random(Pattern):
@@ -38,7 +72,20 @@ class Random(Pattern):
 
     _INTEGER_RANGE = 2**20  # leaves an int32 epilogue room for alpha and beta
 
-    def factors(self, format: Format, shape: Shape) -> Values:
+    def factors(self) -> tuple[Values, Values]:
+        contract, frame = self.contract, self.frame
+        return self._draw(contract.a, frame.a), self._draw(contract.b, frame.b)
+
+    def scales(self, format: Format, shape: Shape) -> Values:
+        return format.round(2 ** self.rng.uniform(-3, 1, shape))
+
+    def addends(self, shape: Shape) -> Values:
+        return self._draw(self.contract.c, shape)
+
+    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
+        return self._in_epilogue(alpha, beta)
+
+    def _draw(self, format: Format, shape: Shape) -> Values:
         if format.is_integer:
             limit = int(min(format.largest + 1, self._INTEGER_RANGE))
             return self.rng.integers(-limit, limit, shape).astype(np.float64)
@@ -46,49 +93,55 @@ class Random(Pattern):
         spread = format.largest / 2 if format.bits < 8 else 1
         return format.round(self.rng.normal(0, spread, shape))
 
-    def scales(self, format: Format, shape: Shape) -> Values:
-        return format.round(2 ** self.rng.uniform(-3, 1, shape))
-
-    addends = factors
-
-    def scalar(self, value: float) -> float:
-        return float(self.contract.epilogue.round(np.array([value], np.float64))[0])
-
 
 class Exact(Pattern):
     """Integers so small that no order of summation rounds, and nor does the epilogue."""
 
+    LARGEST_ADDEND = 8
     _SCALAR_LIMIT = 4  # alpha and beta are multiples of its inverse, up to it
-    _EPILOGUE_ROOM = 2**19  # a sum below this, times such a scalar, plus c, fits in 24 bits
     _LARGEST_SCALE = 4
-    _LARGEST_ADDEND = 8
 
-    def factors(self, format: Format, shape: Shape) -> Values:
-        products = max(self.depth.products, 1)
-        gain = self._LARGEST_SCALE**2 if format.scale else 1
-        room = (min(self.contract.accumulator.exact_below, self._EPILOGUE_ROOM) - 1) / gain
+    def factors(self) -> tuple[Values, Values]:
+        contract, frame = self.contract, self.frame
+        products = max(frame.depth.products, 1)
+        gain = self._LARGEST_SCALE**2 if contract.a.scale else 1
+        # Such a sum, times such a scalar, plus c, is still exact in the epilogue.
+        epilogue_room = min(contract.epilogue.largest_count, 2**24) / (2 * self._SCALAR_LIMIT**2)
+        sum_room = contract.accumulator.exact_below - self._SCALAR_LIMIT * self.LARGEST_ADDEND
+        room = (min(sum_room, epilogue_room) - 1) / gain
         # Outputs that d holds without rounding show a single wrong product.
-        unrounded = self.contract.d.largest_count / (gain * math.sqrt(products))
-        largest = min(math.sqrt(min(room / products, unrounded)), format.largest_count)
-        values = self._nonzero(max(int(largest), 1), shape)
-        if products > room:
-            # Even ones would overflow. Keep half as many products as fit: that count is in the
-            # thousands, and cannot double by chance.
-            values *= self.rng.random(shape) < math.sqrt(room / products / 2)
-        return values
+        unrounded = contract.d.largest_count / (gain * math.sqrt(products))
+        largest = math.sqrt(min(room / products, unrounded))
+        a = self._nonzero(min(largest, contract.a.largest_count), frame.a)
+        b = self._nonzero(min(largest, contract.b.largest_count), frame.b)
+        if products > room:  # even ones would overflow
+            kept = self._scattered(self.rng.permutation(frame.length), room / frame.depth.runs)
+            a = self._lines(kept, np.take_along_axis(a, kept, axis=1))
+        return a, b
 
     def scales(self, format: Format, shape: Shape) -> Values:
         return np.abs(self._nonzero(self._LARGEST_SCALE, shape))
 
-    def addends(self, format: Format, shape: Shape) -> Values:
-        return self._nonzero(self._LARGEST_ADDEND, shape)
+    def addends(self, shape: Shape) -> Values:
+        return self._nonzero(self.LARGEST_ADDEND, shape)
 
-    def scalar(self, value: float) -> float:
+    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
         limit = self._SCALAR_LIMIT
-        steps = min(math.ceil(abs(value) * limit), limit**2)
-        return math.copysign(steps / limit, value)
+        steps = (math.copysign(min(math.ceil(abs(x) * limit), limit**2), x) for x in (alpha, beta))
+        return self._in_epilogue(*(each / limit for each in steps))
 
-    def _nonzero(self, largest: int, shape: Shape) -> Values:
+    def _nonzero(self, largest: float, shape: Shape) -> Values:
         """No zeros, so that every product counts."""
-        values = self.rng.integers(-largest, largest, shape, np.int16)
+        values = self.rng.integers(-max(int(largest), 1), max(int(largest), 1), shape, np.int16)
         return np.asarray(values + (values >= 0), np.float64)
+
+    def _scattered(self, places: Indices, count: float) -> Indices:
+        """For each line of a, up to `count` of `places` that follow each other there."""
+        starts = self.rng.integers(max(len(places), 1), size=(self.frame.rows, 1))
+        return places.take(starts + np.arange(min(int(count), len(places))), mode="wrap")
+
+    def _lines(self, places: Indices, values: Values) -> Values:
+        """An a that is zero elsewhere."""
+        a = np.zeros(self.frame.a)
+        np.put_along_axis(a, places, values, axis=1)
+        return a

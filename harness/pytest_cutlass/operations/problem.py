@@ -3,18 +3,25 @@
 import abc
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
-from pytest_cutlass.numerics.bounds import Contract, Depth
+from pytest_cutlass.numerics.bounds import Addend, Depth
 from pytest_cutlass.numerics.formats import Bytes, Values
-from pytest_cutlass.numerics.storage import Strided
-from pytest_cutlass.operations.patterns import Pattern
+from pytest_cutlass.numerics.storage import Strided, round_up
+from pytest_cutlass.operations.patterns import Frame, Indices, Pattern
 from pytest_cutlass.records import Expect, Options
 from pytest_cutlass.terms import BadInput, Family
 
 MAX_ELEMENTS = 2**28
 """In any one tensor. The reference holds several float64 copies."""
+HUGE_ELEMENTS = 2**31 + 2**24
+"""Well past where a 32-bit offset wraps."""
+
+Choose = Callable[[int], int]
+"""Picks a number below its argument. A smaller pick must make a simpler problem."""
+SCALARS = (1, 0, -1, 2, 0.3, -1.7)
 
 
 class MNK(NamedTuple):
@@ -50,6 +57,13 @@ class Tiling:
         short = self.short_of_a_tile
         return (rows - 1) * self.tile.m + short.m, (columns - 1) * self.tile.n + short.n
 
+    def drawn_extent(self, axis: int, tiles: int, choose: Choose) -> int:
+        """Up to about that many tiles along M, N or K. Half are on a tile's border or just past."""
+        tile, step = self.tile[axis], self.step[axis]
+        extent = step * (1 + choose(max(tiles * tile // step, 1)))
+        border = round_up(round_up(extent, tile), step)
+        return (extent, extent, border, border + step)[choose(4)]
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -69,13 +83,22 @@ class Operand:
 class Inputs:
     a: Operand
     b: Operand
-    c: Values
+    c: Values | None
+    """None where beta is 0: it must not be read then."""
 
 
 class Shapes(NamedTuple):
     a: tuple[int, ...]
     b: tuple[int, ...]
     d: tuple[int, ...]
+
+
+class View(NamedTuple):
+    """d as the matrices of a GEMM."""
+
+    batch: int
+    rows: int
+    columns: int
 
 
 class Storage(NamedTuple):
@@ -101,6 +124,10 @@ class Problem(abc.ABC):
     operand_names: ClassVar[tuple[str, str]] = ("a", "b")
     settings: ClassVar[tuple[str, ...]] = ("alpha", "beta")
     """The fields that a registry sets by name, beside the shape."""
+    implicit_zeros: ClassVar[bool] = False
+    """See `Frame`."""
+    outer_axis: ClassVar[int]
+    """Of a and of d: the axis along which a huge problem's data repeats."""
 
     alpha: float = 1
     beta: float = 0
@@ -114,9 +141,31 @@ class Problem(abc.ABC):
     def edges(cls, tiling: Tiling) -> "list[Edge]":
         """The problems on which a subject with that tiling is most likely to go wrong."""
 
+    @classmethod
+    @abc.abstractmethod
+    def huge(cls, tiling: Tiling) -> "Edge":
+        """A problem with `HUGE_ELEMENTS` in a and in d, and the period of its data."""
+
+    @classmethod
+    @abc.abstractmethod
+    def drawn(cls, tiling: Tiling, choose: Choose) -> Self:
+        """A problem of a few tiles that the subject must accept, with alpha 1 and beta 0."""
+
+    @abc.abstractmethod
+    def with_outer(self, extent: int) -> Self: ...
+
     @property
     @abc.abstractmethod
     def shape_id(self) -> str: ...
+
+    @property
+    def shape_text(self) -> str:
+        """What `parse` reads."""
+        return self.shape_id
+
+    @property
+    @abc.abstractmethod
+    def view(self) -> View: ...
 
     @property
     @abc.abstractmethod
@@ -130,22 +179,43 @@ class Problem(abc.ABC):
     def product(self, a: Operand, b: Operand) -> Values:
         """The CPU reference of a . b, in float64."""
 
+    @abc.abstractmethod
+    def lines(
+        self, inputs: Inputs, batch: int, rows: Indices, columns: Indices
+    ) -> tuple[Values, Values]:
+        """The factors behind some rows and some columns of the view, each [count, runs, length]."""
+
+    def addend(self, inputs: Inputs) -> Addend:
+        return 0.0 if inputs.c is None else self.beta * inputs.c
+
     def magnitude(self, a: Operand, b: Operand) -> Values:
         """What the error of each output is proportional to, given non-negative operands."""
         return self.product(a, b)
 
-    def operands(self, contract: Contract, pattern: Pattern) -> tuple[Operand, Operand]:
-        return (
-            Operand(pattern.factors(contract.a, self.shapes.a)),
-            Operand(pattern.factors(contract.b, self.shapes.b)),
-        )
+    @property
+    def frame(self) -> Frame:
+        *rows, length = self.shapes.a
+        batch, _, columns = self.view
+        return Frame(math.prod(rows), batch, columns, length, self.depth, self.implicit_zeros)
 
-    def draw(self, contract: Contract, pattern: Pattern) -> Inputs:
-        a, b = self.operands(contract, pattern)
-        return Inputs(a, b, pattern.addends(contract.c, self.shapes.d))
+    @abc.abstractmethod
+    def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
+        """The pattern's factors, in the operation's own shapes."""
+
+    def draw(self, pattern: Pattern) -> Inputs:
+        a, b = self.operands(pattern)
+        return Inputs(a, b, pattern.addends(self.shapes.d) if self.beta else None)
 
     def with_scalars_for(self, pattern: Pattern) -> Self:
-        return replace(self, alpha=pattern.scalar(self.alpha), beta=pattern.scalar(self.beta))
+        alpha, beta = pattern.scalars(self.alpha, self.beta)
+        return replace(self, alpha=alpha, beta=beta)
+
+    @property
+    def changed_settings(self) -> dict[str, Any]:
+        """Those that differ from their defaults."""
+        defaults = {each.name: each.default for each in fields(self)}
+        values = {name: getattr(self, name) for name in self.settings}
+        return {name: value for name, value in values.items() if value != defaults[name]}
 
     @property
     def impossibility(self) -> str:
@@ -162,10 +232,8 @@ class Problem(abc.ABC):
 
     @property
     def id(self) -> str:
-        """The shape, then each setting that differs from its default."""
-        defaults = {each.name: each.default for each in fields(self)}
-        changed = (name for name in self.settings if getattr(self, name) != defaults[name])
-        return "-".join([self.shape_id, *(name + _spell(getattr(self, name)) for name in changed)])
+        changed = (name + spell_setting(value) for name, value in self.changed_settings.items())
+        return "-".join([self.shape_id, *changed])
 
 
 @dataclass(frozen=True)
@@ -188,5 +256,5 @@ def spell_extents(extents: tuple[int, ...]) -> str:
     return "x".join(map(str, extents))
 
 
-def _spell(value: float | tuple[int, ...]) -> str:
+def spell_setting(value: float | tuple[int, ...]) -> str:
     return spell_extents(value) if isinstance(value, tuple) else str(value).removesuffix(".0")

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from pytest_cutlass.numerics.bounds import Contract, Depth
+from pytest_cutlass.numerics.bounds import Depth
 from pytest_cutlass.numerics.sparsity import GROUP, KEPT
 from pytest_cutlass.numerics.storage import ceil_div
 from pytest_cutlass.operations.gemm import Gemm
@@ -21,13 +21,14 @@ _MASKS = np.array([mask for mask in itertools.product((0, 1), repeat=GROUP) if s
 class SparseGemm(Gemm):
     operation: ClassVar[str] = "sparse_gemm"
     family: ClassVar[Family] = Family.SPARSE
+    implicit_zeros: ClassVar[bool] = True
 
     @property
     def depth(self) -> Depth:
         return Depth(KEPT * ceil_div(self.k, GROUP))
 
-    def operands(self, contract: Contract, pattern: Pattern) -> tuple[Operand, Operand]:
-        a, b = super().operands(contract, pattern)
+    def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
+        a, b = super().operands(pattern)
         groups = ceil_div(self.k, GROUP)
         masks = pattern.rng.choice(_MASKS, (self.batch, self.m, groups))
         kept = masks.reshape(self.batch, self.m, groups * GROUP)[..., : self.k]

@@ -1,18 +1,21 @@
-"""The registry as test items: one for each kernel or case of a stage."""
+"""The registry and users' candidates as test items: one for each kernel or case of a stage."""
 
 from collections.abc import Generator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from pytest_cutlass.declaration import declarations
 from pytest_cutlass.plugin.options import given_paths
 from pytest_cutlass.terms import BadInput, Stage
 
 if TYPE_CHECKING:
-    from pytest_cutlass.plugin.suite import Suite, Task
+    from pytest_cutlass.plugin.suite import Suite
+    from pytest_cutlass.plugin.tasks import Task
 
 FIXTURE = "cutlass_task"
 
+task_key = pytest.StashKey["Task"]()
 _suite_key = pytest.StashKey["Suite"]()
 _collected_key = pytest.StashKey[bool]()
 
@@ -31,12 +34,12 @@ def suite_of(config: pytest.Config) -> "Suite":
 
 def task_of(item: pytest.Item) -> "Task | None":
     task = item.callspec.params.get(FIXTURE) if hasattr(item, "callspec") else None
-    return task if hasattr(task, "subject") else None
+    return task if hasattr(task, "subject") else item.stash.get(task_key, None)
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     # Raised during collection, a mistake in the user's files would come with a traceback.
-    if given_paths(session.config):
+    if given_paths(session.config) or session.config.option.cutlass_sanitizer:
         suite_of(session.config)
 
 
@@ -50,6 +53,17 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         for task in suite_of(metafunc.config).tasks(stage)
     ]
     metafunc.parametrize(FIXTURE, parameters, indirect=True)
+
+
+@pytest.hookimpl(tryfirst=True, specname="pytest_pycollect_makeitem")
+def pytest_pycollect_makeitem_of_candidate(
+    collector: pytest.Collector, name: str, obj: Any
+) -> list[pytest.Item] | None:
+    if not declarations(obj):
+        return None
+    from pytest_cutlass.plugin.candidates import collect
+
+    return collect(collector, name, obj)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -48,11 +48,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="SECONDS",
         help="how long one launch may take before it counts as a hang (default: 60)",
     )
+    group.addoption(
+        "--cutlass-sanitizer",
+        choices=("memcheck", "racecheck", "synccheck", "initcheck"),
+        help="run the worker under this tool of compute-sanitizer",
+    )
 
 
 def pytest_configure(config: pytest.Config) -> None:
     for target in Target:
-        if target is not Target.CPU:
+        if target.is_architecture:
             config.addinivalue_line("markers", f"{target}: CUTLASS kernels built for {target}")
     for family in Family:
         config.addinivalue_line("markers", f"{family}: the {family} family of CUTLASS cases")

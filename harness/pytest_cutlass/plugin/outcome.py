@@ -1,5 +1,6 @@
 """One test's checks, and their verdicts as pytest's outcome."""
 
+import os
 import shlex
 from dataclasses import dataclass
 
@@ -8,7 +9,8 @@ import pytest
 from pytest_cutlass.plugin.collection import suite_of
 from pytest_cutlass.plugin.options import given_paths
 from pytest_cutlass.plugin.running import verdicts_key
-from pytest_cutlass.plugin.suite import CaseCheck, KernelCheck, Task
+from pytest_cutlass.plugin.suite import CaseCheck, KernelCheck
+from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.records import Outcome, overall
 from pytest_cutlass.reporting import explain
 from pytest_cutlass.terms import Level
@@ -35,11 +37,16 @@ class RunningTask:
 
     def _rerun_command(self) -> str:
         config, path = self.item.config, self.item.path
-        if path.parent.parent == config.invocation_params.dir:  # in the checkout
+        if not isinstance(self.item, pytest.Function):  # a candidate's
+            relative = os.path.relpath(path, config.invocation_params.dir)
+            words = ["pytest", f"{relative}::{self.item.name}"]
+        elif path.parent.parent == config.invocation_params.dir:  # in the checkout
             words = ["pytest", f"cases/{path.name}::{self.item.name}"]
         else:
             words = ["pytest", "--pyargs", f"pytest_cutlass.cases.{path.stem}::{self.item.name}"]
         words += [f"{name}={path}" for name, path in given_paths(config).items()]
         if config.option.cutlass_level is Level.NIGHTLY:
             words += ["--cutlass-level", "nightly"]
+        if config.option.cutlass_sanitizer:
+            words += ["--cutlass-sanitizer", config.option.cutlass_sanitizer]
         return shlex.join([*words, "--cutlass-seed", str(config.option.cutlass_seed)])

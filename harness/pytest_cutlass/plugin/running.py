@@ -21,9 +21,7 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, objec
     tasks = [task for task in map(task_of, getattr(session, "items", ())) if task]
     if tasks and not session.config.option.collectonly and not session.testsfailed:
         try:
-            suite_of(session.config).build(
-                task.kernel for task in tasks if task.kernel and not task.lacking_hardware
-            )
+            suite_of(session.config).prepare(tasks)
         except BadInput as error:
             raise pytest.UsageError(error) from None
     return (yield)

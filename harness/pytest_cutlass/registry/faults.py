@@ -62,7 +62,9 @@ class KnownFault:
     def covers(self, verdict: Verdict, version: str) -> bool:
         if verdict.check not in self.check:
             return False
-        matches = [each for each in self.cases if fnmatchcase(verdict.id, each.removeprefix("!"))]
+        matches = [
+            each for each in self.cases if fnmatchcase(verdict.id.lower(), each.removeprefix("!"))
+        ]
         excluded = any(each.startswith("!") for each in matches)
         return bool(matches) and not excluded and version in self.versions
 

@@ -11,6 +11,7 @@ from pytest_cutlass.records import Expect
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.faults import KnownFault
 from pytest_cutlass.registry.kernels import Entry
+from pytest_cutlass.registry.space import Search
 from pytest_cutlass.registry.values import within
 from pytest_cutlass.subjects.protocol import AnyCase
 from pytest_cutlass.terms import BadInput
@@ -25,7 +26,7 @@ MAX_FILE_BYTES = 8 * 2**20
 _TOP_KEYS = dict.fromkeys(("version", "kernels", "faults"))
 
 
-def load_cases(path: Path) -> list[AnyCase]:
+def load_cases(path: Path) -> list[AnyCase | Search]:
     """Every case of every level, in the files' order."""
     entries: list[tuple[str, Entry]] = []
     total = 0
@@ -40,7 +41,7 @@ def load_cases(path: Path) -> list[AnyCase]:
                     )
     if not entries:
         raise BadInput(f"{path} has no [[kernels]] entry")
-    cases: dict[str, AnyCase] = {}
+    cases: dict[str, AnyCase | Search] = {}
     listed: dict[str, str] = {}
     for origin, entry in entries:
         with within(origin):
@@ -55,7 +56,7 @@ def load_cases(path: Path) -> list[AnyCase]:
     return list(cases.values())
 
 
-def _merged(first: AnyCase, second: AnyCase) -> AnyCase:
+def _merged(first: AnyCase | Search, second: AnyCase | Search) -> AnyCase | Search:
     """An edge may coincide with a listed shape, or with another edge."""
     definite = {first.expect, second.expect} - {Expect.EITHER}
     if len(definite) > 1:

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from pytest_cutlass.operations.problem import Problem
+from pytest_cutlass.operations.problem import Problem, spell_setting
 from pytest_cutlass.records import Case, Expect, Options
 from pytest_cutlass.registry import values
+from pytest_cutlass.registry.space import Search, Space
 from pytest_cutlass.registry.values import Reader, within
 from pytest_cutlass.spelling import parse_level, parse_target
 from pytest_cutlass.subjects.catalog import KERNELS, make_subject
@@ -16,7 +17,7 @@ from pytest_cutlass.subjects.protocol import AnyCase, Subject
 from pytest_cutlass.terms import BadInput, Level
 
 MOST_EDGES = 20
-"""That "edges" stands for."""
+"""That "edges" stands for, besides its search."""
 _MAX_INTEGER_SCALAR = 16  # a larger one could overflow an int32 output
 
 _OPERATIONS = {each.operation: each for each in KERNELS}
@@ -47,7 +48,7 @@ _LEVEL: Mapping[str, Reader] = {"level": lambda value: parse_level(values.text(v
 
 Axes = dict[str, list[Any]]
 Choices = dict[str, Any]
-Listing = tuple[str, list[AnyCase]]
+Listing = tuple[str, list[AnyCase | Search]]
 
 
 @dataclass(frozen=True)
@@ -112,30 +113,49 @@ class Entry:
                 self.shapes, _product(self.settings), _product(self.options)
             ):
                 if _is_edges(shape) and expect is Expect.ACCEPT:
-                    name, cases = self._edges(subject, settings, options)
+                    yield self._edges(subject, choices, settings, options)
+                elif shape.lower() == "huge" and expect is Expect.ACCEPT:
+                    yield self._huge(subject, settings, options)
                 else:
-                    name, cases = self._shape(subject, shape, expect, settings, options)
-                for case in cases:
-                    case.problem.validate()
-                    _validate_scalars(case.problem, subject)
-                yield name, cases
+                    yield self._shape(subject, shape, expect, settings, options)
 
-    def _edges(self, subject: Subject, settings: Choices, options: Choices) -> Listing:
-        cases = [
-            Case(subject, problem, replace(edge.options, **options), edge.expect, self.level)
+    def _edges(
+        self, subject: Subject, choices: Choices, settings: Choices, options: Choices
+    ) -> Listing:
+        cases: list[AnyCase | Search] = [
+            _valid(
+                Case(subject, problem, replace(edge.options, **options), edge.expect, self.level)
+            )
             for edge in self.operation.edges(subject.tiling)
             if not (problem := replace(edge.problem, **settings)).impossibility
         ]
         chosen = "".join(f" with {key} = {value}" for key, value in (settings | options).items())
+        fixed = (
+            name.replace("_", "") + spell_setting(value)
+            for name, value in (settings | options).items()
+        )
+        space = Space(self.operation, settings, options, choices, "-".join(["drawn", *fixed]))
+        cases.append(Case(subject, space, level=max(self.level, Level.STANDARD)))
         return f"{subject.id}/edges{chosen}", cases
+
+    def _huge(self, subject: Subject, settings: Choices, options: Choices) -> Listing:
+        if fixed := sorted((settings | options).keys() - {"alpha", "beta"}):
+            raise BadInput(f'"huge" sets its own `{fixed[0]}`; give it an entry of its own')
+        edge = self.operation.huge(subject.tiling)
+        case = Case(
+            subject, replace(edge.problem, **settings), edge.options, edge.expect, self.level
+        )
+        return case.id, [_valid(case)]
 
     def _shape(
         self, subject: Subject, shape: str, expect: Expect, settings: Choices, options: Choices
     ) -> Listing:
-        with within('shapes (besides "edges")' if expect is Expect.ACCEPT else "refused"):
+        with within(
+            'shapes (besides "edges" and "huge")' if expect is Expect.ACCEPT else "refused"
+        ):
             problem = self.operation.parse(shape, **settings)
         case = Case(subject, problem, Options(**options), expect, self.level)
-        return case.id, [case]
+        return case.id, [_valid(case)]
 
 
 def _axes(table: Mapping[str, Any], readers: Mapping[str, Reader]) -> Axes:
@@ -155,8 +175,11 @@ def _is_edges(shape: str) -> bool:
     return shape.lower() == "edges"
 
 
-def _validate_scalars(problem: Problem, subject: Subject) -> None:
-    if subject.contract.epilogue.is_integer:
+def _valid(case: AnyCase) -> AnyCase:
+    problem = case.problem
+    if not case.options.period:
+        problem.validate()
+    if case.subject.contract.epilogue.is_integer:
         for name, value in (("alpha", problem.alpha), ("beta", problem.beta)):
             nearest = max(-_MAX_INTEGER_SCALAR, min(round(value), _MAX_INTEGER_SCALAR))
             if value != nearest:
@@ -164,3 +187,4 @@ def _validate_scalars(problem: Problem, subject: Subject) -> None:
                     f"an s32 output takes a whole {name} up to {_MAX_INTEGER_SCALAR} in size,"
                     f" and not {value:g}; the nearest valid value is {nearest}"
                 )
+    return case

@@ -3,14 +3,20 @@
 import textwrap
 from collections.abc import Sequence
 
-from pytest_cutlass.records import Outcome, Verdict, overall
+from pytest_cutlass.records import Check, Outcome, Verdict, overall
 
 
 def failure(verdicts: Sequence[Verdict], rerun: str) -> str:
-    lines = []
+    """Where exact data has failed, random data adds little: it gets one line."""
+    lines: list[str] = []
+    seen = set()
     for verdict in verdicts:
         if verdict.outcome is Outcome.FAILED:
             headline, _, more = verdict.detail.partition("\n")
+            if verdict.id in seen and verdict.check is Check.BOUND:
+                lines.append(f"  also    {verdict.check}: {headline}")
+                continue
+            seen.add(verdict.id)
             lines += [f"{verdict.check}: {headline}", f"  in      {verdict.id}"]
             lines += textwrap.indent(more, "  ").splitlines()
     return "\n".join([*lines, f"  rerun   {rerun}"])

@@ -1,5 +1,6 @@
 """The closing table: family, architecture and stage, with the reason for all that did not pass."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -69,4 +70,18 @@ def _remarks(results: Sequence[Result]) -> list[str]:
     ]
     if shares:
         remarks.append("largest share of an error bound: {:.1%}, in {}".format(*max(shares)))
+    return remarks + _model_remarks(results)
+
+
+def _model_remarks(results: Sequence[Result]) -> list[str]:
+    verdicts = [v for result in results for v in result.verdicts if v.check is Check.MODEL]
+    remarks = []
+    for outcome, words in (Outcome.PASSED, "matched"), (Outcome.REPORTED, "for information"):
+        if alike := [verdict.measures for verdict in verdicts if verdict.outcome is outcome]:
+            total = sum(each["elements"] for each in alike)
+            share = sum(each["agreement"] * each["elements"] for each in alike) / total
+            remarks.append(
+                f"bit-exact model, {words}: {math.floor(1000 * share) / 10:g}% of {total:,.0f}"
+                f" elements in {len(alike):,} cases"
+            )
     return remarks

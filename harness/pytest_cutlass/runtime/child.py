@@ -1,6 +1,7 @@
 """A long-lived child process that runs functions, so that a crash or a hang costs one call."""
 
 import contextlib
+import importlib
 import os
 import pickle
 import resource
@@ -21,6 +22,8 @@ from pytest_cutlass.records import Check
 T = TypeVar("T")
 
 _OUTPUT_LINES = 12
+# NumPy's and torch's thread pools take turns, and each would spin through the other's turn.
+_IDLE_THREADS_SLEEP = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
 
 
 class Fatal(Exception):
@@ -30,6 +33,10 @@ class Fatal(Exception):
         super().__init__(what, check)
         self.what = what
         self.check = check
+
+
+class Hang(Fatal):
+    pass
 
 
 class ChildError(Exception):
@@ -70,15 +77,16 @@ def _tell(message: _Watching) -> None:
 class Child:
     """Starts on the first call, and again after a fatal one."""
 
-    def __init__(self, timeout: float | None = None, first_on_path: Sequence[Path] = ()) -> None:
-        self._timeout = timeout
-        self._path = [*map(str, first_on_path), *sys.path]
+    def __init__(self, first_on_path: Sequence[Path] = (), wrapper: Sequence[str] = ()) -> None:
+        """`wrapper` is a command that starts the child."""
+        self._first_on_path = first_on_path
+        self._wrapper = wrapper
         self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
 
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         """What the child prints is printed here. Raises `Fatal` or `ChildError`."""
         try:
-            reply = self._exchange(function, arguments)
+            reply = self._exchange((function, arguments), timeout)
         except BaseException:
             self.close()
             raise
@@ -88,39 +96,45 @@ class Child:
             raise reply.error
         return cast(T, reply.value)
 
+    def start(self, *modules: str) -> None:
+        """Get going ahead of the first call, and import those modules."""
+        self._running = self._running or self._start(*modules)
+
     def close(self) -> None:
         if self._running is not None:
             (process, connection, output), self._running = self._running, None
             with contextlib.suppress(ProcessLookupError), process, connection, output:
                 os.killpg(process.pid, signal.SIGKILL)
 
-    def _exchange(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> _Reply:
+    def _exchange(self, request: object, timeout: float | None) -> _Reply:
         process, connection, output = self._running = self._running or self._start()
-        check = None
+        check, kind = None, Fatal
         try:
-            connection.send((function, arguments))
-            while connection.poll(self._timeout if check else None):
+            connection.send(request)
+            while connection.poll(timeout if check else None):
                 message = connection.recv()
                 if isinstance(message, _Reply):
                     sys.stderr.write(_drain(output))
                     return message
                 check = message.check
-            what = f"hang: no answer within {self._timeout:g} s"
+            kind, what = Hang, f"hang: no answer within {timeout:g} s"
         except (EOFError, ConnectionError):
             status = process.wait()
             what = f"crash: {signal.Signals(-status).name if status < 0 else f'exit {status}'}"
         what = "\n".join([what, *_drain(output).splitlines()[-_OUTPUT_LINES:]])
         if check is None:
             raise ChildError(f"the worker died outside the subject's code: {what}")
-        raise Fatal(what, check)
+        raise kind(what, check)
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
+    def _start(self, *modules: str) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
         ours, theirs = Pipe()
         output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (see close)
+        python = sys.executable, "-u", "-P", "-m", "pytest_cutlass.worker"
+        path = os.pathsep.join(map(str, [*self._first_on_path, *sys.path]))
         with theirs:
             process = subprocess.Popen(
-                [sys.executable, "-u", "-P", "-m", "pytest_cutlass.worker", str(theirs.fileno())],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(self._path)},
+                [*self._wrapper, *python, str(theirs.fileno()), *modules],
+                env={**_IDLE_THREADS_SLEEP, **os.environ, "PYTHONPATH": path},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
@@ -138,12 +152,15 @@ def _drain(output: IO[bytes]) -> str:
     return text
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, modules: Sequence[str]) -> None:
     """The child's side."""
     global _parent
     _parent = Connection(descriptor)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some known faults crash in every run
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    for module in modules:
+        with contextlib.suppress(Exception):  # the call that needs it will report why
+            importlib.import_module(module)
     while True:
         request = _parent.recv_bytes()
         try:

@@ -34,8 +34,8 @@ def find_gpu() -> Gpu | NoGpu:
     from cuda.bindings import driver
 
     try:
-        _checked(driver.cuInit(0))
-        device = _checked(driver.cuDeviceGet(0))
+        checked(driver.cuInit(0))
+        device = checked(driver.cuDeviceGet(0))
     except RuntimeError:  # libcuda does not load
         return NoGpu("no NVIDIA driver is installed")
     except DriverError as error:
@@ -43,11 +43,11 @@ def find_gpu() -> Gpu | NoGpu:
 
     def attribute(name: str) -> int:
         member = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
-        return int(_checked(driver.cuDeviceGetAttribute(member, device)))
+        return int(checked(driver.cuDeviceGetAttribute(member, device)))
 
-    version = _checked(driver.cuDriverGetVersion())
+    version = checked(driver.cuDriverGetVersion())
     return Gpu(
-        name=_checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
+        name=checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
         capability=10 * attribute("COMPUTE_CAPABILITY_MAJOR")
         + attribute("COMPUTE_CAPABILITY_MINOR"),
         sm_count=attribute("MULTIPROCESSOR_COUNT"),
@@ -69,13 +69,14 @@ def synchronize() -> None:
     from cuda.bindings import driver
 
     try:
-        _checked(driver.cuCtxSynchronize())
+        checked(driver.cuCtxSynchronize())
     except DriverError as error:
         text = str(error).removeprefix("CUDA_ERROR_").replace("_", " ").lower()
-        raise Fatal(f"GPU fault: {text} ({error})") from None
+        hint = "\nlikely  an access outside a buffer: each lies against unmapped pages"
+        raise Fatal(f"GPU fault: {text} ({error})" + hint * (text == "illegal address")) from None
 
 
-def _checked(answer: tuple[Any, ...]) -> Any:
+def checked(answer: tuple[Any, ...]) -> Any:
     status, *values = answer
     if status != 0:
         raise DriverError(status.name)

@@ -1,26 +1,75 @@
 """Buffers as torch tensors. Importing torch takes seconds, so only workers that run cases do."""
 
-import enum
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import psutil
+
 from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.numerics.storage import POISON, round_up
+from pytest_cutlass.runtime.pages import fenced
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+CANARY = 0xA5
+"""Around an output. Poison would hide a stray write of a NaN that was itself read as poison."""
 
-class Role(enum.Enum):
-    INPUT = enum.auto()
-    OUTPUT = enum.auto()
-    WORKSPACE = enum.auto()
+_ALIGNMENT = 16  # what TMA and the widest loads need
+_BAND_BYTES = 2**13
 
 
-@dataclass(frozen=True)
-class Buffer:
-    role: Role
-    memory: Bytes
-    """What it holds when the subject is launched."""
+class Guarded:
+    """Room for one buffer, with bands of known bytes around it.
+
+    On a GPU the buffer lies against unmapped pages at one end, and has a band at the other.
+    """
+
+    def __init__(self, size: int, device: str) -> None:
+        import torch
+
+        self.size = size
+        self._room = round_up(max(size, 1), _ALIGNMENT)
+        if device == "cuda":
+            self._region = fenced(self._room + _BAND_BYTES)
+        else:
+            self._region = torch.empty(self._room + 2 * _BAND_BYTES, dtype=torch.uint8)
+        self._place(at_end=True)
+
+    def load(self, memory: Bytes, band: int, at_end: bool) -> None:
+        import torch
+
+        self._place(at_end)
+        self._region.fill_(band)
+        self.tensor.copy_(torch.from_numpy(memory))
+        self._loaded = self._region.clone()
+
+    def spoil(self) -> None:
+        self._region.fill_(POISON)
+
+    def restore(self) -> None:
+        self._region.copy_(self._loaded)
+
+    def first_change(self, inside_too: bool) -> int | None:
+        """Since it was loaded, as an offset from the buffer's first byte."""
+        end = self._start + self.size
+        for start, stop in [(0, None)] if inside_too else [(0, self._start), (end, None)]:
+            now, before = self._region[start:stop], self._loaded[start:stop]
+            if not now.equal(before):
+                return start + int((now != before).byte().argmax()) - self._start
+        return None
+
+    def _place(self, at_end: bool) -> None:
+        last = len(self._region) - self._room
+        self._start = (last if at_end else 0) if self._region.is_cuda else _BAND_BYTES
+        self.tensor = self._region[self._start : self._start + self.size]
+
+
+def soil_allocator(sizes: set[int], device: str) -> None:
+    """Leave poison in the blocks that `torch.empty` is likely to hand out next."""
+    import torch
+
+    blocks = [torch.full((size,), POISON, dtype=torch.uint8, device=device) for size in sizes]
+    blocks.clear()
 
 
 def unusable(device: str) -> str:
@@ -32,17 +81,14 @@ def unusable(device: str) -> str:
     return ""
 
 
-def upload(buffer: Buffer, device: str) -> "Tensor":
+def free_bytes(device: str) -> int:
     import torch
 
-    return torch.from_numpy(buffer.memory).to(device, copy=True)
+    if device == "cuda":
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info()[0]
+    return psutil.virtual_memory().available
 
 
 def download(tensor: "Tensor") -> Bytes:
-    return tensor.cpu().numpy()
-
-
-def current_stream() -> int:
-    import torch
-
-    return int(torch.cuda.current_stream().cuda_stream)
+    return tensor.to("cpu", copy=True).numpy()

@@ -4,16 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from pytest_cutlass.launch import library
 from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.storage import POISON
+from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.operations.problem import Inputs, Problem, Storage, Tiling
 from pytest_cutlass.records import Options
 from pytest_cutlass.runtime.device import Gpu
-from pytest_cutlass.runtime.memory import Buffer, Role, current_stream
+from pytest_cutlass.runtime.streams import current_stream
 from pytest_cutlass.spelling import dotted
 from pytest_cutlass.subjects.protocol import LaunchError
 from pytest_cutlass.terms import Family, Target
@@ -32,6 +31,8 @@ class EmittedKernel:
     """Set for the `gpu` stage. The `host` stage answers for the target's largest GPU."""
 
     device = "cuda"
+    deterministic = True  # Stream-K's default reduction is too
+    capturable = True
 
     @property
     def id(self) -> str:
@@ -80,18 +81,21 @@ class EmittedKernel:
     def storage(self, problem: Problem, options: Options) -> Storage:
         return self.kernel.storage(problem, options)
 
-    def buffers(self, problem: Problem, options: Options, inputs: Inputs) -> dict[str, Buffer]:
-        storage = self.storage(problem, options)
-        workspace = np.full(self._query(problem, options).workspace_bytes, POISON, np.uint8)
-        packed = self.kernel.pack(storage, inputs)
-        return {name: Buffer(Role.INPUT, memory) for name, memory in packed.items()} | {
-            "d": Buffer(Role.OUTPUT, storage.d.encode()),
-            "workspace": Buffer(Role.WORKSPACE, workspace),
-        }
+    def summation(self, problem: Problem, options: Options) -> Summation | None:
+        assert self.gpu is not None
+        # Stream-K needs a workspace exactly when it splits K, which changes the order.
+        is_split = self.kernel.streamk and self.workspace_bytes(problem, options)
+        return None if is_split else self.kernel.summation(self.gpu.capability)
+
+    def workspace_bytes(self, problem: Problem, options: Options) -> int:
+        return int(self._query(problem, options).workspace_bytes)
+
+    def pack(self, problem: Problem, options: Options, inputs: Inputs) -> dict[str, Bytes]:
+        return self.kernel.pack(self.storage(problem, options), inputs)
 
     def launch(self, problem: Problem, options: Options, tensors: "Mapping[str, Tensor]") -> None:
         addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
-        context = library.Context(addresses["workspace"], current_stream(), self._sm_count)
+        context = library.Context(addresses.get("workspace"), current_stream(), self._sm_count)
         answer = library.run(self.binary, self.kernel.call(problem, options, addresses), context)
         if answer.error:
             raise LaunchError(answer.error)

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_cutlass.numerics.bounds import Contract
+from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.operations.problem import Inputs, Problem, Storage, Tiling
 from pytest_cutlass.records import Case, Options
-from pytest_cutlass.runtime.memory import Buffer
 from pytest_cutlass.terms import Family, Target
 
 if TYPE_CHECKING:
@@ -15,6 +16,14 @@ if TYPE_CHECKING:
 
 class LaunchError(Exception):
     """The subject reported that it could not run a problem that it had accepted."""
+
+
+class Raised(LaunchError):
+    """A function raised, or returned no usable result. That is also its only way to refuse."""
+
+
+class Skipped(Exception):
+    """The case cannot run here, for the reason in the message."""
 
 
 class Subject(Protocol):
@@ -42,6 +51,14 @@ class Subject(Protocol):
     @property
     def tiling(self) -> Tiling: ...
 
+    @property
+    def deterministic(self) -> bool:
+        """It promises the same bits from the same inputs."""
+
+    @property
+    def capturable(self) -> bool:
+        """It promises to work in a CUDA graph."""
+
     def obstacle(self) -> str:
         """Why it cannot run on this machine; empty if it can."""
 
@@ -50,11 +67,19 @@ class Subject(Protocol):
 
     def storage(self, problem: Any, options: Options) -> Storage: ...
 
-    def buffers(self, problem: Any, options: Options, inputs: Inputs) -> dict[str, Buffer]:
-        """All the memory that it may touch, by name."""
+    def summation(self, problem: Any, options: Options) -> Summation | None:
+        """How it adds, on this machine; None if that is unknown."""
+
+    def workspace_bytes(self, problem: Any, options: Options) -> int: ...
+
+    def pack(self, problem: Any, options: Options, inputs: Inputs) -> dict[str, Bytes]:
+        """Its input buffers, by name."""
 
     def launch(self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]") -> None:
-        """Compute d in `tensors`, which hold the buffers as uint8. Raises `LaunchError`."""
+        """Raises `LaunchError` or `Skipped`.
+
+        `tensors` are the inputs, "d" and any "workspace", as uint8. Only the last two may change.
+        """
 
 
 AnyCase = Case[Subject, Problem]

@@ -4,24 +4,23 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
-from pytest_cutlass.numerics.bounds import IEEE_F32, IEEE_F64, INTEGER, Contract
-from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, Format
-from pytest_cutlass.numerics.storage import Strided
+from pytest_cutlass.numerics.bounds import PLAIN, Contract
+from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, S32, Bytes, Format
 from pytest_cutlass.operations.gemm import LAYOUTS, Gemm
 from pytest_cutlass.operations.problem import MNK, Inputs, Storage, Tiling
 from pytest_cutlass.operations.types import operand_types
 from pytest_cutlass.records import Options
-from pytest_cutlass.runtime.memory import Buffer, Role
 from pytest_cutlass.spelling import pick
+from pytest_cutlass.subjects.tensors import dtype, view
 from pytest_cutlass.terms import Family, Target
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 _ACCUMULATORS = {
-    **dict.fromkeys((F32, F16, BF16, *FP8), IEEE_F32),
-    F64: IEEE_F64,
-    S8: INTEGER,
+    **dict.fromkeys((F32, F16, BF16, *FP8), PLAIN[F32]),
+    F64: PLAIN[F64],
+    S8: PLAIN[S32],
 }
 
 
@@ -33,6 +32,7 @@ class TorchGemm:
     target = Target.CPU
     families = (Family.DENSE,)
     device = "cpu"
+    deterministic = capturable = False
     tiling = Tiling(MNK(32, 32, 32), step=MNK(1, 1, 1), cluster=(1, 1), stages=4, wave=16)
     """Nominal: the BLAS behind torch chooses its own blocks."""
 
@@ -63,27 +63,23 @@ class TorchGemm:
     def storage(self, problem: Gemm, options: Options) -> Storage:
         return problem.storage(self.contract, self.layout, (1, 1, 1, 1), options)
 
-    def buffers(self, problem: Gemm, options: Options, inputs: Inputs) -> dict[str, Buffer]:
-        storage = self.storage(problem, options)
-        packed = {name: Buffer(Role.INPUT, each) for name, each in storage.encode(inputs).items()}
-        return packed | {"d": Buffer(Role.OUTPUT, storage.d.encode())}
+    def summation(self, problem: Gemm, options: Options) -> None:
+        return None
+
+    def workspace_bytes(self, problem: Gemm, options: Options) -> int:
+        return 0
+
+    def pack(self, problem: Gemm, options: Options, inputs: Inputs) -> dict[str, Bytes]:
+        return self.storage(problem, options).encode(inputs)
 
     def launch(self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]") -> None:
-        import torch
-
-        def dtype(format: Format) -> torch.dtype:
-            result: torch.dtype = getattr(torch, format.dtype_name)
-            return result
-
-        def view(name: str, where: Strided) -> torch.Tensor:
-            return tensors[name].view(dtype(where.format)).as_strided(where.shape, where.strides)
-
-        a, b, c, d = map(view, "abcd", self.storage(problem, options))
+        a, b, c, d = map(view, map(tensors.__getitem__, "abcd"), self.storage(problem, options))
         # How often torch rounds a narrow product depends on the processor, so widen first.
         summed, scaled = dtype(self.contract.accumulator.format), dtype(self.contract.epilogue)
-        product = torch.matmul(a.to(summed), b.to(summed)).to(scaled)
-        alpha, beta = torch.tensor([problem.alpha, problem.beta], dtype=scaled)
-        result = alpha * product + beta * c.to(scaled)
+        number = int if self.contract.epilogue.is_integer else float
+        result = number(problem.alpha) * (a.to(summed) @ b.to(summed)).to(scaled)
+        if problem.beta:
+            result += number(problem.beta) * c.to(scaled)
         if self.contract.d.saturates:
             result = result.clamp(-self.contract.d.largest, self.contract.d.largest)
         d.copy_(result)

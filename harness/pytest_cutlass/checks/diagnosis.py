@@ -1,0 +1,85 @@
+"""A wrong output in words: how many elements, the first, where, and the likely cause."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pytest_cutlass.checks.bench import USUAL, Bench, Setting
+from pytest_cutlass.checks.comparison import Comparison
+from pytest_cutlass.checks.location import element, where
+from pytest_cutlass.checks.signatures import SIGNATURES, Symptoms
+from pytest_cutlass.checks.trials import PROBES, Trial
+from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.operations.problem import Tiling
+from pytest_cutlass.records import Check
+from pytest_cutlass.subjects.protocol import LaunchError
+
+_MARK = 3.0  # any number that every format holds
+
+
+def describe(tiling: Tiling, trial: Trial, actual: Values, comparison: Comparison) -> list[str]:
+    first, reference = int(comparison.wrong[0]), trial.reference
+    expected = trial.contract.d.round(reference.values.take([first]))[0]
+    bound = reference.bound.take(first)
+    tolerance = f"bound {bound:.3g}" if bound else "exact inputs, no tolerance"
+    has_share = trial.check is Check.BOUND and math.isfinite(comparison.share)
+    return [
+        f"{len(comparison.wrong):,} of {actual.size:,} elements wrong",
+        f"first   {element(trial.problem, first)} = {actual.take(first)},"
+        f" expected {expected} ({tolerance})",
+        *([f"worst   {comparison.share:,.2f} times its bound"] if has_share else []),
+        f"where   {where(trial.problem.view, tiling.tile, comparison.wrong)}",
+    ]
+
+
+def likely_cause(bench: Bench, trial: Trial, actual: Values, comparison: Comparison) -> str:
+    """Empty if the error has no known signature. Launches the subject again to find out."""
+    try:
+        return next(filter(None, _causes(bench, trial, actual, comparison)), "")
+    except LaunchError:
+        return ""
+
+
+def _causes(bench: Bench, trial: Trial, actual: Values, comparison: Comparison) -> Iterator[str]:
+    tile = bench.subject.tiling.tile
+    yield from _experiments(bench, trial, comparison)
+    for signature in SIGNATURES.get(trial.check, ()):
+        with np.errstate(all="ignore"):
+            cause = signature(Symptoms(trial, actual, comparison.wrong, tile))
+        yield cause
+    if trial.check is Check.BOUND:  # exact data has passed, so the probes can tell more
+        for probe in (Trial.draw(bench.case, check) for check in PROBES):
+            found = bench.run(probe)
+            if (result := probe.compare(found)).wrong.size:
+                yield likely_cause(bench, probe, found, result)
+        yield "precision is lost: the same problem is right on exact data"
+
+
+def _experiments(bench: Bench, trial: Trial, comparison: Comparison) -> Iterator[str]:
+    """Take away one hardship at a time, and see whether the fault goes with it."""
+
+    def passes(bench: Bench, trial: Trial, setting: Setting = USUAL) -> bool:
+        return not trial.compare(bench.run(trial, setting)).wrong.size
+
+    def cures(other: Bench, changed: Trial, setting: Setting = USUAL) -> bool:
+        """Twice over, so that a fault that comes and goes is not taken for cured."""
+        return all(passes(other, changed, setting) and not passes(bench, trial) for _ in range(2))
+
+    case = bench.case
+    if passes(bench, trial) or passes(Bench(case), trial):
+        yield "a race, or state kept from an earlier call: the same data was right another time"
+    marked = bench.run(trial, Setting(in_output=_MARK)).take(comparison.wrong)
+    if (marked == _MARK).all():
+        yield "these elements are never written"
+    if cures(bench, trial, Setting(in_output=0)):
+        yield "it reads d before writing it: the result is right if d starts as zeros"
+    zeros = replace(trial.inputs, c=np.zeros(trial.problem.shapes.d))
+    if trial.inputs.c is None and cures(bench, replace(trial, inputs=zeros)):
+        yield "it reads c although beta is 0; c holds NaN then, and must be left alone"
+    packed = Bench(replace(case, options=replace(case.options, ld_pad=0)))
+    if case.options.ld_pad and cures(packed, trial):
+        yield "it ignores a leading dimension, or reads the padding: packed tensors are right"
+    if cures(packed, trial, Setting(around_inputs=0)):
+        yield "it reads outside its inputs: the result is right if zeros lie around them"

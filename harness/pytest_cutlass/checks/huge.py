@@ -1,0 +1,90 @@
+"""A problem past 2^31 elements. Its data repeats, so one period is all that the host ever holds."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pytest_cutlass.checks.bench import Bench
+from pytest_cutlass.checks.diagnosis import describe
+from pytest_cutlass.checks.trials import Trial
+from pytest_cutlass.numerics.formats import Bytes, Values
+from pytest_cutlass.operations.problem import Inputs, Operand
+from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.runtime.memory import Guarded, download, free_bytes
+from pytest_cutlass.subjects.protocol import AnyCase, Skipped
+
+# A GPU that runs out says so. The host kills a process, so leave a function room for copies.
+_ROOM = {"cuda": 1.1, "cpu": 4}
+_COMPARED_AT_ONCE = 2**28  # bytes
+
+
+def check_huge(case: AnyCase) -> Iterator[Verdict]:
+    import torch
+
+    subject, period, axis = case.subject, case.options.period, case.problem.outer_axis
+    extent = case.problem.shapes.d[axis]
+    times = extent // period
+    trial = Trial.draw(replace(case, problem=case.problem.with_outer(period)), Check.EXACT)
+    once, twice = (_encoded(case, trial, count) for count in (1, 2))
+    whole = replace(trial, problem=trial.problem.with_outer(extent))
+    runs = {name: _runs(once[name], twice[name]) for name in once}
+    sizes = {name: len(once[name]) * (times if runs[name] else 1) for name in once}
+    if workspace := subject.workspace_bytes(whole.problem, case.options):
+        sizes["workspace"] = workspace
+    needed = _ROOM[subject.device] * sum(sizes.values())
+    if needed > free_bytes(subject.device):
+        raise Skipped(f"a problem past 2^31 elements needs {needed / 2**30:.0f} GiB of free memory")
+
+    bench = Bench(case)
+    bench.memory = {name: Guarded(size, subject.device) for name, size in sizes.items()}
+    for name, memory in once.items():
+        source = torch.from_numpy(memory).to(subject.device).view(runs[name] or 1, 1, -1)
+        bench.memory[name].tensor.view(len(source), -1, source.shape[-1]).copy_(source)
+    bench.memory["d"].spoil()
+    with bench.watching(Check.COMPLETES):
+        bench.launch(whole)
+
+    periods = bench.d.view(runs["d"], times, -1)
+    parts = torch.split(periods, max(_COMPARED_AT_ONCE // len(once["d"]), 1), dim=1)
+    unlike = torch.cat([(part != periods[:, :1]).any(2).any(0) for part in parts]).nonzero()
+    storage = subject.storage(trial.problem, case.options).d
+    # Periods may differ in the signs of zeros, so the ones that differ are judged too.
+    for index in (0, *unlike[:: max(len(unlike) // 16, 1), 0].tolist()):
+        actual = storage.decode(download(periods[:, index]).ravel())
+        if (comparison := trial.compare(actual)).wrong.size:
+            headline, first, *_ = describe(subject.tiling, trial, actual, comparison)
+            lines = [f"{headline} in period {index:,} of {times:,}, each {period} long", first]
+            if index:
+                lines.append("likely  an offset or a count wraps at 32 bits: period 0 is right")
+            yield Verdict(case.id, Check.EXACT, Outcome.FAILED, "\n".join(lines))
+            return
+    yield Verdict(case.id, Check.EXACT, Outcome.PASSED)
+
+
+def _encoded(case: AnyCase, trial: Trial, count: int) -> dict[str, Bytes]:
+    """The inputs and the right output of `count` periods."""
+    axis, a, c = trial.problem.outer_axis, trial.inputs.a, trial.inputs.c
+
+    def repeated(values: Values) -> Values:
+        return np.concatenate([values] * count, axis)
+
+    scales = a.scales and replace(a.scales, values=repeated(a.scales.values))
+    inputs = Inputs(
+        Operand(repeated(a.values), scales), trial.inputs.b, c if c is None else repeated(c)
+    )
+    problem = trial.problem.with_outer(count * case.options.period)
+    output = repeated(trial.contract.d.round(trial.reference.values))
+    buffers = case.subject.pack(problem, case.options, inputs)
+    return buffers | {"d": case.subject.storage(problem, case.options).d.encode(output)}
+
+
+def _runs(once: Bytes, twice: Bytes) -> int:
+    """In how many pieces a buffer repeats, as a column-major one does for each column; 0 if not.
+
+    Found from the bytes, so that it holds for metadata and scales too.
+    """
+    if len(once) == len(twice):
+        return 0
+    counts = (count for count in range(1, len(once) + 1) if len(once) % count == 0)
+    return next(n for n in counts if (twice.reshape(n, 2, -1) == once.reshape(n, 1, -1)).all())

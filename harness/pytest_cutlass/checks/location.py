@@ -1,0 +1,53 @@
+"""Where in an output the wrong elements are."""
+
+import numpy as np
+
+from pytest_cutlass.numerics.storage import ceil_div
+from pytest_cutlass.operations.patterns import Indices
+from pytest_cutlass.operations.problem import MNK, Problem, View
+
+
+def element(problem: Problem, place: int) -> str:
+    """Such as "d[128, 0]", from a flat index. A GEMM of one batch has no batch index."""
+    shape = problem.shapes.d
+    index = [int(each) for each in np.unravel_index(place, shape)]
+    return f"d{index[1:] if shape == problem.view and shape[0] == 1 else index}"
+
+
+def where(view: View, tile: MNK, wrong: Indices) -> str:
+    batches, rows, columns = np.unravel_index(wrong, view)
+    spans = [_span("batch", "batches", batches, view.batch)] * (view.batch > 1)
+    spans += (
+        _span("row", "rows", rows, view.rows),
+        _span("column", "columns", columns, view.columns),
+    )
+    down, across = ceil_div(view.rows, tile.m), ceil_div(view.columns, tile.n)
+    in_last_row, in_last_column = rows // tile.m == down - 1, columns // tile.n == across - 1
+    partial_row = in_last_row & bool(view.rows % tile.m) & (down > 1)
+    partial_column = in_last_column & bool(view.columns % tile.n) & (across > 1)
+    tiles = len(np.unique(rows // tile.m * across + columns // tile.n))
+    size = f"{tile.m}x{tile.n} tiles"
+    if tiles == down * across:
+        return ", ".join(spans)
+    if tiles == 1:
+        by_tile = f"only in tile ({rows[0] // tile.m}, {columns[0] // tile.n}) of the {size}"
+    elif partial_row.all():
+        by_tile = f"only in the last, partial row of {size}"
+    elif partial_column.all():
+        by_tile = f"only in the last, partial column of {size}"
+    elif (partial_row | partial_column).all():
+        by_tile = f"only in partial {size}"
+    else:
+        by_tile = f"in {tiles:,} of {down * across:,} {size}"
+    return f"{by_tile}: {', '.join(spans)}"
+
+
+def _span(one: str, many: str, indices: Indices, extent: int) -> str:
+    distinct = np.unique(indices)
+    first, last = distinct[0], distinct[-1]
+    if len(distinct) == 1:
+        return f"{one} {first}"
+    if len(distinct) == extent:
+        return f"all {many}"
+    whole = len(distinct) == last - first + 1
+    return f"{many} {first}..{last}" if whole else f"{len(distinct):,} of {many} {first}..{last}"

@@ -1,0 +1,72 @@
+"""An output on random data against the bit-exact model of the tensor cores and the epilogue."""
+
+import math
+
+import numpy as np
+
+from pytest_cutlass.checks.location import element
+from pytest_cutlass.checks.trials import Trial
+from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.numerics.summation import Summation, epilogues
+from pytest_cutlass.operations.patterns import Indices
+from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.subjects.protocol import AnyCase
+
+_MOST_PRODUCTS = 2**26
+_MOST_ELEMENTS = 2**16
+_MOST_BATCHES = 3
+
+
+def check_model(case: AnyCase, trial: Trial, actual: Values) -> Verdict | None:
+    """None where the order of summation is unknown."""
+    if not (summation := case.subject.summation(trial.problem, case.options)):
+        return None
+    batches, rows, columns = _sample(case)
+    places = np.ravel_multi_index(np.ix_(batches, rows, columns), trial.problem.view)
+    found = actual.take(places)
+    predictions = predict(summation, trial, batches, rows, columns)
+    predicted = min(predictions, key=lambda each: np.count_nonzero(each != found))
+    differs = predicted != found
+    measures = {"agreement": 1 - float(differs.mean()), "elements": differs.size}
+    if not summation.confirmed:
+        return Verdict(case.id, Check.MODEL, Outcome.REPORTED, measures=measures)
+    if not differs.any():
+        return Verdict(case.id, Check.MODEL, Outcome.PASSED, measures=measures)
+    first = element(trial.problem, places[differs][0])
+    detail = (
+        f"{differs.sum():,} of {differs.size:,} sampled elements differ from the bit-exact model\n"
+        f"first   {first} = {found[differs][0]}, predicted {predicted[differs][0]}\n"
+        "likely  the order of summation or a rounding has changed: the error is within its bound"
+    )
+    return Verdict(case.id, Check.MODEL, Outcome.FAILED, detail, measures)
+
+
+def predict(
+    summation: Summation, trial: Trial, batches: Indices, rows: Indices, columns: Indices
+) -> list[Values]:
+    """[batches, rows, columns], for each way in which the epilogue may have been compiled."""
+    problem, contract, c = trial.problem, trial.contract, trial.inputs.c
+    lines = (problem.lines(trial.inputs, batch, rows, columns) for batch in batches)
+    product = np.stack([summation.product(contract, a, b) for a, b in lines])
+    addend = np.zeros_like(product)
+    if c is not None:
+        addend = problem.beta * c.reshape(problem.view)[np.ix_(batches, rows, columns)]
+    return [contract.d.round(each) for each in epilogues(product, problem.alpha, addend)]
+
+
+def _sample(case: AnyCase) -> tuple[Indices, Indices, Indices]:
+    """Everything, if the problem is small."""
+    rng = np.random.default_rng(case.seed)
+    view, tile = case.problem.view, case.subject.tiling.tile
+    batches = _with_edges(rng, view.batch, view.batch, _MOST_BATCHES)
+    depth = max(case.problem.depth.products, 1)
+    elements = min(_MOST_PRODUCTS // depth, _MOST_ELEMENTS) // len(batches)
+    rows = _with_edges(rng, view.rows, tile.m, max(math.isqrt(elements), elements // view.columns))
+    return batches, rows, _with_edges(rng, view.columns, tile.n, elements // len(rows))
+
+
+def _with_edges(rng: np.random.Generator, extent: int, tile: int, count: int) -> Indices:
+    """Both ends, both sides of the first and the last tile border, and others at random."""
+    last_border = (extent - 1) // tile * tile
+    edges = np.clip([0, tile - 1, tile, last_border - 1, last_border, extent - 1], 0, extent - 1)
+    return np.union1d(edges, rng.choice(extent, min(count, extent), replace=False))

@@ -1,0 +1,191 @@
+"""The marks that known kinds of fault leave on an output. A reader returns a cause, or ""."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pytest_cutlass.checks.trials import Trial
+from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.operations.patterns import Indices
+from pytest_cutlass.operations.problem import MNK, Operand
+from pytest_cutlass.records import Check
+
+_WITNESSES = 8, 48  # elements: with fewer than the first, a signature could fit by chance
+_SLIGHT = 2**-7
+
+
+@dataclass(frozen=True)
+class Symptoms:
+    trial: Trial
+    actual: Values
+    wrong: Indices
+    tile: MNK
+
+    @property
+    def found(self) -> Values:
+        return self.actual.take(self.wrong)
+
+    @property
+    def true(self) -> Values:
+        return self.trial.reference.values.take(self.wrong)
+
+    @property
+    def expected(self) -> Values:
+        return self.trial.contract.d.round(self.true)
+
+    @property
+    def unrounded(self) -> Indices:
+        """The wrong elements that are small enough for d to have held any error exactly."""
+        return self.wrong[np.abs(self.found) < self.trial.contract.d.largest_count / 4]
+
+
+def _zeros(s: Symptoms) -> str:
+    is_zero = len(s.wrong) >= _WITNESSES[0] and not s.found.any()
+    return "these elements are zero: their products never arrive" * is_zero
+
+
+def _misplaced(s: Symptoms) -> str:
+    expected = s.trial.contract.d.round(s.trial.reference.values)
+    if len(s.wrong) < _WITNESSES[0]:
+        return ""
+    if np.array_equal(s.actual.ravel(), expected.reshape(s.trial.problem.view).mT.ravel()):
+        return "the output is transposed"
+    moved = np.array_equal(np.sort(s.found), np.sort(s.expected))
+    return "the values are right, and in each other's places" * moved
+
+
+def _transposed_operand(s: Symptoms) -> str:
+    problem, inputs = s.trial.problem, s.trial.inputs
+    for name, operand in ("a", inputs.a), ("b", inputs.b):
+        values = operand.values
+        if values.ndim == 3:
+            # Stored as its transpose, or its memory read in the other order.
+            for other in values.mT.reshape(values.shape), values.reshape(values.mT.shape).mT:
+                misread = replace(inputs, **{name: replace(operand, values=other)})  # type: ignore[arg-type]
+                result = problem.alpha * problem.product(misread.a, misread.b) + problem.addend(
+                    inputs
+                )
+                if np.array_equal(s.trial.contract.d.round(result), s.actual):
+                    return f"{name} is read transposed"
+    return ""
+
+
+def _scaled(s: Symptoms) -> str:
+    """Fit the wrong elements to x * (a . b) + y * c + z."""
+    problem, inputs, places = s.trial.problem, s.trial.inputs, s.wrong[np.isfinite(s.found)]
+    if len(places) < _WITNESSES[0]:
+        return ""
+    found, c = s.actual.take(places), np.zeros(1) if inputs.c is None else inputs.c.take(places)
+    product = problem.product(inputs.a, inputs.b).take(places)
+    terms = np.stack(np.broadcast_arrays(product, c, 1.0), axis=1)
+    fit = np.linalg.lstsq(terms, found)[0]
+    noise = 2 * s.trial.contract.d.spacing(np.abs(found).max(keepdims=True))
+    error = np.abs(found - s.trial.reference.values.take(places)).max()
+    if np.abs(terms @ fit - found).max() > min(noise[0], error / 2):
+        return ""
+    x, y, z = (round(float(each), 6) + 0.0 for each in fit)
+    offset = f" + {z:.4g}" * bool(abs(z) > min(noise[0], error / 2))
+    right = f"alpha is {problem.alpha:g} and beta {problem.beta:g} on this data"
+    return f"a wrong scale: these are {x:.6g} * (a @ b) + {y:.6g} * c{offset}, where {right}"
+
+
+def _stretch_of_k(s: Symptoms) -> str:
+    """Is the error the sum over some k = i..j, in every wrong element of one tile?"""
+    problem = s.trial.problem
+    batches, rows, columns = np.unravel_index(s.unrounded, problem.view)
+    if not len(rows) or not problem.alpha:
+        return ""
+    tiles = np.stack([batches, rows // s.tile.m, columns // s.tile.n], axis=1)
+    alike = np.flatnonzero((tiles == tiles[0]).all(axis=1))
+    alike = alike[:: math.ceil(len(alike) / _WITNESSES[1])]
+    if len(alike) < _WITNESSES[0]:
+        return ""
+    a, b = problem.lines(s.trial.inputs, int(batches[0]), rows[alike], columns[alike])
+    terms = problem.alpha * (a * b).reshape(len(alike), -1)
+    sums = np.pad(terms.cumsum(axis=1), [(0, 0), (1, 0)]).T + 0.0
+    error = (s.actual - s.trial.reference.values).take(s.unrounded[alike])
+    ends = {row.tobytes(): k for k, row in reversed(list(enumerate(sums)))}
+    for sign, fate in (-1, "missing"), (1, "counted twice"):
+        for start in reversed(range(len(sums))):
+            if (stop := ends.get((sums[start] + sign * error).tobytes(), 0)) > start:
+                is_tile = stop - start == s.tile.k and start % s.tile.k == 0
+                what = "one K tile" if is_tile else "part of K"
+                what = "the end of K" if stop == len(sums) - 1 and not is_tile else what
+                return f"{what} is {fate}: the error equals the sum over k = {start}..{stop - 1}"
+    return ""
+
+
+def _slightly_off(s: Symptoms) -> str:
+    share = np.abs(s.found - s.true).max() / np.abs(s.trial.reference.values).max()
+    is_slight = len(s.wrong) >= _WITNESSES[0] and share < _SLIGHT
+    return f"precision is lost: no error is above {share:.1g} of the largest element" * bool(
+        is_slight
+    )
+
+
+def _narrow_accumulator(s: Symptoms) -> str:
+    inputs, promised = s.trial.inputs, math.log2(s.trial.contract.accumulator.exact_below)
+    sizes = (Operand(np.abs(each.values), each.scales) for each in (inputs.a, inputs.b))
+    heavy = s.trial.problem.product(*sizes).take(s.wrong).min() / 2
+    bits = math.ceil(math.log2(max(heavy, 2)))
+    return (
+        f"precision is lost in the accumulator: partial sums of {bits} bits go wrong,"
+        f" and the contract has {promised:.0f}"
+    )
+
+
+def _wrong_rounding(s: Symptoms) -> str:
+    d = s.trial.contract.d
+    error, half = np.abs(s.found - s.true), d.spacing(s.true) / 2
+    if (error == half).all() and (np.abs(s.found) > np.abs(s.true)).all():
+        return "ties are rounded away from zero, and not to even"
+    if (error < 2 * half).all() and (np.abs(s.found) < np.abs(s.true)).all():
+        return f"the output is truncated to {d}, and not rounded to nearest"
+    return f"precision is lost on the way to {d}: the sum is rounded twice, or not to nearest even"
+
+
+def _one_step_off(s: Symptoms) -> str:
+    is_neighbour = (np.abs(s.found - s.true) < s.trial.contract.d.spacing(s.true)).all()
+    return _wrong_rounding(s) if is_neighbour else ""
+
+
+def _narrow_operands(s: Symptoms) -> str:
+    if (np.abs(s.true) > s.trial.contract.d.largest).all():
+        return f"a result too large for {s.trial.contract.d} does not overflow as that type does"
+    if not s.found.any():
+        return "small or subnormal values are flushed to zero"
+    if not np.isfinite(s.found).all() or (np.abs(s.found / s.true - 1) > 0.5).any():
+        return "a value passes through a type with too little range, or is clamped"
+    return "precision is lost in a single term: an input or a product is narrowed"
+
+
+def _lost_specials(s: Symptoms) -> str:
+    if not np.isnan(s.expected).any() and not np.isfinite(s.found).any():
+        return "a NaN or an Inf reaches other elements, as it does through a mask that multiplies"
+    if not np.isfinite(s.expected).any():
+        return "a NaN or an Inf does not spread as in IEEE 754: 0 * Inf and Inf - Inf are NaN"
+    return "zeros, NaN or Inf in the inputs are mishandled"
+
+
+def _narrow_scalars(s: Symptoms) -> str:
+    return "alpha or beta is narrowed or misapplied: simpler scalars are right on such data"
+
+
+SIGNATURES: Mapping[Check, tuple[Callable[[Symptoms], str], ...]] = {
+    Check.EXACT: (
+        _zeros,
+        _misplaced,
+        _one_step_off,
+        _stretch_of_k,
+        _scaled,
+        _transposed_operand,
+        _slightly_off,
+    ),
+    Check.ACCUMULATOR: (_narrow_accumulator,),
+    Check.ROUNDING: (_wrong_rounding,),
+    Check.OPERANDS: (_narrow_operands,),
+    Check.SPECIALS: (_lost_specials,),
+    Check.SCALARS: (_narrow_scalars,),
+}

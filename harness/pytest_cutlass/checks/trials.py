@@ -1,0 +1,63 @@
+"""A case on one kind of data, with the right answer."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pytest_cutlass.checks.comparison import Comparison, compare
+from pytest_cutlass.numerics.bounds import Contract
+from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.operations import probes, reference
+from pytest_cutlass.operations.patterns import Exact, Pattern, Random
+from pytest_cutlass.operations.problem import Inputs, Problem
+from pytest_cutlass.operations.reference import Reference
+from pytest_cutlass.records import Check
+from pytest_cutlass.subjects.protocol import AnyCase
+
+
+class _ExactUnderAnyScalars(Exact):
+    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
+        return self._in_epilogue(alpha, beta)
+
+
+_RECIPES: dict[Check, tuple[type[Pattern], Callable[[Problem, Contract, Inputs], Reference]]] = {
+    Check.EXACT: (Exact, reference.exact_reference),
+    Check.BOUND: (Random, reference.bounded_reference),
+    # In this order, since each probe is blind to the faults that the later ones look for.
+    Check.ACCUMULATOR: (probes.Cancelling, reference.exact_reference),
+    Check.ROUNDING: (probes.Ties, reference.exact_reference),
+    Check.OPERANDS: (probes.Singles, reference.flushing_reference),
+    Check.SPECIALS: (probes.Specials, reference.exact_reference),
+    Check.SCALARS: (_ExactUnderAnyScalars, reference.scaled_reference),
+}
+PROBES = tuple(_RECIPES)[2:]
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    check: Check
+    contract: Contract
+    problem: Problem
+    """With the scalars that suit the data."""
+    inputs: Inputs
+    reference: Reference
+
+    @classmethod
+    def draw(cls, case: AnyCase, check: Check) -> Self:
+        kind, refer = _RECIPES[check]
+        contract = case.subject.contract
+        rng = np.random.default_rng([case.seed, list(_RECIPES).index(check)])
+        pattern = kind(contract, case.problem.frame, rng)
+        problem = case.problem.with_scalars_for(pattern)
+        inputs = problem.draw(pattern)
+        return cls(check, contract, problem, inputs, refer(problem, contract, inputs))
+
+    def compare(self, actual: Values) -> Comparison:
+        d, reference = self.contract.d, self.reference
+        if self.contract.open_epilogue and d.saturates:
+            overflows = np.abs(reference.values) + reference.bound > d.largest
+            saturated = np.copysign(d.largest, reference.values)
+            actual = np.where(overflows & ~np.isfinite(actual), saturated, actual)
+        return compare(actual, reference, d)

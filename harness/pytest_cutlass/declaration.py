@@ -1,0 +1,77 @@
+"""`@candidate`. Its arguments are only recorded here, and checked when pytest collects them."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_ATTRIBUTE = "_cutlass_declarations"
+
+
+class Declaration(NamedTuple):
+    operation: str
+    arguments: Mapping[str, Any]
+
+
+def candidate(
+    operation: str,
+    *,
+    device: Literal["cuda", "cpu"] = "cuda",
+    accumulate: Any = None,
+    multiple_of: Mapping[str, int] | None = None,
+    contiguous: bool = False,
+    deterministic: bool = False,
+    capturable: bool = False,
+    **types: Any,
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Have pytest check a function, at the top level of a test module, as that operation.
+
+        @candidate("gemm", a="f16", b="f16", d="f32", multiple_of={"k": 8})
+        def my_gemm(a, b):
+            return torch.mm(a, b, out_dtype=torch.float32)
+
+    The function gets what it names of `a`, `b`, `c`, `d`, `alpha` and `beta`. If it names `d` it
+    writes there, and otherwise it returns its result. It stays callable.
+
+    Args:
+        operation: "gemm".
+        device: Where its tensors live.
+        accumulate: The type of its sums, if that is not the tensor cores' own.
+        multiple_of: What "m", "n" and "k" must be multiples of.
+        contiguous: It cannot take padded leading dimensions.
+        deterministic: It gives the same bits on every call.
+        capturable: It can be captured in a CUDA graph.
+        types: Of `a`, `b`, `c` and `d`, as names or torch dtypes. Only `a` is required.
+    """
+    if callable(operation):
+        raise TypeError('write the operation and its types, as in @candidate("gemm", a="f16")')
+    arguments = types | {
+        "device": device,
+        "accumulate": accumulate,
+        "multiple_of": multiple_of,
+        "contiguous": contiguous,
+        "deterministic": deterministic,
+        "capturable": capturable,
+    }
+
+    def declare(function: Callable[P, R]) -> Callable[P, R]:
+        # A wrapper, since one function may be declared under several names.
+        @functools.wraps(function, updated=())
+        def declared(*args: P.args, **kwargs: P.kwargs) -> R:
+            return function(*args, **kwargs)
+
+        vars(declared)["pytestmark"] = list(getattr(function, "pytestmark", ()))
+        setattr(declared, _ATTRIBUTE, (Declaration(operation, arguments), *declarations(function)))
+        return declared
+
+    return declare
+
+
+def declarations(value: object) -> tuple[Declaration, ...]:
+    """None, unless it is a function under `@candidate`."""
+    # Statically, since other objects in a module may answer to any attribute, or raise.
+    found: tuple[Declaration, ...] = inspect.getattr_static(value, _ATTRIBUTE, ())
+    return found

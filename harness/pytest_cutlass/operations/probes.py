@@ -1,0 +1,194 @@
+"""Data with one exact answer, each kind made so that one loss of precision changes that answer.
+
+An error bound widens with K. These stay as sharp at any K, for any order of summation.
+"""
+
+import math
+
+import numpy as np
+
+from pytest_cutlass.numerics.formats import Format, Values, binade
+from pytest_cutlass.operations.patterns import Exact, Indices, Shape
+
+
+class Probe(Exact):
+    def scales(self, format: Format, shape: Shape) -> Values:
+        return np.ones(shape)
+
+    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
+        """-1 takes a subject's path for any scalar, and rounds nothing."""
+        return 1.0 if alpha == 1 else -1.0, float(beta) if beta in (0, 1) else -1.0
+
+
+class _HeavyAndLight(Probe):
+    """A few large products among small ones, whose magnitudes together fill the accumulator."""
+
+    _MOST_LIGHTS = 64
+    _LARGEST_LIGHT = 3
+    _LEAST_PLACES = 8  # for heavy products, so that rows differ in where they have theirs
+
+    def _budget(self, limit: float) -> float:
+        """What the magnitudes in one run may add up to. The light ones take a quarter."""
+        return (limit - 1 - self.LARGEST_ADDEND) / self.frame.depth.runs
+
+    def _exponents(self, total: float) -> tuple[int, int, int]:
+        """Of a heavy a and a heavy b, and how many such products stay within `total`."""
+        bits = math.floor(math.log2(max(total, 1)))
+        top_a, top_b = self.contract.a.top_exponent - 1, self.contract.b.top_exponent - 1
+        top_a, top_b = top_a + self.contract.a.is_integer, top_b + self.contract.b.is_integer
+        a = min(top_a, bits - min(top_b, bits // 2))
+        b = min(top_b, bits - a)
+        return a, b, 2 ** (bits - a - b) * (total >= 1)
+
+    def _heavy(self, format: Format, exponent: int, spread: int, lines: int) -> Values:
+        """[lines, 1]. Half of them have the full exponent, and the others up to `spread` less."""
+        less = self.rng.integers(spread + 1, size=(lines, 1)) * self.rng.integers(
+            2, size=(lines, 1)
+        )
+        return np.minimum(2.0 ** (exponent - less), format.largest) * self._nonzero(1, (lines, 1))
+
+    def _lights(self, heavy_places: int, count: float) -> tuple[Values, Values, Indices]:
+        """a and b with light values, and the places that are left for heavy ones, in order."""
+        heavy, light = np.split(self.rng.permutation(self.frame.length), [heavy_places])
+        places = self._scattered(light, min(count / self._LARGEST_LIGHT, self._MOST_LIGHTS))
+        a = self._lines(places, self._nonzero(1, places.shape))
+        return a, self._nonzero(self._LARGEST_LIGHT, self.frame.b), np.sort(heavy)
+
+
+class Cancelling(_HeavyAndLight):
+    """An early heavy product cancels a late one. The sum is small, and the partial sums are not."""
+
+    def factors(self) -> tuple[Values, Values]:
+        contract, frame = self.contract, self.frame
+        budget = self._budget(contract.accumulator.exact_below)
+        exponent_a, exponent_b, count = self._exponents(budget * 3 / 8)
+        pairs = min(max(count, self._LEAST_PLACES), frame.length // 3)
+        unrounded = max(contract.d.largest_count * 3 / 4 / frame.depth.runs, self._LARGEST_LIGHT)
+        a, b, places = self._lights(2 * pairs, min(budget / 4, unrounded))
+        b[..., places] = self._heavy(contract.b, exponent_b, exponent_b, frame.columns)
+        heavy = self._heavy(contract.a, exponent_a, exponent_a, frame.rows)
+        chosen = self._scattered(np.arange(pairs), count)
+        np.put_along_axis(a, places[chosen], heavy, axis=1)
+        np.put_along_axis(a, places[chosen + pairs], -heavy, axis=1)
+        return a, b
+
+
+class Ties(_HeavyAndLight):
+    """Sums a few bits longer than d holds, so that many fall on a tie or beside one."""
+
+    _EXTRA_BITS = 6
+
+    def factors(self) -> tuple[Values, Values]:
+        contract, frame = self.contract, self.frame
+        budget = self._budget(
+            min(contract.accumulator.exact_below, contract.epilogue.largest_count)
+        )
+        wanted = contract.d.largest_count * 2**self._EXTRA_BITS
+        exponent_a, exponent_b, count = self._exponents(
+            min(budget * 3 / 4, wanted, contract.d.largest / 2)
+        )
+        spread = min(max(exponent_a + exponent_b - contract.d.precision, 0), exponent_a)
+        heavy_places = min(max(count, self._LEAST_PLACES), frame.length // 2)
+        a, b, places = self._lights(heavy_places, budget / 4)
+        b[..., places] = self._heavy(contract.b, exponent_b, 0, frame.columns)
+        heavy = self._heavy(contract.a, exponent_a, spread, frame.rows)
+        np.put_along_axis(a, self._scattered(places, count), heavy, axis=1)
+        return a, b
+
+
+class Singles(Probe):
+    """Each output is one product, or one element of c, from the whole range of their formats.
+
+    That takes in every bit of an operand, subnormals, underflow and overflow.
+    """
+
+    _POOL = 2**12  # values to choose from: drawing each anew would take most of the time
+    _ADDEND_EVERY = 8  # columns
+
+    def factors(self) -> tuple[Values, Values]:
+        contract, frame = self.contract, self.frame
+        a_places = self._scattered(self.rng.permutation(frame.length), 1)
+        a_values, b = self._any(contract.a, a_places.shape), self._any(contract.b, frame.b)
+        precisions = contract.a.precision + contract.b.precision
+        if precisions > self._bits:
+            # The product would round, so the two take turns at being a power of two.
+            a_values = np.where(a_places % 2, np.copysign(binade(a_values), a_values), a_values)
+            b[..., ::2] = np.copysign(binade(b[..., ::2]), b[..., ::2])
+        run, column = np.ogrid[: frame.depth.runs, : frame.columns]
+        b[:, (column % frame.depth.runs != run) | self._is_addend(column)] = 0
+        return self._lines(a_places, a_values), b
+
+    def addends(self, shape: Shape) -> Values:
+        c = np.full(shape, -0.0)
+        columns = self._is_addend(np.arange(shape[-1]))
+        c[..., columns] = self._any(self.contract.c, c[..., columns].shape)
+        return c
+
+    @property
+    def _bits(self) -> int:
+        """That a term keeps on its way to the output's rounding."""
+        accumulator = math.ceil(math.log2(self.contract.accumulator.exact_below))
+        return min(accumulator, self.contract.epilogue.precision)
+
+    def _is_addend(self, column: Indices) -> np.typing.NDArray[np.bool_]:
+        return np.asarray(column % self._ADDEND_EVERY == 2)
+
+    def _any(self, format: Format, shape: Shape) -> Values:
+        size = min(math.prod(shape), self._POOL)
+        least = 0 if format.is_integer else math.log2(format.least_normal) - format.precision
+        top = format.top_exponent
+        # Where d has the wider range, what an overflow inside the subject gives is not specified.
+        inside = min(
+            self.contract.accumulator.format.top_exponent, self.contract.epilogue.top_exponent
+        )
+        if inside < self.contract.d.top_exponent:
+            top = min(top, inside // 2)
+        sizes = np.exp2(self.rng.uniform(least, top, size)) * self.rng.uniform(0.5, 1, size)
+        if format.is_integer:
+            sizes = self.rng.uniform(0, min(2.0**top, 2**20), size)
+        step = np.maximum(format.read_spacing(sizes), binade(sizes) * 2.0 ** (1 - self._bits))
+        pool = np.trunc(sizes / step) * step * self._nonzero(1, (size,))
+        pool = pool.clip(-format.largest, format.largest)
+        return np.asarray(pool[self.rng.integers(max(size, 1), size=shape, dtype=np.uint16)])
+
+
+class Specials(Probe):
+    """Small integers with NaN, Inf and both zeros among them, and whole blocks of zeros."""
+
+    _LINES_A_SPECIAL = 6
+    _ELEMENTS_A_ZERO = 8
+    _ADDENDS_A_SPECIAL = 32
+
+    def factors(self) -> tuple[Values, Values]:
+        contract, frame = self.contract, self.frame
+        a, b = super().factors()
+        for lines in (a, b):
+            self._replace(lines, self._ELEMENTS_A_ZERO, np.array([0.0, -0.0]))
+        self._mark(a, contract.a)
+        if not frame.implicit_zeros:
+            self._mark(b.reshape(math.prod(frame.b[:-1]), frame.length), contract.b)
+        # A kernel that skips blocks of zeros loses their product with an Inf.
+        rows, length = (int(self.rng.integers(extent * 3 // 4 + 1)) for extent in frame.a)
+        a[:rows, :length] = -0.0
+        a[self.rng.random(frame.rows) < 1 / self._ELEMENTS_A_ZERO] = 0
+        return a, b
+
+    def addends(self, shape: Shape) -> Values:
+        c = super().addends(shape)
+        self._replace(c, self._ADDENDS_A_SPECIAL, np.append(self.contract.c.non_finite, -0.0))
+        return c
+
+    def _replace(self, values: Values, one_in: int, choices: Values) -> None:
+        count = values.size // one_in
+        values.put(self.rng.integers(values.size or 1, size=count), self.rng.choice(choices, count))
+
+    def _mark(self, lines: Values, format: Format) -> None:
+        """Some lines get one special value or two, often at an end: that is where masks work."""
+        if not (lines.size and len(specials := format.non_finite)):
+            return
+        share = 1 / (self._LINES_A_SPECIAL * self.frame.depth.runs)
+        chosen = np.flatnonzero(self.rng.random(len(lines)) < share)
+        chosen = np.append(chosen, chosen[::4])
+        length = self.frame.length
+        places = self.rng.integers(-length, 2 * length, len(chosen)).clip(0, length - 1)
+        lines[chosen, places] = self.rng.choice(specials, len(chosen))

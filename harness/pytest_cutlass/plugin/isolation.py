@@ -1,0 +1,92 @@
+"""Checks in the worker: its crashes, its hangs and the sanitizer's findings become verdicts."""
+
+import os
+from collections import Counter, deque
+from collections.abc import Callable
+from typing import TypeVar
+
+from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.runtime.child import Child, Fatal, Hang
+from pytest_cutlass.runtime.sanitizer import Sanitizer
+from pytest_cutlass.subjects.candidate import GemmCandidate
+from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.terms import BadInput
+
+T = TypeVar("T")
+
+_SLOW_IMPORTS = "pytest_cutlass.checks.results", "ml_dtypes", "torch"
+_MOST_SPARES = 3
+_PATIENCE = 5  # times the limit, for a call that may compile or is huge
+_MOST_HANGS = 3  # of one candidate: each costs the whole limit
+
+
+class Isolation:
+    def __init__(self, timeout: float, sanitizer: str | None, in_process: bool) -> None:
+        """Raises `BadInput`."""
+        if sanitizer and in_process:
+            raise BadInput("--cutlass-sanitizer needs the worker, and --pdb runs without one")
+        self._timeout = timeout
+        self._sanitizer = Sanitizer(sanitizer) if sanitizer else None
+        wrapper = self._sanitizer.command if self._sanitizer else ()
+        spares = min(len(os.sched_getaffinity(0)) // 2, _MOST_SPARES)
+        self._workers = deque(
+            () if in_process else (Child(wrapper=wrapper) for _ in range(1 + spares))
+        )
+        """The first does the work."""
+        self._called: set[str] = set()
+        self._hangs: Counter[str] = Counter()
+
+    def start(self) -> None:
+        """Let the worker do its slow imports while pytest does its own."""
+        if self._workers:
+            self._workers[0].start(*_SLOW_IMPORTS)
+
+    def close(self) -> None:
+        for each in *self._workers, self._sanitizer:
+            if each is not None:
+                each.close()
+
+    def check_kernel(
+        self, check: Callable[[EmittedKernel], list[Verdict]], kernel: EmittedKernel
+    ) -> list[Verdict]:
+        try:
+            return self._call(check, kernel, self._timeout)
+        except Fatal as fatal:
+            return [_verdict(kernel.id, fatal)]
+
+    def check_case(self, check: Callable[[AnyCase], list[Verdict]], case: AnyCase) -> list[Verdict]:
+        subject, is_candidate = case.subject.id, isinstance(case.subject, GemmCandidate)
+        if is_candidate and self._hangs[subject] >= _MOST_HANGS:
+            reason = f"{subject} has hung {_MOST_HANGS} times in this run"
+            return [Verdict(case.id, Check.COMPLETES, Outcome.SKIPPED, reason)]
+        is_slow = case.options.period or (is_candidate and subject not in self._called)
+        self._called.add(subject)
+        try:
+            verdicts = self._call(check, case, self._timeout * (_PATIENCE if is_slow else 1))
+        except Fatal as fatal:
+            self._hangs[subject] += isinstance(fatal, Hang)
+            verdicts = [_verdict(case.id, fatal)]
+            # A fault seldom comes alone, so from now on the next workers are kept ready.
+            self._workers.rotate(-1)
+            for worker in self._workers:
+                worker.start(*_SLOW_IMPORTS)
+        if self._sanitizer is not None:
+            if findings := self._sanitizer.new_findings():
+                verdicts.append(Verdict(case.id, Check.SANITIZER, Outcome.FAILED, findings))
+            elif case.subject.device == "cuda" and any(v.check is Check.EXACT for v in verdicts):
+                verdicts.append(Verdict(case.id, Check.SANITIZER, Outcome.PASSED))
+        return verdicts
+
+    def _call(
+        self, check: Callable[[T], list[Verdict]], argument: T, limit: float
+    ) -> list[Verdict]:
+        return (
+            self._workers[0].call(check, argument, timeout=limit)
+            if self._workers
+            else check(argument)
+        )
+
+
+def _verdict(id: str, fatal: Fatal) -> Verdict:
+    return Verdict(id, fatal.check or Check.COMPLETES, Outcome.FAILED, fatal.what, fatal=True)

@@ -1,0 +1,133 @@
+"""A `@candidate` declaration into validated cases."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from pytest_cutlass.declaration import Declaration
+from pytest_cutlass.launch.targets import ADA_8
+from pytest_cutlass.numerics.bounds import PLAIN, Contract
+from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, S32, TF32, Format
+from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.problem import MNK, Edge
+from pytest_cutlass.operations.survey import gemm_survey
+from pytest_cutlass.records import Case
+from pytest_cutlass.registry import values
+from pytest_cutlass.registry.space import Search, Space
+from pytest_cutlass.registry.values import within
+from pytest_cutlass.spelling import lookup, pick
+from pytest_cutlass.subjects.candidate import PARAMETERS, Function, GemmCandidate
+from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.terms import BadInput, Level
+
+MAX_MULTIPLE = 512
+
+_FLOATS = F32, F16, BF16, *FP8
+_FLAGS = "contiguous", "deterministic", "capturable"
+_KEYS = dict.fromkeys(("a", "b", "c", "d", "device", "accumulate", "multiple_of", *_FLAGS))
+
+
+def candidate_cases(
+    declaration: Declaration, where: Function, function: Callable[..., Any]
+) -> list[AnyCase | Search]:
+    """Every case of every level. Raises `BadInput`."""
+    lookup("operation", str(declaration.operation), {Gemm.operation: Gemm})
+    arguments = values.known_keys(declaration.arguments, _KEYS)
+    for flag in _FLAGS:
+        if not isinstance(arguments[flag], bool):
+            raise BadInput(f"`{flag}` is True or False, and not {arguments[flag]!r}")
+    device = lookup("device", str(arguments["device"]), {"cuda": "cuda", "cpu": "cpu"})
+    if arguments["capturable"] and device == "cpu":
+        raise BadInput('a CUDA graph needs device="cuda"; leave `capturable` out')
+    subject = GemmCandidate(
+        where,
+        _parameters(function),
+        device,
+        _contract(arguments),
+        _step(arguments["multiple_of"] or {}),
+        arguments["deterministic"],
+        arguments["capturable"],
+    )
+    settings: dict[str, Any] = {"batch": 1}
+    if "alpha" not in subject.parameters:
+        settings["alpha"] = 1
+    if not {"beta", "c"} <= set(subject.parameters):
+        settings["beta"] = 0
+    options = {"ld_pad": 0} if arguments["contiguous"] else {}
+
+    def case(level: Level, edge: Edge) -> AnyCase:
+        problem = edge.problem
+        if subject.contract.epilogue.is_integer:
+            problem = replace(problem, alpha=_whole(problem.alpha), beta=_whole(problem.beta))
+        problem = replace(problem, **settings)
+        return Case(subject, problem, replace(edge.options, **options), edge.expect, level)
+
+    cases: list[AnyCase | Search] = [
+        *(case(*each) for each in gemm_survey(subject.step, on_gpu=device == "cuda")),
+        Case(subject, Space(Gemm, settings, options), level=Level.STANDARD),
+        case(Level.NIGHTLY, Gemm.huge(subject.tiling)),
+    ]
+    distinct: dict[str, AnyCase | Search] = {}
+    for each in cases:
+        distinct.setdefault(each.id, each)
+    return list(distinct.values())
+
+
+def _whole(scalar: float) -> float:
+    return math.copysign(math.ceil(abs(scalar)), scalar)
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    """Like fixtures: by name, and one with a default or a star may be unknown."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        raise BadInput("it has no signature; wrap it in a function that names a and b") from None
+    named = []
+    for each in parameters:
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            continue
+        if each.name in PARAMETERS and each.kind is not each.POSITIONAL_ONLY:
+            named.append(each.name)
+        elif each.name in PARAMETERS:
+            raise BadInput(f"`{each.name}` is passed by name; remove the `/` after it")
+        elif each.default is each.empty:
+            raise BadInput(
+                f"unknown parameter `{each.name}`; rename it to one of {', '.join(PARAMETERS)},"
+                " or give it a default"
+            )
+    if not {"a", "b"} <= set(named):
+        raise BadInput("the function must name its operands `a` and `b`")
+    return tuple(named)
+
+
+def _contract(arguments: Mapping[str, Any]) -> Contract:
+    def given(name: str) -> Format | None:
+        with within(name):
+            return None if arguments.get(name) is None else values.format(str(arguments[name]))
+
+    if (a := given("a")) is None:
+        raise BadInput('the type of `a` is missing, as in a="f16"')
+    narrow = TF32, *_FLOATS, S8
+    pick("gemm", "a", a, (*narrow, F64))
+    b = pick(f"{a} gemm", "b", given("b") or a, (F64,) if a == F64 else narrow)
+    where, integers = f"{a} by {b} gemm", (S32,) * (a == b == S8)
+    outputs = (F64,) if a == F64 else (*integers, *_FLOATS)
+    d = pick(where, "d", F32 if given("d") == TF32 else given("d"), outputs)
+    c = pick(f"{where} into {d}", "c", given("c") or d, (d,) if d in (F64, S32) else _FLOATS)
+    sums = (F64,) if a == F64 else (*integers, F32, F64, *(F16, BF16) * (d != S32))
+    accumulator = PLAIN[pick(where, "accumulate", given("accumulate"), sums)]
+    if a in FP8 and b in FP8 and given("accumulate") is None:
+        accumulator = ADA_8  # like Hopper's, with a bound that covers both
+    return Contract(a, b, c, d, accumulator, open_epilogue=True)
+
+
+def _step(multiples: Any) -> MNK:
+    with within("multiple_of"):
+        if not isinstance(multiples, Mapping):
+            raise BadInput(f'expected a dict such as {{"k": 8}}, and got {multiples!r}')
+        table = {str(key): value for key, value in multiples.items()}
+        steps = values.known_keys(table, dict.fromkeys(MNK._fields))
+        return MNK(*(values.count(1, MAX_MULTIPLE)(steps.get(name, 1)) for name in MNK._fields))

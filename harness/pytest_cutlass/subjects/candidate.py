@@ -1,0 +1,163 @@
+"""A user's function as a subject."""
+
+import importlib.util
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pytest_cutlass.launch.targets import modelled_unit
+from pytest_cutlass.numerics.bounds import Contract
+from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.numerics.storage import round_up
+from pytest_cutlass.numerics.summation import Summation
+from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.problem import MNK, Inputs, Storage, Tiling
+from pytest_cutlass.records import Options
+from pytest_cutlass.runtime.device import Gpu, find_gpu
+from pytest_cutlass.subjects.protocol import Raised, Skipped
+from pytest_cutlass.subjects.tensors import view
+from pytest_cutlass.terms import Family, Target
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+PARAMETERS = "a", "b", "c", "d", "alpha", "beta"
+_NOMINAL_TILE = 32
+_TRACEBACK_FRAMES = 3
+
+
+@dataclass(frozen=True)
+class Function:
+    """Where a worker finds it."""
+
+    file: Path
+    module: str
+    name: str
+
+    @cache  # noqa: B019 (a worker keeps its candidates for good)
+    def load(self) -> Callable[..., Any]:
+        module = sys.modules.get(self.module)
+        if module is None or Path(module.__file__ or "") != self.file:
+            spec = importlib.util.spec_from_file_location(self.module, self.file)
+            assert spec is not None and spec.loader is not None  # noqa: PT018
+            module = sys.modules[self.module] = importlib.util.module_from_spec(spec)
+            try:
+                spec.loader.exec_module(module)
+            except BaseException:
+                del sys.modules[self.module]
+                raise
+        function: Callable[..., Any] = getattr(module, self.name)
+        return function
+
+
+@dataclass(frozen=True)
+class GemmCandidate:
+    function: Function
+    parameters: tuple[str, ...]
+    """Those of `PARAMETERS` that it names."""
+    device: str
+    contract: Contract
+    step: MNK
+    deterministic: bool
+    capturable: bool
+
+    families = (Family.DENSE,)
+
+    @property
+    def id(self) -> str:
+        return f"gemm-{self.device}-{self.contract.id}-{self.function.name}"
+
+    @property
+    def target(self) -> Target:
+        return Target(self.device)
+
+    @property
+    def tiling(self) -> Tiling:
+        """Nominal: the function does not say."""
+        tile = MNK(*(round_up(_NOMINAL_TILE, step) for step in self.step))
+        return Tiling(tile, self.step, cluster=(4, 4), stages=8, wave=16)
+
+    def obstacle(self) -> str:
+        return ""
+
+    def refusal(self, problem: Gemm, options: Options) -> str:
+        return ""
+
+    def summation(self, problem: Gemm, options: Options) -> Summation | None:
+        """That of a plain loop over K on this GPU's tensor cores, which the function may be."""
+        gpu = find_gpu() if self.device == "cuda" else None
+        unit = modelled_unit(gpu.capability, self.contract.a) if isinstance(gpu, Gpu) else None
+        return Summation(unit, unit.block) if unit else None
+
+    def storage(self, problem: Gemm, options: Options) -> Storage:
+        """A leading dimension is a multiple of whatever its row's length is a multiple of."""
+        _, n, k = self.step
+        return problem.storage(self.contract, "ttt", (k, n, n, n), options)
+
+    def workspace_bytes(self, problem: Gemm, options: Options) -> int:
+        return 0
+
+    def pack(self, problem: Gemm, options: Options, inputs: Inputs) -> dict[str, Bytes]:
+        packed = self.storage(problem, options).encode(inputs)
+        return {name: memory for name, memory in packed.items() if name in self.parameters}
+
+    def launch(self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+        import torch
+
+        storage = self.storage(problem, options)._asdict()
+        number = int if self.contract.epilogue.is_integer else float
+        offered: dict[str, Any] = {"alpha": number(problem.alpha), "beta": number(problem.beta)}
+        offered |= {name: view(buffer, storage[name])[0] for name, buffer in tensors.items()}
+        try:
+            result = self.function.load()(**{name: offered[name] for name in self.parameters})
+            if self.device == "cuda":  # torch reports a failed launch only at its own next one
+                torch.ones(1, device="cuda")
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            raise _as_outcome(error) from None
+        if "d" not in self.parameters:
+            _validate(result, offered["d"])
+            offered["d"].copy_(result.detach())
+
+
+def _as_outcome(error: BaseException) -> Exception:
+    import pytest
+
+    if isinstance(error, pytest.skip.Exception):
+        return Skipped(error.msg)
+    ours = Path(__file__).parents[1]
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not Path(frame.filename).is_relative_to(ours)]
+    shown = theirs[:1] + theirs[1:][1 - _TRACEBACK_FRAMES :]
+    headline = "".join(traceback.format_exception_only(error)).strip()
+    where = "".join(traceback.format_list(shown))
+    hint = "if that is a limit of the function, declare it with `multiple_of=` or `contiguous=True`"
+    return Raised(f"raised {headline}\n{where}{hint}")
+
+
+def _validate(result: object, like: "Tensor") -> None:
+    import torch
+
+    if not isinstance(result, torch.Tensor):
+        found = "None" if result is None else f"a {type(result).__name__}"
+        raise Raised(f"returned {found}; return a torch tensor, or name `d` and write into it")
+    if result.shape != like.shape:
+        shapes = f"shape {list(result.shape)}, and d is [M, N] = {list(like.shape)}"
+        raise Raised(f"returned {shapes}; a is [M, K], and b is [K, N]")
+    if result.dtype != like.dtype:
+        raise Raised(
+            f"returned dtype {result.dtype}, and d is declared as {like.dtype};"
+            " convert the result, or change `d=` in @candidate"
+        )
+    if result.device != like.device:
+        raise Raised(
+            f"returned a tensor on device {result.device}, and its inputs are on {like.device};"
+            " make the result there, or change `device=` in @candidate"
+        )
+    if result.layout != torch.strided:
+        raise Raised(f"returned a {result.layout} tensor; call `.to_dense()` on it")

@@ -1,0 +1,61 @@
+"""The mechanism, at 2^20 elements. The nightly level runs it at 2^31."""
+
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from pytest_cutlass.checks import huge
+from pytest_cutlass.checks.results import check_results
+from pytest_cutlass.numerics.formats import F16
+from pytest_cutlass.operations import gemm
+from pytest_cutlass.records import Case, Outcome, overall
+from pytest_cutlass.registry.files import BUILT_IN, load_cases
+from pytest_cutlass.subjects.catalog import KERNELS
+from pytest_cutlass.subjects.torch_cpu import TorchGemm
+
+
+@dataclass(frozen=True)
+class WrapsAt20Bits(TorchGemm):
+    def launch(self, problem, options, tensors):
+        a = tensors["a"].view(torch.int16)
+        wrapped = a[torch.arange(len(a)) % 2**20].view(torch.uint8)
+        super().launch(problem, options, dict(tensors) | {"a": wrapped})
+
+
+@pytest.fixture
+def verdicts(monkeypatch):
+    monkeypatch.setattr(gemm, "HUGE_ELEMENTS", 2**20 + 2**18)
+
+    def run(subject):
+        edge = gemm.Gemm.huge(subject.tiling)
+        return check_results(Case(subject, edge.problem, edge.options, edge.expect))
+
+    return run
+
+
+@pytest.mark.parametrize("layout", ["tnt", "ntn"])
+def test_a_right_product_passes_and_a_wrapped_offset_fails(verdicts, layout):
+    assert overall(verdicts(TorchGemm.configure(F16, layout=layout))) is Outcome.PASSED
+    assert overall(verdicts(WrapsAt20Bits.configure(F16, layout=layout))) is Outcome.FAILED
+
+
+def test_the_failure_names_the_period_and_the_cause(verdicts):
+    detail = verdicts(WrapsAt20Bits.configure(F16))[0].detail
+    assert "in period 5 of 7" in detail  # 2^20 / 521 is row 2,012, and a period has 384
+    assert "wraps at 32 bits" in detail
+
+
+def test_too_little_memory_is_a_skip(verdicts, monkeypatch):
+    monkeypatch.setattr(huge, "free_bytes", lambda device: 2**20)
+    (verdict,) = verdicts(TorchGemm.configure(F16))
+    assert verdict.outcome is Outcome.SKIPPED
+    assert "of free memory" in verdict.detail
+
+
+def test_each_operation_has_one_whose_operand_and_output_pass_2_to_the_31():
+    problems = [case.problem for case in load_cases(BUILT_IN) if case.options.period]
+    assert {type(each) for each in problems} == set(KERNELS)
+    for each in problems:
+        stored = each.frame.rows * each.depth.length
+        assert min(stored, each.view.rows * each.view.columns) > 2**31

@@ -1,0 +1,56 @@
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pytest
+
+from pytest_cutlass.checks.model import check_model, predict
+from pytest_cutlass.checks.trials import Trial
+from pytest_cutlass.launch.targets import HOPPER_16
+from pytest_cutlass.numerics.formats import F16, F32
+from pytest_cutlass.numerics.summation import Summation
+from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.records import Case, Check, Outcome, overall
+from pytest_cutlass.subjects.torch_cpu import TorchGemm
+
+
+@dataclass(frozen=True)
+class Modelled(TorchGemm):
+    confirmed: bool = True
+
+    def summation(self, problem, options):
+        return Summation(HOPPER_16, 64, confirmed=self.confirmed)
+
+
+@pytest.fixture(scope="module")
+def predicted():
+    case = Case(Modelled.configure(F16), Gemm(500, 450, 40, alpha=0.3, beta=0.7))
+    trial = Trial.draw(case, Check.BOUND)
+    everything = map(np.arange, case.problem.view)
+    return case, trial, predict(case.subject.summation(None, None), trial, *everything)
+
+
+def test_each_way_to_compile_the_epilogue_passes_on_a_sample(predicted):
+    case, trial, outputs = predicted
+    assert len({each.tobytes() for each in outputs}) == 3
+    for verdict in (check_model(case, trial, each) for each in outputs):
+        assert verdict.outcome is Outcome.PASSED
+        assert verdict.measures["elements"] < 500 * 450 / 2
+
+
+@pytest.mark.parametrize("at", [(0, 0), (499, 449), (31, 448), (480, 32)])
+def test_one_bit_at_an_edge_is_never_sampled_away(predicted, at):
+    case, trial, (output, *_) = predicted
+    output = output.copy()
+    output[0][at] += F32.spacing(output)[0][at]
+    verdict = check_model(case, trial, output)
+    assert verdict.outcome is Outcome.FAILED
+    assert verdict.detail.startswith("1 of ")
+    assert f"first   d{list(at)} = " in verdict.detail
+
+
+def test_where_it_is_not_confirmed_a_difference_is_only_reported(predicted):
+    case, trial, _ = predicted
+    case = replace(case, subject=replace(case.subject, confirmed=False))
+    verdict = check_model(case, trial, F32.round(trial.reference.values))
+    assert 0 < verdict.measures["agreement"] < 1
+    assert overall([verdict, replace(verdict, outcome=Outcome.PASSED)]) is Outcome.PASSED

@@ -1,0 +1,161 @@
+import shlex
+from pathlib import Path
+
+import pytest
+
+HEAD = "import ctypes, time, pytest, torch\nfrom pytest_cutlass import candidate\n"
+CPU = '@candidate("gemm", a="f32", device="cpu")\n'
+SMOKE = "--cutlass-level=smoke"
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture
+def run(pytester, monkeypatch):
+    """With no compiler on the path, and no GPU."""
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+    def run(text, *arguments):
+        pytester.makepyfile(test_mine=HEAD + text)
+        return pytester.runpytest_subprocess(*arguments)
+
+    return run
+
+
+def test_the_examples_pass_on_the_cpu_and_skip_without_a_gpu(run):
+    result = run("", EXAMPLES, "-p", "no:cacheprovider", "--cutlass-require=cpu")
+    assert result.ret == pytest.ExitCode.OK
+    result.stdout.fnmatch_lines(
+        ["dense *cpu *- *60 passed", "dense *cuda *skipped*", "*needs a GPU: *"]
+    )
+
+
+def test_any_name_any_callable_and_marks_work(run, pytester):
+    pytester.makepyfile(beside="def product(a, b): return a @ b")
+    text = f"""
+import beside
+renamed = candidate("GEMM", a=torch.float32, device="cpu")(beside.product)
+
+@pytest.mark.skip(reason="above")
+{CPU}def marked_above(a, b): assert False
+
+{CPU}@pytest.mark.xfail(strict=True)
+def marked_below(a, b): assert False
+
+@torch.no_grad()
+{CPU}@candidate("gemm", a="f64", device="cpu", multiple_of={{"K": 8}}, contiguous=True)
+def test_stacked(b, a, *, unrelated=3):
+    assert a.dtype == torch.float32 or (len(b) % 8 == 0 and b.is_contiguous())
+    return a @ b
+
+def test_it_stays_callable():
+    assert renamed(torch.eye(2), torch.eye(2)).sum() == 2
+"""
+    result = run(text, SMOKE, "-v", "-n2")
+    result.assert_outcomes(passed=16, skipped=5, xfailed=5)
+    result.stdout.fnmatch_lines(["*::test_stacked[[]cpu-f64-f64-f64/127x129x256]*"])
+    result = pytester.runpytest_subprocess("test_mine.py::renamed", "-m", "cpu and dense", "--co")
+    result.stdout.fnmatch_lines(["*60 tests collected*"])
+
+
+def test_wrong_results_say_what_to_change_and_a_crash_costs_one_case(run):
+    bodies = {
+        "shape": "return (a @ b).T[None]",
+        "kind": "return (a @ b).half()",
+        "place": 'return (a @ b).to("meta")',
+        "nothing": "a @ b",
+        "array": "return (a @ b).numpy()",
+        "raises": "return 1 / 0",
+        "crashes": "ctypes.string_at(0)",
+        "skips": 'pytest.skip("not today")',
+        "right": "return a @ b",
+    }
+    text = "".join(f"{CPU}def {name}(a, b):\n    {body}\n" for name, body in bodies.items())
+    result = run(text, "-k", "64x64x64")
+    result.assert_outcomes(passed=1, failed=7, skipped=1)
+    result.stdout.fnmatch_lines(
+        [
+            "completes: returned shape [[]1, 64, 64], and d is [[]M, N] = [[]64, 64]*",
+            "completes: returned dtype torch.float16, *torch.float32; convert*change `d=`*",
+            "completes: returned a tensor on device meta, *change `device=`*",
+            "completes: returned None; return a torch tensor, or name `d` and write into it",
+            "completes: returned a ndarray; return a torch tensor*",
+            "completes: raised ZeroDivisionError: division by zero",
+            '*test_mine.py", line *, in raises',
+            "completes: crash: SIGSEGV",
+            "[[]1] not today",
+        ]
+    )
+
+
+def test_a_failure_explains_itself_and_reruns_and_the_search_shrinks_it(run, pytester):
+    text = f"""{CPU}def Short(a, b):
+    assert a.numel() and b.numel()
+    return a[:, :40] @ b[:40]
+"""
+    result = run(text, "-k", "64x64x64 or drawn or 0x9x17", "--cutlass-seed=3")
+    result.assert_outcomes(failed=2, skipped=1)
+    result.stdout.fnmatch_lines(
+        [
+            "exact: * of 4,096 elements wrong",
+            "  in      gemm-cpu-f32-f32-f32-Short/64x64x64",
+            "  first   d[[]0, 0] = *",
+            "  where   all rows, all columns",
+            "  likely  the end of K is missing: the error equals the sum over k = 40..63",
+            "  shrunk  to gemm-cpu-f32-f32-f32-Short/1x1x41",
+            "dense *cpu *2 failed, 1 refused*",
+        ]
+    )
+    first = next(line for line in result.outlines if line.startswith("  first"))
+    command = next(line for line in result.outlines if line.startswith("  rerun"))
+    again = pytester.runpytest_subprocess(*shlex.split(command)[2:])
+    again.assert_outcomes(failed=1)
+    assert first in again.outlines
+
+    faults = '[[faults]]\ncases = "*-Short/*x*"\ncheck = ["exact", "bound"]\nreason = "Known."'
+    option = f"--cutlass-faults={pytester.makefile('.toml', faults=faults)}"
+    pytester.runpytest_subprocess("-k", "64x64x64 or drawn", option).assert_outcomes(
+        xfailed=1, passed=1
+    )
+
+
+def test_a_first_call_may_compile_and_a_function_that_keeps_hanging_is_given_up(run):
+    text = f"""{CPU}def hangs(a, b, calls=[]):
+    time.sleep(1.5 if not calls else 0 if len(a) == 64 else 5)
+    calls.append(1)
+    return a @ b
+"""
+    result = run(text, SMOKE, "--cutlass-timeout=1")
+    result.assert_outcomes(passed=1, failed=3, skipped=1)
+    result.stdout.fnmatch_lines(["[[]1] *hangs has hung 3 times in this run"])
+
+
+def test_bad_declarations_are_collection_errors_that_name_the_cause(pytester):
+    right = "def f(a, b): pass"
+    mistakes = [
+        (CPU + "def f(a, b, bias): pass", "unknown parameter `bias`; rename it to one of a, b, *"),
+        (CPU + "def f(a): pass", "the function must name its operands `a` and `b`"),
+        (CPU + "def f(a, b, /): pass", "`a` is passed by name*"),
+        (CPU + CPU + right, "it is declared twice*"),
+        (f"class TestIt:\n  {CPU}  {right}", "move it out of its class*"),
+        (f'@candidate("gem", a="f16")\n{right}', "unknown operation 'gem'; did you mean gemm?*"),
+        (f'@candidate("gemm")\n{right}', "the type of `a` is missing*"),
+        *(
+            (f'@candidate("gemm", a="f16", {arguments})\n{right}', message)
+            for arguments, message in (
+                ("determinstic=True", "unknown key 'determinstic'; did you mean deterministic?*"),
+                ('d="f17"', "d: unknown type 'f17'*"),
+                ('d="s32"', "f16 by f16 gemm cannot have d = s32*"),
+                ('device="gpu"', "unknown device 'gpu'*"),
+                ('contiguous="no"', "`contiguous` is True or False*"),
+                ("multiple_of=8", "multiple_of: expected a dict*"),
+                ('multiple_of={"k": 0}', "multiple_of: expected a whole number from 1 to 512*"),
+                ('device="cpu", capturable=True', "a CUDA graph needs*"),
+            )
+        ),
+    ]
+    head = "from pytest_cutlass import candidate\n"
+    pytester.makepyfile(**{f"test_{i:02}": head + text for i, (text, _) in enumerate(mistakes)})
+    result = pytester.runpytest_subprocess()
+    result.assert_outcomes(errors=len(mistakes))
+    result.stdout.fnmatch_lines([f"@candidate f: {message}" for _, message in mistakes])
