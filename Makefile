@@ -4,13 +4,19 @@ BIN := .venv/bin
 NVCC := $(or $(CUDACXX),$(shell command -v nvcc),$(wildcard $(CUDA_HOME)/bin/nvcc))
 EXTRAS := dev$(if $(NVCC),,,nvcc)
 
-.PHONY: suite test lint
+.PHONY: suite test lint score bench
 
 suite: .venv/installed
 	$(BIN)/pytest -q --cutlass-level smoke
 
 test: .venv/installed
 	$(BIN)/pytest -q tests
+
+score: .venv/installed
+	cd tests && ../$(BIN)/python -m mutants
+
+bench: .venv/installed
+	$(BIN)/python tests/benchmarks.py
 
 lint: .venv/installed
 	$(BIN)/ruff check

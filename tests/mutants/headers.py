@@ -1,0 +1,87 @@
+"""One-line changes to a copy of the CUTLASS headers, each with a kernel that includes the line."""
+
+from dataclasses import dataclass
+
+SM80 = {"op": "gemm", "arch": "sm80", "a": "f16", "d": "f16", "tile": "128x128x32"}
+FP8 = {"op": "gemm", "arch": "sm90", "a": "e4m3", "schedule": "pingpong"}
+STREAMK = {"op": "gemm", "arch": "sm90", "a": "f16", "streamk": True}
+
+
+@dataclass(frozen=True)
+class Change:
+    kernel: dict
+    header: str
+    old: str
+    new: str
+    check: str
+    cause: str = ""
+
+
+CHANGES = {
+    "cutlass_reads_c_at_beta_0": Change(
+        SM80,
+        "epilogue/thread/linear_combination.h",
+        "return beta_ != ElementCompute(0);",
+        "return true;",
+        "exact",
+        "reads c although beta is 0",
+    ),
+    "cutlass_truncates_the_output": Change(
+        SM80,
+        "numeric_conversion.h",
+        "__float22half2_rn(reinterpret_cast<float2 const &>(source))",
+        "__half2(__float2half_rz(source[0]), __float2half_rz(source[1]))",
+        "*",
+        "truncated to f16",
+    ),
+    "cutlass_drops_a_k_tile": Change(
+        SM80,
+        "gemm/kernel/gemm_universal.h",
+        "(problem_size_k - offset_k + Mma::Shape::kK - 1) / Mma::Shape::kK",
+        "max(1, (problem_size_k - offset_k) / Mma::Shape::kK)",
+        "exact",
+        "is missing",
+    ),
+    "cutlass_batch_stride_of_d_for_c": Change(
+        SM80,
+        "gemm/kernel/gemm_universal.h",
+        "threadblock_tile_offset.k() * params.batch_stride_C",
+        "threadblock_tile_offset.k() * params.batch_stride_D",
+        "*",
+    ),
+    "cutlass_stores_one_vector_too_many": Change(
+        SM80,
+        "epilogue/threadblock/predicated_tile_iterator.h",
+        "* c) < extent.column());",
+        "* c) <= extent.column());",
+        "*",
+    ),
+    "cutlass_ignores_the_stream": Change(
+        SM80,
+        "gemm/device/gemm_universal_base.h",
+        "kSharedStorageSize, stream>>>",
+        "kSharedStorageSize, nullptr>>>",
+        "stream",
+    ),
+    "cutlass_promotes_fp8_half_as_often": Change(
+        FP8,
+        "gemm/collective/fp8_accumulation.hpp",
+        "mma_count_ == accum_promotion_interval_",
+        "mma_count_ == 2 * accum_promotion_interval_",
+        "model",
+    ),
+    "cutlass_promotes_fp8_through_f16": Change(
+        FP8,
+        "gemm/collective/fp8_accumulation.hpp",
+        "accum_(i) += accum_temp_(i);",
+        "accum_(i) += float(half_t(accum_temp_(i)));",
+        "*",
+    ),
+    "cutlass_stream_k_adds_to_its_workspace": Change(
+        STREAMK,
+        "gemm/kernel/sm90_tile_scheduler_stream_k.hpp",
+        "BlockStripedReduceT::store(reduction_workspace_array",
+        "BlockStripedReduceT::reduce(reduction_workspace_array",
+        "workspace",
+    ),
+}

@@ -1,0 +1,88 @@
+"""The rules of three other suites, each on its own kind of data.
+
+They get the same problems and padding as ours, in ordinary memory that starts as zeros.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from pytest_cutlass.numerics.formats import F64
+from pytest_cutlass.operations.problem import Inputs, Operand
+from pytest_cutlass.records import Check
+from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.runtime.device import synchronize
+from pytest_cutlass.subjects.tensors import dtype
+
+SLACK_BYTES = 2**20  # an allocator's neighbouring blocks, which make a stray access harmless
+
+
+def small_integers(rng, format, shape):
+    limit = 1 if format.bits <= 8 else 4
+    return rng.integers(-limit, limit + 1, shape).astype(float)
+
+
+def normal(rng, format, shape):
+    return format.round(rng.normal(0, 32 if format.is_integer else 1, shape))
+
+
+def testbed(x, y, format):
+    """CUTLASS's `relatively_equal`, with the epsilon and the floor of its 3.x testbed."""
+    error, size = (x - y).abs(), x.abs() + y.abs()
+    floor = torch.finfo(torch.float32).tiny
+    return bool(((x == y) | (error < 0.1 * torch.where((x == 0) | (y == 0), floor, size))).all())
+
+
+def assert_close(x, y, format, **tolerances):
+    try:
+        torch.testing.assert_close(x.to(dtype(format)), y.to(dtype(format)), **tolerances)
+    except AssertionError:
+        return False
+    return True
+
+
+def loosely_close(x, y, format):
+    """The defaults fail most correct kernels with an f32 output, so tests often widen them."""
+    return assert_close(x, y, F64, rtol=1e-2, atol=1e-2)
+
+
+def similarity(x, y, format):
+    """One number for the matrix, under DeepGEMM's limit."""
+    return x.equal(y) or bool(1 - 2 * (x * y).sum() / (x * x + y * y).sum() < 1e-3)
+
+
+RULES = {
+    "testbed": (small_integers, testbed),
+    "assert_close": (normal, assert_close),
+    "at 1e-2": (normal, loosely_close),
+    "similarity": (normal, similarity),
+}
+
+
+def passes(name, case):
+    (draw, rule), subject, problem = RULES[name], case.subject, case.problem
+    if draw is small_integers:
+        problem = replace(problem, alpha=np.ceil(problem.alpha), beta=np.ceil(problem.beta))
+    contract, rng = subject.contract, np.random.default_rng(case.seed)
+    formats, shapes = (contract.a, contract.b, contract.c), problem.shapes
+    a, b, c = (draw(rng, format, shape) for format, shape in zip(formats, shapes, strict=True))
+    inputs, storage = Inputs(Operand(a), Operand(b), c), subject.storage(problem, case.options)
+    buffers = {
+        name: getattr(storage, name).encode(values, gaps=0)
+        for name, values in zip("abcd", (a, b, c, 0 * c), strict=True)
+    }
+    buffers["workspace"] = np.zeros(subject.workspace_bytes(problem, case.options), np.uint8)
+    wanted = {"d", *subject.pack(problem, case.options, inputs)}
+    wanted |= {"workspace"} if len(buffers["workspace"]) else set()
+    tensors = {
+        name: torch.from_numpy(np.pad(buffers[name], (0, SLACK_BYTES))).to(subject.device)
+        for name in wanted
+    }
+    with watched(Check.COMPLETES):
+        subject.launch(problem, case.options, tensors)
+        if subject.device == "cuda":
+            synchronize()
+    actual = storage.d.decode(tensors["d"].cpu().numpy())
+    expected = contract.d.round(problem.alpha * (a @ b) + problem.beta * c)
+    return rule(torch.from_numpy(actual), torch.from_numpy(expected), contract.d)

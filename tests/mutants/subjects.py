@@ -1,0 +1,83 @@
+"""Every mutant and correct subject with its standard cases, and our verdict on one."""
+
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import platformdirs
+from planting import edited_cutlass
+
+from mutants import candidates_in, cpu_correct, cpu_precision, cpu_structure, gpu
+from mutants.headers import CHANGES
+from pytest_cutlass.checks.results import check_results
+from pytest_cutlass.checks.search import search
+from pytest_cutlass.declaration import declarations
+from pytest_cutlass.launch.builder import Builder
+from pytest_cutlass.records import Expect, Outcome
+from pytest_cutlass.registry.candidates import candidate_cases
+from pytest_cutlass.registry.kernels import Entry
+from pytest_cutlass.registry.space import Space
+from pytest_cutlass.runtime.device import find_gpu
+from pytest_cutlass.subjects.candidate import Function
+from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.terms import Level
+from pytest_cutlass.toolchain.binary import Binary
+from pytest_cutlass.toolchain.cutlass import find_cutlass
+
+
+@dataclass(frozen=True)
+class Specimen:
+    name: str
+    cases: Callable[[], list]
+    check: str | None
+    """That it fails first; "*" if that depends on the data, and None if it is correct."""
+    cause: str
+
+
+def on_cpu():
+    return _functions(cpu_structure) + _functions(cpu_precision) + _functions(cpu_correct)
+
+
+def on_hopper():
+    return [
+        *(Specimen(name, partial(_changed, c), c.check, c.cause) for name, c in CHANGES.items()),
+        *_functions(gpu),
+    ]
+
+
+def first_failure(cases, seed, isolation):
+    run = partial(isolation.check_case, check_results)
+    for case in (replace(case, run_seed=seed) for case in cases):
+        is_search = isinstance(case.problem, Space)
+        for verdict in [search(case, Level.STANDARD, run)] if is_search else run(case):
+            assert verdict.outcome is not Outcome.SKIPPED, verdict
+            if verdict.outcome is Outcome.FAILED:
+                return verdict
+    return None
+
+
+def _functions(module):
+    def cases(name, function):
+        where = Function(Path(module.__file__), module.__name__, name)
+        listed = candidate_cases(*declarations(function), where, function)
+        return [case for case in listed if case.level <= Level.STANDARD]
+
+    return [
+        Specimen(name, partial(cases, name, function), *function.expected)
+        for name, function in candidates_in(module).items()
+    ]
+
+
+def _changed(change):
+    ((_, cases),) = Entry.read(change.kernel)[0].listings()
+    kernel = cases[0].subject.kernel
+    with tempfile.TemporaryDirectory() as folder:
+        tree = edited_cutlass(Path(folder), f"cutlass/{change.header}", change.old, change.new)
+        builder = Builder(find_cutlass(tree), platformdirs.user_cache_path("pytest-cutlass"))
+        binary = builder.build([kernel], lambda done, total: None)[kernel]
+    assert isinstance(binary, Binary), binary
+    subject = EmittedKernel(kernel, binary, find_gpu())
+    # Unchanged CUTLASS fails on empty extents, and that must not count as a catch.
+    return [replace(case, subject=subject) for case in cases if case.expect is Expect.ACCEPT]

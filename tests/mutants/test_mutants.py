@@ -1,0 +1,35 @@
+import contextlib
+
+import pytest
+
+from mutants import subjects
+from pytest_cutlass.plugin.isolation import Isolation
+from pytest_cutlass.runtime.device import find_gpu
+
+HOPPER = pytest.mark.skipif(getattr(find_gpu(), "capability", 0) != 90, reason="needs Hopper")
+ALL = [(each, ()) for each in subjects.on_cpu()] + [(each, HOPPER) for each in subjects.on_hopper()]
+
+
+def specimens(faulty):
+    chosen = [(each, marks) for each, marks in ALL if bool(each.check) == faulty]
+    return [pytest.param(each, id=each.name, marks=marks) for each, marks in chosen]
+
+
+@pytest.fixture(scope="module")
+def isolation():
+    with contextlib.closing(Isolation(60, None, in_process=False)) as isolation:
+        yield isolation
+
+
+@pytest.mark.parametrize("specimen", specimens(faulty=True))
+def test_a_mutant_is_caught_and_its_cause_named(specimen, isolation):
+    failure = subjects.first_failure(specimen.cases(), 0, isolation)
+    assert failure is not None
+    print(failure.id, failure.check, failure.detail)
+    assert specimen.check in (failure.check, "*")
+    assert specimen.cause in failure.detail
+
+
+@pytest.mark.parametrize("specimen", specimens(faulty=False))
+def test_a_correct_subject_raises_no_alarm(specimen, isolation):
+    assert subjects.first_failure(specimen.cases(), 0, isolation) is None
