@@ -20,8 +20,8 @@ def cublas_into_f32(a, b):
 
 @candidate("gemm", a="f16", d="f16", deterministic=True, capturable=True)
 @candidate("gemm", a="bf16", d="bf16", deterministic=True, capturable=True)
-def cublas(a, b, c, d, alpha, beta):
-    # By default cuBLAS may keep the parts of a split K in 16 bits, and `accumulator` fails.
+def cublas(a, b, d):
+    # By default cuBLAS may keep the parts of a split K in 16 bits, which fails.
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
-    torch.addmm(c, a, b, alpha=alpha, beta=beta, out=d)
+    torch.mm(a, b, out=d)

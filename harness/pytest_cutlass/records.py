@@ -3,7 +3,7 @@
 import enum
 import hashlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol, TypeVar
 
 from pytest_cutlass.terms import Family, Level, Stage, Target
@@ -63,12 +63,14 @@ class Options:
 
     ld_pad: int = 0
     """Unused alignment steps after each row, column or pixel."""
+    padded: str = ""
+    """The one tensor of a GEMM that has that padding; empty for all."""
     period: int = 0
     """The data repeats after this many rows or images, so that it need not fit the host."""
 
     @property
     def id(self) -> str:
-        return f"-ldpad{self.ld_pad}" if self.ld_pad else ""
+        return f"-ldpad{self.ld_pad}{self.padded}" if self.ld_pad else ""
 
 
 class Named(Protocol):
@@ -131,6 +133,15 @@ class Result:
     @property
     def outcome(self) -> Outcome:
         return overall(self.verdicts)
+
+    def expected_to_fail(self, reason: str) -> "Result":
+        verdicts = (
+            replace(each, outcome=Outcome.KNOWN_FAULT, detail=reason)
+            if each.outcome is Outcome.FAILED
+            else each
+            for each in self.verdicts
+        )
+        return replace(self, verdicts=tuple(verdicts))
 
     @property
     def ran(self) -> bool:

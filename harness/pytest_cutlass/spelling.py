@@ -22,8 +22,8 @@ def lookup(what: str, text: str, choices: Mapping[str, T]) -> T:
     listed = [name for name, choice in choices.items() if names[choice] == name]
     text = text[:100]
     closest = max(choices, key=lambda name: _likeness(text, name))
-    hint = f"did you mean {names[choices[closest]]}? " if _likeness(text, closest) > 0.5 else ""
-    raise BadInput(f"unknown {what} {text!r}; {hint}(valid: {', '.join(listed)})")
+    hint = f"; did you mean {names[choices[closest]]}?" if _likeness(text, closest) > 0.5 else ""
+    raise BadInput(f"unknown {what} {text!r}{hint} (valid: {', '.join(listed)})")
 
 
 def pick(where: str, what: str, value: T | None, choices: Collection[T]) -> T:

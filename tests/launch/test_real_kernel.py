@@ -33,7 +33,7 @@ def folder(compiler, tmp_path_factory):
 
 @pytest.fixture
 def cases(folder):
-    cases = load_cases(folder / "cases")
+    cases = [case for case in load_cases(folder / "cases") if case.problem.id != "drawn"]
     kernel = cases[0].subject.kernel
     binary = Builder(find_cutlass(), folder / "cache").build([kernel], print)[kernel]
     return [replace(case, subject=EmittedKernel(kernel, binary)) for case in cases]

@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import os
 import sys
+from collections import ChainMap
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 
@@ -25,22 +26,23 @@ def peer_fails(name, cases, worker):
         return True
 
 
-def examine(specimens, seeds):
-    """For each: the check of ours that fails, and whether each other rule does."""
-    results = {}
+def examine(jobs):
+    """Each (name, column) that fails, with what to show there. Peers get only the first seed."""
+    failures = {}
     with (
         contextlib.closing(Isolation(60, None, in_process=False)) as isolation,
         contextlib.closing(Child()) as worker,
     ):
-        for each in specimens:
-            cases = each.cases()
-            tried = range(1 if each.check else seeds)
-            failures = (subjects.first_failure(cases, seed, isolation) for seed in tried)
-            ours = next(filter(None, failures), None)
-            others = ("fails" * peer_fails(name, cases, worker) for name in peers.RULES)
-            results[each.name] = [ours.check if ours else "", *others]
-            print(each.name, *results[each.name], file=sys.stderr)
-    return results
+        for specimen, seed in jobs:
+            cases = specimen.cases()
+            if ours := subjects.first_failure(cases, seed, isolation):
+                failures[specimen.name, COLUMNS[0]] = ours.check
+                if not specimen.check:
+                    print(f"false alarm at seed {seed}: {ours}", file=sys.stderr)
+            for name in peers.RULES:
+                if seed == 0 and peer_fails(name, cases, worker):
+                    failures[specimen.name, name] = "fails"
+    return failures
 
 
 def main():
@@ -53,23 +55,24 @@ def main():
     specimens = [each for each in specimens if fnmatch(each.name, arguments.only)]
     if not specimens or arguments.seeds < 1:
         parser.error("there is nothing to score")
-    jobs = len(os.sched_getaffinity(0))
+    jobs = [
+        (each, seed) for each in specimens for seed in range(1 if each.check else arguments.seeds)
+    ]
+    cores = len(os.sched_getaffinity(0))
     os.environ["OMP_NUM_THREADS"] = "1"
-    with ThreadPoolExecutor(jobs) as pool:
-        shares = pool.map(lambda i: examine(specimens[i::jobs], arguments.seeds), range(jobs))
-        results = {name: row for share in shares for name, row in share.items()}
+    with ThreadPoolExecutor(cores) as pool:
+        failures = ChainMap(*pool.map(examine, (jobs[i::cores] for i in range(cores))))
 
-    rows = [["subject", *COLUMNS]]
-    totals = []
+    rows, totals = [["subject", *COLUMNS]], []
     for is_faulty, words in (True, "faulty, caught"), (False, "correct, false alarms"):
         names = [each.name for each in specimens if bool(each.check) == is_faulty]
-        rows += [[name, *(cell or "-" for cell in results[name])] for name in names]
-        counts = [sum(bool(results[name][i]) for name in names) for i in range(len(COLUMNS))]
+        rows += [[name, *(failures.get((name, each), "-") for each in COLUMNS)] for name in names]
+        counts = [sum((name, each) in failures for name in names) for each in COLUMNS]
         totals.append([f"{len(names)} {words}", *counts])
     print(*table([*rows, *totals]), sep="\n")
     if not has_hopper:
         print("\nThe CUDA kernels and the changed headers need a Hopper GPU, and did not run.")
-    return any(bool(each.check) != bool(results[each.name][0]) for each in specimens)
+    return any(bool(each.check) != ((each.name, COLUMNS[0]) in failures) for each in specimens)
 
 
 sys.exit(main())

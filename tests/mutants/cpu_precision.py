@@ -6,7 +6,7 @@ from mutants import mutant
 from mutants.arithmetic import finish, flushed, k_tiles, product, rounded_away, truncated, zeros
 
 
-@mutant("bound", "lost in the accumulator", d="f16")
+@mutant("exact", "precision is lost", d="f16")
 def sums_in_f16(a, b):
     return sum((part.half() for part in k_tiles(a, b, 16)), zeros(a, b).half())
 
@@ -69,9 +69,19 @@ def passes_bf16_through_f16(a, b):
     return product(a.half(), b.half())
 
 
-@mutant("bound", "is narrowed", c="f32", d="f16")
+@mutant("bound", "precision is lost", c="f32", d="f16")
 def narrows_c(a, b, c, alpha, beta):
     return finish(product(a, b), c.half(), alpha, beta).half()
+
+
+@mutant("operands", "c is narrowed", a="s8")
+def passes_an_int32_c_through_float32(a, b, c, beta):
+    return (a.double() @ b.double()).int() + beta * c.float().long().int()
+
+
+@mutant("exact", "passes through f16")
+def widens_an_f16_result(a, b):
+    return product(a, b).half().float()
 
 
 @mutant("scalars", "alpha or beta is narrowed", a="tf32")
@@ -95,7 +105,7 @@ def rounds_the_output_twice(a, b):
     return torch.where(total.abs() < 6e4, total.half().float(), total).bfloat16()
 
 
-@mutant("*", "rounded twice", d="f16")
+@mutant("*", "before c is added", d="f16")
 def rounds_before_adding_c(a, b, c, alpha, beta):
     return finish(product(a, b).half().float(), c, alpha, beta).half()
 
@@ -119,6 +129,12 @@ def flushes_f16_outputs(a, b):
 def saturates_f16(a, b):
     total = product(a, b)
     return torch.where(total.isfinite(), total.clamp(-65504, 65504), total).half()
+
+
+@mutant("*", a="e4m3", d="e4m3")
+def saturates_before_alpha(a, b, alpha):
+    total = product(a, b)
+    return (alpha * total.clamp(-448, 448)).clamp(-448, 448).to(torch.float8_e4m3fn)
 
 
 @mutant("specials", "does not spread")

@@ -149,7 +149,40 @@ def scales_c_in_place(a, b, c, alpha, beta):
     return alpha * product(a, b) + (c.mul_(beta) if beta else 0)
 
 
-_WEIGHTS = {}
+@mutant("exact", "never written")
+def builds_an_aligned_grid_from_m_alone(a, b, d):
+    n = len(a) if len(a) % 128 == b.shape[1] % 128 == 0 else None
+    d[:, :n] = product(a, b[:, :n])
+
+
+@mutant("exact", "a wrong scale")
+def packed_aligned_path_forgets_alpha(a, b, alpha):
+    is_fast = a.is_contiguous() and all(each % 128 == 0 for each in (*a.shape, *b.shape))
+    return product(a, b) * (1 if is_fast else alpha)
+
+
+@mutant("exact", "leading dimension")
+def takes_b_for_packed_if_a_is(a, b):
+    is_packed = a.stride(0) == a.shape[1]
+    return product(a, b.as_strided(b.shape, (b.shape[1], 1)) if is_packed else b)
+
+
+@mutant("exact", "reads c although beta is 0")
+def split_k_reads_c_at_beta_0(a, b, c, alpha, beta):
+    return finish(product(a, b), c, alpha, beta) + (0 * c if len(b) > 4096 else 0)
+
+
+@mutant("bound")
+def takes_a_small_beta_for_zero(a, b, c, alpha, beta):
+    return finish(product(a, b), c, alpha, beta if abs(beta) > 1e-4 else 0)
+
+
+_STRIDES, _WEIGHTS = {}, {}
+
+
+@mutant("exact")
+def caches_a_plan_by_shape_alone(a, b):
+    return product(a.as_strided(a.shape, _STRIDES.setdefault((a.shape, b.shape), a.stride())), b)
 
 
 @mutant("bound", "state kept from an earlier call")

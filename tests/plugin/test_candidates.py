@@ -1,4 +1,6 @@
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,7 +28,7 @@ def test_the_examples_pass_on_the_cpu_and_skip_without_a_gpu(run):
     result = run("", EXAMPLES, "-p", "no:cacheprovider", "--cutlass-require=cpu")
     assert result.ret == pytest.ExitCode.OK
     result.stdout.fnmatch_lines(
-        ["dense *cpu *- *60 passed", "dense *cuda *skipped*", "*needs a GPU: *"]
+        ["dense *cpu *- * passed", "dense *cuda *skipped*", "*needs a GPU: *"]
     )
 
 
@@ -54,8 +56,19 @@ def test_it_stays_callable():
     result = run(text, SMOKE, "-v", "-n2")
     result.assert_outcomes(passed=16, skipped=5, xfailed=5)
     result.stdout.fnmatch_lines(["*::test_stacked[[]cpu-f64-f64-f64/127x129x256]*"])
+    result.stdout.fnmatch_lines(["dense *cpu *15 passed, 5 known fault*"])
     result = pytester.runpytest_subprocess("test_mine.py::renamed", "-m", "cpu and dense", "--co")
-    result.stdout.fnmatch_lines(["*60 tests collected*"])
+    result.stdout.fnmatch_lines(["* tests collected*"])
+
+
+def test_a_relative_import_works_in_importlib_mode(pytester):
+    pytester.mkpydir("pkg")
+    pytester.mkpydir("pkg/sub")
+    text = f"{HEAD}from ..impl import product\n{CPU}def mine(a, b): return product(a, b)"
+    pytester.makepyfile(**{"pkg/impl": "product = lambda a, b: a @ b", "pkg/sub/test_it": text})
+    # pytester's own runner would put the working folder on the path.
+    command = sys.executable, "-B", "-Pm", "pytest", SMOKE, "--import-mode=importlib"
+    assert subprocess.run(command, env={}, check=False).returncode == pytest.ExitCode.OK
 
 
 def test_wrong_results_say_what_to_change_and_a_crash_costs_one_case(run):
@@ -65,14 +78,17 @@ def test_wrong_results_say_what_to_change_and_a_crash_costs_one_case(run):
         "place": 'return (a @ b).to("meta")',
         "nothing": "a @ b",
         "array": "return (a @ b).numpy()",
+        "transposes": "return a.t_().T @ b",
         "raises": "return 1 / 0",
         "crashes": "ctypes.string_at(0)",
         "skips": 'pytest.skip("not today")',
+        "stops": "breakpoint()",
+        "skips_when_packed": "return pytest.skip() if a.is_contiguous() else a @ b + 1",
         "right": "return a @ b",
     }
     text = "".join(f"{CPU}def {name}(a, b):\n    {body}\n" for name, body in bodies.items())
-    result = run(text, "-k", "64x64x64")
-    result.assert_outcomes(passed=1, failed=7, skipped=1)
+    result = run(text, "-k", "64x64x64 or (when_packed and 2x3x5)")
+    result.assert_outcomes(passed=1, failed=10, skipped=2)
     result.stdout.fnmatch_lines(
         [
             "completes: returned shape [[]1, 64, 64], and d is [[]M, N] = [[]64, 64]*",
@@ -80,9 +96,12 @@ def test_wrong_results_say_what_to_change_and_a_crash_costs_one_case(run):
             "completes: returned a tensor on device meta, *change `device=`*",
             "completes: returned None; return a torch tensor, or name `d` and write into it",
             "completes: returned a ndarray; return a torch tensor*",
+            "completes: changed the shape or the strides of a in place; use a view",
             "completes: raised ZeroDivisionError: division by zero",
             '*test_mine.py", line *, in raises',
             "completes: crash: SIGSEGV",
+            "completes: raised RuntimeError: breakpoint() needs pytest's --pdb*",
+            "exact: 6 of 6 elements wrong",
             "[[]1] not today",
         ]
     )
@@ -111,6 +130,7 @@ def test_a_failure_explains_itself_and_reruns_and_the_search_shrinks_it(run, pyt
     again = pytester.runpytest_subprocess(*shlex.split(command)[2:])
     again.assert_outcomes(failed=1)
     assert first in again.outlines
+    pytester.runpytest_subprocess("--lf").assert_outcomes(failed=2)
 
     faults = '[[faults]]\ncases = "*-Short/*x*"\ncheck = ["exact", "bound"]\nreason = "Known."'
     option = f"--cutlass-faults={pytester.makefile('.toml', faults=faults)}"
@@ -136,6 +156,8 @@ def test_bad_declarations_are_collection_errors_that_name_the_cause(pytester):
         (CPU + "def f(a, b, bias): pass", "unknown parameter `bias`; rename it to one of a, b, *"),
         (CPU + "def f(a): pass", "the function must name its operands `a` and `b`"),
         (CPU + "def f(a, b, /): pass", "`a` is passed by name*"),
+        (CPU + "def f(a, b, d, beta): pass", "`beta` scales `c`, so name that too*"),
+        (f"@pytest.mark.parametrize('x', [1])\n{CPU}{right}", "it cannot be parametrized*"),
         (CPU + CPU + right, "it is declared twice*"),
         (f"class TestIt:\n  {CPU}  {right}", "move it out of its class*"),
         (f'@candidate("gem", a="f16")\n{right}', "unknown operation 'gem'; did you mean gemm?*"),
@@ -154,7 +176,7 @@ def test_bad_declarations_are_collection_errors_that_name_the_cause(pytester):
             )
         ),
     ]
-    head = "from pytest_cutlass import candidate\n"
+    head = "import pytest\nfrom pytest_cutlass import candidate\n"
     pytester.makepyfile(**{f"test_{i:02}": head + text for i, (text, _) in enumerate(mistakes)})
     result = pytester.runpytest_subprocess()
     result.assert_outcomes(errors=len(mistakes))

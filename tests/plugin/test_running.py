@@ -37,7 +37,7 @@ def test_each_planted_fault_costs_one_case_and_says_what_it_was(planted, suite):
             "exact: 1 of 65 elements wrong",
             "  first   d[[]1, 2] = *, expected * (exact inputs, no tolerance)",
             "  also    bound: 1 of 65 elements wrong",
-            "completes: accepted, then failed to launch: out of resources",
+            "completes: out of resources",
             "accepts: refused (no thanks), and the case expects it to be accepted",
             "dense   cpu     3 passed, 5 failed",
         ]

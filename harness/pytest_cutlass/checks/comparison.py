@@ -19,23 +19,20 @@ class Comparison:
 
 def compare(actual: Values, reference: Reference, format: Format) -> Comparison:
     """An element is right if some number within the bound of the reference rounds to it."""
+    suspects = np.flatnonzero(actual != reference.values)
+    found, expected = actual.take(suspects), reference.values.take(suspects)
     with np.errstate(all="ignore"):
-        suspects = np.flatnonzero(actual != format.round(reference.values))
-    suspects = suspects[
-        ~(np.isnan(actual.take(suspects)) & np.isnan(reference.values.take(suspects)))
-    ]
+        differs = (found != format.round(expected)) & ~(np.isnan(found) & np.isnan(expected))
+    suspects, found, expected = suspects[differs], found[differs], expected[differs]
     if not len(suspects):
         return Comparison(suspects, 0.0)
-    found, expected, bound = (
-        each.take(suspects) for each in (actual, reference.values, reference.bound)
-    )
     # Where overflow gives an infinity, that stands for the number after the largest.
     overflow = format.largest + float(format.spacing(np.array([format.largest]))[0])
     with np.errstate(all="ignore"):
         if not format.saturates:
             found = np.clip(found, -overflow, overflow)
         rounding = format.spacing(np.nextafter(found, expected)) / 2
-        shares = (np.abs(found - expected) - rounding) / bound
+        shares = (np.abs(found - expected) - rounding) / reference.bound.take(suspects)
     shares[np.isnan(shares)] = np.inf
     return Comparison(suspects[shares > 1], float(shares.max(initial=0)))
 

@@ -14,9 +14,10 @@ from pytest_cutlass.checks.trials import PROBES, Trial
 from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.operations.problem import Tiling
 from pytest_cutlass.records import Check
-from pytest_cutlass.subjects.protocol import LaunchError
+from pytest_cutlass.subjects.protocol import LaunchError, Skipped
 
 _MARK = 3.0  # any number that every format holds
+_GROSS = 1 / 8  # of the largest element: no loss of precision explains such an error
 
 
 def describe(tiling: Tiling, trial: Trial, actual: Values, comparison: Comparison) -> list[str]:
@@ -38,7 +39,7 @@ def likely_cause(bench: Bench, trial: Trial, actual: Values, comparison: Compari
     """Empty if the error has no known signature. Launches the subject again to find out."""
     try:
         return next(filter(None, _causes(bench, trial, actual, comparison)), "")
-    except LaunchError:
+    except (LaunchError, Skipped):
         return ""
 
 
@@ -50,6 +51,9 @@ def _causes(bench: Bench, trial: Trial, actual: Values, comparison: Comparison) 
             cause = signature(Symptoms(trial, actual, comparison.wrong, tile))
         yield cause
     if trial.check is Check.BOUND:  # exact data has passed, so the probes can tell more
+        error = np.abs(actual - trial.reference.values).take(comparison.wrong).max()
+        if not error < _GROSS * np.abs(trial.reference.values).max():
+            yield "small integers are right: it mishandles some value, or keeps an earlier call's"
         for probe in (Trial.draw(bench.case, check) for check in PROBES):
             found = bench.run(probe)
             if (result := probe.compare(found)).wrong.size:
@@ -72,7 +76,9 @@ def _experiments(bench: Bench, trial: Trial, comparison: Comparison) -> Iterator
         yield "a race, or state kept from an earlier call: the same data was right another time"
     marked = bench.run(trial, Setting(in_output=_MARK)).take(comparison.wrong)
     if (marked == _MARK).all():
-        yield "these elements are never written"
+        everything = len(marked) == trial.reference.values.size
+        hint = "; a function that names `d` must write there" * everything
+        yield "these elements are never written" + hint * (not case.subject.target.is_architecture)
     if cures(bench, trial, Setting(in_output=0)):
         yield "it reads d before writing it: the result is right if d starts as zeros"
     zeros = replace(trial.inputs, c=np.zeros(trial.problem.shapes.d))

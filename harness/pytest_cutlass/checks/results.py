@@ -43,10 +43,7 @@ def check_results(case: AnyCase) -> list[Verdict]:
         if isinstance(error, Raised) and case.expect is Expect.EITHER and not verdicts:
             reason = f"refused a problem that it may refuse: {str(error).splitlines()[0]}"
             return [Verdict(case.id, Check.ACCEPTS, Outcome.REFUSED, reason)]
-        outcome = Outcome.FAILED
-        detail = (
-            str(error) if isinstance(error, Raised) else f"accepted, then failed to launch: {error}"
-        )
+        outcome, detail = Outcome.FAILED, str(error)
     return [*verdicts, Verdict(case.id, Check.COMPLETES, outcome, detail)]
 
 
@@ -66,11 +63,8 @@ def _checks(bench: Bench) -> Iterator[Verdict]:
     model = None if has_failed else check_model(case, random, actual)
     # A bound that says little is made up for where the model has predicted every bit.
     is_predicted = model is not None and model.outcome is Outcome.PASSED
-    if (
-        bound.outcome is Outcome.PASSED
-        and not is_predicted
-        and zeros_would_pass(random.reference, random.contract.d)
-    ):
+    stands_alone = bound.outcome is Outcome.PASSED and not is_predicted
+    if stands_alone and zeros_would_pass(random.reference, random.contract.d):
         detail = "the error bound is so wide that zeros would meet it; only exact data decided"
         bound = replace(bound, outcome=Outcome.INCONCLUSIVE, detail=detail)
     if bound.check is Check.BOUND or not is_wrong:

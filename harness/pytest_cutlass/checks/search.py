@@ -6,12 +6,15 @@ It runs in pytest's process and sends each case to the worker, so that a crash c
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
+from pytest_cutlass.operations.problem import Choose
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.registry.space import Search
 from pytest_cutlass.subjects.protocol import AnyCase
 from pytest_cutlass.terms import Level
+
+T = TypeVar("T")
 
 _DRAWS = {Level.STANDARD: 16, Level.NIGHTLY: 48}
 _MOST_FAILURES = 60
@@ -23,50 +26,60 @@ _ORIGIN = 7_310_468_925_113
 
 def search(space: Search, level: Level, run: Callable[[AnyCase], Sequence[Verdict]]) -> Verdict:
     """`run` may leave a case out, by returning no verdict."""
+    failures: dict[str, Verdict] = {}
+    # Each case runs once, so that a race cannot look like a flaky test to Hypothesis.
+    results: dict[str, Sequence[Verdict]] = {}
+
+    def fails(case: AnyCase | None) -> bool:
+        if case is None:
+            return False
+        spent = sum(_FATAL_COST if each.fatal else 1 for each in failures.values())
+        if case.id not in results and spent < _MOST_FAILURES:
+            results[case.id] = run(case)
+            if failure := next((v for v in results[case.id] if v.outcome is Outcome.FAILED), None):
+                failures[case.id] = failure
+        return case.id in failures
+
+    smallest = _find(
+        lambda choose: space.problem.case(space, choose), fails, _DRAWS[level], space.seed
+    )
+    if smallest is not None:
+        failure = failures[smallest.id]
+        lines = [failure.detail, f"shrunk  to {smallest.id}", *space.problem.entry(smallest)]
+        return replace(failure, id=space.id, detail="\n".join(lines))
+    verdicts = [verdict for each in results.values() for verdict in each]
+    if passed := sum(v.check is Check.EXACT and v.outcome is Outcome.PASSED for v in verdicts):
+        return Verdict(space.id, Check.SEARCH, Outcome.PASSED, measures={"problems": passed})
+    reasons = (each.detail for each in verdicts if each.outcome is Outcome.SKIPPED)
+    reason = next(reasons, "every problem that was drawn is a known fault")
+    return Verdict(space.id, Check.SEARCH, Outcome.SKIPPED, reason)
+
+
+def warm_up() -> None:
+    """Hypothesis is slow to import, and reads every loaded module during its first draws."""
+    _find(lambda choose: [choose(2) for _ in range(100)], lambda _: False, draws=2, seed=0)
+
+
+def _find(
+    make: Callable[[Choose], T], fails: Callable[[T], bool], draws: int, seed: int
+) -> T | None:
+    """The simplest thing that `make` can make and that fails; None if none was drawn."""
     import hypothesis
     from hypothesis import strategies
 
-    failures: dict[str, Verdict | None] = {}
-    passed = spent = 0
-    obstacle = "every problem that was drawn is a known fault, or was refused"
-
     @strategies.composite
-    def cases(draw: Any) -> AnyCase | None:
-        def choose(count: int) -> int:
-            return int(draw(strategies.integers(_ORIGIN, _ORIGIN + count - 1))) - _ORIGIN
-
-        return space.problem.case(space, choose)
-
-    def fails(case: AnyCase | None) -> bool:
-        nonlocal passed, spent, obstacle
-        if case is None:
-            return False
-        # Each case runs once, so that a race cannot look like a flaky test to Hypothesis.
-        if case.id not in failures and spent < _MOST_FAILURES:
-            verdicts = run(case)
-            failure = next((each for each in verdicts if each.outcome is Outcome.FAILED), None)
-            failures[case.id] = failure
-            spent += 0 if failure is None else _FATAL_COST if failure.fatal else 1
-            passed += any(v.check is Check.EXACT and v.outcome is Outcome.PASSED for v in verdicts)
-            obstacle = next((v.detail for v in verdicts if v.outcome is Outcome.SKIPPED), obstacle)
-        return failures.get(case.id) is not None
+    def things(draw: Any) -> T:
+        return make(lambda n: int(draw(strategies.integers(_ORIGIN, _ORIGIN + n - 1))) - _ORIGIN)
 
     settings = hypothesis.settings(
-        hypothesis.settings.get_profile("default"),
-        max_examples=_DRAWS[level],
+        hypothesis.settings.get_profile("default"),  # and not the user's own
+        max_examples=draws,
         database=None,
         deadline=None,
         phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
         verbosity=hypothesis.Verbosity.quiet,
     )
     try:
-        smallest = hypothesis.find(cases(), fails, settings=settings, random=Random(space.seed))
+        return hypothesis.find(things(), fails, settings=settings, random=Random(seed))
     except hypothesis.errors.NoSuchExample:
-        if not passed:
-            return Verdict(space.id, Check.SEARCH, Outcome.SKIPPED, obstacle)
-        return Verdict(space.id, Check.SEARCH, Outcome.PASSED, measures={"problems": passed})
-    assert smallest is not None
-    failure = failures[smallest.id]
-    assert failure is not None
-    lines = [failure.detail, f"shrunk  to {smallest.id}", *space.problem.entry(smallest)]
-    return replace(failure, id=space.id, detail="\n".join(lines))
+        return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_cutlass.checks.trials import Trial
-from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.numerics.formats import BF16, F16, Values
 from pytest_cutlass.operations.patterns import Indices
 from pytest_cutlass.operations.problem import MNK, Operand
 from pytest_cutlass.records import Check
@@ -88,7 +88,8 @@ def _scaled(s: Symptoms) -> str:
     x, y, z = (round(float(each), 6) + 0.0 for each in fit)
     offset = f" + {z:.4g}" * bool(abs(z) > min(noise[0], error / 2))
     right = f"alpha is {problem.alpha:g} and beta {problem.beta:g} on this data"
-    return f"a wrong scale: these are {x:.6g} * (a @ b) + {y:.6g} * c{offset}, where {right}"
+    what = "offset" if offset else "scale"
+    return f"a wrong {what}: these are {x:g} * (a @ b) + {y:g} * c{offset}, where {right}"
 
 
 def _stretch_of_k(s: Symptoms) -> str:
@@ -119,7 +120,7 @@ def _stretch_of_k(s: Symptoms) -> str:
 
 def _slightly_off(s: Symptoms) -> str:
     share = np.abs(s.found - s.true).max() / np.abs(s.trial.reference.values).max()
-    is_slight = len(s.wrong) >= _WITNESSES[0] and share < _SLIGHT
+    is_slight = len(s.wrong) >= _WITNESSES[0] // 2 and share < _SLIGHT
     return f"precision is lost: no error is above {share:.1g} of the largest element" * bool(
         is_slight
     )
@@ -146,6 +147,22 @@ def _wrong_rounding(s: Symptoms) -> str:
     return f"precision is lost on the way to {d}: the sum is rounded twice, or not to nearest even"
 
 
+def _narrow_output(s: Symptoms) -> str:
+    for format in F16, BF16:
+        if len(s.wrong) >= _WITNESSES[0] and np.array_equal(format.round(s.true), s.found):
+            return f"precision is lost: the result passes through {format} on its way to d"
+    return ""
+
+
+def _rounded_before_c(s: Symptoms) -> str:
+    problem, inputs, d = s.trial.problem, s.trial.inputs, s.trial.contract.d
+    if inputs.c is None:
+        return ""
+    product = d.round(problem.alpha * problem.product(inputs.a, inputs.b))
+    fits = np.array_equal(d.round(product + problem.addend(inputs)), s.actual)
+    return f"it is rounded twice: the product is rounded to {d} before c is added" * fits
+
+
 def _one_step_off(s: Symptoms) -> str:
     is_neighbour = (np.abs(s.found - s.true) < s.trial.contract.d.spacing(s.true)).all()
     return _wrong_rounding(s) if is_neighbour else ""
@@ -154,11 +171,13 @@ def _one_step_off(s: Symptoms) -> str:
 def _narrow_operands(s: Symptoms) -> str:
     if (np.abs(s.true) > s.trial.contract.d.largest).all():
         return f"a result too large for {s.trial.contract.d} does not overflow as that type does"
+    if not s.trial.problem.product(s.trial.inputs.a, s.trial.inputs.b).take(s.wrong).any():
+        return "c is narrowed or flushed on its way to d"
     if not s.found.any():
         return "small or subnormal values are flushed to zero"
     if not np.isfinite(s.found).all() or (np.abs(s.found / s.true - 1) > 0.5).any():
         return "a value passes through a type with too little range, or is clamped"
-    return "precision is lost in a single term: an input or a product is narrowed"
+    return "precision is lost in a single term: an input or a product is narrowed or clamped"
 
 
 def _lost_specials(s: Symptoms) -> str:
@@ -177,14 +196,16 @@ SIGNATURES: Mapping[Check, tuple[Callable[[Symptoms], str], ...]] = {
     Check.EXACT: (
         _zeros,
         _misplaced,
+        _narrow_output,
+        _rounded_before_c,
         _one_step_off,
-        _stretch_of_k,
         _scaled,
+        _stretch_of_k,
         _transposed_operand,
         _slightly_off,
     ),
     Check.ACCUMULATOR: (_narrow_accumulator,),
-    Check.ROUNDING: (_wrong_rounding,),
+    Check.ROUNDING: (_rounded_before_c, _wrong_rounding),
     Check.OPERANDS: (_narrow_operands,),
     Check.SPECIALS: (_lost_specials,),
     Check.SCALARS: (_narrow_scalars,),

@@ -106,6 +106,8 @@ class Contract:
 
         `product` is a . b in float64, `magnitude` is |a| . |b|, and `addend` is beta * c.
         """
+        if self.epilogue.is_integer and self.accumulator.format.is_integer:
+            return np.zeros_like(product)
         read = (1 + self.a.input_error) * (1 + self.b.input_error)
         share = (read - 1) + read * self.accumulator.error(depth)
         if not self.accumulator.format.is_integer:

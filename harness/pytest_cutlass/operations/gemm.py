@@ -165,8 +165,7 @@ class Gemm(Problem):
         matrices = []
         for index, (format, (batch, rows, columns), major) in enumerate(tensors):
             shape = (batch, rows, columns) if major == "t" else (batch, columns, rows)
-            lines = Strided.row_major(
-                format, shape, alignments[index], (index + 1) * options.ld_pad
-            )
+            pad = (index + 1) * options.ld_pad * (options.padded in ("", "abcd"[index]))
+            lines = Strided.row_major(format, shape, alignments[index], pad)
             matrices.append(lines if major == "t" else lines.transposed())
         return Storage(*matrices)

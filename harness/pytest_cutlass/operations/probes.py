@@ -34,18 +34,18 @@ class _HeavyAndLight(Probe):
     def _exponents(self, total: float) -> tuple[int, int, int]:
         """Of a heavy a and a heavy b, and how many such products stay within `total`."""
         bits = math.floor(math.log2(max(total, 1)))
-        top_a, top_b = self.contract.a.top_exponent - 1, self.contract.b.top_exponent - 1
-        top_a, top_b = top_a + self.contract.a.is_integer, top_b + self.contract.b.is_integer
+        # An integer type's largest value stands in for the power of two just past it.
+        formats = self.contract.a, self.contract.b
+        top_a, top_b = (each.top_exponent - (not each.is_integer) for each in formats)
         a = min(top_a, bits - min(top_b, bits // 2))
         b = min(top_b, bits - a)
         return a, b, 2 ** (bits - a - b) * (total >= 1)
 
     def _heavy(self, format: Format, exponent: int, spread: int, lines: int) -> Values:
         """[lines, 1]. Half of them have the full exponent, and the others up to `spread` less."""
-        less = self.rng.integers(spread + 1, size=(lines, 1)) * self.rng.integers(
-            2, size=(lines, 1)
-        )
-        return np.minimum(2.0 ** (exponent - less), format.largest) * self._nonzero(1, (lines, 1))
+        shape = lines, 1
+        less = self.rng.integers(spread + 1, size=shape) * self.rng.integers(2, size=shape)
+        return np.minimum(2.0 ** (exponent - less), format.largest) * self._nonzero(1, shape)
 
     def _lights(self, heavy_places: int, count: float) -> tuple[Values, Values, Indices]:
         """a and b with light values, and the places that are left for heavy ones, in order."""
@@ -80,9 +80,8 @@ class Ties(_HeavyAndLight):
 
     def factors(self) -> tuple[Values, Values]:
         contract, frame = self.contract, self.frame
-        budget = self._budget(
-            min(contract.accumulator.exact_below, contract.epilogue.largest_count)
-        )
+        limit = min(contract.accumulator.exact_below, contract.epilogue.largest_count)
+        budget = self._budget(limit)
         wanted = contract.d.largest_count * 2**self._EXTRA_BITS
         exponent_a, exponent_b, count = self._exponents(
             min(budget * 3 / 4, wanted, contract.d.largest / 2)
@@ -104,6 +103,7 @@ class Singles(Probe):
 
     _POOL = 2**12  # values to choose from: drawing each anew would take most of the time
     _ADDEND_EVERY = 8  # columns
+    _SMALL_ALPHA = -(2.0**-4)
 
     def factors(self) -> tuple[Values, Values]:
         contract, frame = self.contract, self.frame
@@ -124,6 +124,19 @@ class Singles(Probe):
         c[..., columns] = self._any(self.contract.c, c[..., columns].shape)
         return c
 
+    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
+        """Where no product can overflow, a small alpha brings some back into d's range."""
+        alpha, beta = super().scalars(alpha, beta)
+        a, b, epilogue = self.contract.a, self.contract.b, self.contract.epilogue
+        fits = a.top_exponent + b.top_exponent <= self._top_exponent and not epilogue.is_integer
+        return self._SMALL_ALPHA if fits and alpha != 1 else alpha, beta
+
+    @property
+    def _top_exponent(self) -> int:
+        """Of a term on its way to the output's rounding."""
+        contract = self.contract
+        return min(contract.accumulator.format.top_exponent, contract.epilogue.top_exponent)
+
     @property
     def _bits(self) -> int:
         """That a term keeps on its way to the output's rounding."""
@@ -138,14 +151,11 @@ class Singles(Probe):
         least = 0 if format.is_integer else math.log2(format.least_normal) - format.precision
         top = format.top_exponent
         # Where d has the wider range, what an overflow inside the subject gives is not specified.
-        inside = min(
-            self.contract.accumulator.format.top_exponent, self.contract.epilogue.top_exponent
-        )
-        if inside < self.contract.d.top_exponent:
-            top = min(top, inside // 2)
+        if self._top_exponent < self.contract.d.top_exponent:
+            top = min(top, self._top_exponent // 2)
         sizes = np.exp2(self.rng.uniform(least, top, size)) * self.rng.uniform(0.5, 1, size)
         if format.is_integer:
-            sizes = self.rng.uniform(0, min(2.0**top, 2**20), size)
+            sizes = self.rng.uniform(0, 2.0**top, size)
         step = np.maximum(format.read_spacing(sizes), binade(sizes) * 2.0 ** (1 - self._bits))
         pool = np.trunc(sizes / step) * step * self._nonzero(1, (size,))
         pool = pool.clip(-format.largest, format.largest)

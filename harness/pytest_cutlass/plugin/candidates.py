@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
@@ -13,7 +13,7 @@ from pytest_cutlass.plugin.collection import suite_of, task_key
 from pytest_cutlass.plugin.outcome import RunningTask
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.registry.candidates import candidate_cases
-from pytest_cutlass.subjects.candidate import Function
+from pytest_cutlass.subjects.candidate import Function, GemmCandidate
 from pytest_cutlass.terms import BadInput, Stage
 
 
@@ -32,6 +32,11 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
     try:
         if not isinstance(parent, pytest.Module):
             raise BadInput("move it out of its class, to the top level of the module")
+        marks = vars(function)["pytestmark"]
+        if any(mark.name == "parametrize" for mark in marks):
+            raise BadInput(
+                "it cannot be parametrized; declare a `functools.partial` for each value"
+            )
         where = Function(parent.path, parent.obj.__name__, name)
         listings = [candidate_cases(each, where, function) for each in declarations(function)]
         ids = [cases[0].subject.id for cases in listings]
@@ -47,13 +52,14 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
         stage = Stage.CPU if subject.device == "cpu" else Stage.GPU
         label = case.id.removeprefix(f"{subject.id}/")
         if len(listings) > 1:
-            label = f"{subject.device}-{subject.contract.id}/{label}"
-        item = CandidateItem.from_parent(parent, name=f"{name}[{label}]")
+            label = f"{cast(GemmCandidate, subject).variant}/{label}"
+        title = f"{name}[{label}]"
+        # Given whole, so that pytest finds the label in it: `--lf` compares ids by their parts.
+        item = CandidateItem.from_parent(parent, name=title, nodeid=f"{parent.nodeid}::{title}")
         item.line = line
         item.stash[task_key] = task = Task(case.id, stage, subject, [case])
         for marker in stage.value, *task.markers:
             item.add_marker(marker)
-        marks = vars(function)["pytestmark"]
         item.own_markers += marks
         item.keywords.update({mark.name: mark for mark in marks})
         items.append(item)

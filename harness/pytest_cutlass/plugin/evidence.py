@@ -28,6 +28,9 @@ def pytest_runtest_makereport(
 
         result = task.result(item.stash.get(verdicts_key, []))
         setattr(report, _ATTRIBUTE, msgspec.json.encode(result).decode())
+        if isinstance(report.longrepr, tuple):  # a skip, placed wherever pytest's search ended
+            path, line, _ = item.reportinfo()
+            report.longrepr = str(path), (line or 0) + 1, report.longrepr[2]
     return report
 
 
@@ -47,7 +50,10 @@ class Evidence:
 
             from pytest_cutlass.records import Result
 
-            self._results.append(msgspec.json.decode(encoded, type=Result))
+            result = msgspec.json.decode(encoded, type=Result)
+            if report.skipped and hasattr(report, "wasxfail"):  # a candidate's own mark, perhaps
+                result = result.expected_to_fail(report.wasxfail or "marked xfail")
+            self._results.append(result)
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         harmless = pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED

@@ -40,6 +40,8 @@ class RunningTask:
         if not isinstance(self.item, pytest.Function):  # a candidate's
             relative = os.path.relpath(path, config.invocation_params.dir)
             words = ["pytest", f"{relative}::{self.item.name}"]
+            if config.option.importmode != "prepend":
+                words.append(f"--import-mode={config.option.importmode}")
         elif path.parent.parent == config.invocation_params.dir:  # in the checkout
             words = ["pytest", f"cases/{path.name}::{self.item.name}"]
         else:

@@ -1,6 +1,5 @@
 """One run's registry, binaries and worker."""
 
-import importlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -8,7 +7,7 @@ from functools import cached_property
 import platformdirs
 import pytest
 
-from pytest_cutlass.checks.search import search
+from pytest_cutlass.checks.search import search, warm_up
 from pytest_cutlass.launch.builder import Binaries, Builder
 from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.plugin.isolation import Isolation
@@ -75,7 +74,7 @@ class Suite:
         if any(task.stage in (Stage.CPU, Stage.GPU) for task in runnable):
             self._isolation.start()
         if any(isinstance(task.cases[0].problem, Space) for task in runnable):
-            importlib.import_module("hypothesis")
+            warm_up()
         self.build(task.kernel for task in runnable if task.kernel)
 
     def build(self, kernels: Iterable[AnyKernel]) -> None:

@@ -45,6 +45,7 @@ def candidate_cases(
         where,
         _parameters(function),
         device,
+        arguments["accumulate"] is not None,
         _contract(arguments),
         _step(arguments["multiple_of"] or {}),
         arguments["deterministic"],
@@ -53,9 +54,9 @@ def candidate_cases(
     settings: dict[str, Any] = {"batch": 1}
     if "alpha" not in subject.parameters:
         settings["alpha"] = 1
-    if not {"beta", "c"} <= set(subject.parameters):
+    if "beta" not in subject.parameters:
         settings["beta"] = 0
-    options = {"ld_pad": 0} if arguments["contiguous"] else {}
+    options: dict[str, Any] = {"ld_pad": 0} if arguments["contiguous"] else {}
 
     def case(level: Level, edge: Edge) -> AnyCase:
         problem = edge.problem
@@ -100,6 +101,8 @@ def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
             )
     if not {"a", "b"} <= set(named):
         raise BadInput("the function must name its operands `a` and `b`")
+    if "beta" in named and "c" not in named:
+        raise BadInput("`beta` scales `c`, so name that too; to work in place, copy c into d first")
     return tuple(named)
 
 
@@ -117,7 +120,7 @@ def _contract(arguments: Mapping[str, Any]) -> Contract:
     outputs = (F64,) if a == F64 else (*integers, *_FLOATS)
     d = pick(where, "d", F32 if given("d") == TF32 else given("d"), outputs)
     c = pick(f"{where} into {d}", "c", given("c") or d, (d,) if d in (F64, S32) else _FLOATS)
-    sums = (F64,) if a == F64 else (*integers, F32, F64, *(F16, BF16) * (d != S32))
+    sums = (F64,) if a == F64 else (*integers, F32, F64, *(F16, BF16) * (S8 not in (a, b)))
     accumulator = PLAIN[pick(where, "accumulate", given("accumulate"), sums)]
     if a in FP8 and b in FP8 and given("accumulate") is None:
         accumulator = ADA_8  # like Hopper's, with a bound that covers both

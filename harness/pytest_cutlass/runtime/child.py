@@ -22,8 +22,14 @@ from pytest_cutlass.records import Check
 T = TypeVar("T")
 
 _OUTPUT_LINES = 12
-# NumPy's and torch's thread pools take turns, and each would spin through the other's turn.
-_IDLE_THREADS_SLEEP = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
+_TUNING = {
+    # NumPy's and torch's thread pools take turns, and each would spin through the other's turn.
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    "OMP_WAIT_POLICY": "passive",
+    # Keep freed arrays for the next ones: new pages cost more than the arithmetic on them.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
 
 
 class Fatal(Exception):
@@ -134,7 +140,7 @@ class Child:
         with theirs:
             process = subprocess.Popen(
                 [*self._wrapper, *python, str(theirs.fileno()), *modules],
-                env={**_IDLE_THREADS_SLEEP, **os.environ, "PYTHONPATH": path},
+                env={**_TUNING, **os.environ, "PYTHONPATH": path},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

@@ -50,13 +50,14 @@ class Guarded:
         self._region.copy_(self._loaded)
 
     def first_change(self, inside_too: bool) -> int | None:
-        """Since it was loaded, as an offset from the buffer's first byte."""
-        end = self._start + self.size
-        for start, stop in [(0, None)] if inside_too else [(0, self._start), (end, None)]:
-            now, before = self._region[start:stop], self._loaded[start:stop]
-            if not now.equal(before):
-                return start + int((now != before).byte().argmax()) - self._start
-        return None
+        """Since the load, as an offset from the buffer's start. `restore` then needs a new load."""
+        import torch
+
+        if not inside_too:
+            self._loaded[self._start : self._start + self.size] = self.tensor
+        if self._region.view(torch.int64).equal(self._loaded.view(torch.int64)):
+            return None
+        return int((self._region != self._loaded).byte().argmax()) - self._start
 
     def _place(self, at_end: bool) -> None:
         last = len(self._region) - self._room

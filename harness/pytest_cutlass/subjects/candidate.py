@@ -42,6 +42,8 @@ class Function:
     def load(self) -> Callable[..., Any]:
         module = sys.modules.get(self.module)
         if module is None or Path(module.__file__ or "") != self.file:
+            if "." in self.module:  # under --import-mode=importlib, its package is not on the path
+                sys.path += map(str, self.file.parents[self.module.count(".") :][:1])
             spec = importlib.util.spec_from_file_location(self.module, self.file)
             assert spec is not None and spec.loader is not None  # noqa: PT018
             module = sys.modules[self.module] = importlib.util.module_from_spec(spec)
@@ -60,6 +62,7 @@ class GemmCandidate:
     parameters: tuple[str, ...]
     """Those of `PARAMETERS` that it names."""
     device: str
+    names_accumulator: bool
     contract: Contract
     step: MNK
     deterministic: bool
@@ -69,7 +72,13 @@ class GemmCandidate:
 
     @property
     def id(self) -> str:
-        return f"gemm-{self.device}-{self.contract.id}-{self.function.name}"
+        return f"gemm-{self.variant}-{self.function.name}"
+
+    @property
+    def variant(self) -> str:
+        """What tells one function's declarations apart."""
+        sums = f"-acc_{self.contract.accumulator.format}" * self.names_accumulator
+        return f"{self.device}-{self.contract.id}{sums}"
 
     @property
     def target(self) -> Target:
@@ -112,6 +121,7 @@ class GemmCandidate:
         number = int if self.contract.epilogue.is_integer else float
         offered: dict[str, Any] = {"alpha": number(problem.alpha), "beta": number(problem.beta)}
         offered |= {name: view(buffer, storage[name])[0] for name, buffer in tensors.items()}
+        layouts = {name: (offered[name].shape, offered[name].stride()) for name in tensors}
         try:
             result = self.function.load()(**{name: offered[name] for name in self.parameters})
             if self.device == "cuda":  # torch reports a failed launch only at its own next one
@@ -120,6 +130,9 @@ class GemmCandidate:
             raise
         except BaseException as error:
             raise _as_outcome(error) from None
+        for name, layout in layouts.items():
+            if (offered[name].shape, offered[name].stride()) != layout:
+                raise Raised(f"changed the shape or the strides of {name} in place; use a view")
         if "d" not in self.parameters:
             _validate(result, offered["d"])
             offered["d"].copy_(result.detach())
@@ -136,8 +149,9 @@ def _as_outcome(error: BaseException) -> Exception:
     shown = theirs[:1] + theirs[1:][1 - _TRACEBACK_FRAMES :]
     headline = "".join(traceback.format_exception_only(error)).strip()
     where = "".join(traceback.format_list(shown))
+    may_be_a_limit = isinstance(error, AssertionError | ValueError | RuntimeError)
     hint = "if that is a limit of the function, declare it with `multiple_of=` or `contiguous=True`"
-    return Raised(f"raised {headline}\n{where}{hint}")
+    return Raised(f"raised {headline}\n{where}{hint * may_be_a_limit}".rstrip())
 
 
 def _validate(result: object, like: "Tensor") -> None:

@@ -98,7 +98,7 @@ class EmittedKernel:
         context = library.Context(addresses.get("workspace"), current_stream(), self._sm_count)
         answer = library.run(self.binary, self.kernel.call(problem, options, addresses), context)
         if answer.error:
-            raise LaunchError(answer.error)
+            raise LaunchError(f"accepted, then failed to launch: {answer.error}")
 
     @property
     def _sm_count(self) -> int:
