@@ -28,7 +28,12 @@ def test_the_examples_pass_on_the_cpu_and_skip_without_a_gpu(run):
     result = run("", EXAMPLES, "-p", "no:cacheprovider", "--cutlass-require=cpu")
     assert result.ret == pytest.ExitCode.OK
     result.stdout.fnmatch_lines(
-        ["dense *cpu *- * passed", "dense *cuda *skipped*", "*needs a GPU: *"]
+        [
+            "dense *cpu *- * passed",
+            "dense *cuda *skipped*",
+            "*needs a GPU: *",
+            "checks that applied to no case: model, repeat, workspace, stream, graph",
+        ]
     )
 
 

@@ -10,6 +10,7 @@ from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.terms import Family, Stage, Target
 
 _ORDER = sorted(Outcome, key=lambda outcome: outcome is not Outcome.PASSED)
+_CONDITIONAL = Check.SCALARS, Check.MODEL, Check.REPEAT, Check.WORKSPACE, Check.STREAM, Check.GRAPH
 
 Row = tuple[tuple[Family, ...], Target]
 
@@ -70,6 +71,10 @@ def _remarks(results: Sequence[Result]) -> list[str]:
     ]
     if shares:
         remarks.append("largest share of an error bound: {:.1%}, in {}".format(*max(shares)))
+    ran = {verdict.check for result in results for verdict in result.verdicts}
+    # A case that fails ends early, so only one that has reached its last check can tell.
+    if Check.INPUTS in ran and (unused := [check for check in _CONDITIONAL if check not in ran]):
+        remarks.append(f"checks that applied to no case: {', '.join(unused)}")
     return remarks + _model_remarks(results)
 
 
