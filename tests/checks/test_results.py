@@ -60,6 +60,11 @@ def truncates_output(a, b, c, d, alpha, beta):
     d.copy_(((alpha * (a @ b) + beta * c).view(torch.int32) & -65536).view(torch.float32))
 
 
+def writes_before_the_start(a, b, c, d, alpha, beta):
+    reversed_order(a, b, c, d, alpha, beta)
+    d.as_strided((1,), (1,), d.storage_offset() - 1).zero_()
+
+
 @pytest.mark.parametrize("d", [F32, F16, BF16], ids=str)
 def test_another_order_of_summation_passes(d):
     assert set(outcomes(reversed_order, d=d).values()) == {Outcome.PASSED}
@@ -75,6 +80,10 @@ def test_a_structural_fault_fails_on_both_kinds_of_data(formula, d):
 def test_lost_input_precision_needs_the_random_data():
     found = outcomes(narrows_inputs)
     assert (found[Check.EXACT], found[Check.BOUND]) == (Outcome.PASSED, Outcome.FAILED)
+
+
+def test_a_write_before_the_output_fails():
+    assert outcomes(writes_before_the_start)[Check.GUARDS] is Outcome.FAILED
 
 
 def test_a_truncated_output_fails():

@@ -71,9 +71,11 @@ def _remarks(results: Sequence[Result]) -> list[str]:
     ]
     if shares:
         remarks.append("largest share of an error bound: {:.1%}, in {}".format(*max(shares)))
-    ran = {verdict.check for result in results for verdict in result.verdicts}
-    # A case that fails ends early, so only one that has reached its last check can tell.
-    if Check.INPUTS in ran and (unused := [check for check in _CONDITIONAL if check not in ran]):
+    seen = {(verdict.check, verdict.outcome) for result in results for verdict in result.verdicts}
+    ran = {check for check, _ in seen}
+    # A case that fails ends early, so only one that has passed its last check can tell.
+    can_tell = (Check.INPUTS, Outcome.PASSED) in seen
+    if can_tell and (unused := [check for check in _CONDITIONAL if check not in ran]):
         remarks.append(f"checks that applied to no case: {', '.join(unused)}")
     return remarks + _model_remarks(results)
 
