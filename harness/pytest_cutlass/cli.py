@@ -6,19 +6,23 @@ import io
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pytest
+import rich.filesize
 import typer
 
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.suite import Suite
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.reporting.doctor import examine
+from pytest_cutlass.reporting.progress import show_progress
 from pytest_cutlass.reporting.tables import table
-from pytest_cutlass.terms import BadInput, Stage
+from pytest_cutlass.spelling import parse_target
+from pytest_cutlass.terms import BadInput, Stage, Target
 from pytest_cutlass.toolchain.binary import NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
+from pytest_cutlass.toolchain.processes import termination_as_interrupt
 from pytest_cutlass.toolchain.store import writable_folder
 
 app = typer.Typer(
@@ -97,6 +101,45 @@ def build(
     built = len(suite.binaries) - len(failures)
     print(f"{built} of {len(suite.binaries)} kernels built, in {folder or suite.builder.cache}")
     raise typer.Exit(bool(failures))
+
+
+def _globs(help: str) -> Any:
+    return typer.Option(metavar="GLOB", help=f"{help} May be repeated.")
+
+
+@app.command()
+def compress(
+    source: Annotated[Path, typer.Argument(metavar="IN", help="A safetensors file.")],
+    target: Annotated[Path, typer.Argument(metavar="OUT", help="The file to write.")],
+    arch: Annotated[str, typer.Option(help="sm80, sm90, sm100 or sm120.")] = "sm90",
+    tile_k: Annotated[int, typer.Option(help="The K tile of the sm90 kernel.")] = 128,
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Zero the smaller half of each group first.")
+    ] = False,
+    dtype: Annotated[str | None, typer.Option(help="Convert to f16 or bf16 first.")] = None,
+    include: Annotated[list[str] | None, _globs("Compress only these matrices.")] = None,
+    exclude: Annotated[list[str] | None, _globs("Copy these as they are.")] = None,
+    transpose: Annotated[list[str] | None, _globs("These have K as their first extent.")] = None,
+    restore: Annotated[
+        bool, typer.Option("--restore", help="Turn a compressed file back into a dense one.")
+    ] = False,
+) -> None:
+    """Pack a checkpoint's sparse matrices for CUTLASS's kernels, one tensor at a time."""
+    from pytest_cutlass.ops.checkpoint import Request, compress_file, restore_file
+
+    source, target = source.expanduser(), target.expanduser().resolve()
+    with _usage_errors(), termination_as_interrupt(), show_progress("tensors") as progress:
+        arch = parse_target(arch, architectures_only=True)
+        request = Request(arch, tile_k, prune, dtype, include or (), exclude or (), transpose or ())
+        if not restore:
+            count = compress_file(source, target, request, progress)
+            done = f"packed for {arch}" + f" with a K tile of {tile_k}" * (arch is Target.SM90)
+        elif prune or dtype or include or exclude or transpose:
+            raise BadInput("--restore takes no other option: the file records how it was packed")
+        else:
+            count, done = restore_file(source, target, progress), "restored"
+    sizes = " to ".join(rich.filesize.decimal(each.stat().st_size) for each in (source, target))
+    print(f"{target}: {count:,} {'matrix' if count == 1 else 'matrices'} {done}; {sizes}")
 
 
 class _Selection:

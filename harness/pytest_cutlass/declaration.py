@@ -37,7 +37,7 @@ def candidate(
     writes there, and otherwise it returns its result. It stays callable.
 
     Args:
-        operation: "gemm".
+        operation: "gemm", or "sparse_gemm", whose dense `a` has zeros in its type's pattern.
         device: Where its tensors live.
         accumulate: The type of its sums, if that is not the tensor cores' own.
         multiple_of: What "m", "n" and "k" must be multiples of.

@@ -4,7 +4,7 @@ import enum
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from pytest_cutlass.terms import Family, Level, Stage, Target
 
@@ -17,6 +17,8 @@ class Check(enum.StrEnum):
     RESOURCES = "resources"
     PIPELINE = "pipeline"
     ACCEPTS = "accepts"
+    LAYOUT = "layout"
+    PARTITION = "partition"
     COMPLETES = "completes"
     EXACT = "exact"
     BOUND = "bound"
@@ -53,8 +55,32 @@ class Expect(enum.Enum):
     """What a subject should answer when it is offered a problem."""
 
     ACCEPT = enum.auto()
+    SPLIT = enum.auto()
+    """Accept it, and share the K of some tile among thread blocks."""
     REFUSE = enum.auto()
     EITHER = enum.auto()
+
+
+class Decomposition(enum.StrEnum):
+    HEURISTIC = enum.auto()
+    DATA_PARALLEL = enum.auto()
+    SPLIT_K = enum.auto()
+    STREAM_K = enum.auto()
+
+
+class Reduction(enum.StrEnum):
+    DETERMINISTIC = enum.auto()
+    NONDETERMINISTIC = enum.auto()
+
+
+class Raster(enum.StrEnum):
+    HEURISTIC = enum.auto()
+    ALONG_M = enum.auto()
+    ALONG_N = enum.auto()
+
+
+SCHEDULING = "decomposition", "splits", "reduction", "raster", "swizzle", "sm_count"
+"""The options that only a Stream-K kernel takes."""
 
 
 @dataclass(frozen=True)
@@ -67,10 +93,25 @@ class Options:
     """The one tensor of a GEMM that has that padding; empty for all."""
     period: int = 0
     """The data repeats after this many rows or images, so that it need not fit the host."""
+    decomposition: Decomposition = Decomposition.HEURISTIC
+    splits: int = 1
+    reduction: Reduction = Reduction.DETERMINISTIC
+    raster: Raster = Raster.HEURISTIC
+    swizzle: int = 1
+    sm_count: int = 0
+    """How many SMs to use; 0 for all."""
+
+    @property
+    def scheduling(self) -> dict[str, Any]:
+        """Those of `SCHEDULING` that differ from their defaults."""
+        values = {name: getattr(self, name) for name in SCHEDULING}
+        return {name: value for name, value in values.items() if value != getattr(Options, name)}
 
     @property
     def id(self) -> str:
-        return f"-ldpad{self.ld_pad}{self.padded}" if self.ld_pad else ""
+        parts = [f"ldpad{self.ld_pad}{self.padded}"] * bool(self.ld_pad)
+        parts += (v if isinstance(v, str) else f"{name}{v}" for name, v in self.scheduling.items())
+        return "".join(f"-{part}" for part in parts).replace("_", "")
 
 
 class Named(Protocol):
@@ -150,6 +191,9 @@ class Result:
             (Check.EXACT, Outcome.PASSED),
             (Check.EXACT, Outcome.FAILED),
             (Check.COMPLETES, Outcome.FAILED),
+            (Check.GUARDS, Outcome.FAILED),
+            (Check.INPUTS, Outcome.FAILED),
             (Check.SEARCH, Outcome.PASSED),
         }
-        return any((verdict.check, verdict.outcome) in evidence for verdict in self.verdicts)
+        found = {(verdict.check, verdict.outcome) for verdict in self.verdicts}
+        return self.stage is not Stage.HOST and not evidence.isdisjoint(found)

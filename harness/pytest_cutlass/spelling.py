@@ -55,8 +55,11 @@ _TARGETS = {
 }
 
 
-def parse_target(text: str) -> Target:
-    return lookup("architecture", text, _TARGETS)
+def parse_target(text: str, architectures_only: bool = False) -> Target:
+    valid = {
+        name: it for name, it in _TARGETS.items() if it.is_architecture or not architectures_only
+    }
+    return lookup("architecture", text, valid)
 
 
 def parse_level(text: str) -> Level:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from pytest_cutlass.numerics.formats import F64
-from pytest_cutlass.operations.problem import Inputs, Operand
+from pytest_cutlass.operations.product import Inputs, Operand
 from pytest_cutlass.records import Check
 from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.runtime.device import synchronize

@@ -14,7 +14,7 @@ from pytest_cutlass.operations.conv import Conv2d
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.patterns import Exact, Random
 from pytest_cutlass.operations.probes import Specials
-from pytest_cutlass.operations.problem import Operand
+from pytest_cutlass.operations.product import Operand
 from pytest_cutlass.operations.reference import exact_reference
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
 from pytest_cutlass.terms import Target

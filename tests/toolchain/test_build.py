@@ -34,7 +34,7 @@ def source(number, body="*p = 1;", arch=80):
         f"__global__ void k{number}x(double* p) {{ {body} }}\n"
         f"PYTEST_CUTLASS_API int k{number}x_number() {{ return {number}; }}\n"
     )
-    return Source(f"k{number}x", "entry.cuh", text, (f"-arch=sm_{arch}",))
+    return Source(f"k{number}x", ("entry.cuh",), text, (f"-arch=sm_{arch}",))
 
 
 def build(cache, *sources):

@@ -4,25 +4,23 @@ import contextlib
 import math
 import time
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from pytest_cutlass.checks.trials import Trial
 from pytest_cutlass.numerics.formats import Bytes, Values
-from pytest_cutlass.numerics.storage import POISON
+from pytest_cutlass.numerics.storage import POISON, Strided
+from pytest_cutlass.operations.problem import Problem
 from pytest_cutlass.records import Check
 from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.runtime.device import synchronize
 from pytest_cutlass.runtime.memory import CANARY, Guarded, download, soil_allocator
-from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.subjects.protocol import AnyCase, ProductCase
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-_WRITABLE = "d", "workspace"
 
 
 @dataclass(frozen=True)
@@ -38,42 +36,56 @@ class Setting:
     """None to keep what the last launch left."""
 
 
-USUAL = Setting()
+USUAL, AT_START = Setting(), Setting(at_end=False)
+
+
+class Data(Protocol):
+    """What a subject is launched on."""
+
+    @property
+    def problem(self) -> Problem: ...
+
+    @property
+    def inputs(self) -> Any: ...
 
 
 class Bench:
     """Buffers keep their addresses from one load to the next, as they do in a training loop."""
 
-    def __init__(self, case: AnyCase) -> None:
+    def __init__(self, case: AnyCase, outputs: Mapping[str, Strided]) -> None:
         self.case = case
         self.subject = case.subject
-        self.storage = case.subject.storage(case.problem, case.options).d
+        self.outputs = outputs
         self.memory: dict[str, Guarded] = {}
         self.output = np.empty(0, np.uint8)
-        """The bytes of d after the last `run`."""
+        """The `snapshot` after the last `run`."""
         self.launch_seconds = math.inf
         """The host's time in its quickest launch."""
         self._workspace_bytes = case.subject.workspace_bytes(case.problem, case.options)
-        self._packed: weakref.WeakKeyDictionary[Trial, dict[str, Bytes]]
+        self._packed: weakref.WeakKeyDictionary[Data, dict[str, Bytes]]
         self._packed = weakref.WeakKeyDictionary()
 
-    @property
-    def d(self) -> "Tensor":
-        return self.memory["d"].tensor
+    def snapshot(self) -> "Tensor":
+        """A copy of the outputs' bytes, end to end."""
+        import torch
 
-    def run(self, trial: Trial, setting: Setting = USUAL) -> Values:
-        self.load(trial, setting)
-        with self.watching(Check.COMPLETES):
-            self.launch(trial)
-        self.output = download(self.d)
-        return self.storage.decode(self.output)
+        return torch.cat([self.memory[name].tensor for name in self.outputs])
 
-    def load(self, trial: Trial, setting: Setting = USUAL) -> None:
+    def run(self, data: Data, setting: Setting = USUAL, check: Check = Check.COMPLETES) -> Bytes:
+        self.load(data, setting)
+        with self.watching(check):
+            self.launch(data)
+        self.output = self.snapshot().cpu().numpy()
+        return self.output
+
+    def load(self, data: Data, setting: Setting = USUAL) -> None:
         device = self.subject.device
-        if trial not in self._packed:
-            self._packed[trial] = self.subject.pack(trial.problem, self.case.options, trial.inputs)
+        if data not in self._packed:
+            self._packed[data] = self.subject.pack(data.problem, self.case.options, data.inputs)
         start = None if setting.in_output is None else np.array(setting.in_output, np.float64)
-        contents = self._packed[trial] | {"d": self.storage.encode(start, gaps=CANARY)}
+        contents = self._packed[data] | {
+            name: each.encode(start, gaps=CANARY) for name, each in self.outputs.items()
+        }
         if self._workspace_bytes:
             contents["workspace"] = (
                 download(self.memory["workspace"].tensor)
@@ -83,10 +95,11 @@ class Bench:
         for name, memory in contents.items():
             if name not in self.memory:
                 self.memory[name] = Guarded(len(memory), device)
-            band = CANARY if name in _WRITABLE else setting.around_inputs
+            band = setting.around_inputs if name in self._packed[data] else CANARY
             self.memory[name].load(memory, band, setting.at_end)
-        elements = math.prod(self.storage.shape)
-        soil_allocator({4 * elements, self.storage.format.bits // 8 * elements}, device)
+        for output in self.outputs.values():
+            elements = math.prod(output.shape)
+            soil_allocator({4 * elements, output.format.bits // 8 * elements}, device)
 
     def restore(self) -> None:
         """Bring back what was loaded."""
@@ -103,16 +116,16 @@ class Bench:
                 if self.subject.device == "cuda":
                     synchronize()
 
-    def launch(self, trial: Trial) -> None:
+    def launch(self, data: Data) -> None:
         tensors = {name: guarded.tensor for name, guarded in self.memory.items()}
         start = time.perf_counter()
-        self.subject.launch(trial.problem, self.case.options, tensors)
+        self.subject.launch(data.problem, self.case.options, tensors)
         self.launch_seconds = min(self.launch_seconds, time.perf_counter() - start)
 
     def damage(self) -> tuple[Check, str] | None:
         """What the last `run` wrote that it should not have."""
         for name, guarded in self.memory.items():
-            offset = guarded.first_change(inside_too=name not in _WRITABLE)
+            offset = guarded.first_change(inside_too=name not in (*self.outputs, "workspace"))
             if offset is None:
                 continue
             if offset < 0:
@@ -121,6 +134,20 @@ class Bench:
                 size = f"{name}, which has {guarded.size:,} bytes"
                 return Check.GUARDS, f"wrote past the end of {size}: first at byte {offset:,}"
             return Check.INPUTS, f"changed its input {name}, first at byte {offset:,}"
-        if len(gaps := self.storage.changed_gaps(self.output, CANARY)):
-            return Check.GUARDS, f"wrote into the padding of d, first at byte {gaps[0]:,}"
+        start = 0
+        for name, output in self.outputs.items():
+            memory = self.output[start : (start := start + self.memory[name].size)]
+            if len(gaps := output.changed_gaps(memory, CANARY)):
+                return Check.GUARDS, f"wrote into the padding of {name}, first at byte {gaps[0]:,}"
         return None
+
+
+class ProductBench(Bench):
+    case: ProductCase
+
+    def __init__(self, case: ProductCase) -> None:
+        self.storage = case.subject.storage(case.problem, case.options).d
+        super().__init__(case, {"d": self.storage})
+
+    def multiply(self, data: Data, setting: Setting = USUAL) -> Values:
+        return self.storage.decode(self.run(data, setting))

@@ -5,13 +5,14 @@ from fnmatch import fnmatchcase
 from pytest_cutlass.launch import library
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.subjects.compiled import AnyCompiled
 from pytest_cutlass.subjects.emitted import EmittedKernel
 
 
-def check_binary(subject: EmittedKernel) -> list[Verdict]:
+def check_binary(subject: AnyCompiled) -> list[Verdict]:
     return [
         Verdict(subject.id, Check.COMPILES, Outcome.PASSED),
-        _instruction(subject),
+        *([_instruction(subject)] if isinstance(subject, EmittedKernel) else []),
         _resources(subject),
     ]
 
@@ -24,7 +25,7 @@ def _instruction(subject: EmittedKernel) -> Verdict:
     return Verdict(subject.id, Check.INSTRUCTION, Outcome.FAILED, detail)
 
 
-def _resources(subject: EmittedKernel) -> Verdict:
+def _resources(subject: AnyCompiled) -> Verdict:
     code, limit = subject.binary.code, subject.kernel.architecture.shared_bytes
     with watched(Check.RESOURCES):
         shared = library.traits(subject.binary).shared_bytes + code.static_shared_bytes

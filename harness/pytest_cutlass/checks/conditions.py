@@ -1,21 +1,20 @@
 """Data that the subject has got right, again under other conditions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_cutlass.checks.bench import Bench, Setting
-from pytest_cutlass.checks.diagnosis import describe
-from pytest_cutlass.checks.trials import Trial
+from pytest_cutlass.checks.bench import Bench, Data, Setting
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.storage import POISON
-from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.records import Check, Outcome, Reduction, Verdict
 from pytest_cutlass.runtime import streams
 from pytest_cutlass.runtime.memory import download
 from pytest_cutlass.subjects.protocol import LaunchError
 
-_LAUNCHES = 4  # of the same data
+_LAUNCHES = {False: 4, True: 64}
+"""Of the same data, by whether there is a workspace, through which blocks can race."""
 _STALL_SECONDS = 0.002, 0.1  # the least and the most
 _DIRTY, _REUSED = Setting(in_workspace=POISON), Setting(in_workspace=None)
 _CAUSES = {
@@ -31,14 +30,18 @@ class Conditions:
     """Each check returns what went wrong, if anything did."""
 
     bench: Bench
-    random: Trial
-    exact: Trial
-    exact_output: Bytes
+    random: Data
+    """On which the order of summation shows."""
+    exact: Data
+    fault: Callable[[Bytes], str]
+    """What is wrong with an output for `exact`; empty if nothing is."""
 
     def verdicts(self) -> Iterator[Verdict]:
-        subject = self.bench.subject
+        """These come last, so they include those of the checks that each launch has had."""
+        subject, case = self.bench.subject, self.bench.case
+        is_ordered = subject.deterministic and case.options.reduction is Reduction.DETERMINISTIC
         for check, run, applies in (
-            (Check.REPEAT, self._repeat, subject.deterministic),
+            (Check.REPEAT, self._repeat, is_ordered),
             (Check.WORKSPACE, self._workspace, "workspace" in self.bench.memory),
             (Check.STREAM, self._stream, subject.device == "cuda"),
             (Check.GRAPH, self._graph, subject.capturable),
@@ -49,30 +52,26 @@ class Conditions:
                 cause = _CAUSES[check] if run() else "a race: the same test passed the next time"
                 fault += f"\nlikely  {cause}"
             outcome = Outcome.FAILED if fault else Outcome.PASSED
-            yield Verdict(self.bench.case.id, check, outcome, fault)
+            yield Verdict(case.id, check, outcome, fault)
+        yield from (Verdict(case.id, each, Outcome.PASSED) for each in (Check.GUARDS, Check.INPUTS))
 
     def _repeat(self) -> str:
-        bench, outputs = self.bench, []
+        bench, first = self.bench, None
         bench.load(self.random)
-        for launch in range(1, _LAUNCHES + 1):
+        for launch in range(_LAUNCHES["workspace" in bench.memory]):
             bench.restore()
             with bench.watching(Check.REPEAT):
                 bench.launch(self.random)
-            outputs.append(bench.d.clone())
-            if not outputs[0].equal(outputs[-1]):
-                first, *_, last = (bench.storage.decode(download(each)) for each in outputs)
-                count = np.count_nonzero(first.view(np.uint64) != last.view(np.uint64))
-                return f"{count:,} of {first.size:,} elements have other bits in launch {launch}"
+            output = bench.snapshot()
+            first = output if first is None else first
+            if not first.equal(output):
+                count = int((first != output).sum())
+                return f"{count:,} of {len(first):,} bytes have other bits in launch {launch + 1}"
         return ""
 
     def _workspace(self) -> str:
-        for setting in _REUSED, _DIRTY:
-            self.bench.load(self.exact, setting)
-            with self.bench.watching(Check.WORKSPACE):
-                self.bench.launch(self.exact)
-            if fault := self._wrong(download(self.bench.d)):
-                return fault
-        return ""
+        outputs = (self.bench.run(self.exact, each, Check.WORKSPACE) for each in (_REUSED, _DIRTY))
+        return next(filter(None, map(self.fault, outputs)), "")
 
     def _stream(self) -> str:
         """The data comes on the current stream after a wait, so work on another finds poison."""
@@ -84,8 +83,8 @@ class Conditions:
             streams.stall(float(np.clip(4 * bench.launch_seconds, *_STALL_SECONDS)))
             bench.restore()
             bench.launch(self.exact)
-            output = bench.d.clone()
-        return self._wrong(download(output))
+            output = bench.snapshot()
+        return self.fault(download(output))
 
     def _graph(self) -> str:
         bench = self.bench
@@ -99,14 +98,6 @@ class Conditions:
             bench.load(self.exact, setting)
             with bench.watching(Check.GRAPH):
                 graph.replay()
-            if fault := self._wrong(download(bench.d)):
+            if fault := self.fault(download(bench.snapshot())):
                 return fault
         return ""
-
-    def _wrong(self, output: Bytes) -> str:
-        if np.array_equal(output, self.exact_output):
-            return ""
-        actual = self.bench.storage.decode(output)
-        if not (comparison := self.exact.compare(actual)).wrong.size:
-            return ""
-        return "\n".join(describe(self.bench.subject.tiling, self.exact, actual, comparison))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_cutlass.checks.bench import USUAL, Bench, Setting
+from pytest_cutlass.checks.bench import USUAL, ProductBench, Setting
 from pytest_cutlass.checks.comparison import Comparison
 from pytest_cutlass.checks.location import element, where
 from pytest_cutlass.checks.signatures import SIGNATURES, Symptoms
@@ -20,22 +20,30 @@ _MARK = 3.0  # any number that every format holds
 _GROSS = 1 / 8  # of the largest element: no loss of precision explains such an error
 
 
+def has_share(trial: Trial, comparison: Comparison) -> bool:
+    """A NaN or an infinity has none, and JSON could not carry one."""
+    return trial.check is Check.BOUND and math.isfinite(comparison.share)
+
+
 def describe(tiling: Tiling, trial: Trial, actual: Values, comparison: Comparison) -> list[str]:
     first, reference = int(comparison.wrong[0]), trial.reference
     expected = trial.contract.d.round(reference.values.take([first]))[0]
     bound = reference.bound.take(first)
     tolerance = f"bound {bound:.3g}" if bound else "exact inputs, no tolerance"
-    has_share = trial.check is Check.BOUND and math.isfinite(comparison.share)
     return [
         f"{len(comparison.wrong):,} of {actual.size:,} elements wrong",
         f"first   {element(trial.problem, first)} = {actual.take(first)},"
         f" expected {expected} ({tolerance})",
-        *([f"worst   {comparison.share:,.2f} times its bound"] if has_share else []),
+        *(
+            [f"worst   {comparison.share:,.2f} times its bound"]
+            if has_share(trial, comparison)
+            else []
+        ),
         f"where   {where(trial.problem.view, tiling.tile, comparison.wrong)}",
     ]
 
 
-def likely_cause(bench: Bench, trial: Trial, actual: Values, comparison: Comparison) -> str:
+def likely_cause(bench: ProductBench, trial: Trial, actual: Values, comparison: Comparison) -> str:
     """Empty if the error has no known signature. Launches the subject again to find out."""
     try:
         return next(filter(None, _causes(bench, trial, actual, comparison)), "")
@@ -43,7 +51,9 @@ def likely_cause(bench: Bench, trial: Trial, actual: Values, comparison: Compari
         return ""
 
 
-def _causes(bench: Bench, trial: Trial, actual: Values, comparison: Comparison) -> Iterator[str]:
+def _causes(
+    bench: ProductBench, trial: Trial, actual: Values, comparison: Comparison
+) -> Iterator[str]:
     tile = bench.subject.tiling.tile
     yield from _experiments(bench, trial, comparison)
     for signature in SIGNATURES.get(trial.check, ()):
@@ -55,26 +65,26 @@ def _causes(bench: Bench, trial: Trial, actual: Values, comparison: Comparison) 
         if not error < _GROSS * np.abs(trial.reference.values).max():
             yield "small integers are right: it mishandles some value, or keeps an earlier call's"
         for probe in (Trial.draw(bench.case, check) for check in PROBES):
-            found = bench.run(probe)
+            found = bench.multiply(probe)
             if (result := probe.compare(found)).wrong.size:
                 yield likely_cause(bench, probe, found, result)
         yield "precision is lost: the same problem is right on exact data"
 
 
-def _experiments(bench: Bench, trial: Trial, comparison: Comparison) -> Iterator[str]:
+def _experiments(bench: ProductBench, trial: Trial, comparison: Comparison) -> Iterator[str]:
     """Take away one hardship at a time, and see whether the fault goes with it."""
 
-    def passes(bench: Bench, trial: Trial, setting: Setting = USUAL) -> bool:
-        return not trial.compare(bench.run(trial, setting)).wrong.size
+    def passes(bench: ProductBench, trial: Trial, setting: Setting = USUAL) -> bool:
+        return not trial.compare(bench.multiply(trial, setting)).wrong.size
 
-    def cures(other: Bench, changed: Trial, setting: Setting = USUAL) -> bool:
+    def cures(other: ProductBench, changed: Trial, setting: Setting = USUAL) -> bool:
         """Twice over, so that a fault that comes and goes is not taken for cured."""
         return all(passes(other, changed, setting) and not passes(bench, trial) for _ in range(2))
 
     case = bench.case
-    if passes(bench, trial) or passes(Bench(case), trial):
+    if passes(bench, trial) or passes(ProductBench(case), trial):
         yield "a race, or state kept from an earlier call: the same data was right another time"
-    marked = bench.run(trial, Setting(in_output=_MARK)).take(comparison.wrong)
+    marked = bench.multiply(trial, Setting(in_output=_MARK)).take(comparison.wrong)
     if (marked == _MARK).all():
         everything = len(marked) == trial.reference.values.size
         hint = "; a function that names `d` must write there" * everything
@@ -84,7 +94,7 @@ def _experiments(bench: Bench, trial: Trial, comparison: Comparison) -> Iterator
     zeros = replace(trial.inputs, c=np.zeros(trial.problem.shapes.d))
     if trial.inputs.c is None and cures(bench, replace(trial, inputs=zeros)):
         yield "it reads c although beta is 0; c holds NaN then, and must be left alone"
-    packed = Bench(replace(case, options=replace(case.options, ld_pad=0)))
+    packed = ProductBench(replace(case, options=replace(case.options, ld_pad=0)))
     if case.options.ld_pad and cures(packed, trial):
         yield "it ignores a leading dimension, or reads the padding: packed tensors are right"
     if cures(packed, trial, Setting(around_inputs=0)):

@@ -1,15 +1,24 @@
 """The `host` stage: a kernel's own host code against our model of it."""
 
+import math
+from typing import Any, cast
+
+from pytest_cutlass.checks.layout import check_layout
+from pytest_cutlass.checks.partition import check_partition
 from pytest_cutlass.launch import library
 from pytest_cutlass.operations.problem import spell_extents
 from pytest_cutlass.records import Check, Expect, Outcome, Verdict
 from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.subjects.compiled import AnyCompiled, CompiledKernel
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.terms import Family, Target
 
 
-def check_pipeline(subject: EmittedKernel) -> list[Verdict]:
+def check_pipeline(subject: AnyCompiled) -> list[Verdict]:
     """Edge shapes are derived before CUTLASS picks a stage count. Do they reach past it?"""
+    if not isinstance(subject, EmittedKernel):
+        return []
     with watched(Check.PIPELINE):
         stages = library.traits(subject.binary).stages
     assumed, measures = subject.tiling.stages, {"stages": stages}
@@ -19,15 +28,34 @@ def check_pipeline(subject: EmittedKernel) -> list[Verdict]:
     return [Verdict(subject.id, Check.PIPELINE, Outcome.PASSED, measures=measures)]
 
 
-def check_acceptance(case: AnyCase) -> list[Verdict]:
+def check_on_host(case: AnyCase) -> list[Verdict]:
+    """The first verdict is that of `accepts`."""
+    verdicts, subject = [_acceptance(case)], case.subject
+    is_empty = not all(map(math.prod, case.problem.shapes))
+    if (
+        verdicts[0].outcome is Outcome.PASSED
+        and isinstance(subject, CompiledKernel)
+        and not is_empty
+    ):
+        # sm80 tells its layout only by reordering a whole matrix, which a huge one is too large for.
+        layout = subject.kernel.sparse_layout
+        if layout and not (case.options.period and layout.target is Target.SM80):
+            verdicts.append(check_layout(cast(Any, case), layout))
+        if Family.STREAMK in subject.families:
+            verdicts.append(check_partition(cast(Any, case)))
+    return verdicts
+
+
+def _acceptance(case: AnyCase) -> Verdict:
     with watched(Check.ACCEPTS):
         refusal = case.subject.refusal(case.problem, case.options)
-    if refusal and case.expect is Expect.ACCEPT:
+    if refusal and case.expect in (Expect.ACCEPT, Expect.SPLIT):
         outcome = Outcome.FAILED
         detail = (
             f"refused ({refusal}), and the case expects it to be accepted\n"
-            f"M, N and K must be multiples of {spell_extents(case.subject.tiling.step)};"
-            " list a shape under `refused` if that is the right answer"
+            f"M, N and K must be multiples of {spell_extents(case.subject.tiling.step)}"
+            + ", and `splits` goes with split_k or heuristic" * (case.options.splits != 1)
+            + "; list a shape under `refused` if that is the right answer"
         )
     elif refusal:
         outcome, detail = Outcome.REFUSED, f"refused by the kernel ({refusal})"
@@ -35,4 +63,4 @@ def check_acceptance(case: AnyCase) -> list[Verdict]:
         outcome, detail = Outcome.FAILED, "accepted, and the case expects it to be refused"
     else:
         outcome, detail = Outcome.PASSED, ""
-    return [Verdict(case.id, Check.ACCEPTS, outcome, detail)]
+    return Verdict(case.id, Check.ACCEPTS, outcome, detail)

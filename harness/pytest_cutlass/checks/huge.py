@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_cutlass.checks.bench import Bench
+from pytest_cutlass.checks.bench import ProductBench
 from pytest_cutlass.checks.diagnosis import describe
 from pytest_cutlass.checks.trials import Trial
 from pytest_cutlass.numerics.formats import Bytes, Values
-from pytest_cutlass.operations.problem import Inputs, Operand
+from pytest_cutlass.operations.product import Inputs, Operand
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.runtime.memory import Guarded, download, free_bytes
-from pytest_cutlass.subjects.protocol import AnyCase, Skipped
+from pytest_cutlass.subjects.protocol import ProductCase, Skipped
 
 # A GPU that runs out says so. The host kills a process, so leave a function room for copies.
 _ROOM = {"cuda": 1.1, "cpu": 4}
 _COMPARED_AT_ONCE = 2**28  # bytes
 
 
-def check_huge(case: AnyCase) -> Iterator[Verdict]:
+def check_huge(case: ProductCase) -> Iterator[Verdict]:
     import torch
 
     subject, period, axis = case.subject, case.options.period, case.problem.outer_axis
@@ -36,7 +36,7 @@ def check_huge(case: AnyCase) -> Iterator[Verdict]:
     if needed > free_bytes(subject.device):
         raise Skipped(f"a problem past 2^31 elements needs {needed / 2**30:.0f} GiB of free memory")
 
-    bench = Bench(case)
+    bench = ProductBench(case)
     bench.memory = {name: Guarded(size, subject.device) for name, size in sizes.items()}
     for name, memory in once.items():
         source = torch.from_numpy(memory).to(subject.device).view(runs[name] or 1, 1, -1)
@@ -45,7 +45,7 @@ def check_huge(case: AnyCase) -> Iterator[Verdict]:
     with bench.watching(Check.COMPLETES):
         bench.launch(whole)
 
-    periods = bench.d.view(runs["d"], times, -1)
+    periods = bench.memory["d"].tensor.view(runs["d"], times, -1)
     parts = torch.split(periods, max(_COMPARED_AT_ONCE // len(once["d"]), 1), dim=1)
     unlike = torch.cat([(part != periods[:, :1]).any(2).any(0) for part in parts]).nonzero()
     storage = subject.storage(trial.problem, case.options).d
@@ -62,7 +62,7 @@ def check_huge(case: AnyCase) -> Iterator[Verdict]:
     yield Verdict(case.id, Check.EXACT, Outcome.PASSED)
 
 
-def _encoded(case: AnyCase, trial: Trial, count: int) -> dict[str, Bytes]:
+def _encoded(case: ProductCase, trial: Trial, count: int) -> dict[str, Bytes]:
     """The inputs and the right output of `count` periods."""
     axis, a, c = trial.problem.outer_axis, trial.inputs.a, trial.inputs.c
 

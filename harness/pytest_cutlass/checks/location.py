@@ -4,10 +4,11 @@ import numpy as np
 
 from pytest_cutlass.numerics.storage import ceil_div
 from pytest_cutlass.operations.patterns import Indices
-from pytest_cutlass.operations.problem import MNK, Problem, View
+from pytest_cutlass.operations.problem import MNK
+from pytest_cutlass.operations.product import Product, View
 
 
-def element(problem: Problem, place: int) -> str:
+def element(problem: Product, place: int) -> str:
     """Such as "d[128, 0]", from a flat index. A GEMM of one batch has no batch index."""
     shape = problem.shapes.d
     index = [int(each) for each in np.unravel_index(place, shape)]

@@ -10,14 +10,14 @@ from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.summation import Summation, epilogues
 from pytest_cutlass.operations.patterns import Indices
 from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.subjects.protocol import ProductCase
 
 _MOST_PRODUCTS = 2**26
 _MOST_ELEMENTS = 2**16
 _MOST_BATCHES = 3
 
 
-def check_model(case: AnyCase, trial: Trial, actual: Values) -> Verdict | None:
+def check_model(case: ProductCase, trial: Trial, actual: Values) -> Verdict | None:
     """None where the order of summation is unknown."""
     if not (summation := case.subject.summation(trial.problem, case.options)):
         return None
@@ -46,15 +46,31 @@ def predict(
 ) -> list[Values]:
     """[batches, rows, columns], for each way in which the epilogue may have been compiled."""
     problem, contract, c = trial.problem, trial.contract, trial.inputs.c
-    lines = (problem.lines(trial.inputs, batch, rows, columns) for batch in batches)
-    product = np.stack([summation.product(contract, a, b) for a, b in lines])
+    product = np.stack([_sums(summation, trial, batch, rows, columns) for batch in batches])
     addend = np.zeros_like(product)
     if c is not None:
         addend = problem.beta * c.reshape(problem.view)[np.ix_(batches, rows, columns)]
     return [contract.d.round(each) for each in epilogues(product, problem.alpha, addend)]
 
 
-def _sample(case: AnyCase) -> tuple[Indices, Indices, Indices]:
+def _sums(
+    summation: Summation, trial: Trial, batch: int, rows: Indices, columns: Indices
+) -> Values:
+    """Tile by tile, since each may have its K cut elsewhere."""
+
+    def in_tile(rows: Indices, columns: Indices) -> Values:
+        tile = batch, rows[0] // summation.tile[0], columns[0] // summation.tile[1]
+        a, b = trial.problem.lines(trial.inputs, batch, rows, columns)
+        return summation.product(trial.contract, a, b, summation.cuts.get(tile, ()))
+
+    down, across = (
+        np.split(indices, np.flatnonzero(np.diff(indices // size)) + 1)
+        for indices, size in zip((rows, columns), summation.tile, strict=True)
+    )
+    return np.block([[in_tile(these, those) for those in across] for these in down])
+
+
+def _sample(case: ProductCase) -> tuple[Indices, Indices, Indices]:
     """Everything, if the problem is small."""
     rng = np.random.default_rng(case.seed)
     view, tile = case.problem.view, case.subject.tiling.tile

@@ -16,7 +16,6 @@ from pytest_cutlass.terms import Level
 
 T = TypeVar("T")
 
-_DRAWS = {Level.STANDARD: 16, Level.NIGHTLY: 48}
 _MOST_FAILURES = 60
 _FATAL_COST = 12  # failures that a new worker takes as long as
 # Hypothesis mixes the constants of loaded modules into its draws, which would make them depend on
@@ -41,14 +40,18 @@ def search(space: Search, level: Level, run: Callable[[AnyCase], Sequence[Verdic
         return case.id in failures
 
     smallest = _find(
-        lambda choose: space.problem.case(space, choose), fails, _DRAWS[level], space.seed
+        lambda choose: space.problem.case(space, choose),
+        fails,
+        space.problem.draws[level],
+        space.seed,
     )
     if smallest is not None:
         failure = failures[smallest.id]
         lines = [failure.detail, f"shrunk  to {smallest.id}", *space.problem.entry(smallest)]
         return replace(failure, id=space.id, detail="\n".join(lines))
     verdicts = [verdict for each in results.values() for verdict in each]
-    if passed := sum(v.check is Check.EXACT and v.outcome is Outcome.PASSED for v in verdicts):
+    shown = Check.PARTITION if space.problem.on_host else Check.EXACT
+    if passed := sum(v.check is shown and v.outcome is Outcome.PASSED for v in verdicts):
         return Verdict(space.id, Check.SEARCH, Outcome.PASSED, measures={"problems": passed})
     reasons = (each.detail for each in verdicts if each.outcome is Outcome.SKIPPED)
     reason = next(reasons, "every problem that was drawn is a known fault")

@@ -9,7 +9,8 @@ import numpy as np
 from pytest_cutlass.checks.trials import Trial
 from pytest_cutlass.numerics.formats import BF16, F16, Values
 from pytest_cutlass.operations.patterns import Indices
-from pytest_cutlass.operations.problem import MNK, Operand
+from pytest_cutlass.operations.problem import MNK
+from pytest_cutlass.operations.product import Operand
 from pytest_cutlass.records import Check
 
 _WITNESSES = 8, 48  # elements: with fewer than the first, a signature could fit by chance

@@ -11,10 +11,10 @@ from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.operations import probes, reference
 from pytest_cutlass.operations.patterns import Exact, Pattern, Random
-from pytest_cutlass.operations.problem import Inputs, Problem
+from pytest_cutlass.operations.product import Inputs, Product
 from pytest_cutlass.operations.reference import Reference
 from pytest_cutlass.records import Check
-from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.subjects.protocol import ProductCase
 
 
 class _ExactUnderAnyScalars(Exact):
@@ -22,14 +22,14 @@ class _ExactUnderAnyScalars(Exact):
         return self._in_epilogue(alpha, beta)
 
 
-_RECIPES: dict[Check, tuple[type[Pattern], Callable[[Problem, Contract, Inputs], Reference]]] = {
+_RECIPES: dict[Check, tuple[type[Pattern], Callable[[Product, Contract, Inputs], Reference]]] = {
     Check.EXACT: (Exact, reference.exact_reference),
     Check.BOUND: (Random, reference.bounded_reference),
     # In this order, since each probe is blind to the faults that the later ones look for.
     Check.ACCUMULATOR: (probes.Cancelling, reference.exact_reference),
     Check.ROUNDING: (probes.Ties, reference.exact_reference),
     Check.OPERANDS: (probes.Singles, reference.flushing_reference),
-    Check.SPECIALS: (probes.Specials, reference.exact_reference),
+    Check.SPECIALS: (probes.Specials, reference.skipping_reference),
     Check.SCALARS: (_ExactUnderAnyScalars, reference.scaled_reference),
 }
 PROBES = tuple(_RECIPES)[2:]
@@ -39,13 +39,13 @@ PROBES = tuple(_RECIPES)[2:]
 class Trial:
     check: Check
     contract: Contract
-    problem: Problem
+    problem: Product
     """With the scalars that suit the data."""
     inputs: Inputs
     reference: Reference
 
     @classmethod
-    def draw(cls, case: AnyCase, check: Check) -> Self:
+    def draw(cls, case: ProductCase, check: Check) -> Self:
         kind, refer = _RECIPES[check]
         contract = case.subject.contract
         rng = np.random.default_rng([case.seed, list(_RECIPES).index(check)])
@@ -60,4 +60,6 @@ class Trial:
             overflows = np.abs(reference.values) + reference.bound > d.largest
             saturated = np.copysign(d.largest, reference.values)
             actual = np.where(overflows & ~np.isfinite(actual), saturated, actual)
+        if reference.or_nan is not None:
+            actual = np.where(reference.or_nan & np.isnan(actual), reference.values, actual)
         return compare(actual, reference, d)

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from pytest_cutlass.launch.gemm import GemmKernel
+from pytest_cutlass.launch.kernel import Launcher
 from pytest_cutlass.launch.schedules import tcgen05
 from pytest_cutlass.launch.targets import BLACKWELL_4, TensorCore
 from pytest_cutlass.numerics import scaling
 from pytest_cutlass.numerics.formats import NVFP4, Bytes
 from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
-from pytest_cutlass.operations.problem import Inputs, Storage
+from pytest_cutlass.operations.product import Inputs, Storage
 from pytest_cutlass.terms import Target
 
 
@@ -25,8 +26,8 @@ class BlockScaledGemmKernel(GemmKernel):
     }
 
     @property
-    def launcher(self) -> tuple[str, str]:
-        return "gemm_3x.cuh", "BlockScaledGemm"
+    def plain_launcher(self) -> Launcher:
+        return Launcher("BlockScaledGemm<{}>", ("gemm_3x.cuh",))
 
     def emit(self) -> tuple[str, str]:
         from pytest_cutlass.launch import emitter

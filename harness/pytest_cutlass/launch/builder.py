@@ -92,12 +92,14 @@ class Builder:
 
 def _source(kernel: AnyKernel) -> Source:
     name, definition = kernel.emit()
-    header, launcher = kernel.launcher
+    launcher = kernel.launcher
     symbol = f"k{hashlib.sha256(kernel.id.encode()).hexdigest()[:16]}"
     text = (
         f"// {kernel.id}\n"
         f"namespace {symbol} {{\n{definition}\n"
-        f"using Launcher = pytest_cutlass::{launcher}<{name}>;\n"
+        f"using Launcher = pytest_cutlass::{launcher.template.format(name)};\n"
         f"}}\nPYTEST_CUTLASS_EXPORT({symbol}, {symbol}::Launcher)\n"
     )
-    return Source(symbol, header, text, kernel.architecture.flags)
+    for query in launcher.queries:
+        text += f"PYTEST_CUTLASS_EXPORT_{query.upper()}({symbol}, {symbol}::Launcher)\n"
+    return Source(symbol, launcher.files, text, kernel.architecture.flags)

@@ -3,14 +3,16 @@
 import ctypes
 from collections.abc import Mapping
 
-from pytest_cutlass.launch.kernel import Kernel
+from pytest_cutlass.launch.kernel import Launcher
 from pytest_cutlass.launch.library import Tensor
+from pytest_cutlass.launch.mma import MmaKernel
 from pytest_cutlass.launch.schedules import Schedule
 from pytest_cutlass.launch.targets import DENSE_CORES
 from pytest_cutlass.numerics.formats import BF16, F16, TF32, Format
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.operations.conv import Conv2d
-from pytest_cutlass.operations.problem import MNK, Storage
+from pytest_cutlass.operations.problem import MNK
+from pytest_cutlass.operations.product import Storage
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Target
 
@@ -33,7 +35,7 @@ class ConvCall(ctypes.Structure):
     )
 
 
-class Conv2dKernel(Kernel[Conv2d]):
+class Conv2dKernel(MmaKernel[Conv2d]):
     problem_type = Conv2d
     cores = {Target.SM90: {each: DENSE_CORES[Target.SM90][each] for each in (F16, BF16, TF32)}}
     schedules = {Target.SM90: (_IMPLICIT,)}
@@ -43,8 +45,8 @@ class Conv2dKernel(Kernel[Conv2d]):
         return ("",)
 
     @property
-    def launcher(self) -> tuple[str, str]:
-        return "conv_3x.cuh", "Conv2d"
+    def launcher(self) -> Launcher:
+        return Launcher("Conv2d<{}>", ("conv_3x.cuh",))
 
     def emit(self) -> tuple[str, str]:
         from pytest_cutlass.launch import emitter

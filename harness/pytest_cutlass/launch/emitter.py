@@ -11,11 +11,12 @@ from cutlass_library.conv3x_emitter import EmitConv3xInstance
 from cutlass_library.gemm_operation import (
     EmitGemmUniversal3xInstance,
     EmitGemmUniversalInstance,
+    EmitSparseGemmInstance,
     GemmOperation,
 )
 from cutlass_library.generator import ConvOperation3x
 
-from pytest_cutlass.launch.kernel import AnyKernel
+from pytest_cutlass.launch.mma import AnyMma
 from pytest_cutlass.numerics.formats import NVFP4, S8, TF32, Format
 from pytest_cutlass.terms import Target
 
@@ -24,25 +25,25 @@ _ELEMENTS = {TF32: "f32", NVFP4: "e2m1"}
 _WARP_TILE = 64
 
 
-def gemm_2x(kernel: AnyKernel) -> tuple[str, str]:
+def gemm_2x(kernel: AnyMma) -> tuple[str, str]:
     a, b, d = list(kernel.layout)
     if d == "t":  # only a column-major output is emitted: see `GemmKernel.call`
         a, b = ({"t": "n", "n": "t"}[each] for each in (b, a))
-    m, n, _ = kernel.tile
-    # f64 accumulators take twice the registers.
-    warp_m = _WARP_TILE * 32 // kernel.contract.accumulator.format.bits
-    warps = [max(2, min(4, m // warp_m)), max(2, n // _WARP_TILE), 1]
-    operation = GemmOperation(
-        library.GemmKind.Universal,
-        kernel.architecture.capability,
-        _tile(kernel, "TensorOp", kernel.core.shape, warps),
-        *_operands(kernel, a, b, "n")[:3],
-        _type(kernel.contract.epilogue),
-    )
+    operation = _operation_2x(kernel, "Universal", a, b, "n")
+    if kernel.streamk:
+        operation.swizzling_functor = library.SwizzlingFunctor.StreamK
     return operation.procedural_name(), EmitGemmUniversalInstance().emit(operation)
 
 
-def gemm_3x(kernel: AnyKernel, kind: str, opcode_class: str) -> tuple[str, str]:
+def sparse_gemm_2x(kernel: AnyMma) -> tuple[str, str]:
+    operation = _operation_2x(kernel, "Sparse", *kernel.layout)
+    # The emitter makes only an alias. A type of our own puts our namespace in the kernel's name.
+    swizzle = library.SwizzlingFunctorTag[operation.swizzling_functor]
+    text = EmitSparseGemmInstance().emit(operation).replace(swizzle, "Swizzle")
+    return f"Operation_{operation.procedural_name()}", f"struct Swizzle : {swizzle} {{}};\n{text}"
+
+
+def gemm_3x(kernel: AnyMma, kind: str, opcode_class: str) -> tuple[str, str]:
     a, b, c, d = _operands(kernel, *kernel.layout)
     scales = {}
     if kernel.a.scale is not None:
@@ -69,7 +70,7 @@ def gemm_3x(kernel: AnyKernel, kind: str, opcode_class: str) -> tuple[str, str]:
     return operation.procedural_name(), EmitGemmUniversal3xInstance().emit(operation)
 
 
-def conv_3x(kernel: AnyKernel) -> tuple[str, str]:
+def conv_3x(kernel: AnyMma) -> tuple[str, str]:
     a, b, c, d = _operands(kernel, "nhwc", "nhwc", "nhwc")
     operation = ConvOperation3x(
         library.ConvKind.Fprop,
@@ -85,15 +86,38 @@ def conv_3x(kernel: AnyKernel) -> tuple[str, str]:
     return name, f"{EmitConv3xInstance().emit(operation)}\nstruct {name} : {name}_base {{}};\n"
 
 
+def element(format: Format, at_run_time: bool) -> str:
+    """The C++ type. One that is chosen at run time names only its width."""
+    return str(
+        library.DataTypeTag[library.DataType[f"f{format.bits}"] if at_run_time else _type(format)]
+    )
+
+
+def _operation_2x(kernel: AnyMma, kind: str, *layouts: str) -> Any:
+    m, n, _ = kernel.tile
+    # f64 accumulators take twice the registers.
+    warp_m = _WARP_TILE * 32 // kernel.contract.accumulator.format.bits
+    warps = [max(2, min(4, m // warp_m)), max(2, n // _WARP_TILE), 1]
+    return GemmOperation(
+        library.GemmKind[kind],
+        kernel.architecture.capability,
+        _tile(kernel, "TensorOp", kernel.core.shape, warps),
+        *_operands(kernel, *layouts)[:3],
+        _type(kernel.contract.epilogue),
+    )
+
+
 def _type(format: Format) -> Any:
     return library.DataType[_ELEMENTS.get(format, format.name)]
 
 
-def _operands(kernel: AnyKernel, a: str, b: str, d: str) -> list[Any]:
+def _operands(kernel: AnyMma, a: str, b: str, d: str) -> list[Any]:
+    # The 3.x API counts a's alignment along K before compression.
+    spread = kernel.sparsity if a == "t" and not kernel.is_2x else 1
     return [
         library.TensorDescription(_type(format), library.LayoutType[_LAYOUTS[layout]], alignment)
         for format, layout, alignment in (
-            (kernel.a, a, kernel.alignment),
+            (kernel.a, a, kernel.alignment * spread),
             (kernel.b, b, kernel.alignment),
             (kernel.c, d, kernel.output_alignment(kernel.c)),
             (kernel.d, d, kernel.output_alignment(kernel.d)),
@@ -101,7 +125,7 @@ def _operands(kernel: AnyKernel, a: str, b: str, d: str) -> list[Any]:
     ]
 
 
-def _tile(kernel: AnyKernel, opcode_class: str, instruction: Any = None, warps: Any = None) -> Any:
+def _tile(kernel: AnyMma, opcode_class: str, instruction: Any = None, warps: Any = None) -> Any:
     m, n, k = kernel.tile
     math = library.MathInstruction(
         list(instruction or (m, n, k)),
@@ -119,7 +143,7 @@ def _tile(kernel: AnyKernel, opcode_class: str, instruction: Any = None, warps: 
     )
 
 
-def _schedules(kernel: AnyKernel) -> dict[str, Any]:
+def _schedules(kernel: AnyMma) -> dict[str, Any]:
     mainloop = kernel.schedule.mainloop + "FP8FastAccum" * kernel.fast_accum
     epilogue = dict(kernel.schedule.epilogues)[kernel.epilogue]
     return {

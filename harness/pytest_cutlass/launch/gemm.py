@@ -4,29 +4,21 @@ import ctypes
 import math
 from collections.abc import Mapping
 
-from pytest_cutlass.launch.kernel import Kernel
-from pytest_cutlass.launch.library import Tensor
+from pytest_cutlass.launch import streamk
+from pytest_cutlass.launch.kernel import Launcher
+from pytest_cutlass.launch.library import GemmCall, Tensor
+from pytest_cutlass.launch.mma import MmaKernel
 from pytest_cutlass.launch.schedules import DENSE_SCHEDULES
 from pytest_cutlass.launch.targets import DENSE_CORES
 from pytest_cutlass.numerics.formats import TF32, Format
 from pytest_cutlass.operations.gemm import LAYOUTS, Gemm
-from pytest_cutlass.operations.problem import MNK, Storage
+from pytest_cutlass.operations.problem import MNK
+from pytest_cutlass.operations.product import Storage
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Target
 
 
-class GemmCall(ctypes.Structure):
-    """Mirrors `kernels/gemm_call.cuh`."""
-
-    _fields_ = (
-        *((name, Tensor) for name in ("a", "b", "c", "d")),
-        *((name, ctypes.c_void_p) for name in ("metadata", "scale_a", "scale_b")),
-        *((name, ctypes.c_double) for name in ("alpha", "beta")),
-        *((name, ctypes.c_int) for name in ("m", "n", "k", "batch", "promotion_interval")),
-    )
-
-
-class GemmKernel(Kernel[Gemm]):
+class GemmKernel(MmaKernel[Gemm]):
     problem_type = Gemm
     cores = DENSE_CORES
     schedules = DENSE_SCHEDULES
@@ -45,8 +37,19 @@ class GemmKernel(Kernel[Gemm]):
         return self.target is Target.SM90 and self.a == TF32 and self.layout.startswith("tt")
 
     @property
-    def launcher(self) -> tuple[str, str]:
-        return ("gemm_2x.cuh", "Gemm2x") if self.is_2x else ("gemm_3x.cuh", "DenseGemm")
+    def plain_launcher(self) -> Launcher:
+        """Without Stream-K."""
+        if self.is_2x:
+            return Launcher("Gemm2x<{}>", ("gemm_2x.cuh",))
+        return Launcher("DenseGemm<{}>", ("gemm_3x.cuh",))
+
+    @property
+    def launcher(self) -> Launcher:
+        plain = self.plain_launcher
+        return streamk.around(plain, self.is_2x) if self.streamk else plain
+
+    def objection(self, problem: Gemm, options: Options) -> str:
+        return streamk.objection(self, problem.batch, options) if self.streamk else ""
 
     def emit(self) -> tuple[str, str]:
         from pytest_cutlass.launch import emitter
@@ -75,13 +78,15 @@ class GemmKernel(Kernel[Gemm]):
     def storage(self, problem: Gemm, options: Options) -> Storage:
         return problem.storage(self.contract, self.layout, self.alignments, options)
 
-    def call(self, problem: Gemm, options: Options, addresses: Mapping[str, int]) -> GemmCall:
+    def call(
+        self, problem: Gemm, options: Options, addresses: Mapping[str, int]
+    ) -> ctypes.Structure:
         names, storage, m, n = "abcd", self.storage(problem, options), problem.m, problem.n
-        if self.is_2x and not self.transposed:
-            # The 2.x adapter wants a column-major d, and transposes. So does this: d' = b' a'.
+        if self._adapter_transposes and not self.transposed:
+            # It wants a column-major d, so this transposes too: d' = b' a'.
             a, b, c, d = (each.transposed() for each in storage)
             names, storage, m, n = "bacd", Storage(b, a, c, d), n, m
-        return GemmCall(
+        call = GemmCall(
             *map(Tensor.at, map(addresses.get, names), storage),
             *map(addresses.get, ("metadata", "scale_a", "scale_b")),
             problem.alpha,
@@ -92,3 +97,8 @@ class GemmKernel(Kernel[Gemm]):
             problem.batch,
             self.promotion_interval,
         )
+        return streamk.StreamKCall.of(call, options) if self.streamk else call
+
+    @property
+    def _adapter_transposes(self) -> bool:
+        return self.is_2x and self.sparsity == 1

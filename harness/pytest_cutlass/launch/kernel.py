@@ -3,81 +3,49 @@
 import abc
 import ctypes
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, ClassVar, Generic, TypeVar
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from pytest_cutlass.launch.schedules import MULTISTAGE, Schedule, Schedules
-from pytest_cutlass.launch.targets import (
-    ARCHITECTURES,
-    MODEL_CONFIRMED_ON,
-    Architecture,
-    TensorCore,
-    TensorCores,
-    modelled_unit,
-)
-from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import FP8, Bytes, Format
-from pytest_cutlass.numerics.summation import Narrowing, Residue, Summation
-from pytest_cutlass.operations.problem import MNK, Inputs, Problem, Storage, Tiling, spell_extents
+from pytest_cutlass.launch.targets import ARCHITECTURES, Architecture
+from pytest_cutlass.numerics.sparsity import SparseLayout
+from pytest_cutlass.operations.problem import Problem, Tiling
 from pytest_cutlass.records import Options
-from pytest_cutlass.terms import Target
+from pytest_cutlass.terms import Family, Target
 
 ProblemT = TypeVar("ProblemT", bound=Problem)
 
-VECTOR_BITS = 128
-"""What TMA needs, and the widest access of cp.async."""
-DEFAULT_2X_STAGES = 3
-_MAX_BLOCKS_AN_SM = 4
+
+class Launcher(NamedTuple):
+    template: str
+    """A class template of the kernel's type, with {} in that type's place."""
+    files: tuple[str, ...]
+    """In `kernels/`."""
+    queries: tuple[str, ...] = ()
+    """What it exports besides the entry points that all have: "locate", "partition"."""
 
 
 @dataclass(frozen=True)
 class Kernel(abc.ABC, Generic[ProblemT]):
-    """Made by `launch.options.configure`, which fills in defaults and refuses the impossible."""
-
     problem_type: ClassVar[type[Problem]]
-    cores: ClassVar[TensorCores]
-    schedules: ClassVar[Schedules]
 
     target: Target
-    a: Format
-    b: Format
-    c: Format
-    d: Format
-    layout: str
-    """For a, b and d: t is row-major and n column-major. Empty where there is no choice."""
-    tile: MNK
-    cluster: tuple[int, int]
-    stages: int
-    """0 leaves the choice to CUTLASS."""
-    alignment: int
-    """Of a and b, in elements."""
-    schedule: Schedule
-    epilogue: str
-    streamk: bool
-    fast_accum: bool
-
-    @classmethod
-    @abc.abstractmethod
-    def layouts(cls, target: Target, a: Format) -> tuple[str, ...]:
-        """The default first."""
 
     @property
     @abc.abstractmethod
-    def launcher(self) -> tuple[str, str]:
-        """The header in `kernels/`, and the class template in it."""
+    def id(self) -> str:
+        """Parts at their defaults are left out, so that a new option renames no kernel."""
+
+    @property
+    @abc.abstractmethod
+    def launcher(self) -> Launcher: ...
 
     @abc.abstractmethod
     def emit(self) -> tuple[str, str]:
-        """The name and the C++ definition of the kernel's type, from CUTLASS's emitter."""
+        """The name and the C++ definition of the kernel's type."""
 
     @property
     @abc.abstractmethod
-    def step(self) -> MNK:
-        """What each extent of the GEMM must be a multiple of."""
-
-    @abc.abstractmethod
-    def storage(self, problem: ProblemT, options: Options) -> Storage: ...
+    def tiling(self) -> Tiling: ...
 
     @abc.abstractmethod
     def call(
@@ -85,110 +53,22 @@ class Kernel(abc.ABC, Generic[ProblemT]):
     ) -> ctypes.Structure:
         """The launcher's `Call`. A buffer without an address is null."""
 
-    def pack(self, storage: Storage, inputs: Inputs) -> dict[str, Bytes]:
-        """The input buffers by name."""
-        return storage.encode(inputs)
+    def objection(self, problem: ProblemT, options: Options) -> str:
+        """Why the kernel cannot even be asked; empty if it can."""
+        return ""
 
-    @cached_property
-    def id(self) -> str:
-        """Parts at their defaults are left out, so that a new option renames no kernel."""
-        parts = [
-            self.problem_type.operation,
-            self.target,
-            self.contract.id,
-            self.layout,
-            spell_extents(self.tile),
-            self.cluster != (1, 1) and f"cluster{spell_extents(self.cluster)}",
-            self.schedule.name,
-            self.stages != DEFAULT_2X_STAGES * self.is_2x and f"stages{self.stages}",
-            self.alignment != default_alignment(self.a) and f"align{self.alignment}",
-            self.epilogue != self.schedule.epilogues[0][0] and self.epilogue,
-            self.fast_accum and "fastaccum",
-            self.streamk and "streamk",
-        ]
-        return "-".join(part for part in parts if part)
+    @property
+    def families(self) -> tuple[Family, ...]:
+        return (self.problem_type.family,)
 
     @property
     def architecture(self) -> Architecture:
         return ARCHITECTURES[self.target]
 
     @property
-    def core(self) -> TensorCore:
-        return self.cores[self.target][self.a]
-
-    @property
-    def is_2x(self) -> bool:
-        return self.schedule == MULTISTAGE
-
-    @property
-    def transposed(self) -> bool:
-        """CUTLASS computes d's transpose, so the tile's M runs along the problem's N."""
-        return False
-
-    @property
-    def instruction(self) -> str:
-        """A glob of the MMA instruction that the SASS must hold."""
-        name = self.core.instruction.format(a=self.a.name.upper(), b=self.b.name.upper())
-        head, dot, tail = name.partition(".")
-        return head + ".2CTA" * (self.schedule.sms == 2) + dot + tail
-
-    @property
-    def promotion_interval(self) -> int:
-        """MMAs after which Hopper's narrow fp8 sums move into fp32; 0 if they do not."""
-        if self.a not in FP8 or not self.schedule.promotes or self.fast_accum:
-            return 0
-        # CUTLASS's default is 4, and it must be whole K tiles.
-        return max(4, self.tile.k // self.core.accumulator.block)
-
-    @cached_property
-    def contract(self) -> Contract:
-        accumulator = replace(
-            self.core.accumulator, chain=self.promotion_interval, split=self.tile.k * self.streamk
-        )
-        return Contract(self.a, self.b, self.c, self.d, accumulator)
-
-    def summation(self, capability: int) -> Summation | None:
-        """How one thread block adds the whole of K, on a GPU of that compute capability."""
-        if not (unit := modelled_unit(capability, self.a)):
-            return None
-        if self.is_2x:
-            residue, narrowing = Residue.ZEROS_END_FIRST_TILE, Narrowing.NEAREST_AWAY
-        elif self.schedule.tma:
-            residue, narrowing = Residue.ZEROS_LAST, Narrowing.NEAREST_EVEN
-        else:
-            residue, narrowing = Residue.ZEROS_FIRST, Narrowing.TRUNCATED
-        unit = replace(unit, chain=self.promotion_interval)
-        return Summation(unit, self.tile.k, residue, narrowing, capability == MODEL_CONFIRMED_ON)
-
-    @property
-    def stage_bytes(self) -> int:
-        """No more than one pipeline stage takes of one SM's shared memory."""
-        m, n, k = self.tile
-        return (m * self.a.bits + n * self.b.bits) * k // 8 // self.schedule.sms
-
-    @property
-    def tiling(self) -> Tiling:
-        fitting = self.architecture.shared_bytes // self.stage_bytes
-        stages = self.stages or fitting
-        blocks = self.architecture.sm_count * min(max(fitting // stages, 1), _MAX_BLOCKS_AN_SM)
-        wave = blocks * self.schedule.tiles_at_once // self.schedule.sms
-        m, n, k = self.tile
-        cluster = self.cluster[0] // self.schedule.sms, self.cluster[1]
-        if self.transposed:
-            m, n, cluster = n, m, cluster[::-1]
-        return Tiling(MNK(m, n, k), self.step, cluster, stages, wave)
-
-    def output_alignment(self, format: Format) -> int:
-        """Of c or d, in elements."""
-        if self.epilogue == "direct":
-            return 1
-        widest = VECTOR_BITS // format.bits
-        return min(widest, self.alignment) if self.is_2x else widest
+    def sparse_layout(self) -> SparseLayout | None:
+        """Of the compressed operand, if there is one."""
+        return None
 
 
 AnyKernel = Kernel[Any]
-
-
-def default_alignment(format: Format) -> int:
-    """CUTLASS's f64 kernels load one element at a time."""
-    return 1 if format.bits == 64 else VECTOR_BITS // format.bits

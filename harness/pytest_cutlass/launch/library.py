@@ -5,6 +5,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from pytest_cutlass.numerics.sparsity import Offsets
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.toolchain.binary import Binary
 
@@ -15,6 +18,17 @@ class Tensor(ctypes.Structure):
     @classmethod
     def at(cls, address: int | None, storage: Strided) -> "Tensor":
         return cls(address, storage.strides)
+
+
+class GemmCall(ctypes.Structure):
+    """Mirrors `kernels/gemm_call.cuh`."""
+
+    _fields_ = (
+        *((name, Tensor) for name in ("a", "b", "c", "d")),
+        *((name, ctypes.c_void_p) for name in ("metadata", "scale_a", "scale_b")),
+        *((name, ctypes.c_double) for name in ("alpha", "beta")),
+        *((name, ctypes.c_int) for name in ("m", "n", "k", "batch", "promotion_interval")),
+    )
 
 
 class Context(ctypes.Structure):
@@ -42,26 +56,33 @@ class Answer(ctypes.Structure):
 
 
 def traits(binary: Binary) -> Traits:
-    result: Traits = _function(binary, "traits", Traits)()
+    result: Traits = function(binary, "traits", Traits)()
     return result
 
 
 def query(binary: Binary, call: ctypes.Structure, context: Context) -> Answer:
     """`can_implement`, and if it accepts, `get_workspace_size`."""
-    answer: Answer = _function(binary, "query", Answer)(ctypes.byref(call), ctypes.byref(context))
+    answer: Answer = function(binary, "query", Answer)(ctypes.byref(call), ctypes.byref(context))
     return answer
 
 
 def run(binary: Binary, call: ctypes.Structure, context: Context) -> Answer:
     """Returns once the kernel is queued."""
-    answer: Answer = _function(binary, "run", Answer)(ctypes.byref(call), ctypes.byref(context))
+    answer: Answer = function(binary, "run", Answer)(ctypes.byref(call), ctypes.byref(context))
     return answer
 
 
-def _function(binary: Binary, name: str, result: type[ctypes.Structure]) -> Any:
-    function = getattr(_load(binary.library), f"{binary.symbol}_{name}")
-    function.restype = result
-    return function
+def locate(binary: Binary, call: ctypes.Structure, groups: Offsets) -> Offsets:
+    """Mirrors `kernels/sparse.cuh`: from [count, 3] places to [count, 2] offsets."""
+    places = np.pad(groups, [(0, 0), (0, 2)]).astype(np.int64, order="C")
+    function(binary, "locate", None)(ctypes.byref(call), places.ctypes, ctypes.c_int64(len(places)))
+    return places[:, 3:]
+
+
+def function(binary: Binary, name: str, result: type[ctypes.Structure] | None) -> Any:
+    found = getattr(_load(binary.library), f"{binary.symbol}_{name}")
+    found.restype = result
+    return found
 
 
 @cache

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from pytest_cutlass.launch.kernel import DEFAULT_2X_STAGES, AnyKernel, default_alignment
+from pytest_cutlass.launch.mma import DEFAULT_2X_STAGES, AnyMma, default_alignment
 from pytest_cutlass.launch.schedules import MULTISTAGE, Schedule
 from pytest_cutlass.numerics.formats import F64, FP8, Format
 from pytest_cutlass.operations.problem import MNK
@@ -16,7 +16,7 @@ _MAX_CLUSTER = 8  # larger ones are not portable between GPUs
 
 
 def configure(
-    kind: type[AnyKernel],
+    kind: type[AnyMma],
     arch: Target,
     a: Format,
     b: Format | None = None,
@@ -31,7 +31,8 @@ def configure(
     epilogue: str | None = None,
     streamk: bool = False,
     fast_accum: bool = False,
-) -> AnyKernel:
+    compressor: bool = False,
+) -> AnyMma:
     """Raises `BadInput` with the nearest choice that works."""
     operation = kind.problem_type.operation
     pick(operation, "arch", arch, kind.cores)
@@ -46,15 +47,17 @@ def configure(
         where, schedules, schedule, tile, alignment not in (None, default_alignment(a))
     )
     where = f"{where} with the {chosen.name} schedule"
-    is_2x = chosen == MULTISTAGE
+    is_2x = chosen.is_2x
     if is_2x:
         pick(where, "c", c, [d])
     pick(where, "streamk", streamk, {False, chosen.streamk})
     pick(where, "fast_accum", fast_accum, {False, chosen.promotes and a in FP8})
+    can_compress = kind.problem_type.sparsity > 1 and not (is_2x or streamk)
+    pick(where + " and streamk" * streamk, "compressor", compressor, {False, can_compress})
 
     # cp.async moves at least 4 bytes.
     widest = default_alignment(a)
-    narrower = [] if chosen.tma else [n for n in _POWERS if n < widest and n * a.bits >= 32]
+    narrower = [n for n in _POWERS if chosen.narrow_loads and n < widest and n * a.bits >= 32]
     kernel = kind(
         arch,
         a,
@@ -70,6 +73,7 @@ def configure(
         pick(where, "epilogue", epilogue, [name for name, _ in chosen.epilogues]),
         streamk,
         fast_accum,
+        compressor,
     )
     if kernel.transposed and not is_2x:  # only the direct epilogue can transpose
         where = f"{where} and layout {layout}"

@@ -19,6 +19,8 @@ class Schedule:
     """The sizes of one row of a K tile."""
     tma: bool = True
     """Loads through TMA, which needs 16-byte alignment."""
+    narrow_loads: bool = False
+    """Takes operands with less alignment than that."""
     clusters: bool = True
     streamk: bool = False
     promotes: bool = False
@@ -28,12 +30,17 @@ class Schedule:
     tiles_at_once: int = 1
     """Tiles in flight in one thread block."""
 
+    @property
+    def is_2x(self) -> bool:
+        return self.name == MULTISTAGE.name
+
 
 Schedules = Mapping[Target, tuple[Schedule, ...]]
 """The default is the first that can have the tile."""
 
 _DIRECT = ("direct", "NoSmemWarpSpecialized")
 _ONE_GROUP, _TWO_GROUPS = (64, 128, 192, 256), (128, 256)
+_SIDES = 64, 128, 256
 
 MULTISTAGE = Schedule(
     "multistage",
@@ -43,7 +50,9 @@ MULTISTAGE = Schedule(
     tile_n=(32, 64, 128, 256),
     tile_k_bits=(512, 1024),
     tma=False,
+    narrow_loads=True,
     clusters=False,
+    streamk=True,
 )
 COOPERATIVE = Schedule(
     "cooperative",
@@ -75,6 +84,7 @@ def _cpasync(name: str, like: Schedule) -> Schedule:
         epilogues=(_DIRECT,),
         tile_n=(32, 64, 128, 256),
         tma=False,
+        narrow_loads=True,
         clusters=False,
         promotes=False,
     )
@@ -89,9 +99,7 @@ def tcgen05(sms: int, tile_m: tuple[int, ...], kind: str = "") -> Schedule:
 def _sm120(like: Schedule) -> Schedule:
     epilogues = (("tma", "ScheduleAuto"),)
     widths = tuple(range(32, 257, 32))
-    return replace(
-        like, epilogues=epilogues, tile_n=widths, clusters=False, streamk=False, promotes=False
-    )
+    return replace(like, epilogues=epilogues, tile_n=widths, clusters=False, promotes=False)
 
 
 DENSE_SCHEDULES: Schedules = {
@@ -107,4 +115,23 @@ DENSE_SCHEDULES: Schedules = {
     ),
     Target.SM100: (tcgen05(1, (64, 128)), tcgen05(2, (128, 256))),
     Target.SM120: (_sm120(COOPERATIVE), _sm120(PINGPONG)),
+}
+
+_SPARSE_SCHEDULES: Schedules = {
+    Target.SM80: (
+        replace(MULTISTAGE, tile_m=_SIDES, tile_n=_SIDES, narrow_loads=False, streamk=False),
+    ),
+    Target.SM90: (COOPERATIVE, PINGPONG, WARPSPECIALIZED),
+    Target.SM100: tuple(
+        replace(each, tile_n=_ONE_GROUP, epilogues=each.epilogues[:1])
+        for each in (tcgen05(1, (128,), "Sparse"), tcgen05(2, (256,), "Sparse"))
+    ),
+    Target.SM120: (
+        replace(_sm120(COOPERATIVE), mainloop="F8f6f4SparseTmaWarpSpecializedCooperativeSm120"),
+    ),
+}
+# Only half of a's K tile is stored.
+SPARSE_SCHEDULES: Schedules = {
+    target: tuple(replace(each, tile_k_bits=(1024, 2048)) for each in schedules)
+    for target, schedules in _SPARSE_SCHEDULES.items()
 }

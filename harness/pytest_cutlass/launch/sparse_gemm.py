@@ -1,16 +1,17 @@
-"""2:4 sparse GEMM kernels. Our own compressor packs their operands."""
+"""Sparse GEMM kernels. Our own compressor packs their operand, so that no two faults cancel."""
 
-from dataclasses import replace
+import math
 
 from pytest_cutlass.launch.gemm import GemmKernel
-from pytest_cutlass.launch.schedules import COOPERATIVE, PINGPONG, WARPSPECIALIZED
-from pytest_cutlass.launch.targets import HOPPER_16, TensorCore
-from pytest_cutlass.numerics import sparsity
-from pytest_cutlass.numerics.formats import BF16, F16, Bytes, Format
+from pytest_cutlass.launch.kernel import Launcher
+from pytest_cutlass.launch.schedules import SPARSE_SCHEDULES
+from pytest_cutlass.launch.targets import SPARSE_CORES
+from pytest_cutlass.numerics.formats import TF32, Bytes, Format
+from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout
 from pytest_cutlass.numerics.storage import Strided
-from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import Inputs, Operand, Storage
+from pytest_cutlass.operations.problem import MNK
+from pytest_cutlass.operations.product import Inputs, Storage
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Target
@@ -18,54 +19,62 @@ from pytest_cutlass.terms import Target
 
 class SparseGemmKernel(GemmKernel):
     problem_type = SparseGemm
-    cores = {
-        Target.SM90: {
-            F16: TensorCore("HGMMA.SP.64x*x32.F32", HOPPER_16),
-            BF16: TensorCore("HGMMA.SP.64x*x32.F32.BF16", HOPPER_16),
-        }
-    }
-    schedules = {
-        Target.SM90: tuple(
-            replace(each, tile_k_bits=(1024, 2048))
-            for each in (COOPERATIVE, PINGPONG, WARPSPECIALIZED)
-        )
-    }
+    cores = SPARSE_CORES
+    schedules = SPARSE_SCHEDULES
 
     @classmethod
     def layouts(cls, target: Target, a: Format) -> tuple[str, ...]:
-        return tuple(each for each in super().layouts(target, a) if each.startswith("t"))
+        dense = super().layouts(target, a)
+        if target is Target.SM80:
+            return tuple(each for each in dense if each.endswith("t"))
+        k_major_only = target is Target.SM90 and a == TF32
+        return tuple(each for each in dense if each.startswith("tn") or not k_major_only)
 
     @property
-    def launcher(self) -> tuple[str, str]:
-        return "gemm_3x.cuh", "SparseGemm"
+    def sparse_layout(self) -> SparseLayout:
+        return SparseLayout(self.a, self.target, self.tile.k, self.layout.startswith("t"))
+
+    @property
+    def plain_launcher(self) -> Launcher:
+        name = "Compressing3x" if self.compressor else "Sparse2x" if self.is_2x else "Sparse3x"
+        return Launcher(f"{name}<{{}}>", (f"{name[:-2].lower()}_{name[-2:]}.cuh",), ("locate",))
 
     def emit(self) -> tuple[str, str]:
         from pytest_cutlass.launch import emitter
 
+        if self.is_2x:
+            return emitter.sparse_gemm_2x(self)
         return emitter.gemm_3x(self, "SparseUniversal3x", "SparseTensorOp")
 
-    @property
-    def alignments(self) -> tuple[int, int, int, int]:
-        a, b, c, d = super().alignments
-        return a * sparsity.GROUP // sparsity.KEPT, b, c, d
+    def objection(self, problem: Gemm, options: Options) -> str:
+        if self.is_2x and problem.batch > 1:
+            return "sm80's sparse kernel has no batches"
+        return super().objection(problem, options)
 
     @property
-    def stage_bytes(self) -> int:
-        m, n, k = self.tile
-        return (m * self.a.bits * sparsity.KEPT // sparsity.GROUP + n * self.b.bits) * k // 8
-
-    def summation(self, capability: int) -> Summation | None:
-        """A block counts stored products. Zeros change no sum, so it spans twice as much of K."""
-        dense = super().summation(capability)
-        factor = sparsity.GROUP // sparsity.KEPT
-        return dense and replace(dense, unit=replace(dense.unit, block=dense.unit.block * factor))
+    def step(self) -> MNK:
+        (m, n, k), layout = super().step, self.sparse_layout
+        if self.is_2x:  # it asks for b's alignment along both extents
+            return MNK(layout.atom[0], math.lcm(n, self.alignment), self.tile.k)
+        if layout.row_major:
+            return MNK(m, n, k * SPARSITY)
+        return MNK(m, n, math.lcm(k, layout.group) if self.compressor else k)
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
-        """CUTLASS fixes the compressed operand's strides, so it is never padded."""
-        a = Strided.row_major(self.a, (problem.batch, problem.m, problem.depth.length))
-        return super().storage(problem, options)._replace(a=a)
+        """The layout fixes the strides of the stored values."""
+        storage, layout = super().storage(problem, options), self.sparse_layout
+        if self.compressor:
+            return storage
+        batch, rows, columns = layout.stored_shape(problem.shapes.a)
+        if layout.row_major:
+            return storage._replace(a=Strided.row_major(self.a, (batch, rows, columns)))
+        return storage._replace(a=Strided.row_major(self.a, (batch, columns, rows)).transposed())
 
     def pack(self, storage: Storage, inputs: Inputs) -> dict[str, Bytes]:
-        values, nibbles = sparsity.compress(inputs.a.values)
-        buffers = super().pack(storage, replace(inputs, a=Operand(values)))
-        return buffers | {"metadata": sparsity.sm90_metadata(nibbles, self.tile.k)}
+        from pytest_cutlass.numerics.compression import compressed_bytes
+
+        if self.compressor:
+            return super().pack(storage, inputs)
+        a, metadata = compressed_bytes(self.a.codes(inputs.a.values), self.sparse_layout)
+        b, c = storage.b.encode(inputs.b.values), storage.c.encode(inputs.c)
+        return {"a": a, "metadata": metadata, "b": b, "c": c}

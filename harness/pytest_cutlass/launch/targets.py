@@ -59,7 +59,7 @@ def _truncating(block: int, aligned_bits: int, kept_bits: int = 23, **more: int)
 # Ampere's bounds are wider than its successors', so they hold wherever sm80 code runs.
 _AMPERE_16, _AMPERE_32 = (_truncating(block, 24, least_exponent=-132) for block in (8, 4))
 ADA_8 = _truncating(16, 13, 13, least_exponent=-132)
-HOPPER_16, _HOPPER_32 = _truncating(16, 25), _truncating(8, 25)  # Blackwell's as well
+_HOPPER_16, _HOPPER_32 = _truncating(16, 25), _truncating(8, 25)  # Blackwell's as well
 _HOPPER_8, _BLACKWELL_8 = _truncating(32, 13, 13), _truncating(32, 25)
 BLACKWELL_4 = Accumulator(F32, block=64, aligned_bits=35, kept_bits=23, presummed=16)
 
@@ -72,8 +72,8 @@ DENSE_CORES: TensorCores = {
         F64: TensorCore("DMMA.884", PLAIN[F64], MNK(8, 8, 4)),
     },
     Target.SM90: {
-        F16: TensorCore("HGMMA.64x*x16.F32", HOPPER_16),
-        BF16: TensorCore("HGMMA.64x*x16.F32.BF16", HOPPER_16),
+        F16: TensorCore("HGMMA.64x*x16.F32", _HOPPER_16),
+        BF16: TensorCore("HGMMA.64x*x16.F32.BF16", _HOPPER_16),
         TF32: TensorCore("HGMMA.64x*x8.F32.TF32", _HOPPER_32),
         **dict.fromkeys(FP8, TensorCore("QGMMA.64x*x32.F32.{a}.{b}", _HOPPER_8)),
         S8: TensorCore("IGMMA.64x*x32.S8.S8*", PLAIN[S32]),
@@ -81,12 +81,31 @@ DENSE_CORES: TensorCores = {
     },
     # tcgen05 reads the operand types from a descriptor, so its mnemonic gives only their class.
     Target.SM100: {
-        **dict.fromkeys((F16, BF16), TensorCore("UTCHMMA", HOPPER_16)),
+        **dict.fromkeys((F16, BF16), TensorCore("UTCHMMA", _HOPPER_16)),
         TF32: TensorCore("UTCHMMA", _HOPPER_32),
         **dict.fromkeys(FP8, TensorCore("UTCQMMA", _BLACKWELL_8)),
         S8: TensorCore("UTCIMMA", PLAIN[S32]),
     },
     Target.SM120: dict.fromkeys(FP8, TensorCore("QMMA.16832.F32.{a}.{b}", _BLACKWELL_8)),
+}
+
+# A sparse instruction takes twice the K, and adds the stored products as a dense one does.
+SPARSE_CORES: TensorCores = {
+    Target.SM80: {
+        F16: TensorCore("HMMA.SP.16832.F32", _AMPERE_16, MNK(16, 8, 32)),
+        BF16: TensorCore("HMMA.SP.16832.F32.BF16", _AMPERE_16, MNK(16, 8, 32)),
+        TF32: TensorCore("HMMA.SP.16816.F32.TF32", _AMPERE_32, MNK(16, 8, 16)),
+        S8: TensorCore("IMMA.SP.16864.S8.S8*", PLAIN[S32], MNK(16, 8, 64)),
+    },
+    Target.SM90: {
+        F16: TensorCore("HGMMA.SP.64x*x32.F32", _HOPPER_16),
+        BF16: TensorCore("HGMMA.SP.64x*x32.F32.BF16", _HOPPER_16),
+        TF32: TensorCore("HGMMA.SP.64x*x16.F32.TF32", _HOPPER_32),
+        **dict.fromkeys(FP8, TensorCore("QGMMA.SP.64x*x64.F32.{a}.{b}", _HOPPER_8)),
+        S8: TensorCore("IGMMA.SP.64x*x64.S8.S8*", PLAIN[S32]),
+    },
+    Target.SM100: DENSE_CORES[Target.SM100],
+    Target.SM120: dict.fromkeys(FP8, TensorCore("QMMA.SP.16864.F32.{a}.{b}", _BLACKWELL_8)),
 }
 
 

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 Values = NDArray[np.float64]
 Bytes = NDArray[np.uint8]
+Codes = NDArray[np.unsignedinteger[Any]]
+"""The bits of each element, in a byte of their own if they are fewer."""
 
 EXPONENT_MASK = np.uint64(0x7FF << 52)
 
@@ -53,6 +55,13 @@ class Format:
     def dtype(self) -> np.dtype[Any]:
         dtype: np.dtype[Any] = self._info.dtype
         return dtype
+
+    @property
+    def codes_dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"u{self.dtype.itemsize}")
+
+    def codes(self, values: Values) -> Codes:
+        return values.astype(self.dtype).view(self.codes_dtype)
 
     @property
     def _info(self) -> Any:
@@ -145,6 +154,9 @@ E5M2 = Format(
     ("fp8_e5m2", "f8e5m2", "float8_e5m2", "float_e5m2"),
     saturates=True,
 )
+E3M2 = Format("e3m2", "float6_e3m2fn", 6, ("fp6_e3m2", "float6_e3m2fn"), saturates=True)
+E2M3 = Format("e2m3", "float6_e2m3fn", 6, ("fp6_e2m3", "float6_e2m3fn"), saturates=True)
+E2M1 = Format("e2m1", "float4_e2m1fn", 4, ("fp4_e2m1", "float4_e2m1fn"), saturates=True)
 S32 = Format("s32", "int32", 32, ("i32", "int32"))
 S8 = Format("s8", "int8", 8, ("i8", "int8"))
 UE4M3 = Format("ue4m3", "float8_e4m3fn", 8, saturates=True)
@@ -159,5 +171,5 @@ NVFP4 = Format(
 )
 
 FP8 = (E4M3, E5M2)
-FORMATS = (F16, BF16, TF32, F32, F64, E4M3, E5M2, S8, S32, NVFP4)
+FORMATS = (F16, BF16, TF32, F32, F64, E4M3, E5M2, E3M2, E2M3, E2M1, S8, S32, NVFP4)
 """What a registry can name."""

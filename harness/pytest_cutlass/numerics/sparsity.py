@@ -1,47 +1,116 @@
-"""2:4 sparsity along K: the stored values, and Hopper's metadata layout for 16-bit types."""
+"""Structured sparsity along K, and where CUTLASS's kernels keep the two parts of such a matrix.
+
+Half of each group of elements is stored. A nibble of metadata says which half.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
-from pytest_cutlass.numerics.formats import Bytes, Values
-from pytest_cutlass.numerics.storage import ceil_div, pack_nibbles
+from pytest_cutlass.numerics.formats import NVFP4, Format
+from pytest_cutlass.numerics.storage import ceil_div, round_up
+from pytest_cutlass.terms import Target
 
-GROUP = 4
-KEPT = 2
+Offsets = NDArray[np.int64]
 
-_ATOM_ROWS = 64
-_MAX_ATOM_COLUMNS = 128
-_WORD = 16  # columns whose metadata shares one 16-bit word
+SPARSITY = 2
+SM90_ATOM_COLUMNS = 128
+"""The most. A kernel with a smaller K tile has that."""
 
-
-def compress(dense: Values) -> tuple[Values, Bytes]:
-    """[L, M, K] into values [L, M, K/2] and one nibble of positions a group, [L, M, K/4]."""
-    groups = dense.reshape(*dense.shape[:-1], dense.shape[-1] // GROUP, GROUP)
-    overfull = np.argwhere(np.count_nonzero(groups, axis=-1) > KEPT)
-    if len(overfull):
-        *_, row, group = overfull[0]
-        raise ValueError(f"row {row} has more than {KEPT} values from column {group * GROUP}")
-    kept = np.sort(np.argsort(groups == 0, axis=-1, kind="stable")[..., :KEPT])
-    values = np.take_along_axis(groups, kept, axis=-1)
-    nibbles = (kept[..., 0] + GROUP * kept[..., 1]).astype(np.uint8)
-    return values.reshape(*dense.shape[:-1], dense.shape[-1] // KEPT), nibbles
+# Metadata is a transposition of the nibbles. A row is ((M * _ + r2) * 2 + r1) * 8 + r0, where M
+# counts atoms; a group along K is likewise (K, c2, c1, c0), where c0 runs within a word.
+AXES = ("L", "M", "r2", "r1", "r0", "K", "c2", "c1", "c0")
+_BY_ROWS = ("L", "K", "M", "r2", "r1", "r0", "c2", "c1", "c0")
+_INTERLEAVED = ("L", "K", "M", "r2", "c1", "r0", "c2", "r1", "c0")
+_FOR_LDMATRIX = ("L", "K", "M", "r0", "r2", "c2", "c1", "r1", "c0")
 
 
-def sm90_metadata(nibbles: Bytes, tile_k: int) -> Bytes:
-    """Lay out nibbles [L, M, K/4] for a kernel with that K tile. Padding is zero."""
-    batches, rows, groups = nibbles.shape
-    columns = min(tile_k, _MAX_ATOM_COLUMNS)
-    atoms_m, atoms_k = ceil_div(rows, _ATOM_ROWS), ceil_div(groups * GROUP, columns)
-    batch, m, group = np.ogrid[:batches, :rows, :groups]
-    k = group * GROUP
-    r, c = m % _ATOM_ROWS, k % columns
-    within = (
-        c % _WORD
-        + _WORD * (r // 8 % 2)
-        + 2 * _WORD * (c // (2 * _WORD))
-        + columns * (r % 8 + 8 * (c // _WORD % 2) + 16 * (r // 16))
-    )
-    atom = (batch * atoms_k + k // columns) * atoms_m + m // _ATOM_ROWS
-    atom_size = _ATOM_ROWS * columns
-    memory = np.zeros(max(batches * atoms_k * atoms_m, 1) * atom_size // GROUP, np.uint8)
-    memory[(atom * atom_size + within) // GROUP] = nibbles
-    return pack_nibbles(memory)
+def group_size(format: Format) -> int:
+    """tf32 keeps 1 of 2, NVFP4 2 pairs of 4, and the other types 2 of 4."""
+    return 8 if format == NVFP4 else 2 if format.bits == 32 else 4
+
+
+@dataclass(frozen=True)
+class SparseLayout:
+    format: Format
+    target: Target
+    """sm120's layouts are sm100's."""
+    tile_k: int = SM90_ATOM_COLUMNS
+    """The kernel's, which matters only on sm90."""
+    row_major: bool = True
+
+    @staticmethod
+    def tile_k_step(format: Format) -> int:
+        """What sm90's K tile is a multiple of."""
+        return 512 // format.bits
+
+    @property
+    def group(self) -> int:
+        return group_size(self.format)
+
+    @cached_property
+    def atom(self) -> tuple[int, int]:
+        """The rows and columns of the dense matrix that the metadata is padded to."""
+        if self.target is Target.SM80:
+            return 128 // self._word, 2 * self._word * self.group
+        if self.target is Target.SM90:
+            return 64, min(self.tile_k, SM90_ATOM_COLUMNS)
+        return 128, 32 * self.group
+
+    @property
+    def order(self) -> list[int]:
+        """Of `AXES` in memory, the outermost first."""
+        if self.target is Target.SM80:
+            names = _FOR_LDMATRIX
+        else:
+            names = _INTERLEAVED if self.format.bits >= 16 else _BY_ROWS
+        return [AXES.index(name) for name in names]
+
+    @property
+    def has_null_nibbles(self) -> bool:
+        """CUTLASS's compressor marks padding and empty groups with 0, which PTX does not define.
+
+        sm80 has no compressor to follow, so there they name the first elements.
+        """
+        return self.target is not Target.SM80
+
+    def extents(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        """Of `AXES`, for a dense [L, M, K]."""
+        (batch, m, k), (rows, columns) = shape, self.atom
+        words = columns // self.group // self._word
+        across = ceil_div(k, columns), words // 2, 2, self._word
+        return batch, ceil_div(m, rows), rows // 16, 2, 8, *across
+
+    def metadata_bytes(self, shape: tuple[int, ...]) -> int:
+        return math.prod(self.extents(shape)) // 2
+
+    def stored_shape(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
+        """Of the values of a dense [L, M, K], with their padding."""
+        (batch, m, k), bits = shape, self.format.bits
+        # TMA moves 16 bytes, or 128 elements where it widens them to bytes.
+        line = 128 if bits < 8 and self.format != NVFP4 else 128 // bits
+        if self.target is Target.SM80:
+            rows, columns = self.atom
+        else:
+            rows, columns = (1, line * SPARSITY) if self.row_major else (line, self.group)
+        return batch, round_up(m, rows), round_up(k, columns) // SPARSITY
+
+    def offsets(self, shape: tuple[int, ...], places: Offsets) -> Offsets:
+        """For groups that start at [count, 3] places: of the first value, and of the nibble."""
+        (batch, m, k), extents = places.T, self.extents(shape)
+        _, rows, columns = self.stored_shape(shape)
+        within = m * columns + k // SPARSITY if self.row_major else m + rows * (k // SPARSITY)
+        digits = batch, *np.unravel_index(m, extents[1:5])
+        digits += np.unravel_index(k // self.group, extents[5:])
+        nibbles = np.ravel_multi_index(
+            [digits[axis] for axis in self.order], [extents[axis] for axis in self.order]
+        )
+        return np.stack([batch * rows * columns + within, nibbles], axis=1)
+
+    @property
+    def _word(self) -> int:
+        """The nibbles of one row that stay together."""
+        return 8 if self.target is Target.SM80 and self.format.bits == 8 else 4

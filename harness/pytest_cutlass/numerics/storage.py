@@ -21,9 +21,21 @@ def round_up(count: int, step: int) -> int:
     return ceil_div(count, step) * step
 
 
-def pack_nibbles(nibbles: Bytes) -> Bytes:
-    """Two to a byte, the earlier one in the low half."""
-    return ((nibbles[0::2] & 0xF) | (nibbles[1::2] << 4)).astype(np.uint8, copy=False)
+def pack_bits(codes: Bytes, bits: int) -> Bytes:
+    """The low bits of each byte, end to end. Earlier ones take the low bits of the result."""
+    if bits >= 8:
+        return codes
+    if bits == 4 and len(codes) % 2 == 0:  # the same, quicker
+        return ((codes[0::2] & 0xF) | (codes[1::2] << 4)).astype(np.uint8, copy=False)
+    spread = np.unpackbits(codes[:, None], axis=1, count=bits, bitorder="little")
+    return np.packbits(spread, bitorder="little")
+
+
+def unpack_bits(memory: Bytes, bits: int) -> Bytes:
+    if bits >= 8:
+        return memory
+    spread = np.unpackbits(memory, count=8 * len(memory) // bits * bits, bitorder="little")
+    return np.packbits(spread.reshape(-1, bits), axis=1, bitorder="little").ravel()
 
 
 @dataclass(frozen=True)
@@ -55,7 +67,7 @@ class Strided:
         steps = zip(self.shape, self.strides, strict=True)
         return 1 + all(self.shape) * sum((extent - 1) * stride for extent, stride in steps)
 
-    def encode(self, values: Values | None = None, gaps: int = POISON) -> Bytes:
+    def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
         """Memory that holds `values`, which must be representable, or else poison."""
         dtype, nibbles = self.format.dtype, self.format.bits == 4
         memory = np.full(round_up(self.span, 1 + nibbles) * dtype.itemsize, gaps, np.uint8)
@@ -63,11 +75,10 @@ class Strided:
             self._view(memory, np.dtype(f"i{dtype.itemsize}"))[...] = np.uint8(POISON).view("i1")
         else:
             self._view(memory, dtype)[...] = values
-        return pack_nibbles(memory) if nibbles else memory
+        return pack_bits(memory, self.format.bits)
 
     def decode(self, memory: Bytes) -> Values:
-        if self.format.bits == 4:
-            memory = np.stack([memory & 0xF, memory >> 4], axis=-1).ravel()
+        memory = unpack_bits(memory, self.format.bits)
         with np.errstate(invalid="ignore"):  # a signalling NaN
             return self._view(memory, self.format.dtype).astype(np.float64, order="C")
 

@@ -1,12 +1,17 @@
 """The order and the roundings that fix every bit of a kernel's output."""
 
 import enum
-from dataclasses import dataclass
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pytest_cutlass.numerics.bounds import Accumulator, Contract
 from pytest_cutlass.numerics.formats import F32, Format, Values
+
+Cuts = Mapping[tuple[int, ...], Sequence[int]]
+"""For each (batch, row, column) of a tile whose K is split: the K tiles that start a new sum."""
 
 
 class Narrowing(enum.Enum):
@@ -33,6 +38,7 @@ class Residue(enum.Enum):
     ZEROS_LAST = enum.auto()
     ZEROS_FIRST = enum.auto()
     ZEROS_END_FIRST_TILE = enum.auto()
+    """Of the last part, if K is split."""
 
 
 @dataclass(frozen=True)
@@ -43,20 +49,30 @@ class Summation:
     narrowing: Narrowing = Narrowing.NEAREST_EVEN
     confirmed: bool = False
     """Such kernels have matched the model on this kind of GPU, so a difference is a failure."""
+    cuts: Cuts = field(default_factory=dict)
+    tile: tuple[int, ...] = (2**62, 2**62)
+    """The rows and columns of a tile that `cuts` names."""
 
-    def product(self, contract: Contract, a: Values, b: Values) -> Values:
-        """The accumulators [M, N], from a [M, runs, length] and b [N, runs, length]."""
+    def product(self, contract: Contract, a: Values, b: Values, cuts: Sequence[int] = ()) -> Values:
+        """The accumulators [M, N], from a [M, runs, length] and b [N, runs, length].
+
+        The parts between `cuts` are summed apart, and then added in order in fp32.
+        """
         from pytest_cutlass.numerics.tensor_core import multiply
 
-        rows, columns = self._as_read(a, contract.a), self._as_read(b, contract.b)
-        return multiply(rows, columns.T, (contract.a, contract.b), self.unit)
+        starts, formats = [0, *(cut * self.tile_k for cut in cuts)], (contract.a, contract.b)
+        rows, columns = map(self._as_read, (a, b), formats, [starts[-1]] * 2)
+        total = np.zeros((len(a), len(b)))
+        for part in itertools.starmap(slice, itertools.pairwise([*starts, None])):
+            total = F32.round(total + multiply(rows[:, part], columns.T[part], formats, self.unit))
+        return total
 
-    def _as_read(self, lines: Values, format: Format) -> Values:
+    def _as_read(self, lines: Values, format: Format, last_part: int) -> Values:
         length = lines.shape[-1]
         at = {
             Residue.ZEROS_LAST: length,
             Residue.ZEROS_FIRST: 0,
-            Residue.ZEROS_END_FIRST_TILE: length % self.tile_k,
+            Residue.ZEROS_END_FIRST_TILE: last_part + length % self.tile_k,
         }[self.residue]
         zeros = np.zeros((*lines.shape[:-1], -length % self.tile_k))
         filled = np.concatenate([lines[..., :at], zeros, lines[..., at:]], axis=-1)

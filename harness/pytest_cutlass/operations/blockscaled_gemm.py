@@ -9,7 +9,7 @@ from pytest_cutlass.numerics.formats import Format, Values
 from pytest_cutlass.numerics.storage import ceil_div
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.patterns import Indices, Pattern
-from pytest_cutlass.operations.problem import Inputs, Operand, Scales
+from pytest_cutlass.operations.product import Inputs, Operand, Scales
 from pytest_cutlass.terms import Family
 
 

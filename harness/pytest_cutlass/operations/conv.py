@@ -10,29 +10,18 @@ from pytest_cutlass.numerics.bounds import Depth
 from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.storage import ceil_div, round_up
 from pytest_cutlass.operations.patterns import Indices, Pattern
-from pytest_cutlass.operations.problem import (
-    HUGE_ELEMENTS,
-    Choose,
-    Edge,
-    Inputs,
-    Operand,
-    Problem,
-    Shapes,
-    Tiling,
-    View,
-    parse_extents,
-    spell_extents,
-)
+from pytest_cutlass.operations.problem import Choose, Edge, Tiling, parse_extents, spell_extents
+from pytest_cutlass.operations.product import HUGE_ELEMENTS, Inputs, Operand, Product, Shapes, View
 from pytest_cutlass.records import Expect, Options
 from pytest_cutlass.terms import BadInput, Family
 
 
 @dataclass(frozen=True)
-class Conv2d(Problem):
+class Conv2d(Product):
     operation: ClassVar[str] = "conv2d"
     family: ClassVar[Family] = Family.CONV
     operand_names: ClassVar[tuple[str, str]] = ("x", "w")
-    settings: ClassVar[tuple[str, ...]] = ("stride", "padding", "dilation", *Problem.settings)
+    settings: ClassVar[tuple[str, ...]] = ("stride", "padding", "dilation", *Product.settings)
     implicit_zeros: ClassVar[bool] = True
     outer_axis: ClassVar[int] = 0
 

@@ -8,22 +8,18 @@ from pytest_cutlass.numerics.bounds import Contract, Depth
 from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.storage import Strided, round_up
 from pytest_cutlass.operations.patterns import Indices, Pattern
-from pytest_cutlass.operations.problem import (
+from pytest_cutlass.operations.problem import Choose, Edge, Tiling, parse_batched, spell_extents
+from pytest_cutlass.operations.product import (
     HUGE_ELEMENTS,
-    Choose,
-    Edge,
     Inputs,
     Operand,
-    Problem,
+    Product,
     Shapes,
     Storage,
-    Tiling,
     View,
-    parse_extents,
-    spell_extents,
 )
 from pytest_cutlass.records import Expect, Options
-from pytest_cutlass.terms import BadInput, Family
+from pytest_cutlass.terms import Family
 
 LAYOUTS = ("tnt", "tnn", "ttt", "ttn", "nnt", "nnn", "ntt", "ntn")
 """Of a, b and d, where t is row-major and n column-major. c is like d."""
@@ -32,10 +28,10 @@ _ATOM_ROWS = 128  # of metadata and of scales
 
 
 @dataclass(frozen=True)
-class Gemm(Problem):
+class Gemm(Product):
     operation: ClassVar[str] = "gemm"
     family: ClassVar[Family] = Family.DENSE
-    settings: ClassVar[tuple[str, ...]] = ("batch", *Problem.settings)
+    settings: ClassVar[tuple[str, ...]] = ("batch", *Product.settings)
     outer_axis: ClassVar[int] = 1
 
     m: int
@@ -45,13 +41,7 @@ class Gemm(Problem):
 
     @classmethod
     def parse(cls, shape: str, **settings: Any) -> Self:
-        if len(extents := parse_extents(shape, "MxNxK", "MxNxKxL")) == 3:
-            return cls(*extents, **settings)
-        if "batch" in settings:
-            raise BadInput(f"{shape!r} ends in a batch count, and `batch` gives another")
-        if extents[-1] == 0:
-            raise BadInput(f"{shape!r} has no batches; the least is 1")
-        return cls(*extents, **settings)
+        return cls(*parse_batched(shape, "MxNxK", settings), **settings)
 
     @classmethod
     def edges(cls, tiling: Tiling) -> list[Edge]:
@@ -112,7 +102,7 @@ class Gemm(Problem):
     def huge(cls, tiling: Tiling) -> Edge:
         n = round_up(_HUGE_SIDE, tiling.step.n)
         k = round_up(n + 1, tiling.step.k)
-        k *= round(k / cls(1, 1, k).depth.length)  # the stored part of a
+        k *= cls.sparsity  # so that the stored part of a is huge
         # With an odd factor in the period, an offset that wraps lands on other data.
         period = 3 * math.lcm(tiling.step.m, _ATOM_ROWS)
         problem = cls(round_up(HUGE_ELEMENTS // n, period), n, k, beta=1)

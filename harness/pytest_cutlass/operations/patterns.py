@@ -29,8 +29,6 @@ class Frame:
     length: int
     """Of a line, with its pruned entries."""
     depth: Depth
-    implicit_zeros: bool
-    """a has zeros that a subject may skip, so their product with an Inf has no one answer."""
 
     @property
     def a(self) -> Shape:

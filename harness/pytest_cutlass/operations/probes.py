@@ -175,8 +175,7 @@ class Specials(Probe):
         for lines in (a, b):
             self._replace(lines, self._ELEMENTS_A_ZERO, np.array([0.0, -0.0]))
         self._mark(a, contract.a)
-        if not frame.implicit_zeros:
-            self._mark(b.reshape(math.prod(frame.b[:-1]), frame.length), contract.b)
+        self._mark(b.reshape(math.prod(frame.b[:-1]), frame.length), contract.b)
         # A kernel that skips blocks of zeros loses their product with an Inf.
         rows, length = (int(self.rng.integers(extent * 3 // 4 + 1)) for extent in frame.a)
         a[:rows, :length] = -0.0

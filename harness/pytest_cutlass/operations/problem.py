@@ -3,25 +3,19 @@
 import abc
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self
 
-from pytest_cutlass.numerics.bounds import Addend, Depth
-from pytest_cutlass.numerics.formats import Bytes, Values
-from pytest_cutlass.numerics.storage import Strided, round_up
-from pytest_cutlass.operations.patterns import Frame, Indices, Pattern
+from pytest_cutlass.numerics.storage import round_up
 from pytest_cutlass.records import Expect, Options
 from pytest_cutlass.terms import BadInput, Family
 
 MAX_ELEMENTS = 2**28
 """In any one tensor. The reference holds several float64 copies."""
-HUGE_ELEMENTS = 2**31 + 2**24
-"""Well past where a 32-bit offset wraps."""
 
 Choose = Callable[[int], int]
 """Picks a number below its argument. A smaller pick must make a simpler problem."""
-SCALARS = (1, 0, -1, 2, 0.3, -1.7)
 
 
 class MNK(NamedTuple):
@@ -65,72 +59,15 @@ class Tiling:
         return (extent, extent, border, border + step)[choose(4)]
 
 
-@dataclass(frozen=True)
-class Scales:
-    values: Values
-    """[L, rows, blocks], where the rows are M for a and N for b."""
-    vector: int
-    """Elements along K in a block."""
-
-
-@dataclass(frozen=True)
-class Operand:
-    values: Values
-    scales: Scales | None = None
-
-
-@dataclass(frozen=True)
-class Inputs:
-    a: Operand
-    b: Operand
-    c: Values | None
-    """None where beta is 0: it must not be read then."""
-
-
-class Shapes(NamedTuple):
-    a: tuple[int, ...]
-    b: tuple[int, ...]
-    d: tuple[int, ...]
-
-
-class View(NamedTuple):
-    """d as the matrices of a GEMM."""
-
-    batch: int
-    rows: int
-    columns: int
-
-
-class Storage(NamedTuple):
-    a: Strided
-    b: Strided
-    c: Strided
-    d: Strided
-
-    def encode(self, inputs: Inputs) -> dict[str, Bytes]:
-        return {
-            "a": self.a.encode(inputs.a.values),
-            "b": self.b.encode(inputs.b.values),
-            "c": self.c.encode(inputs.c),
-        }
-
-
 @dataclass(frozen=True, kw_only=True)
 class Problem(abc.ABC):
-    """d = alpha * (a . b) + beta * c, where each operation has its own product."""
+    """One instance of an operation."""
 
     operation: ClassVar[str]
     family: ClassVar[Family]
-    operand_names: ClassVar[tuple[str, str]] = ("a", "b")
-    settings: ClassVar[tuple[str, ...]] = ("alpha", "beta")
+    operand_names: ClassVar[tuple[str, ...]] = ("a", "b")
+    settings: ClassVar[tuple[str, ...]]
     """The fields that a registry sets by name, beside the shape."""
-    implicit_zeros: ClassVar[bool] = False
-    """See `Frame`."""
-    outer_axis: ClassVar[int]
-    """Of a and of d: the axis along which a huge problem's data repeats."""
-
-    alpha: float = 1
-    beta: float = 0
 
     @classmethod
     @abc.abstractmethod
@@ -143,16 +80,8 @@ class Problem(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def huge(cls, tiling: Tiling) -> "Edge":
-        """A problem with `HUGE_ELEMENTS` in a and in d, and the period of its data."""
-
-    @classmethod
-    @abc.abstractmethod
     def drawn(cls, tiling: Tiling, choose: Choose) -> Self:
-        """A problem of a few tiles that the subject must accept, with alpha 1 and beta 0."""
-
-    @abc.abstractmethod
-    def with_outer(self, extent: int) -> Self: ...
+        """A problem of a few tiles that the subject must accept."""
 
     @property
     @abc.abstractmethod
@@ -165,50 +94,8 @@ class Problem(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def view(self) -> View: ...
-
-    @property
-    @abc.abstractmethod
-    def shapes(self) -> Shapes: ...
-
-    @property
-    @abc.abstractmethod
-    def depth(self) -> Depth: ...
-
-    @abc.abstractmethod
-    def product(self, a: Operand, b: Operand) -> Values:
-        """The CPU reference of a . b, in float64."""
-
-    @abc.abstractmethod
-    def lines(
-        self, inputs: Inputs, batch: int, rows: Indices, columns: Indices
-    ) -> tuple[Values, Values]:
-        """The factors behind some rows and some columns of the view, each [count, runs, length]."""
-
-    def addend(self, inputs: Inputs) -> Addend:
-        return 0.0 if inputs.c is None else self.beta * inputs.c
-
-    def magnitude(self, a: Operand, b: Operand) -> Values:
-        """What the error of each output is proportional to, given non-negative operands."""
-        return self.product(a, b)
-
-    @property
-    def frame(self) -> Frame:
-        *rows, length = self.shapes.a
-        batch, _, columns = self.view
-        return Frame(math.prod(rows), batch, columns, length, self.depth, self.implicit_zeros)
-
-    @abc.abstractmethod
-    def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
-        """The pattern's factors, in the operation's own shapes."""
-
-    def draw(self, pattern: Pattern) -> Inputs:
-        a, b = self.operands(pattern)
-        return Inputs(a, b, pattern.addends(self.shapes.d) if self.beta else None)
-
-    def with_scalars_for(self, pattern: Pattern) -> Self:
-        alpha, beta = pattern.scalars(self.alpha, self.beta)
-        return replace(self, alpha=alpha, beta=beta)
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        """Of its tensors."""
 
     @property
     def changed_settings(self) -> dict[str, Any]:
@@ -222,17 +109,13 @@ class Problem(abc.ABC):
         """Why the shape and the settings make no problem together; empty if they do."""
         return ""
 
-    def validate(self) -> None:
-        if self.impossibility:
-            raise BadInput(f"{self.id}: {self.impossibility}")
-        if max(math.prod(max(n, 1) for n in shape) for shape in self.shapes) > MAX_ELEMENTS:
-            raise BadInput(
-                f"{self.shape_id} is past the limit of {MAX_ELEMENTS:,} elements a tensor"
-            )
+    @property
+    def is_too_large(self) -> bool:
+        return max(math.prod(max(n, 1) for n in shape) for shape in self.shapes) > MAX_ELEMENTS
 
     @property
     def id(self) -> str:
-        changed = (name + spell_setting(value) for name, value in self.changed_settings.items())
+        changed = map(spell_setting, self.changed_settings, self.changed_settings.values())
         return "-".join([self.shape_id, *changed])
 
 
@@ -252,9 +135,22 @@ def parse_extents(text: str, *forms: str) -> tuple[int, ...]:
     return tuple(map(int, parts))
 
 
+def parse_batched(text: str, form: str, settings: Mapping[str, Any]) -> tuple[int, ...]:
+    """Like `parse_extents`, with or without a batch count after `form`."""
+    extents = parse_extents(text, form, f"{form}xL")
+    if len(extents) > form.count("x") + 1:
+        if "batch" in settings:
+            raise BadInput(f"{text!r} ends in a batch count, and `batch` gives another")
+        if extents[-1] == 0:
+            raise BadInput(f"{text!r} has no batches; the least is 1")
+    return extents
+
+
 def spell_extents(extents: tuple[int, ...]) -> str:
     return "x".join(map(str, extents))
 
 
-def spell_setting(value: float | tuple[int, ...]) -> str:
-    return spell_extents(value) if isinstance(value, tuple) else str(value).removesuffix(".0")
+def spell_setting(name: str, value: object) -> str:
+    """As a part of an id, such as "batch3"."""
+    text = spell_extents(value) if isinstance(value, tuple) else str(value).removesuffix(".0")
+    return (name + text.lower() * (value is not True)).replace("_", "")

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import F32, Format, Values
-from pytest_cutlass.operations.problem import Inputs, Operand, Problem
+from pytest_cutlass.operations.product import Inputs, Operand, Product
 
 
 @dataclass(frozen=True)
@@ -15,9 +16,11 @@ class Reference:
     """Not yet rounded to the output format."""
     bound: Values
     """For each element; zero where the inputs make the answer exact."""
+    or_nan: NDArray[np.bool_] | None = None
+    """Where NaN is right as well."""
 
 
-def exact_reference(problem: Problem, contract: Contract, inputs: Inputs) -> Reference:
+def exact_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
     """NaN and Inf spread as IEEE 754 has them."""
     with np.errstate(all="ignore"):
         values = problem.product(inputs.a, inputs.b)
@@ -26,7 +29,28 @@ def exact_reference(problem: Problem, contract: Contract, inputs: Inputs) -> Ref
     return Reference(values, np.zeros(values.shape))
 
 
-def flushing_reference(problem: Problem, contract: Contract, inputs: Inputs) -> Reference:
+def skipping_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
+    """Like `exact_reference`, but an implicit zero times Inf or NaN may count as 0 or as NaN."""
+    multiplied = exact_reference(problem, contract, inputs)
+    if not problem.implicit_zeros:
+        return multiplied
+    a, b = inputs.a.values, inputs.b.values
+
+    def meet(in_a: NDArray[np.bool_], in_b: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        return problem.product(Operand(in_a.astype(float)), Operand(in_b.astype(float))) > 0
+
+    # A sign in place of each of b's specials gives all other terms. Theirs are added below.
+    finite = replace(inputs.b, values=np.nan_to_num(b, nan=1, posinf=1, neginf=-1))
+    values = exact_reference(problem, contract, replace(inputs, b=finite)).values
+    with np.errstate(invalid="ignore"):
+        for infinity in np.inf, -np.inf:
+            reached = meet(a > 0, b == infinity) | meet(a < 0, b == -infinity)
+            values[reached] += problem.alpha * infinity
+    values[meet(a != 0, np.isnan(b))] = np.nan
+    return replace(multiplied, values=values, or_nan=np.isnan(multiplied.values))
+
+
+def flushing_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
     """For one term an output. A subnormal in fp32's range may count as zero, in or out."""
     values = exact_reference(problem, contract, inputs).values
     least = max(contract.epilogue.least_normal, contract.accumulator.format.least_normal)
@@ -40,7 +64,7 @@ def flushing_reference(problem: Problem, contract: Contract, inputs: Inputs) -> 
     return Reference(values, bound)
 
 
-def bounded_reference(problem: Problem, contract: Contract, inputs: Inputs) -> Reference:
+def bounded_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
     product = problem.product(inputs.a, inputs.b)
     magnitude = problem.magnitude(_size(inputs.a, contract.a), _size(inputs.b, contract.b))
     addend = problem.addend(inputs)
@@ -48,7 +72,7 @@ def bounded_reference(problem: Problem, contract: Contract, inputs: Inputs) -> R
     return Reference(problem.alpha * product + addend, bound)
 
 
-def scaled_reference(problem: Problem, contract: Contract, inputs: Inputs) -> Reference:
+def scaled_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
     """For exact data under any scalars: only arithmetic in the epilogue's type can round."""
     a, b = (replace(format, input_error=0) for format in (contract.a, contract.b))
     exact = replace(contract, a=a, b=b, accumulator=PLAIN[contract.epilogue])

@@ -1,20 +1,35 @@
-"""A matrix product whose a has at most two values in every four along K."""
+"""A matrix product whose a has values in at most half of each small group along K."""
 
 import itertools
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pytest_cutlass.numerics.bounds import Depth
-from pytest_cutlass.numerics.sparsity import GROUP, KEPT
-from pytest_cutlass.numerics.storage import ceil_div
+from pytest_cutlass.numerics.formats import Format
+from pytest_cutlass.numerics.sparsity import SPARSITY, group_size
+from pytest_cutlass.numerics.storage import ceil_div, round_up
 from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.patterns import Pattern
-from pytest_cutlass.operations.problem import Operand
+from pytest_cutlass.operations.patterns import Pattern, Shape
+from pytest_cutlass.operations.product import Operand
 from pytest_cutlass.terms import Family
 
-_MASKS = np.array([mask for mask in itertools.product((0, 1), repeat=GROUP) if sum(mask) == KEPT])
+_UNITS = 4  # in the largest group; NVFP4's are pairs
+_FULL_WEIGHT = 4  # how much likelier each full pattern is than each other one
+
+
+def draw_mask(format: Format, shape: Shape, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """Where values may be. Every pattern occurs, those with one value or none included."""
+    group = group_size(format)
+    units = min(group, _UNITS)
+    masks = np.array(list(itertools.product((False, True), repeat=units)))
+    counts = masks.sum(axis=1) * SPARSITY
+    masks = masks.repeat(np.where(counts == units, _FULL_WEIGHT, counts < units), axis=0)
+    *lines, k = shape
+    chosen = masks[rng.integers(len(masks), size=(*lines, ceil_div(k, group)), dtype=np.uint8)]
+    return chosen.repeat(group // units, axis=-1).reshape(*lines, round_up(k, group))[..., :k]
 
 
 @dataclass(frozen=True)
@@ -22,14 +37,20 @@ class SparseGemm(Gemm):
     operation: ClassVar[str] = "sparse_gemm"
     family: ClassVar[Family] = Family.SPARSE
     implicit_zeros: ClassVar[bool] = True
+    sparsity: ClassVar[int] = SPARSITY
 
     @property
     def depth(self) -> Depth:
-        return Depth(KEPT * ceil_div(self.k, GROUP))
+        return Depth(round_up(self.k, _UNITS) // SPARSITY)
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
+        """A pruned entry keeps its sign. A group that is sparse enough already keeps its values."""
         a, b = super().operands(pattern)
-        groups = ceil_div(self.k, GROUP)
-        masks = pattern.rng.choice(_MASKS, (self.batch, self.m, groups))
-        kept = masks.reshape(self.batch, self.m, groups * GROUP)[..., : self.k]
-        return Operand(np.where(kept, a.values, 0.0)), b
+        if not a.values.size:
+            return a, b
+        format = pattern.contract.a
+        group = group_size(format)
+        counts = np.add.reduceat(a.values != 0, range(0, self.k, group), axis=-1, dtype=np.uint8)
+        fits = (counts <= group // SPARSITY).repeat(group, axis=-1)[..., : self.k]
+        kept = fits | draw_mask(format, self.shapes.a, pattern.rng)
+        return Operand(np.where(kept, a.values, np.copysign(0, a.values))), b

@@ -74,7 +74,7 @@ _SCALARS = (1, 0), (-1.7, 0.3), (1, 1), (0.3, 0), (2, -1), (1, -0.7), (-0.6, 1)
 _PADDINGS = _PACKED, _PADDED, *(Options(ld_pad=2, padded=name) for name in "abcd")
 
 
-def gemm_survey(step: MNK, on_gpu: bool) -> Iterator[tuple[Level, Edge]]:
+def gemm_survey(kind: type[Gemm], step: MNK, on_gpu: bool) -> Iterator[tuple[Level, Edge]]:
     """Extents are rounded up to `step`. A problem that is then large is left to nightly."""
     for level, rows, expect in (
         (Level.SMOKE, _SMOKE, Expect.ACCEPT),
@@ -84,7 +84,7 @@ def gemm_survey(step: MNK, on_gpu: bool) -> Iterator[tuple[Level, Edge]]:
     ):
         for m, n, k, alpha, beta, options in rows:
             m, n, k = map(round_up, (m, n, k), step)
-            edge = Edge(Gemm(m, n, k, alpha=alpha, beta=beta), options, expect)
+            edge = Edge(kind(m, n, k, alpha=alpha, beta=beta), options, expect)
             is_slow = m * n + (m + n) * k > _QUICK_ELEMENTS[on_gpu]
             yield Level.NIGHTLY if is_slow else level, edge
 

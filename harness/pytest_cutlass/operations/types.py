@@ -1,7 +1,7 @@
 """Which operand types go together."""
 
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, S32, TF32, Format
-from pytest_cutlass.operations.problem import Problem
+from pytest_cutlass.operations.product import Product
 from pytest_cutlass.spelling import pick
 
 _FLOATS = (F32, F16, BF16)
@@ -14,7 +14,7 @@ _OUTPUTS = {
 
 
 def operand_types(
-    operation: type[Problem], a: Format, b: Format | None, c: Format | None, d: Format | None
+    operation: type[Product], a: Format, b: Format | None, c: Format | None, d: Format | None
 ) -> tuple[Format, Format, Format]:
     """The types of b, c and d. By default b is like a, d like the accumulator, and c like d."""
     where = f"{a} {operation.operation}"

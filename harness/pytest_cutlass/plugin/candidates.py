@@ -53,6 +53,8 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
         label = case.id.removeprefix(f"{subject.id}/")
         if len(listings) > 1:
             label = f"{cast(GemmCandidate, subject).variant}/{label}"
+        if len({each.operation for each in declarations(function)}) > 1:
+            label = f"{cast(GemmCandidate, subject).operation.operation}-{label}"
         title = f"{name}[{label}]"
         # Given whole, so that pytest finds the label in it: `--lf` compares ids by their parts.
         item = CandidateItem.from_parent(parent, name=title, nodeid=f"{parent.nodeid}::{title}")

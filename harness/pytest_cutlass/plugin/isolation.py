@@ -9,7 +9,7 @@ from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.runtime.child import Child, Fatal, Hang
 from pytest_cutlass.runtime.sanitizer import Sanitizer
 from pytest_cutlass.subjects.candidate import GemmCandidate
-from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.subjects.compiled import AnyCompiled
 from pytest_cutlass.subjects.protocol import AnyCase
 from pytest_cutlass.terms import BadInput
 
@@ -48,7 +48,7 @@ class Isolation:
                 each.close()
 
     def check_kernel(
-        self, check: Callable[[EmittedKernel], list[Verdict]], kernel: EmittedKernel
+        self, check: Callable[[AnyCompiled], list[Verdict]], kernel: AnyCompiled
     ) -> list[Verdict]:
         try:
             return self._call(check, kernel, self._timeout)

@@ -16,14 +16,14 @@ from pytest_cutlass.records import Check, Expect, Outcome, Verdict
 from pytest_cutlass.registry.faults import apply_faults
 from pytest_cutlass.registry.files import BUILT_IN, BUILT_IN_FAULTS, load_cases, load_faults
 from pytest_cutlass.registry.space import Search, Space
-from pytest_cutlass.reporting.progress import build_progress
-from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.reporting.progress import show_progress
+from pytest_cutlass.subjects.compiled import AnyCompiled, CompiledKernel
 from pytest_cutlass.subjects.protocol import AnyCase, Subject
 from pytest_cutlass.terms import Stage
 from pytest_cutlass.toolchain.binary import NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
-KernelCheck = Callable[[EmittedKernel], list[Verdict]]
+KernelCheck = Callable[[AnyCompiled], list[Verdict]]
 CaseCheck = Callable[[AnyCase], list[Verdict]]
 
 
@@ -57,30 +57,25 @@ class Suite:
         if stage in (Stage.BUILD, Stage.HOST):
             by_kernel: dict[Subject, list[AnyCase | Search]] = {}
             for case in self._cases:
-                if isinstance(case.subject, EmittedKernel) and not isinstance(case.problem, Space):
+                if isinstance(case.subject, CompiledKernel) and stage in _stages(case):
                     by_kernel.setdefault(case.subject, []).append(case)
             return (Task(subject.id, stage, subject, cases) for subject, cases in by_kernel.items())
-        on_cpu = stage is Stage.CPU
-        return (
-            Task(case.id, stage, case.subject, [case])
-            for case in self._cases
-            # The host stage has shown all there is to show of a problem that must be refused.
-            if (case.subject.device == "cpu") == on_cpu and (on_cpu or case.expect != Expect.REFUSE)
-        )
+        cases = (case for case in self._cases if stage in _stages(case))
+        return (Task(case.id, stage, case.subject, [case]) for case in cases)
 
     def prepare(self, tasks: Iterable[Task]) -> None:
         """Do what is slow before the first test, and all at once. Raises `BadInput`."""
         runnable = [task for task in tasks if not task.lacking_hardware]
         if any(task.stage in (Stage.CPU, Stage.GPU) for task in runnable):
             self._isolation.start()
-        if any(isinstance(task.cases[0].problem, Space) for task in runnable):
+        if any(isinstance(case.problem, Space) for task in runnable for case in task.cases):
             warm_up()
         self.build(task.kernel for task in runnable if task.kernel)
 
     def build(self, kernels: Iterable[AnyKernel]) -> None:
         """Raises `BadInput`."""
         if missing := list(dict.fromkeys(each for each in kernels if each not in self.binaries)):
-            with build_progress() as progress:
+            with show_progress("compiling kernels") as progress:
                 self.binaries |= self.builder.build(missing, progress)
 
     def run(
@@ -91,7 +86,7 @@ class Suite:
             verdicts = [ready]
         else:
             verdicts = []
-            if kernel_check and isinstance(ready, EmittedKernel):
+            if kernel_check and isinstance(ready, CompiledKernel):
                 verdicts += self._isolation.check_kernel(kernel_check, ready)
             if case_check:
                 for case in task.cases:
@@ -115,11 +110,20 @@ class Suite:
         """The subject ready to run, or why it cannot be."""
         if reason := task.lacking_hardware:
             return Verdict(task.id, Check.COMPLETES, Outcome.SKIPPED, reason)
-        if task.kernel is None:
-            return task.subject
-        self.build([task.kernel])
-        binary = self.binaries[task.kernel]
+        if not isinstance(subject := task.subject, CompiledKernel):
+            return subject
+        self.build([subject.kernel])
+        binary = self.binaries[subject.kernel]
         if not isinstance(binary, NotBuilt):
-            return EmittedKernel(task.kernel, binary, task.gpu)
+            return replace(subject, built=binary, gpu=task.gpu)
         outcome = Outcome.FAILED if binary.attempted else Outcome.SKIPPED
         return Verdict(task.subject.id, Check.COMPILES, outcome, binary.reason)
+
+
+def _stages(case: AnyCase | Search) -> tuple[Stage, ...]:
+    if case.subject.device == "cpu":
+        return (Stage.CPU,)
+    if isinstance(case.problem, Space):
+        return (Stage.HOST,) if case.problem.on_host else (Stage.GPU,)
+    # The host stage shows all there is to show of a problem that must be refused.
+    return Stage.BUILD, Stage.HOST, *[Stage.GPU] * (case.expect is not Expect.REFUSE)

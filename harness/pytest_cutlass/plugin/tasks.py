@@ -7,7 +7,7 @@ from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.records import Result, Verdict
 from pytest_cutlass.registry.space import Search
 from pytest_cutlass.runtime.device import Gpu, NoGpu, find_gpu
-from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.subjects.compiled import CompiledKernel
 from pytest_cutlass.subjects.protocol import AnyCase, Subject
 from pytest_cutlass.terms import Stage
 
@@ -28,7 +28,7 @@ class Task:
 
     @property
     def kernel(self) -> AnyKernel | None:
-        return self.subject.kernel if isinstance(self.subject, EmittedKernel) else None
+        return self.subject.kernel if isinstance(self.subject, CompiledKernel) else None
 
     @property
     def gpu(self) -> Gpu | None:

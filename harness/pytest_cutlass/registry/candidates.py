@@ -4,14 +4,16 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from pytest_cutlass.declaration import Declaration
 from pytest_cutlass.launch.targets import ADA_8
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, S32, TF32, Format
+from pytest_cutlass.numerics.sparsity import group_size
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import MNK, Edge
+from pytest_cutlass.operations.sparse_gemm import SparseGemm
 from pytest_cutlass.operations.survey import gemm_survey
 from pytest_cutlass.records import Case
 from pytest_cutlass.registry import values
@@ -24,6 +26,7 @@ from pytest_cutlass.terms import BadInput, Level
 
 MAX_MULTIPLE = 512
 
+_OPERATIONS = {each.operation: each for each in (Gemm, SparseGemm)}
 _FLOATS = F32, F16, BF16, *FP8
 _FLAGS = "contiguous", "deterministic", "capturable"
 _KEYS = dict.fromkeys(("a", "b", "c", "d", "device", "accumulate", "multiple_of", *_FLAGS))
@@ -33,7 +36,7 @@ def candidate_cases(
     declaration: Declaration, where: Function, function: Callable[..., Any]
 ) -> list[AnyCase | Search]:
     """Every case of every level. Raises `BadInput`."""
-    lookup("operation", str(declaration.operation), {Gemm.operation: Gemm})
+    kind = lookup("operation", str(declaration.operation), _OPERATIONS)
     arguments = values.known_keys(declaration.arguments, _KEYS)
     for flag in _FLAGS:
         if not isinstance(arguments[flag], bool):
@@ -41,13 +44,17 @@ def candidate_cases(
     device = lookup("device", str(arguments["device"]), {"cuda": "cuda", "cpu": "cpu"})
     if arguments["capturable"] and device == "cpu":
         raise BadInput('a CUDA graph needs device="cuda"; leave `capturable` out')
+    contract, step = _contract(arguments, kind), _step(arguments["multiple_of"] or {})
+    if kind.sparsity > 1:
+        step = step._replace(k=math.lcm(step.k, group_size(contract.a)))
     subject = GemmCandidate(
+        kind,
         where,
         _parameters(function),
         device,
         arguments["accumulate"] is not None,
-        _contract(arguments),
-        _step(arguments["multiple_of"] or {}),
+        contract,
+        step,
         arguments["deterministic"],
         arguments["capturable"],
     )
@@ -59,16 +66,16 @@ def candidate_cases(
     options: dict[str, Any] = {"ld_pad": 0} if arguments["contiguous"] else {}
 
     def case(level: Level, edge: Edge) -> AnyCase:
-        problem = edge.problem
+        problem = cast(Gemm, edge.problem)
         if subject.contract.epilogue.is_integer:
             problem = replace(problem, alpha=_whole(problem.alpha), beta=_whole(problem.beta))
         problem = replace(problem, **settings)
         return Case(subject, problem, replace(edge.options, **options), edge.expect, level)
 
     cases: list[AnyCase | Search] = [
-        *(case(*each) for each in gemm_survey(subject.step, on_gpu=device == "cuda")),
-        Case(subject, Space(Gemm, settings, options), level=Level.STANDARD),
-        case(Level.NIGHTLY, Gemm.huge(subject.tiling)),
+        *(case(*each) for each in gemm_survey(kind, subject.step, on_gpu=device == "cuda")),
+        Case(subject, Space(kind, settings, options), level=Level.STANDARD),
+        case(Level.NIGHTLY, kind.huge(subject.tiling)),
     ]
     distinct: dict[str, AnyCase | Search] = {}
     for each in cases:
@@ -106,7 +113,7 @@ def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
     return tuple(named)
 
 
-def _contract(arguments: Mapping[str, Any]) -> Contract:
+def _contract(arguments: Mapping[str, Any], kind: type[Gemm]) -> Contract:
     def given(name: str) -> Format | None:
         with within(name):
             return None if arguments.get(name) is None else values.format(str(arguments[name]))
@@ -114,9 +121,9 @@ def _contract(arguments: Mapping[str, Any]) -> Contract:
     if (a := given("a")) is None:
         raise BadInput('the type of `a` is missing, as in a="f16"')
     narrow = TF32, *_FLOATS, S8
-    pick("gemm", "a", a, (*narrow, F64))
-    b = pick(f"{a} gemm", "b", given("b") or a, (F64,) if a == F64 else narrow)
-    where, integers = f"{a} by {b} gemm", (S32,) * (a == b == S8)
+    pick(kind.operation, "a", a, narrow + (F64,) * (kind.sparsity == 1))
+    b = pick(f"{a} {kind.operation}", "b", given("b") or a, (F64,) if a == F64 else narrow)
+    where, integers = f"{a} by {b} {kind.operation}", (S32,) * (a == b == S8)
     outputs = (F64,) if a == F64 else (*integers, *_FLOATS)
     d = pick(where, "d", F32 if given("d") == TF32 else given("d"), outputs)
     c = pick(f"{where} into {d}", "c", given("c") or d, (d,) if d in (F64, S32) else _FLOATS)

@@ -12,7 +12,7 @@ from pytest_cutlass.registry import values
 from pytest_cutlass.registry.values import Reader, within
 from pytest_cutlass.terms import BadInput
 
-_read_check = values.one_of("check", {check.value: check for check in Check})
+_read_check = values.member("check", Check)
 
 
 def _read_versions(value: Any) -> SpecifierSet:
@@ -30,6 +30,7 @@ _KEYS: Mapping[str, Reader] = {
     "upstream": values.text,
     "versions": _read_versions,
     "fixed": values.flag,
+    "strict": values.flag,
 }
 
 
@@ -47,6 +48,8 @@ class KnownFault:
     versions: SpecifierSet = SpecifierSet()
     fixed: bool = False
     """Cancels other entries for what it covers."""
+    strict: bool = True
+    """False where no glob can tell the cases that fail from those that pass."""
 
     @classmethod
     def read(cls, table: Mapping[str, Any], origin: str) -> Self:
@@ -57,6 +60,8 @@ class KnownFault:
         for key, value in table.items():
             with within(key):
                 table[key] = _KEYS[key](value)
+        if not table.get("strict", True) and "message" not in table:
+            raise BadInput("with `strict = false`, only a `message` keeps other failures in sight")
         return cls(origin, **table)
 
     def covers(self, verdict: Verdict, version: str) -> bool:
@@ -78,7 +83,7 @@ def apply_faults(verdict: Verdict, faults: Iterable[KnownFault], version: str) -
         if verdict.outcome is Outcome.FAILED and fault.message in verdict.detail:
             detail = " ".join([*fault.reason.split(), *fault.upstream.split()])
             return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=detail)
-        if verdict.outcome in (Outcome.PASSED, Outcome.REFUSED):
+        if fault.strict and verdict.outcome in (Outcome.PASSED, Outcome.REFUSED):
             detail = (
                 f"passed on CUTLASS {version}, and is listed as a known fault\n"
                 f"listed  {fault.origin}\n"

@@ -59,6 +59,7 @@ def load_cases(path: Path) -> list[AnyCase | Search]:
 def _merged(first: AnyCase | Search, second: AnyCase | Search) -> AnyCase | Search:
     """An edge may coincide with a listed shape, or with another edge."""
     definite = {first.expect, second.expect} - {Expect.EITHER}
+    definite -= {Expect.ACCEPT} if Expect.SPLIT in definite else set()
     if len(definite) > 1:
         raise BadInput(f"{first.id} is to be both accepted and refused")
     expect = next(iter(definite), Expect.EITHER)

@@ -4,23 +4,34 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from pytest_cutlass.operations.problem import Problem, spell_setting
-from pytest_cutlass.records import Case, Expect, Options
+from pytest_cutlass.operations.problem import MAX_ELEMENTS, Problem
+from pytest_cutlass.operations.product import Product
+from pytest_cutlass.records import (
+    SCHEDULING,
+    Case,
+    Decomposition,
+    Expect,
+    Options,
+    Raster,
+    Reduction,
+)
 from pytest_cutlass.registry import values
-from pytest_cutlass.registry.space import Search, Space
+from pytest_cutlass.registry.space import Search, Space, objection
+from pytest_cutlass.registry.splitting import PartitionSpace, SplitSpace, sweep
 from pytest_cutlass.registry.values import Reader, within
 from pytest_cutlass.spelling import parse_level, parse_target
-from pytest_cutlass.subjects.catalog import KERNELS, make_subject
-from pytest_cutlass.subjects.protocol import AnyCase, Subject
+from pytest_cutlass.subjects.catalog import OPERATIONS, kernel_keys, make_subject
+from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.subjects.protocol import AnyCase, Multiplier, Subject
 from pytest_cutlass.terms import BadInput, Level
 
 MOST_EDGES = 20
 """That "edges" stands for, besides its search."""
 _MAX_INTEGER_SCALAR = 16  # a larger one could overflow an int32 output
 
-_OPERATIONS = {each.operation: each for each in KERNELS}
+_OPERATIONS = {each.operation: each for each in OPERATIONS}
 _KERNEL_KEYS: Mapping[str, Reader] = {
     "arch": lambda value: parse_target(str(value)),
     **dict.fromkeys("abcd", values.format),
@@ -33,6 +44,10 @@ _KERNEL_KEYS: Mapping[str, Reader] = {
     "epilogue": values.text,
     "streamk": values.flag,
     "fast_accum": values.flag,
+    "compressor": values.flag,
+    "config": lambda value: parse_target(str(value)),
+    "tile_k": values.count(1, 4096),
+    "runtime_type": values.flag,
 }
 _SETTINGS: Mapping[str, Reader] = {
     "alpha": values.scalar,
@@ -41,9 +56,18 @@ _SETTINGS: Mapping[str, Reader] = {
     "stride": values.pair(least=1),
     "padding": values.pair(least=0),
     "dilation": values.pair(least=1),
+    "negative_zeros": values.flag,
 }
-_OPTIONS: Mapping[str, Reader] = {"ld_pad": values.count(0, 64)}
-_SHAPE_KEYS = {"shapes": Expect.ACCEPT, "refused": Expect.REFUSE}
+_OPTIONS: Mapping[str, Reader] = {
+    "ld_pad": values.count(0, 64),
+    "decomposition": values.member("decomposition", Decomposition),
+    "splits": values.count(0, 2**16),
+    "reduction": values.member("reduction", Reduction),
+    "raster": values.member("raster order", Raster),
+    "swizzle": values.count(1, 8),
+    "sm_count": values.count(1, 1024),
+}
+_SHAPE_KEYS = {"shapes": Expect.ACCEPT, "must_split": Expect.SPLIT, "refused": Expect.REFUSE}
 _LEVEL: Mapping[str, Reader] = {"level": lambda value: parse_level(values.text(value))}
 
 Axes = dict[str, list[Any]]
@@ -75,11 +99,11 @@ class Entry:
 
     @classmethod
     def _read(cls, operation: type[Problem], table: Mapping[str, Any]) -> Self:
-        spelled = dict(zip("ab", operation.operand_names, strict=True))
-        kernel_keys = {spelled.get(key, key): reader for key, reader in _KERNEL_KEYS.items()}
+        spelled = dict(zip("ab", operation.operand_names, strict=False))
+        describing = {spelled.get(key, key): _KERNEL_KEYS[key] for key in kernel_keys(operation)}
         settings = {name: _SETTINGS[name] for name in operation.settings}
         shape_keys = dict.fromkeys(_SHAPE_KEYS, values.text)
-        groups = kernel_keys, settings, _OPTIONS, shape_keys, _LEVEL
+        groups = describing, settings, _OPTIONS, shape_keys, _LEVEL
         valid = {"op": None} | {key: None for group in groups for key in group}
         table = values.known_keys(table, valid)
         for required in ("arch", spelled["a"]):
@@ -122,25 +146,38 @@ class Entry:
     def _edges(
         self, subject: Subject, choices: Choices, settings: Choices, options: Choices
     ) -> Listing:
-        cases: list[AnyCase | Search] = [
-            _valid(
-                Case(subject, problem, replace(edge.options, **options), edge.expect, self.level)
+        edges = [(Level.SMOKE, edge) for edge in self.operation.edges(subject.tiling)]
+        spaces, fixed = [Space], settings | options
+        if isinstance(subject, EmittedKernel) and subject.kernel.streamk:
+            # Its expectations hold only under its own options.
+            edges += (
+                sweep(subject.kernel) if fixed.keys().isdisjoint({"batch", *SCHEDULING}) else ()
             )
-            for edge in self.operation.edges(subject.tiling)
-            if not (problem := replace(edge.problem, **settings)).impossibility
+            spaces = [SplitSpace, PartitionSpace]
+        made = [
+            Case(
+                subject,
+                replace(edge.problem, **settings),
+                replace(edge.options, **options),
+                edge.expect,
+                max(level, self.level),
+            )
+            for level, edge in edges
         ]
-        chosen = "".join(f" with {key} = {value}" for key, value in (settings | options).items())
-        fixed = (
-            name.replace("_", "") + spell_setting(value)
-            for name, value in (settings | options).items()
-        )
-        space = Space(self.operation, settings, options, choices, "-".join(["drawn", *fixed]))
-        cases.append(Case(subject, space, level=max(self.level, Level.STANDARD)))
+        # If no edge is possible, the first one's objection is the error.
+        possible = [case for case in made if not objection(case)] or made
+        cases: list[AnyCase | Search] = list(map(_valid, possible))
+        for kind in spaces:
+            space = kind(self.operation, settings, options, choices)
+            cases.append(Case(subject, space, level=max(self.level, Level.STANDARD)))
+        chosen = "".join(f" with {key} = {value}" for key, value in fixed.items())
         return f"{subject.id}/edges{chosen}", cases
 
     def _huge(self, subject: Subject, settings: Choices, options: Choices) -> Listing:
         if fixed := sorted((settings | options).keys() - {"alpha", "beta"}):
             raise BadInput(f'"huge" sets its own `{fixed[0]}`; give it an entry of its own')
+        if not issubclass(self.operation, Product):
+            raise BadInput(f'{self.operation.operation} has no "huge" shape')
         edge = self.operation.huge(subject.tiling)
         case = Case(
             subject, replace(edge.problem, **settings), edge.options, edge.expect, self.level
@@ -150,9 +187,8 @@ class Entry:
     def _shape(
         self, subject: Subject, shape: str, expect: Expect, settings: Choices, options: Choices
     ) -> Listing:
-        with within(
-            'shapes (besides "edges" and "huge")' if expect is Expect.ACCEPT else "refused"
-        ):
+        (key,) = (key for key, meaning in _SHAPE_KEYS.items() if meaning is expect)
+        with within(key + ' (besides "edges" and "huge")' * (expect is Expect.ACCEPT)):
             problem = self.operation.parse(shape, **settings)
         case = Case(subject, problem, Options(**options), expect, self.level)
         return case.id, [_valid(case)]
@@ -177,9 +213,13 @@ def _is_edges(shape: str) -> bool:
 
 def _valid(case: AnyCase) -> AnyCase:
     problem = case.problem
-    if not case.options.period:
-        problem.validate()
-    if case.subject.contract.epilogue.is_integer:
+    if reason := objection(case):
+        raise BadInput(f"{problem.id}{case.options.id}: {reason}")
+    if not case.options.period and problem.is_too_large:
+        raise BadInput(
+            f"{problem.shape_id} is past the limit of {MAX_ELEMENTS:,} elements a tensor"
+        )
+    if isinstance(problem, Product) and cast(Multiplier, case.subject).contract.epilogue.is_integer:
         for name, value in (("alpha", problem.alpha), ("beta", problem.beta)):
             nearest = max(-_MAX_INTEGER_SCALAR, min(round(value), _MAX_INTEGER_SCALAR))
             if value != nearest:

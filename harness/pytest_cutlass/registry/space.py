@@ -1,54 +1,87 @@
 """The problems that Hypothesis may draw for one subject, and a drawn one as a registry entry."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, ClassVar, TypeVar, cast
 
-from pytest_cutlass.operations.problem import SCALARS, Choose, Problem, spell_extents
-from pytest_cutlass.records import Case, Options
-from pytest_cutlass.subjects.protocol import AnyCase, Subject
+from pytest_cutlass.operations.problem import Choose, Problem, spell_extents, spell_setting
+from pytest_cutlass.operations.product import Product
+from pytest_cutlass.records import Case, Expect, Options
+from pytest_cutlass.subjects.compiled import CompiledKernel
+from pytest_cutlass.subjects.protocol import AnyCase, Multiplier, Subject
+from pytest_cutlass.terms import Family, Level
+
+T = TypeVar("T")
 
 _PADS = 0, 0, 1, 3
+_SCALARS = 1, 0, -1, 2, 0.3, -1.7
+
+
+def objection(case: AnyCase) -> str:
+    """Why the problem and the options cannot even be put to the subject; empty if they can."""
+    subject = case.subject
+    names = [*case.options.scheduling, *["must_split"] * (case.expect is Expect.SPLIT)]
+    if names and Family.STREAMK not in subject.families:
+        return f"`{names[0]}` needs a kernel with streamk = true"
+    if isinstance(subject, CompiledKernel) and not case.problem.impossibility:
+        return str(subject.kernel.objection(case.problem, case.options))
+    return case.problem.impossibility
 
 
 @dataclass(frozen=True)
 class Space:
+    name: ClassVar[str] = "drawn"
+    draws: ClassVar[Mapping[Level, int]] = {Level.STANDARD: 16, Level.NIGHTLY: 48}
+    on_host: ClassVar[bool] = False
+    """It belongs to the `host` stage, and nothing is launched."""
+
     operation: type[Problem]
     settings: Mapping[str, Any] = field(default_factory=dict)
     """Of the problem: those that are not drawn, but fixed."""
     options: Mapping[str, Any] = field(default_factory=dict)
     kernel: Mapping[str, Any] = field(default_factory=dict)
     """The registry keys that chose the subject. A user's function has none."""
-    id: str = "drawn"
+
+    @property
+    def id(self) -> str:
+        fixed = {**self.settings, **self.options} if self.kernel else {}
+        return "-".join([self.name, *map(spell_setting, fixed, fixed.values())])
 
     def case(self, search: "Search", choose: Choose) -> AnyCase | None:
-        """None if a fixed setting makes the drawn problem impossible."""
-        subject = search.subject
-        whole = subject.contract.epilogue.is_integer
-        alphas = [each for each in SCALARS if not whole or each == int(each)]
-        betas = [0, 0, *filter(None, alphas)]
-        problem = self.operation.drawn(subject.tiling, choose)
-        scalars: dict[str, Any]
-        scalars = {"alpha": alphas[choose(len(alphas))], "beta": betas[choose(len(betas))]}
-        problem = replace(problem, **(scalars | dict(self.settings)))
-        options = replace(Options(ld_pad=_PADS[choose(len(_PADS))]), **self.options)
-        case = Case(subject, problem, options, run_seed=search.run_seed)
-        return None if problem.impossibility else case
+        """None if what was drawn cannot be put to the subject."""
+        problem, options = self._draw(search.subject, choose)
+        problem, options = replace(problem, **self.settings), replace(options, **self.options)
+        case = Case(search.subject, problem, options, run_seed=search.run_seed)
+        return None if objection(case) or problem.is_too_large else case
 
     def entry(self, case: AnyCase) -> list[str]:
         """Lines of TOML that list just this case, and so give it the same data."""
         if not self.kernel:
             return []
-        names = dict(zip("ab", self.operation.operand_names, strict=True))
+        names = dict(zip("ab", self.operation.operand_names, strict=False))
         table: dict[str, Any] = {"op": self.operation.operation}
         table |= {names.get(key, key): value for key, value in self.kernel.items()}
         table |= {"shapes": case.problem.shape_text, **case.problem.changed_settings}
         table |= {"ld_pad": case.options.ld_pad} if case.options.ld_pad else {}
+        table |= case.options.scheduling
         return ["", "[[kernels]]", *(f"{key} = {_toml(value)}" for key, value in table.items()), ""]
+
+    def _draw(self, subject: Subject, choose: Choose) -> tuple[Problem, Options]:
+        problem = self.operation.drawn(subject.tiling, choose)
+        if isinstance(problem, Product):
+            whole = cast(Multiplier, subject).contract.epilogue.is_integer
+            alphas = [each for each in _SCALARS if not whole or each == int(each)]
+            alpha, beta = (one_of(each, choose) for each in (alphas, [0, 0, *filter(None, alphas)]))
+            problem = replace(problem, alpha=alpha, beta=beta)
+        return problem, Options(ld_pad=one_of(_PADS, choose))
 
 
 Search = Case[Subject, Space]
+
+
+def one_of(choices: Sequence[T], choose: Choose) -> T:
+    return choices[choose(len(choices))]
 
 
 def _toml(value: Any) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from enum import StrEnum
 from typing import Any, TypeVar
 
 from pytest_cutlass.numerics.formats import FORMATS, Format
@@ -50,6 +51,10 @@ def text(value: Any) -> str:
 
 def one_of(what: str, choices: Mapping[str, T]) -> Callable[[Any], T]:
     return lambda value: lookup(what, text(value), choices)
+
+
+def member(what: str, choices: type[StrEnum]) -> Reader:
+    return one_of(what, {each.value: each for each in choices})
 
 
 def format(value: Any) -> Format:

@@ -1,4 +1,4 @@
-"""The progress of a build."""
+"""The progress of a long job."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -8,10 +8,10 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 
 
 @contextlib.contextmanager
-def build_progress() -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal and plain lines in a log; nothing if nothing is compiled."""
+def show_progress(job: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal and plain lines in a log; nothing if it is never told of any work."""
     console = Console(stderr=True, highlight=False)
-    columns = SpinnerColumn(), "compiling kernels", BarColumn(), MofNCompleteColumn()
+    columns = SpinnerColumn(), job, BarColumn(), MofNCompleteColumn()
     bar = Progress(*columns, TimeElapsedColumn(), console=console)
     task = bar.add_task("")
 
@@ -20,7 +20,7 @@ def build_progress() -> Iterator[Callable[[int, int], None]]:
         if console.is_interactive:
             bar.start()
         else:
-            console.print(f"compiling kernels: {done} of {total} ({bar.tasks[0].elapsed:.0f} s)")
+            console.print(f"{job}: {done} of {total} ({bar.tasks[0].elapsed:.0f} s)")
 
     try:
         yield show

@@ -4,7 +4,7 @@ import importlib.util
 import sys
 import traceback
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,8 @@ from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.storage import round_up
 from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import MNK, Inputs, Storage, Tiling
+from pytest_cutlass.operations.problem import MNK, Tiling
+from pytest_cutlass.operations.product import Inputs, Storage
 from pytest_cutlass.records import Options
 from pytest_cutlass.runtime.device import Gpu, find_gpu
 from pytest_cutlass.subjects.protocol import Raised, Skipped
@@ -58,6 +59,7 @@ class Function:
 
 @dataclass(frozen=True)
 class GemmCandidate:
+    operation: type[Gemm]
     function: Function
     parameters: tuple[str, ...]
     """Those of `PARAMETERS` that it names."""
@@ -68,11 +70,13 @@ class GemmCandidate:
     deterministic: bool
     capturable: bool
 
-    families = (Family.DENSE,)
-
     @property
     def id(self) -> str:
-        return f"gemm-{self.variant}-{self.function.name}"
+        return f"{self.operation.operation}-{self.variant}-{self.function.name}"
+
+    @property
+    def families(self) -> tuple[Family, ...]:
+        return (self.operation.family,)
 
     @property
     def variant(self) -> str:
@@ -100,7 +104,10 @@ class GemmCandidate:
         """That of a plain loop over K on this GPU's tensor cores, which the function may be."""
         gpu = find_gpu() if self.device == "cuda" else None
         unit = modelled_unit(gpu.capability, self.contract.a) if isinstance(gpu, Gpu) else None
-        return Summation(unit, unit.block) if unit else None
+        if unit is None:
+            return None
+        block = unit.block * self.operation.sparsity
+        return Summation(replace(unit, block=block), block)
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
         """A leading dimension is a multiple of whatever its row's length is a multiple of."""

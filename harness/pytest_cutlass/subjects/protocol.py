@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.summation import Summation
-from pytest_cutlass.operations.problem import Inputs, Problem, Storage, Tiling
+from pytest_cutlass.operations.problem import Problem, Tiling
+from pytest_cutlass.operations.product import Product, Storage
 from pytest_cutlass.records import Case, Options
 from pytest_cutlass.terms import Family, Target
 
@@ -46,14 +47,11 @@ class Subject(Protocol):
         """Where its tensors live, as torch names it."""
 
     @property
-    def contract(self) -> Contract: ...
-
-    @property
     def tiling(self) -> Tiling: ...
 
     @property
     def deterministic(self) -> bool:
-        """It promises the same bits from the same inputs."""
+        """It promises the same bits from the same inputs, unless the options say otherwise."""
 
     @property
     def capturable(self) -> bool:
@@ -65,21 +63,29 @@ class Subject(Protocol):
     def refusal(self, problem: Any, options: Options) -> str:
         """Why it will not take the problem; empty if it will."""
 
-    def storage(self, problem: Any, options: Options) -> Storage: ...
-
-    def summation(self, problem: Any, options: Options) -> Summation | None:
-        """How it adds, on this machine; None if that is unknown."""
-
     def workspace_bytes(self, problem: Any, options: Options) -> int: ...
 
-    def pack(self, problem: Any, options: Options, inputs: Inputs) -> dict[str, Bytes]:
+    def pack(self, problem: Any, options: Options, inputs: Any) -> dict[str, Bytes]:
         """Its input buffers, by name."""
 
     def launch(self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]") -> None:
         """Raises `LaunchError` or `Skipped`.
 
-        `tensors` are the inputs, "d" and any "workspace", as uint8. Only the last two may change.
+        `tensors` are the inputs, the outputs and any "workspace", as uint8. Inputs must not change.
         """
 
 
+class Multiplier(Subject, Protocol):
+    """The subject of a `Product`. Its one output is "d"."""
+
+    @property
+    def contract(self) -> Contract: ...
+
+    def storage(self, problem: Any, options: Options) -> Storage: ...
+
+    def summation(self, problem: Any, options: Options) -> Summation | None:
+        """How it adds, on this machine; None if that is unknown."""
+
+
 AnyCase = Case[Subject, Problem]
+ProductCase = Case[Multiplier, Product]

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Self
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, S32, Bytes, Format
 from pytest_cutlass.operations.gemm import LAYOUTS, Gemm
-from pytest_cutlass.operations.problem import MNK, Inputs, Storage, Tiling
+from pytest_cutlass.operations.problem import MNK, Tiling
+from pytest_cutlass.operations.product import Inputs, Storage
 from pytest_cutlass.operations.types import operand_types
 from pytest_cutlass.records import Options
 from pytest_cutlass.spelling import pick

@@ -39,7 +39,7 @@ def key(source: Source, cutlass: Cutlass, compiler: Compiler | None = None) -> s
 def plan_units(sources: Sequence[Source], jobs: int) -> list[list[Source]]:
     """Units as large as keeps every job busy, the largest first."""
     limit = min(MAX_KERNELS_A_UNIT, math.ceil(len(sources) / jobs))
-    ordered = sorted(sources, key=lambda source: (source.flags, source.header, source.symbol))
+    ordered = sorted(sources, key=lambda source: (source.flags, source.files, source.symbol))
     units = []
     for _, alike in itertools.groupby(ordered, lambda source: source.flags):
         group = list(alike)

@@ -39,14 +39,14 @@ class Source:
 
     symbol: str
     """Unique to the kernel, and part of the name of each of its functions."""
-    header: str
-    """The launcher that it needs."""
+    files: tuple[str, ...]
+    """Those that it needs of `kernels/`: headers, and .cpp files to link."""
     text: str
     flags: tuple[str, ...]
 
     def recipe(self, cutlass: Cutlass) -> list[str]:
         """All that determines the binary, except the compilers."""
-        return [self.text, *self.flags, *_FLAGS, _launcher_digest(self.header), cutlass.digest]
+        return [self.text, *self.flags, *_FLAGS, *map(_digest, self.files), cutlass.digest]
 
 
 class CompileError(Exception):
@@ -75,7 +75,10 @@ class Unit:
 
     @property
     def command(self) -> list[str]:
-        return [*self.compiler.command, *self.sources[0].flags, *_FLAGS, "unit.cu", "-o", _LIBRARY]
+        plain = [f"launchers/{name}" for name in self._files(".cpp")]
+        # sm100's pipelines redeclare a name, which only nvcc's own front end lets pass.
+        inputs = [*["-Xcompiler=-fpermissive"] * bool(plain), "unit.cu", *plain]
+        return [*self.compiler.command, *self.sources[0].flags, *_FLAGS, *inputs, "-o", _LIBRARY]
 
     def compile(self, folder: Path, stop: threading.Event) -> list[Binary]:
         """Build in the empty `folder`. Raises `CompileError`."""
@@ -106,10 +109,13 @@ class Unit:
         (folder / "compile.sh").write_text(f'cd "$(dirname "$0")"\n{shlex.join(self.command)}\n')
         (folder / "compile.log").write_text(error.log)
 
+    def _files(self, ending: str) -> list[str]:
+        return sorted({n for source in self.sources for n in source.files if n.endswith(ending)})
+
     def _write(self, folder: Path) -> None:
         (folder / "cutlass").symlink_to(self.cutlass.root)
         (folder / "launchers").symlink_to(LAUNCHERS)
-        includes = sorted({source.header for source in self.sources})
+        includes = self._files(".cuh")
         for source in self.sources:
             includes.append(f"{source.symbol}.cu")
             (folder / includes[-1]).write_text(source.text)
@@ -117,7 +123,7 @@ class Unit:
 
 
 @cache
-def _launcher_digest(header: str) -> str:
-    text = (LAUNCHERS / header).read_text()
+def _digest(name: str) -> str:
+    text = (LAUNCHERS / name).read_text()
     ours = re.findall(r'#include "(\w+\.cuh)"', text)
-    return hashlib.sha256("".join([text, *map(_launcher_digest, ours)]).encode()).hexdigest()
+    return hashlib.sha256("".join([text, *map(_digest, ours)]).encode()).hexdigest()

@@ -1,0 +1,184 @@
+"""A Stream-K partition against what any partition must satisfy. Needs no GPU."""
+
+import graphlib
+import heapq
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pytest_cutlass.launch.mma import MAX_BLOCKS_AN_SM
+from pytest_cutlass.launch.partition import Partition, Pieces
+from pytest_cutlass.numerics.storage import ceil_div
+from pytest_cutlass.operations.problem import spell_extents
+from pytest_cutlass.operations.product import Product
+from pytest_cutlass.records import Case, Check, Decomposition, Expect, Outcome, Verdict
+from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.subjects.emitted import EmittedKernel
+
+_TILE = ["batch", "row", "column"]
+
+
+def check_partition(case: Case[EmittedKernel, Product]) -> Verdict:
+    subject, kernel, options = case.subject, case.subject.kernel, case.options
+    (batch, rows, columns), tile = case.problem.view, kernel.block_tile
+    tiles = batch, ceil_div(rows, tile.m), ceil_div(columns, tile.n)
+    k_tiles = ceil_div(case.problem.frame.length, tile.k)
+    cluster = kernel.cluster
+    # sm80's partition depends on how many blocks fit an SM, which only a GPU can tell.
+    unknown = kernel.is_2x and subject.gpu is None
+    for occupancy in range(MAX_BLOCKS_AN_SM, 0, -1) if unknown else [0]:
+        with watched(Check.PARTITION):
+            partition = subject.partition(case.problem, options, occupancy)
+        work = Work(partition, tiles, k_tiles, cluster, kernel.transposed)
+        fault = next(work.faults(), "")
+        split = 0 if fault else len(work.split_tiles)
+        if not fault and not split and case.expect is Expect.SPLIT:
+            fault = "no tile's K is split, so the case does not test what it is meant to"
+        if split and options.decomposition is Decomposition.DATA_PARALLEL:
+            fault = f"{split:,} tiles are split, although the mode is data-parallel"
+        if fault:
+            detail = (
+                f"{fault}\nwith    {spell_extents(tiles)} tiles in batch, M and N, of {k_tiles} K"
+                f" tiles each; a grid of {spell_extents(partition.grid)}"
+            ) + f", at {occupancy} blocks an SM" * unknown
+            return Verdict(case.id, Check.PARTITION, Outcome.FAILED, detail)
+    sm_count = min(options.sm_count or subject.sm_count, subject.sm_count)
+    measures = {"split_tiles": split, "balance": work.balance(sm_count)}
+    return Verdict(case.id, Check.PARTITION, Outcome.PASSED, measures=measures)
+
+
+@dataclass(frozen=True)
+class Work:
+    partition: Partition
+    tiles: tuple[int, int, int]
+    """Of the problem. Clusters and swizzles add empty ones past its rows and columns."""
+    k_tiles: int
+    cluster: tuple[int, int]
+    transposed: bool = False
+    """The cluster's first extent runs along the columns."""
+
+    def faults(self) -> Iterator[str]:
+        """Only the first can be trusted: each step takes the ones before it for granted."""
+        yield from self._grid()
+        yield from self._coverage()
+        yield from self._lockstep()
+        yield from self._workspace()
+        yield from self._progress()
+
+    @property
+    def split_tiles(self) -> list[tuple[int, ...]]:
+        return [tile for tile in self.partition.cuts if np.less(tile, self.tiles).all()]
+
+    def balance(self, sm_count: int) -> float:
+        """The share of the SMs' time that is useful, if each block goes to the first free SM."""
+        pieces, ends = self.partition.pieces, [0.0] * sm_count
+        for load in np.bincount(pieces.block, pieces["count"]).tolist():
+            heapq.heapreplace(ends, ends[0] + load)
+        return math.prod(self.tiles) * self.k_tiles / (sm_count * max(ends))
+
+    @property
+    def _shared(self) -> Pieces:
+        """The pieces of split tiles."""
+        pieces: Pieces = self.partition.pieces
+        return pieces[pieces["count"] < self.k_tiles].view(np.recarray)
+
+    def _grid(self) -> Iterator[str]:
+        grid = self.partition.grid
+        if any(extent % size for extent, size in zip(grid, self.cluster, strict=False)):
+            yield f"the grid is not whole clusters of {spell_extents(self.cluster)}"
+
+    def _coverage(self) -> Iterator[str]:
+        pieces = self.partition.pieces
+        places, ends = np.stack([pieces[name] for name in _TILE]), pieces.first + pieces["count"]
+        is_outside = (places < 0).any(axis=0) | (pieces.batch >= self.tiles[0])
+        is_outside |= (pieces.first < 0) | (ends <= pieces.first) | (ends > self.k_tiles)
+        for piece, end in zip(pieces[is_outside], ends[is_outside], strict=True):
+            work = f"K tiles {piece.first}..{end - 1} of {_name(piece)}"
+            yield f"block {piece.block} is given {work}, outside the problem"
+        # Every tile that the problem has or that a block is given, in one list.
+        wanted = np.indices(self.tiles).reshape(3, -1)
+        extents = np.maximum(places.max(axis=1, initial=0) + 1, self.tiles)
+        keys = np.ravel_multi_index(tuple(np.concatenate([places, wanted], axis=1)), extents)
+        distinct, index = np.unique(keys, return_inverse=True)
+        index = index[: len(pieces)]
+        steps = np.zeros((len(distinct), self.k_tiles + 1), np.int32)
+        np.add.at(steps, (index, pieces.first), 1)
+        np.add.at(steps, (index, ends), -1)
+        times = steps.cumsum(axis=1)[:, :-1]
+        writes = np.bincount(index, pieces.writes, len(distinct)).astype(int)
+
+        def name(index: np.intp) -> str:
+            return f"tile {tuple(map(int, np.unravel_index(distinct[index], extents)))}"
+
+        for tile, k in np.argwhere(times != 1)[:1]:
+            total = f"{np.count_nonzero(times != 1):,} of {times.size:,} are not done exactly once"
+            yield f"K tile {k} of {name(tile)} is done {times[tile, k]} times; {total}"
+        for tile in np.flatnonzero(writes != 1):
+            yield f"the epilogue of {name(tile)} runs {writes[tile]} times"
+
+    def _lockstep(self) -> Iterator[str]:
+        """The blocks of a cluster load each other's operands, so they must do the same steps."""
+        pieces, (x_size, y_size) = self.partition.pieces, self.cluster
+        if x_size * y_size == 1:
+            return
+        z, y, x = np.unravel_index(pieces.block, self.partition.grid[::-1])
+        step = np.arange(len(pieces)) - np.searchsorted(pieces.block, pieces.block)
+        down, across = (pieces.row, pieces.column)[:: -1 if self.transposed else 1]
+        corner = down - x % x_size, across - y % y_size
+        fields = x // x_size, y // y_size, z, step, *corner, pieces.batch, pieces.first
+        _, index, counts = np.unique(
+            np.stack([*fields, pieces["count"]], axis=1), True, axis=0, return_counts=True
+        )
+        for piece in pieces[index[counts != x_size * y_size]]:
+            yield f"block {piece.block} is out of step with its cluster, at {_name(piece)}"
+
+    def _workspace(self) -> Iterator[str]:
+        partition, shared = self.partition, self._shared
+        if not len(shared):
+            return
+        for piece in shared[(shared.slot < 0) | (shared.lock < 0)]:
+            yield f"block {piece.block} does a part of {_name(piece)}, and shares its sums with none"
+        for what, used, room in (
+            (
+                "partial sums",
+                (int(shared.slot.max()) + 1) * partition.slot_bytes,
+                partition.locks_offset,
+            ),
+            (
+                "locks",
+                partition.locks_offset + (int(shared.lock.max()) + 1) * partition.lock_bytes,
+                partition.workspace_bytes,
+            ),
+        ):
+            if used > room:
+                yield f"the workspace is too small: its {what} reach byte {used:,}, of {room:,}"
+        for kind in "slot", "lock":
+            owners: dict[int, tuple[int, ...]] = {}
+            for number, tile in zip(shared[kind].tolist(), shared[_TILE].tolist(), strict=True):
+                if owners.setdefault(number, tile) != tile:
+                    yield f"tiles {owners[number]} and {tile} share {kind} {number} of the workspace"
+
+    def _progress(self) -> Iterator[str]:
+        """A piece waits for the one before it in its block, and for the one before it in K."""
+        shared = self._shared
+        waits: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
+        along_k = np.lexsort([shared[name] for name in ("first", *_TILE)]).tolist()
+        blocks, firsts = shared.block.tolist(), shared.first.tolist()
+        for earlier, later in itertools.pairwise(along_k):
+            if firsts[later]:
+                waits.add(later, earlier)
+        for earlier, later in itertools.pairwise(range(len(shared))):
+            if blocks[earlier] == blocks[later]:
+                waits.add(later, earlier)
+        try:
+            waits.prepare()
+        except graphlib.CycleError as cycle:
+            stuck = sorted({blocks[piece] for piece in cycle.args[1]})
+            yield f"blocks {', '.join(map(str, stuck[:8]))} would wait for each other for ever"
+
+
+def _name(piece: np.record) -> str:
+    return f"tile {tuple(int(piece[name]) for name in _TILE)}"

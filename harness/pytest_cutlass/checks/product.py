@@ -1,0 +1,78 @@
+"""The checks of a product, in their order."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pytest_cutlass.checks.bench import AT_START, ProductBench
+from pytest_cutlass.checks.comparison import zeros_would_pass
+from pytest_cutlass.checks.conditions import Conditions
+from pytest_cutlass.checks.diagnosis import describe, has_share, likely_cause
+from pytest_cutlass.checks.huge import check_huge
+from pytest_cutlass.checks.model import check_model
+from pytest_cutlass.checks.trials import PROBES, Trial
+from pytest_cutlass.numerics.formats import Bytes, Values
+from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.subjects.protocol import ProductCase
+
+
+def check_product(case: ProductCase) -> Iterator[Verdict]:
+    if case.options.period:
+        yield from check_huge(case)
+        return
+    bench = ProductBench(case)
+    exact = Trial.draw(case, Check.EXACT)
+    first = _judge(bench, exact, bench.multiply(exact))
+    exact_output, is_wrong = bench.output, first.outcome is Outcome.FAILED
+    if is_wrong or exact.reference.values.size:
+        yield first
+    if not exact.reference.values.size:
+        return
+    random = Trial.draw(case, Check.BOUND)
+    actual = bench.multiply(random)
+    bound = _judge(bench, random, actual, diagnose=not is_wrong)
+    has_failed = is_wrong or bound.outcome is Outcome.FAILED
+    model = None if has_failed else check_model(case, random, actual)
+    # A bound that says little is made up for where the model has predicted every bit.
+    is_predicted = model is not None and model.outcome is Outcome.PASSED
+    stands_alone = bound.outcome is Outcome.PASSED and not is_predicted
+    if stands_alone and zeros_would_pass(random.reference, random.contract.d):
+        detail = "the error bound is so wide that zeros would meet it; only exact data decided"
+        bound = replace(bound, outcome=Outcome.INCONCLUSIVE, detail=detail)
+    if bound.check is Check.BOUND or not is_wrong:
+        yield bound
+    if has_failed:
+        return
+    for check in PROBES:
+        if check is not Check.SCALARS or exact.problem != random.problem:
+            probe = Trial.draw(case, check)
+            yield _judge(bench, probe, bench.multiply(probe, AT_START))
+    if model:
+        yield model
+
+    def fault(output: Bytes) -> str:
+        if np.array_equal(output, exact_output):
+            return ""
+        actual = bench.storage.decode(output)
+        if not (comparison := exact.compare(actual)).wrong.size:
+            return ""
+        return "\n".join(describe(case.subject.tiling, exact, actual, comparison))
+
+    yield from Conditions(bench, random, exact, fault).verdicts()
+
+
+def _judge(bench: ProductBench, trial: Trial, actual: Values, diagnose: bool = True) -> Verdict:
+    """Of the trial's check, or of the one that the launch broke by what it overwrote."""
+    id, damage, comparison = bench.case.id, bench.damage(), trial.compare(actual)
+    measures = {"share": comparison.share} if has_share(trial, comparison) else {}
+    if comparison.wrong.size:
+        lines = describe(bench.subject.tiling, trial, actual, comparison)
+        if diagnose and (cause := likely_cause(bench, trial, actual, comparison)):
+            lines.append(f"likely  {cause}")
+        if damage:
+            lines.append(f"also    {damage[1]}")
+        return Verdict(id, trial.check, Outcome.FAILED, "\n".join(lines), measures)
+    if damage:
+        return Verdict(id, damage[0], Outcome.FAILED, damage[1])
+    return Verdict(id, trial.check, Outcome.PASSED, measures=measures)

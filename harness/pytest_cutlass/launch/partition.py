@@ -1,0 +1,57 @@
+"""The work of each thread block, from CUTLASS's own scheduler. Mirrors `kernels/partition.cuh`."""
+
+import ctypes
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pytest_cutlass.launch import library
+from pytest_cutlass.numerics.summation import Cuts
+from pytest_cutlass.toolchain.binary import Binary
+
+_PIECE = "block", "batch", "row", "column", "first", "count", "writes", "slot", "lock"
+_SIZES = "slot_bytes", "lock_bytes", "locks_offset", "workspace_bytes"
+
+Pieces = np.recarray[Any, Any]
+
+
+class _Answer(ctypes.Structure):
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        *((name, ctypes.c_int64) for name in _SIZES),
+        ("pieces", ctypes.c_void_p),
+        ("count", ctypes.c_int64),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    grid: tuple[int, ...]
+    pieces: Pieces
+    """With the fields of `Piece`. Rows and columns are the problem's."""
+    slot_bytes: int
+    lock_bytes: int
+    locks_offset: int
+    workspace_bytes: int
+
+    @property
+    def cuts(self) -> Cuts:
+        cuts: dict[tuple[int, ...], list[int]] = {}
+        later = self.pieces[self.pieces.first > 0][["batch", "row", "column", "first"]]
+        for *tile, first in sorted(later.tolist()):
+            cuts.setdefault(tuple(tile), []).append(first)
+        return cuts
+
+
+def walk(
+    binary: Binary, call: ctypes.Structure, sm_count: int, occupancy: int, transposed: bool
+) -> Partition:
+    context = library.Context(sm_count=sm_count)
+    function = library.function(binary, "partition", _Answer)
+    answer = function(ctypes.byref(call), ctypes.byref(context), occupancy)
+    swapped = {"row": "column", "column": "row"} if transposed else {}
+    dtype = np.dtype([(swapped.get(name, name), np.int32) for name in _PIECE])
+    pieces = np.frombuffer(ctypes.string_at(answer.pieces, answer.count * dtype.itemsize), dtype)
+    sizes = (getattr(answer, name) for name in _SIZES)
+    return Partition(tuple(answer.grid), pieces.view(np.recarray), *sizes)

@@ -1,0 +1,175 @@
+"""Prune, compress and decompress, on any torch device. Both the reference and `ops` are this.
+
+It all works on codes: the bits of each element, as a signed integer of their width or a byte.
+Importing torch is slow, so only code that needs this module imports it.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pytest_cutlass.numerics.formats import NVFP4, Bytes, Codes, Format
+from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout, group_size
+from pytest_cutlass.numerics.storage import pack_bits, round_up
+
+_GROUPS_AT_ONCE = {"cpu": 2**17}  # fits the cache
+_GROUPS_AT_ONCE_ELSEWHERE = 2**22  # makes up for a launch
+_FIRST_ONES = 0x4  # the nibble of the first two units, or of tf32's first element
+_OVERFULL = 0xFF
+
+# What each nibble selects, by the units in a group. A unit is an element, or a pair in NVFP4.
+_SELECTS: dict[int, dict[int, tuple[int, ...]]] = {
+    2: {_FIRST_ONES: (0,), 0xE: (1,)},
+    4: {0: (0, 0), **{i + 4 * j: (i, j) for i, j in itertools.combinations(range(4), 2)}},
+}
+
+
+class Overfull(ValueError):
+    """`place` is the batch, the row and the first column of a group with too many values."""
+
+    def __init__(self, place: tuple[int, ...], group: int) -> None:
+        super().__init__(place, group)
+        self.place, self.group = place, group
+
+
+def prune(codes: Tensor, format: Format) -> Tensor:
+    """[L, M, K] with the larger half of each group. Ties keep the earlier; NaN is the largest."""
+    groups = _groups(codes, format)
+    pruned, count = torch.empty_like(groups), groups.shape[1]
+    for part in _parts(groups):
+        units = groups[part]
+        sizes = units.short().abs() if format.is_integer else units & _magnitude_mask(format)
+        beaten = torch.zeros(count, len(units), dtype=torch.uint8, device=units.device)
+        for i, j in itertools.combinations(range(count), 2):
+            later_wins = sizes[:, j] > sizes[:, i]
+            beaten[i] += later_wins
+            beaten[j] += ~later_wins
+        torch.mul(units, (beaten < count // SPARSITY).T, out=pruned[part])
+    return _ungrouped(pruned, codes.shape, codes.dtype, format)
+
+
+def compress(codes: Tensor, layout: SparseLayout) -> tuple[Tensor, Tensor]:
+    """[L, M, K] into values of the layout's `stored_shape`, and metadata [L, bytes].
+
+    Raises `Overfull`. -0 is a zero.
+    """
+    (batch, m, k), groups = codes.shape, _groups(codes, layout.format)
+    count, across = groups.shape[1], round_up(k, layout.group) // layout.group
+    empty = 0 if layout.has_null_nibbles and count == 4 else _FIRST_ONES
+    by_mask = [_nibble(mask, count) if mask else empty for mask in range(2**count)]
+    nibble_of = torch.tensor(by_mask, dtype=torch.uint8, device=codes.device)
+    selected_by = _selections(count, codes.device)[nibble_of.long() % 16].clamp(min=0)
+    stored = groups.new_empty(len(groups), count // SPARSITY)
+    nibbles = nibble_of.new_empty(len(groups))
+    for part in _parts(groups):
+        is_value = (groups[part] & _magnitude_mask(layout.format)) != 0
+        flags = is_value.view(torch.uint8)
+        masks = sum((flags[:, i] << i for i in range(1, count)), flags[:, 0]).int()
+        torch.index_select(nibble_of, 0, masks, out=nibbles[part])
+        torch.gather(
+            groups[part] * is_value, 1, selected_by.index_select(0, masks), out=stored[part]
+        )
+    if len(nibbles) and nibbles.max() == _OVERFULL:
+        *line, group = map(int, np.unravel_index(int(nibbles.argmax()), (batch, m, across)))
+        raise Overfull((*line, group * layout.group), layout.group)
+
+    values = stored.view(codes.dtype).view(batch, m, across * layout.group // SPARSITY)
+    extents, fill = layout.extents(codes.shape), _FIRST_ONES * (not layout.has_null_nibbles)
+    padded = _resized(nibbles.view(batch, m, across), _padded_nibbles(extents), fill)
+    pairs = (
+        padded.view(extents).permute(layout.order).reshape(batch, math.prod(extents[1:]) // 2, 2)
+    )
+    return _resized(values, layout.stored_shape(codes.shape)), pairs[..., 0] | pairs[..., 1] << 4
+
+
+def decompress(
+    values: Tensor, metadata: Tensor, shape: tuple[int, ...], layout: SparseLayout
+) -> Tensor:
+    """The inverse of `compress`. Raises `ValueError` for metadata that it cannot have made."""
+    (batch, m, k), extents = shape, layout.extents(shape)
+    across = round_up(k, layout.group) // layout.group
+    in_memory = torch.stack([metadata & 0xF, metadata >> 4], dim=-1)
+    in_memory = in_memory.view([extents[axis] for axis in layout.order])
+    padded = in_memory.permute(np.argsort(layout.order).tolist()).reshape(_padded_nibbles(extents))
+    nibbles = padded[:, :m, :across].flatten()
+    stored = values[:, :m, : across * layout.group // SPARSITY]
+    stored = _units(stored.reshape(len(nibbles), layout.group // SPARSITY), layout.format)
+    groups = stored.new_zeros(len(stored), stored.shape[1] * SPARSITY)
+    selected_by = _selections(groups.shape[1], values.device)
+    for part in _parts(groups):
+        selected = selected_by.index_select(0, nibbles[part].int())
+        is_lost = (nibbles[part, None] == 0) & (stored[part] != 0)
+        if ((selected < 0) | is_lost).any():
+            raise ValueError("the metadata is damaged, or was packed for another layout")
+        groups[part].scatter_(1, selected, stored[part])
+    return _ungrouped(groups, shape, values.dtype, layout.format)
+
+
+def compressed_bytes(codes: Codes, layout: SparseLayout) -> tuple[Bytes, Bytes]:
+    """The memory of the values, and that of the metadata."""
+    values, metadata = compress(torch.from_numpy(codes.view(f"i{codes.itemsize}")), layout)
+    lines = (values if layout.row_major else values.mT).numpy().ravel()
+    return pack_bits(lines.view(np.uint8), layout.format.bits), metadata.numpy().ravel()
+
+
+def _nibble(mask: int, count: int) -> int:
+    """For a group whose values are in the units of the set bits."""
+    kept = [i for i in range(count) if mask >> i & 1]
+    if len(kept) > count // SPARSITY:
+        return _OVERFULL
+    if len(kept) < count // SPARSITY:  # as in CUTLASS, a lone value goes with the last unit
+        kept = [kept[0] % 3, 3]
+    return next(nibble for nibble, units in _SELECTS[count].items() if units == tuple(kept))
+
+
+def _selections(count: int, device: torch.device) -> Tensor:
+    """[16, stored units], with -1 for a nibble that means nothing."""
+    nothing = (-1,) * (count // SPARSITY)
+    return torch.tensor([_SELECTS[count].get(each, nothing) for each in range(16)], device=device)
+
+
+def _magnitude_mask(format: Format) -> int:
+    """The bits of a unit that tell it from zero."""
+    if format.is_integer:
+        return -1
+    element = (1 << format.bits - 1) - 1
+    return element * 0x101 if format == NVFP4 else element
+
+
+def _units(codes: Tensor, format: Format) -> Tensor:
+    return codes.contiguous().view(torch.int16) if format == NVFP4 else codes
+
+
+def _groups(codes: Tensor, format: Format) -> Tensor:
+    """[groups, units]. Zeros fill the last group of each row."""
+    (batch, m, k), size = codes.shape, group_size(format)
+    return _units(_resized(codes, (batch, m, round_up(k, size))).reshape(-1, size), format)
+
+
+def _ungrouped(
+    groups: Tensor, shape: tuple[int, ...], dtype: torch.dtype, format: Format
+) -> Tensor:
+    batch, m, k = shape
+    padded = groups.view(dtype).reshape(batch, m, round_up(k, group_size(format)))
+    return padded[..., :k].contiguous()
+
+
+def _parts(groups: Tensor) -> Iterator[slice]:
+    step = _GROUPS_AT_ONCE.get(groups.device.type, _GROUPS_AT_ONCE_ELSEWHERE)
+    return (slice(first, first + step) for first in range(0, len(groups), step))
+
+
+def _padded_nibbles(extents: tuple[int, ...]) -> tuple[int, int, int]:
+    return extents[0], math.prod(extents[1:5]), math.prod(extents[5:])
+
+
+def _resized(matrices: Tensor, shape: tuple[int, int, int], fill: int = 0) -> Tensor:
+    if matrices.shape == shape:
+        return matrices
+    padded = matrices.new_full(shape, fill)
+    padded[:, : matrices.shape[1], : matrices.shape[2]] = matrices
+    return padded

@@ -1,0 +1,136 @@
+"""What the operations that multiply have in common."""
+
+import abc
+import math
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple, Self
+
+from pytest_cutlass.numerics.bounds import Addend, Depth
+from pytest_cutlass.numerics.formats import Bytes, Values
+from pytest_cutlass.numerics.storage import Strided
+from pytest_cutlass.operations.patterns import Frame, Indices, Pattern
+from pytest_cutlass.operations.problem import Edge, Problem, Tiling
+
+HUGE_ELEMENTS = 2**31 + 2**24
+"""Well past where a 32-bit offset wraps."""
+
+
+@dataclass(frozen=True)
+class Scales:
+    values: Values
+    """[L, rows, blocks], where the rows are M for a and N for b."""
+    vector: int
+    """Elements along K in a block."""
+
+
+@dataclass(frozen=True)
+class Operand:
+    values: Values
+    scales: Scales | None = None
+
+
+@dataclass(frozen=True)
+class Inputs:
+    a: Operand
+    b: Operand
+    c: Values | None
+    """None where beta is 0: it must not be read then."""
+
+
+class Shapes(NamedTuple):
+    a: tuple[int, ...]
+    b: tuple[int, ...]
+    d: tuple[int, ...]
+
+
+class View(NamedTuple):
+    """d as the matrices of a GEMM."""
+
+    batch: int
+    rows: int
+    columns: int
+
+
+class Storage(NamedTuple):
+    a: Strided
+    b: Strided
+    c: Strided
+    d: Strided
+
+    def encode(self, inputs: Inputs) -> dict[str, Bytes]:
+        return {
+            "a": self.a.encode(inputs.a.values),
+            "b": self.b.encode(inputs.b.values),
+            "c": self.c.encode(inputs.c),
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product(Problem):
+    """d = alpha * (a . b) + beta * c, where each operation has its own product."""
+
+    settings: ClassVar[tuple[str, ...]] = ("alpha", "beta")
+    implicit_zeros: ClassVar[bool] = False
+    """a has zeros that a subject may skip, so their product with an Inf has no one answer."""
+    sparsity: ClassVar[int] = 1
+    """Elements of K for each one that is stored and multiplied."""
+    outer_axis: ClassVar[int]
+    """Of a and of d: the axis along which a huge problem's data repeats."""
+
+    alpha: float = 1
+    beta: float = 0
+
+    @classmethod
+    @abc.abstractmethod
+    def huge(cls, tiling: Tiling) -> Edge:
+        """A problem with `HUGE_ELEMENTS` in a and in d, and the period of its data."""
+
+    @abc.abstractmethod
+    def with_outer(self, extent: int) -> Self: ...
+
+    @property
+    @abc.abstractmethod
+    def view(self) -> View: ...
+
+    @property
+    @abc.abstractmethod
+    def shapes(self) -> Shapes: ...
+
+    @property
+    @abc.abstractmethod
+    def depth(self) -> Depth: ...
+
+    @abc.abstractmethod
+    def product(self, a: Operand, b: Operand) -> Values:
+        """The CPU reference of a . b, in float64."""
+
+    @abc.abstractmethod
+    def lines(
+        self, inputs: Inputs, batch: int, rows: Indices, columns: Indices
+    ) -> tuple[Values, Values]:
+        """The factors behind some rows and some columns of the view, each [count, runs, length]."""
+
+    def addend(self, inputs: Inputs) -> Addend:
+        return 0.0 if inputs.c is None else self.beta * inputs.c
+
+    def magnitude(self, a: Operand, b: Operand) -> Values:
+        """What the error of each output is proportional to, given non-negative operands."""
+        return self.product(a, b)
+
+    @property
+    def frame(self) -> Frame:
+        *rows, length = self.shapes.a
+        batch, _, columns = self.view
+        return Frame(math.prod(rows), batch, columns, length, self.depth)
+
+    @abc.abstractmethod
+    def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
+        """The pattern's factors, in the operation's own shapes."""
+
+    def draw(self, pattern: Pattern) -> Inputs:
+        a, b = self.operands(pattern)
+        return Inputs(a, b, pattern.addends(self.shapes.d) if self.beta else None)
+
+    def with_scalars_for(self, pattern: Pattern) -> Self:
+        alpha, beta = pattern.scalars(self.alpha, self.beta)
+        return replace(self, alpha=alpha, beta=beta)

@@ -1,0 +1,94 @@
+"""safetensors files, one tensor at a time.
+
+The library's writer wants every tensor in memory, and its reader keeps the file mapped. So it only
+validates here. A file is 8 bytes of header length, a JSON header, and the tensors end to end.
+"""
+
+import contextlib
+import math
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import msgspec
+import safetensors
+import torch
+from torch import Tensor
+
+from pytest_cutlass.terms import BadInput
+
+_NOTES = "__metadata__"
+_LENGTH_BYTES = 8
+_ALIGNMENT = 16
+
+
+@dataclass(frozen=True)
+class Entry:
+    dtype: str
+    """As safetensors names it."""
+    shape: tuple[int, ...]
+    size: int
+    """In bytes."""
+
+
+class Reader:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        header = msgspec.json.decode(file.read(int.from_bytes(file.read(_LENGTH_BYTES), "little")))
+        self.notes: dict[str, str] = header.pop(_NOTES, None) or {}
+        self.entries: dict[str, Entry] = {}
+        self._starts: dict[str, int] = {}
+        for name, each in header.items():
+            start, end = each["data_offsets"]
+            self.entries[name] = Entry(each["dtype"], tuple(each["shape"]), end - start)
+            self._starts[name] = file.tell() + start
+
+    def read(self, name: str) -> Tensor:
+        """Its bytes."""
+        memory = torch.empty(self.entries[name].size, dtype=torch.uint8)
+        self._file.seek(self._starts[name])
+        if self._file.readinto(memory.numpy()) != len(memory):  # type: ignore[attr-defined]
+            raise BadInput(f"{self._file.name} has shrunk while it was read")
+        return memory
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[Reader]:
+    """Raises `BadInput` or `OSError`."""
+    with path.open("rb") as file:
+        try:
+            safetensors.safe_open(path, "numpy")
+        except safetensors.SafetensorError as error:
+            raise BadInput(f"{path} is not a whole safetensors file: {error}") from None
+        yield Reader(file)
+
+
+@contextlib.contextmanager
+def writing(
+    path: Path, entries: Mapping[str, Entry], notes: Mapping[str, str]
+) -> Iterator[Callable[[str, Tensor], None]]:
+    """Gives a function that stores one tensor. `path` changes only if the block ends well."""
+    header: dict[str, Any] = {_NOTES: notes} if notes else {}
+    end = 0
+    # The format allows no gaps. With the roundest sizes first, each tensor is aligned for its type.
+    for name, entry in sorted(
+        entries.items(), key=lambda each: -math.gcd(each[1].size, _ALIGNMENT)
+    ):
+        offsets = end, (end := end + entry.size)
+        header[name] = {"dtype": entry.dtype, "shape": entry.shape, "data_offsets": offsets}
+    text = msgspec.json.encode(header)
+    text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
+    with tempfile.TemporaryDirectory(prefix=".pytest-cutlass-", dir=path.parent) as private:
+        draft = Path(private, "draft")
+        with draft.open("wb") as file:
+            data = file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+
+            def store(name: str, tensor: Tensor) -> None:
+                file.seek(data + header[name]["data_offsets"][0])
+                if tensor.numel():
+                    file.write(tensor.reshape(-1).view(torch.uint8).numpy().data)
+
+            yield store
+        draft.replace(path)

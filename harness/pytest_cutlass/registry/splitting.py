@@ -1,0 +1,121 @@
+"""Problems and options that make a Stream-K kernel split its tiles: listed ones, and drawn ones."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, cast
+
+from pytest_cutlass.launch.mma import AnyMma
+from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.problem import Choose, Edge, Problem
+from pytest_cutlass.records import SCHEDULING, Decomposition, Expect, Options, Raster, Reduction
+from pytest_cutlass.registry.space import Space, one_of
+from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.subjects.protocol import Subject
+from pytest_cutlass.terms import Level, Target
+
+_HEURISTIC, _DATA_PARALLEL, _SPLIT_K, _STREAM_K = Decomposition
+_UNORDERED = Reduction.NONDETERMINISTIC
+_SWIZZLES = 1, 2, 4, 8
+_K_TILES = 7  # of the problems that vary the split count
+
+
+def sweep(kernel: AnyMma) -> Iterator[tuple[Level, Edge]]:
+    """Every option, in pairs. The caller leaves out those that the kernel lacks."""
+    tiling, blocks = kernel.tiling, math.prod(kernel.cluster)
+    (tm, tn, tk), (cm, cn), short = tiling.tile, tiling.cluster, tiling.short_of_a_tile
+
+    def edge(
+        tiles: tuple[int, int],
+        k_tiles: int,
+        clusters: int = 0,
+        expect: Expect = Expect.SPLIT,
+        batch: int = 1,
+        **options: Any,
+    ) -> Edge:
+        """The last tiles are short, and so is K's where their count is odd."""
+        m, n = (tiles[0] - 1) * tm + short.m, (tiles[1] - 1) * tn + short.n
+        k = k_tiles * tk - (tk - short.k) * (k_tiles % 2)
+        problem = cast(type[Gemm], kernel.problem_type)(m, n, k, batch, alpha=-1, beta=2)
+        sm_count = clusters * blocks
+        if kernel.target is Target.SM90 and blocks > 2:  # of each 18 SMs, CUTLASS leaves 2 idle
+            sm_count += sm_count // 16 * 2
+        return Edge(problem, Options(sm_count=sm_count, **options), expect)
+
+    few, past_two_waves, square = (cm, 2 * cn), (3 * cm, 5 * cn), (3 * cm, 3 * cn)
+    yield Level.SMOKE, edge(past_two_waves, 37, clusters=7)
+    yield Level.SMOKE, edge(few, _K_TILES, decomposition=_SPLIT_K, splits=3)
+    others = [
+        # Many blocks in one tile. sm80 then reduces in blocks of their own.
+        edge(few, 129),
+        edge(few, 129, reduction=_UNORDERED),
+        edge(past_two_waves, 38, clusters=7),
+        edge(past_two_waves, 37, clusters=7, reduction=_UNORDERED),
+        edge(past_two_waves, 37, 7, Expect.ACCEPT, decomposition=_DATA_PARALLEL),
+        edge(past_two_waves, 37, 1, Expect.ACCEPT),
+        # The heuristic would leave a last wave this full alone.
+        edge(square, 24, clusters=5, decomposition=_STREAM_K),
+        edge(square, 21, clusters=7, batch=2, decomposition=_STREAM_K),
+        edge(few, _K_TILES, 0, Expect.ACCEPT, decomposition=_SPLIT_K),
+        *(
+            edge(few, _K_TILES, decomposition=_SPLIT_K, splits=splits)
+            for splits in (2, _K_TILES - 1, _K_TILES, _K_TILES + 2, 1000)
+        ),
+        edge(few, 16, splits=4),
+        edge(few, 16, batch=3, splits=5),
+        edge(few, 16, decomposition=_SPLIT_K, splits=5, reduction=_UNORDERED),
+        # More parts than blocks, so that a block waits for one from an earlier round.
+        edge(square, 16, clusters=4, decomposition=_SPLIT_K, splits=3),
+        *(
+            edge(few, 16, 0, Expect.REFUSE, decomposition=mode, splits=2)
+            for mode in (_DATA_PARALLEL, _STREAM_K)
+        ),
+    ]
+    # A swizzle of 8 needs 6 tiles each way, and pads them to 8.
+    for index, raster in enumerate((Raster.ALONG_M, Raster.ALONG_N)):
+        for swizzle, mode in zip(
+            _SWIZZLES, [_STREAM_K, _SPLIT_K][:: 1 - 2 * index] * 2, strict=True
+        ):
+            splits = 2 if mode is _SPLIT_K else 1
+            choices: dict[str, Any] = {"decomposition": mode, "raster": raster, "swizzle": swizzle}
+            others.append(edge((6, 7), 32, clusters=13, splits=splits, **choices))
+    others.append(edge((6, 7), 4, 13, Expect.ACCEPT, decomposition=_DATA_PARALLEL, swizzle=4))
+    yield from ((Level.STANDARD, each) for each in others)
+
+
+class SplitSpace(Space):
+    """With a K that is worth splitting, and with drawn options unless the entry sets some."""
+
+    most_tiles = 5, 5, 40
+
+    def _draw(self, subject: Subject, choose: Choose) -> tuple[Problem, Options]:
+        problem, options = super()._draw(subject, choose)
+        tiling, kernel = subject.tiling, cast(EmittedKernel, subject).kernel
+        m, n, k = (tiling.drawn_extent(*each, choose) for each in enumerate(self.most_tiles))
+        problem = replace(cast(Gemm, problem), m=m, n=n, k=k)
+        if not self.options.keys().isdisjoint(SCHEDULING):
+            return problem, options
+        mode = one_of(list(Decomposition)[: 3 if kernel.is_2x else 4], choose)
+        can_split = mode is _SPLIT_K and not (kernel.is_2x and problem.batch > 1)
+        splits = 1 + choose(k // tiling.tile.k + 3) if can_split else 1
+        most = one_of((0, 24, kernel.architecture.sm_count), choose)
+        least = math.prod(kernel.cluster)
+        sm_count = most and least + choose(most - least + 1)
+        options = replace(options, decomposition=mode, splits=splits, sm_count=sm_count)
+        if kernel.is_2x:
+            return problem, options
+        return problem, replace(
+            options,
+            reduction=one_of(list(Reduction), choose),
+            raster=one_of(list(Raster), choose),
+            swizzle=one_of(_SWIZZLES, choose),
+        )
+
+
+class PartitionSpace(SplitSpace):
+    """A partition costs milliseconds, so there are many, and larger ones."""
+
+    name = "partitions"
+    draws = {Level.STANDARD: 200, Level.NIGHTLY: 1000}
+    on_host = True
+    most_tiles = 32, 32, 100

@@ -1,0 +1,95 @@
+import dataclasses
+
+import pytest
+import torch
+
+from pytest_cutlass import ops
+
+DTYPES = [getattr(torch, name) for name in ("half", "bfloat16", "float", "float8_e5m2", "int8")]
+NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+NAN, INF = float("nan"), float("inf")
+
+
+def weight(*shape, dtype=torch.half):
+    return (torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 30).to(dtype)
+
+
+def bits(tensor):
+    return tensor.contiguous().view(torch.uint8).cpu()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_pruning_keeps_the_larger_half_of_each_group(dtype):
+    dense, group = weight(3, 300, 640, dtype=dtype), 2 if dtype == torch.float else 4
+    groups = dense.double().view(-1, group)
+    kept = groups.abs().argsort(dim=1, descending=True, stable=True)[:, : group // 2]
+    expected = torch.zeros_like(groups).scatter(1, kept, groups.gather(1, kept))
+    assert ops.prune(dense).double().view(-1, group).equal(expected)
+
+
+def test_pruning_hides_no_nan_and_takes_a_short_last_group():
+    pruned = ops.prune(torch.tensor([[INF, 1, -INF, NAN, 2, -2, 2, 2, 1, 2, 3]]).half())
+    expected = torch.tensor([[INF, 0, 0, NAN, 2, -2, 0, 0, 0, 2, 3]]).half()
+    torch.testing.assert_close(pruned, expected, equal_nan=True, rtol=0, atol=0)
+    assert ops.prune(torch.tensor([[127, -128, 1, -127]]).char()).tolist() == [[127, -128, 0, 0]]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+@pytest.mark.parametrize("arch", ["sm80", "sm90", "sm100", "sm120"])
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("column_major", [False, True])
+def test_a_weight_comes_back_bit_for_bit_on_its_device(device, arch, dtype, column_major):
+    dense = (weight(2, 3, 70, 203, dtype=torch.float) + 0.5).to(dtype)
+    pruned = ops.prune(dense.to(device))
+    packed = ops.compress(pruned, arch, column_major=column_major)
+    restored = ops.decompress(packed)
+    assert {each.device.type for each in (packed.values, packed.metadata, restored)} == {device}
+    assert packed.values.stride()[-2 if column_major else -1] == 1
+    assert bits(restored).equal(bits(ops.prune(dense)))
+    on_cpu = ops.compress(pruned.cpu(), arch, column_major=column_major)
+    assert bits(packed.metadata).equal(on_cpu.metadata)
+
+
+def test_views_parameters_and_masked_weights_pack_like_plain_ones():
+    plain = ops.prune(weight(64, 128))
+    masked = torch.nn.Parameter((weight(64, 128) * (plain != 0)).T.contiguous()).T
+    assert (masked.signbit() & (masked == 0)).any()
+    first, second = ops.compress(plain), ops.compress(masked)
+    assert bits(first.values).equal(bits(second.values))
+    assert first.metadata.equal(second.metadata)
+
+
+def test_an_overfull_group_is_named_and_never_pruned_unasked():
+    dense = torch.zeros(2, 3, 8, 16).half()
+    dense[1, 2, 5, 9:12] = 1
+    with pytest.raises(ValueError, match=r"matrix \[1, 2\], row 5, column 8: more than 2 of the 4"):
+        ops.compress(dense)
+    with pytest.raises(ValueError, match=r"^row 5, column 10: more than 1 of the 2"):
+        ops.compress(dense[1, 2].float())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "keywords", "error", "message"),
+    [
+        ([torch.zeros(4, 4).double()], {}, TypeError, "no sparse kernel takes torch.float64"),
+        ([[[0, 0]]], {}, TypeError, "got list"),
+        ([torch.zeros(4)], {}, ValueError, r"got shape \[4\]"),
+        ([torch.zeros(4, 4), "sm89"], {}, ValueError, "did you mean sm80"),
+        ([torch.zeros(4, 4), "cpu"], {}, ValueError, "unknown architecture"),
+        ([torch.zeros(4, 4).char()], {"tile_k": 32}, ValueError, "a multiple of 64"),
+    ],
+)
+def test_bad_arguments_name_their_cause(arguments, keywords, error, message):
+    with pytest.raises(error, match=message):
+        ops.compress(*arguments, **keywords)
+
+
+def test_parts_that_do_not_belong_together_are_refused():
+    packed = ops.compress(ops.prune(weight(64, 128)))
+    for changes, message in (
+        ({"shape": (64, 256)}, r"has values \[64, 128\]"),
+        ({"metadata": packed.metadata | 0xF}, "damaged"),
+        ({"metadata": packed.metadata * 0}, "damaged"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            ops.decompress(dataclasses.replace(packed, **changes))
