@@ -1,4 +1,4 @@
-"""The speed of the tensor-core model beside plain NumPy, and of a CPU candidate's verdict.
+"""The speed of the tensor-core model and of `ops.compress` beside peers, and of a verdict.
 
 make bench
 """
@@ -11,13 +11,17 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
+import torch
+from torch.sparse._semi_structured_conversions import sparse_semi_structured_from_dense_cutlass
 
+from pytest_cutlass import ops
 from pytest_cutlass.launch.targets import modelled_unit
 from pytest_cutlass.numerics.formats import E4M3, F16, TF32, binade
 from pytest_cutlass.numerics.tensor_core import multiply
 
 EXAMPLE = Path(__file__).parents[1] / "examples/test_torch_gemm.py"
 M, N, K = 256, 256, 1024
+SIDE = 8192
 RUNS = 5
 
 
@@ -48,6 +52,21 @@ def model(format):
     print(f"model, {format}: {ours / 1e9:.1f} billion products a second, {ours / peer:.0f}x NumPy")
 
 
+def compress(device):
+    """Beside torch's own converter for CUTLASS, which is also written in torch."""
+    weight = ops.prune(torch.randn(SIDE, SIDE, device=device).half())
+
+    def seconds(function):
+        def run():
+            function(weight)[0].flatten()[:1].cpu()  # waits for the device
+
+        return np.median(timeit.repeat(run, number=1, repeat=RUNS + 1)[1:])
+
+    ours = seconds(lambda weight: [ops.compress(weight).metadata])
+    peer = seconds(sparse_semi_structured_from_dense_cutlass)
+    print(f"compress f16 {SIDE}x{SIDE}, {device}: {ours * 1e3:.1f} ms, {peer / ours:.1f}x torch's")
+
+
 def verdict_seconds():
     """Of all tests but the first, which waits for the worker's imports; and of the whole run."""
     with tempfile.NamedTemporaryFile() as junit:
@@ -63,6 +82,8 @@ def verdict_seconds():
     return sum(float(each.get("time")) for each in suite[1:]), float(suite.get("time"))
 
 
+for each in ["cpu", *["cuda"] * torch.cuda.is_available()]:
+    compress(each)
 for each in F16, TF32, E4M3:
     model(each)
 checks, whole = np.median([verdict_seconds() for _ in range(RUNS)], axis=0)

@@ -39,8 +39,11 @@ def edited_cutlass(folder, header=None, old=None, new=None):
     for include in INCLUDES:
         shutil.copytree(find_cutlass().root / include, folder / include)
     if header:
-        path = folder / "include" / header
-        text = path.read_text()
-        assert old in text
-        path.write_text(text.replace(old, new, 1))
+        edit(folder / "include" / header, old, new)
     return folder
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new, 1))

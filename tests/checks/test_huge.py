@@ -9,9 +9,10 @@ from pytest_cutlass.checks import huge
 from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.numerics.formats import F16
 from pytest_cutlass.operations import gemm
+from pytest_cutlass.operations.product import Product
 from pytest_cutlass.records import Case, Outcome, overall
 from pytest_cutlass.registry.files import BUILT_IN, load_cases
-from pytest_cutlass.subjects.catalog import KERNELS
+from pytest_cutlass.subjects.catalog import OPERATIONS
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
 
 
@@ -53,9 +54,11 @@ def test_too_little_memory_is_a_skip(verdicts, monkeypatch):
     assert "of free memory" in verdict.detail
 
 
-def test_each_operation_has_one_whose_operand_and_output_pass_2_to_the_31():
+def test_each_product_has_one_whose_operand_and_output_pass_2_to_the_31():
     problems = [case.problem for case in load_cases(BUILT_IN) if case.options.period]
-    assert {type(each) for each in problems} == set(KERNELS)
+    assert {type(each) for each in problems} == {
+        each for each in OPERATIONS if issubclass(each, Product)
+    }
     for each in problems:
         stored = each.frame.rows * each.depth.length
         assert min(stored, each.view.rows * each.view.columns) > 2**31

@@ -5,9 +5,10 @@ import pytest
 
 from pytest_cutlass.checks.model import check_model, predict
 from pytest_cutlass.checks.trials import Trial
-from pytest_cutlass.launch.targets import HOPPER_16
+from pytest_cutlass.launch.targets import modelled_unit
 from pytest_cutlass.numerics.formats import F16, F32
 from pytest_cutlass.numerics.summation import Summation
+from pytest_cutlass.numerics.tensor_core import multiply
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.records import Case, Check, Outcome, overall
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
@@ -18,7 +19,7 @@ class Modelled(TorchGemm):
     confirmed: bool = True
 
     def summation(self, problem, options):
-        return Summation(HOPPER_16, 64, confirmed=self.confirmed)
+        return Summation(modelled_unit(90, F16), 64, confirmed=self.confirmed)
 
 
 @pytest.fixture(scope="module")
@@ -54,3 +55,18 @@ def test_where_it_is_not_confirmed_a_difference_is_only_reported(predicted):
     verdict = check_model(case, trial, F32.round(trial.reference.values))
     assert 0 < verdict.measures["agreement"] < 1
     assert overall([verdict, replace(verdict, outcome=Outcome.PASSED)]) is Outcome.PASSED
+
+
+def test_each_tile_adds_the_parts_of_its_own_k_in_order():
+    case = Case(Modelled.configure(F16), Gemm(40, 24, 200))
+    trial, whole = Trial.draw(case, Check.BOUND), case.subject.summation(None, None)
+    a, b = (each.values[0] for each in (trial.inputs.a, trial.inputs.b))
+    parts = [
+        multiply(a[:, k], b[k], (F16, F16), whole.unit).astype(np.float32)
+        for k in (slice(200), slice(64), slice(64, 192), slice(192, 200))
+    ]
+    expected = parts[0].copy()
+    expected[32:, :16] = (parts[1] + parts[2] + parts[3])[32:, :16]
+    split = replace(whole, cuts={(0, 1, 0): [1, 3]}, tile=(32, 16))
+    predicted = predict(split, trial, *map(np.arange, case.problem.view))[0][0]
+    assert predicted.tolist() == expected.tolist() != parts[0].tolist()

@@ -8,7 +8,7 @@ from planting import edited_cutlass
 from typer.testing import CliRunner
 
 from pytest_cutlass.checks.binary import check_binary
-from pytest_cutlass.checks.host import check_acceptance, check_pipeline
+from pytest_cutlass.checks.host import check_on_host, check_pipeline
 from pytest_cutlass.cli import app
 from pytest_cutlass.launch.builder import Builder
 from pytest_cutlass.numerics.formats import BF16
@@ -112,6 +112,6 @@ def test_a_pipeline_deeper_than_the_edges_assume_fails(cases):
 def test_an_unexpected_refusal_or_acceptance_fails(cases):
     opposite = {Expect.ACCEPT: Expect.REFUSE, Expect.REFUSE: Expect.ACCEPT}
     for case in cases:
-        assert not failed(check_acceptance(case))
+        assert not failed(check_on_host(case))
         if case.expect in opposite:
-            assert failed(check_acceptance(replace(case, expect=opposite[case.expect])))
+            assert failed(check_on_host(replace(case, expect=opposite[case.expect])))

@@ -6,11 +6,11 @@ make score
 from pytest_cutlass import candidate, declaration
 
 
-def mutant(check=None, cause="", *, a="f16", device="cpu", **contract):
+def mutant(check=None, cause="", *, operation="gemm", a="f16", device="cpu", **contract):
     """A candidate that must first fail `check`, with `cause` in the message; or fail nothing."""
 
     def declare(function):
-        declared = candidate("gemm", a=a, device=device, **contract)(function)
+        declared = candidate(operation, a=a, device=device, **contract)(function)
         declared.expected = check, cause
         return declared
 

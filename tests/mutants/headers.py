@@ -5,6 +5,8 @@ from dataclasses import dataclass
 SM80 = {"op": "gemm", "arch": "sm80", "a": "f16", "d": "f16", "tile": "128x128x32"}
 FP8 = {"op": "gemm", "arch": "sm90", "a": "e4m3", "schedule": "pingpong"}
 STREAMK = {"op": "gemm", "arch": "sm90", "a": "f16", "streamk": True}
+SPARSE = {"op": "sparse_gemm", "arch": "sm90", "a": "f16"}
+COMPRESSOR = {"op": "compress", "arch": "sm90", "a": "f16"}
 
 
 @dataclass(frozen=True)
@@ -83,5 +85,53 @@ CHANGES = {
         "BlockStripedReduceT::store(reduction_workspace_array",
         "BlockStripedReduceT::reduce(reduction_workspace_array",
         "workspace",
+    ),
+    "cutlass_stream_k_reduces_in_any_order": Change(
+        STREAMK,
+        "gemm/kernel/sm90_tile_scheduler_stream_k.hpp",
+        "params.reduction_mode_ == ReductionMode::Deterministic",
+        "false",
+        "*",
+    ),
+    "cutlass_sparse_keeps_the_first_stages_metadata": Change(
+        SPARSE,
+        "gemm/collective/sm90_sparse_mma_tma_gmma_ss_warpspecialized.hpp",
+        "read_stage), tErE);\n\n      warpgroup_fence_operand",
+        "0), tErE);\n\n      warpgroup_fence_operand",
+        "exact",
+    ),
+    "cutlass_sparse_pads_metadata_as_values": Change(
+        SPARSE,
+        "gemm/collective/builders/sm90_sparse_config.inl",
+        "int64_t(M_AlignedE * K_AlignedE))",
+        "int64_t(M_AlignedE * K))",
+        "layout",
+        "metadata",
+    ),
+}
+
+
+def _in_compressor(*change):
+    return Change(COMPRESSOR, "transform/kernel/sm90_sparse_gemm_compressor.hpp", *change)
+
+
+COMPRESSOR_CHANGES = {
+    "compressor_misplaces_a_lone_value": _in_compressor(
+        "non_zero_elt_log_idx[0] = 0;", "non_zero_elt_log_idx[0] = 3;", "exact", "with nibble f"
+    ),
+    "compressor_takes_negative_zero_for_a_value": _in_compressor(
+        "if (masked_elem_A != ", "if (elem_A != ", "exact", "it takes -0 for a value"
+    ),
+    "compressor_leaves_its_padding": _in_compressor(
+        "(GemmKAlignedAC_within_Cta / ElementASparsity::value));\n    }\n\n",
+        "(GemmK_within_Cta / ElementASparsity::value));\n    }\n\n",
+        "exact",
+        "only in the padding",
+    ),
+    "compressor_writes_whole_atoms_of_values": _in_compressor(
+        "if (GemmMAlignedAC_within_Cta == TensorEAtomM{} && ",
+        "if (true || ",
+        "completes",
+        "illegal address",
     ),
 }

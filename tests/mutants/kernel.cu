@@ -20,6 +20,8 @@ enum Variant {
   kDefaultStream,
   kClearsOnDefaultStream,
   kSynchronises,
+  kReadsBeforeTheStart,
+  kEscapesACapture,
 };
 
 struct Call {
@@ -29,6 +31,10 @@ struct Call {
 };
 
 __device__ float load(half const* matrix, int64_t offset, bool inside, Variant variant) {
+  if (variant == kReadsBeforeTheStart && inside) {  // as a careless prefetch does
+    unsigned short unused;
+    asm volatile("ld.volatile.global.u16 %0, [%1];" : "=h"(unused) : "l"(matrix + offset - 16));
+  }
   if (variant == kReadsThenMasks) {
     unsigned short bits = reinterpret_cast<unsigned short const volatile*>(matrix)[offset];
     return inside ? __half2float(__ushort_as_half(bits)) : 0;
@@ -70,6 +76,11 @@ extern "C" int launch(Call const* call, Variant variant, cudaStream_t stream) {
   if (split) {
     cudaMemset2DAsync(call->d, call->ldd * sizeof(float), 0, call->n * sizeof(float), call->m,
                       variant == kClearsOnDefaultStream ? nullptr : stream);
+  }
+  cudaStreamCaptureStatus capture;
+  cudaStreamIsCapturing(stream, &capture);
+  if (variant == kEscapesACapture && capture == cudaStreamCaptureStatusActive) {
+    stream = cudaStreamPerThread;  // it runs once, on the data of the capture
   }
   gemm<<<dim3(tiles, 1, split ? kSplits : 1), dim3(kTile, kTile), 0,
          variant == kDefaultStream ? nullptr : stream>>>(*call, variant);

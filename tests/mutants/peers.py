@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from pytest_cutlass.numerics.formats import F64
+from pytest_cutlass.numerics.sparsity import group_size
 from pytest_cutlass.operations.product import Inputs, Operand
 from pytest_cutlass.records import Check
 from pytest_cutlass.runtime.child import watched
@@ -67,13 +68,20 @@ def passes(name, case):
     contract, rng = subject.contract, np.random.default_rng(case.seed)
     formats, shapes = (contract.a, contract.b, contract.c), problem.shapes
     a, b, c = (draw(rng, format, shape) for format, shape in zip(formats, shapes, strict=True))
+    if problem.sparsity > 1:  # exactly half of each group, as CUTLASS's testbed has it
+        size = group_size(contract.a)
+        masks = np.resize(np.arange(size) % 2, (*a.shape[:-1], -(-problem.k // size), size))
+        kept = rng.permuted(masks, axis=-1).reshape(*a.shape[:-1], masks.shape[-2] * size)
+        a = np.where(kept[..., : problem.k], a, 0)
     inputs, storage = Inputs(Operand(a), Operand(b), c), subject.storage(problem, case.options)
-    buffers = {
+    packed = subject.pack(problem, case.options, inputs)
+    buffers = packed | {
         name: getattr(storage, name).encode(values, gaps=0)
         for name, values in zip("abcd", (a, b, c, 0 * c), strict=True)
+        if name != "a" or "metadata" not in packed
     }
     buffers["workspace"] = np.zeros(subject.workspace_bytes(problem, case.options), np.uint8)
-    wanted = {"d", *subject.pack(problem, case.options, inputs)}
+    wanted = {"d", *packed}
     wanted |= {"workspace"} if len(buffers["workspace"]) else set()
     tensors = {
         name: torch.from_numpy(np.pad(buffers[name], (0, SLACK_BYTES))).to(subject.device)

@@ -9,8 +9,8 @@ from pathlib import Path
 import platformdirs
 from planting import edited_cutlass
 
-from mutants import candidates_in, cpu_correct, cpu_precision, cpu_structure, gpu
-from mutants.headers import CHANGES
+from mutants import candidates_in, cpu_correct, cpu_precision, cpu_sparse, cpu_structure, gpu
+from mutants.headers import CHANGES, COMPRESSOR_CHANGES
 from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.checks.search import search
 from pytest_cutlass.declaration import declarations
@@ -21,7 +21,6 @@ from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.registry.space import Space
 from pytest_cutlass.runtime.device import find_gpu
 from pytest_cutlass.subjects.candidate import Function
-from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.terms import Level
 from pytest_cutlass.toolchain.binary import Binary
 from pytest_cutlass.toolchain.cutlass import find_cutlass
@@ -37,14 +36,17 @@ class Specimen:
 
 
 def on_cpu():
-    return _functions(cpu_structure) + _functions(cpu_precision) + _functions(cpu_correct)
+    modules = cpu_structure, cpu_precision, cpu_sparse, cpu_correct
+    return [each for module in modules for each in _functions(module)]
 
 
 def on_hopper():
-    return [
-        *(Specimen(name, partial(_changed, c), c.check, c.cause) for name, c in CHANGES.items()),
-        *_functions(gpu),
-    ]
+    return _headers(CHANGES) + _functions(gpu)
+
+
+def compressors():
+    """Not in the score, since the other suites' rules compare numbers."""
+    return _headers(COMPRESSOR_CHANGES)
 
 
 def first_failure(cases, seed, isolation):
@@ -70,6 +72,10 @@ def _functions(module):
     ]
 
 
+def _headers(changes):
+    return [Specimen(name, partial(_changed, c), c.check, c.cause) for name, c in changes.items()]
+
+
 def _changed(change):
     ((_, cases),) = Entry.read(change.kernel)[0].listings()
     kernel = cases[0].subject.kernel
@@ -78,6 +84,7 @@ def _changed(change):
         builder = Builder(find_cutlass(tree), platformdirs.user_cache_path("pytest-cutlass"))
         binary = builder.build([kernel], lambda done, total: None)[kernel]
     assert isinstance(binary, Binary), binary
-    subject = EmittedKernel(kernel, binary, find_gpu())
+    subject = replace(cases[0].subject, built=binary, gpu=find_gpu())
     # Unchanged CUTLASS fails on empty extents, and that must not count as a catch.
-    return [replace(case, subject=subject) for case in cases if case.expect is Expect.ACCEPT]
+    sound = (case for case in cases if case.expect in (Expect.ACCEPT, Expect.SPLIT))
+    return [replace(case, subject=subject) for case in sound if case.problem.id != "partitions"]

@@ -7,7 +7,8 @@ from pytest_cutlass.plugin.isolation import Isolation
 from pytest_cutlass.runtime.device import find_gpu
 
 HOPPER = pytest.mark.skipif(getattr(find_gpu(), "capability", 0) != 90, reason="needs Hopper")
-ALL = [(each, ()) for each in subjects.on_cpu()] + [(each, HOPPER) for each in subjects.on_hopper()]
+ALL = [(each, ()) for each in subjects.on_cpu()]
+ALL += [(each, HOPPER) for each in subjects.on_hopper() + subjects.compressors()]
 
 
 def specimens(faulty):

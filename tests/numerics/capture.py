@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import platformdirs
 
-from pytest_cutlass.checks.bench import Bench
+from pytest_cutlass.checks.bench import ProductBench
 from pytest_cutlass.checks.trials import Trial
 from pytest_cutlass.launch.builder import Builder
 from pytest_cutlass.operations.product import Inputs, Operand
@@ -50,6 +50,16 @@ ENTRIES = [
     SM90 | {"a": "e4m3", "d": "bf16", "cluster": "1x2", "fast_accum": True, "shapes": "16x16x400"},
     SM90 | {"op": "sparse_gemm", "a": "f16", "shapes": "16x16x144"},
     SM90 | {"op": "conv2d", "x": "f16", "tile": "64x128x64", "shapes": "1x5x5x72*16x2x2"},
+    SM90 | {"a": "f16", "streamk": True, "splits": 3, "shapes": "16x16x424"},
+    SM80
+    | {
+        "a": "f16",
+        "d": "f16",
+        "tile": "128x128x32",
+        "streamk": True,
+        "splits": 3,
+        "shapes": "16x16x216",
+    },
 ]
 
 
@@ -70,7 +80,9 @@ def record(builder, path):
             format.round(each.values * 2.0 ** rng.integers(-8, 3, each.values.shape))
             for each, format in ((trial.inputs.a, kernel.a), (trial.inputs.b, kernel.b))
         )
-        d = Bench(case).run(replace(trial, inputs=Inputs(Operand(a), Operand(b), trial.inputs.c)))
+        d = ProductBench(case).multiply(
+            replace(trial, inputs=Inputs(Operand(a), Operand(b), trial.inputs.c))
+        )
         for name, values in zip("abcd", (a, b, trial.inputs.c, d), strict=True):
             arrays[f"{name}{index}"] = values.astype(np.float32)
     about = {"version": FORMAT_VERSION, "gpu": find_gpu().name, "entries": ENTRIES}

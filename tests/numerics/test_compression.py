@@ -18,7 +18,11 @@ WIDE = F16, BF16, TF32, E4M3, S8
 LAYOUTS = [
     *(SparseLayout(format, Target.SM80, row_major=t) for format in WIDE for t in (True, False)),
     *(SparseLayout(format, Target.SM90, k) for format in WIDE for k in (64, 128, 256)),
-    *(SparseLayout(f, Target.SM100, row_major=t) for f in (*WIDE, E3M2, E2M1) for t in (True, False)),
+    *(
+        SparseLayout(f, Target.SM100, row_major=t)
+        for f in (*WIDE, E3M2, E2M1)
+        for t in (True, False)
+    ),
     SparseLayout(NVFP4, Target.SM100),
 ]
 
@@ -105,7 +109,11 @@ def test_packed_memory_holds_each_group_at_its_offset_and_nothing_else(layout):
 
 
 @given(
-    st.sampled_from(LAYOUTS), st.integers(0, 3), st.integers(0, 140), st.integers(0, 300), st.randoms()
+    st.sampled_from(LAYOUTS),
+    st.integers(0, 3),
+    st.integers(0, 140),
+    st.integers(0, 300),
+    st.randoms(),
 )
 def test_decompressing_undoes_compressing_at_any_shape(layout, batch, m, k, random):
     rng = np.random.default_rng(random.getrandbits(32))

@@ -64,7 +64,8 @@ def test_each_extent_is_tried_empty_and_misaligned(tiling):
 def test_convolution_edges_are_valid_deep_and_wide(tiling):
     problems = accepted(Conv2d, tiling)
     for each in problems:
-        each.validate()
+        assert not each.impossibility
+        assert not each.is_too_large
         assert each.filters[0] > 0
     assert max(each.depth.blocks(tiling.tile.k) for each in problems) > 2 * tiling.stages
     tiles = (

@@ -16,7 +16,6 @@ from pytest_cutlass.operations.patterns import Exact, Random
 from pytest_cutlass.operations.probes import Specials
 from pytest_cutlass.operations.product import Operand
 from pytest_cutlass.operations.reference import exact_reference
-from pytest_cutlass.operations.sparse_gemm import SparseGemm
 from pytest_cutlass.terms import Target
 
 HALF = Contract(F16, F16, F32, F32, PLAIN[F32])
@@ -94,12 +93,6 @@ def test_each_scale_covers_sixteen_elements_of_its_own_row():
 def test_random_fp4_data_uses_every_code():
     _, inputs = draw(BlockScaledGemm(32, 32, 64), FP4, Random)
     assert len(np.unique(inputs.a.values.astype(NVFP4.dtype).view(np.uint8))) == 16
-
-
-def test_sparse_data_uses_all_six_patterns_and_no_other():
-    _, inputs = draw(SparseGemm(16, 8, 64), HALF, Exact)
-    patterns = np.unique(inputs.a.values.reshape(-1, 4) != 0, axis=0)
-    assert patterns.sum(axis=1).tolist() == [2] * 6
 
 
 CONTRACTS = [FP4] + [

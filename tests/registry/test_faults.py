@@ -39,6 +39,15 @@ def test_a_known_fault_is_strict_and_covers_only_what_it_names(registry, verdict
     assert apply_faults(verdict, load_faults([registry(FAULT)]), version).outcome is outcome
 
 
+def test_a_fault_that_is_not_strict_lets_a_pass_stand_and_needs_a_message(registry):
+    faults = load_faults([registry(FAULT + "strict = false")])
+    for outcome, expected in (Outcome.PASSED,) * 2, (Outcome.FAILED, Outcome.KNOWN_FAULT):
+        verdict = Verdict(ID, Check.COMPLETES, outcome, DETAIL)
+        assert apply_faults(verdict, faults, "4.2.0").outcome is expected
+    with pytest.raises(BadInput, match="only a `message`"):
+        load_faults([registry(FAULT.replace("message", "# message") + "strict = false")])
+
+
 @pytest.mark.parametrize(
     ("good", "bad", "message"),
     [

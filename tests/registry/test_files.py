@@ -71,7 +71,7 @@ def test_an_entrys_settings_override_those_of_its_edges(load):
     cases = load(shapes=None, beta=5, ld_pad=0)
     assert {(case.problem.beta, case.options.ld_pad) for case in cases[:-1]} == {(5, 0)}
     assert cases[-1].id.endswith("/drawn-beta5-ldpad0")
-    assert {case.expect for case in cases} == set(Expect)
+    assert {case.expect for case in cases} == set(Expect) - {Expect.SPLIT}
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_an_entrys_settings_override_those_of_its_edges(load):
         ({"fast_accum": "true"}, "cannot have fast_accum"),
         ({"tile": '"256x256x256"'}, "shared memory"),
         ({"arch": '"cpu"', "tile": '"64x64x64"'}, "CPU product has no tile"),
-        ({"op": '"sparse_gemm"', "arch": '"cpu"'}, "nearest valid value is sm90"),
+        ({"op": '"sparse_gemm"', "arch": '"cpu"'}, "nearest valid value is sm80"),
         ({"shapes": '["edges", "EDGES"]'}, "duplicate id gemm-sm90-f16"),
         ({"a": '["f16", "half"]'}, "duplicate id gemm-sm90-f16"),
     ],
@@ -163,7 +163,7 @@ def test_the_built_in_levels_keep_their_budgets_and_smoke_has_every_family_and_t
     assert len(standard) <= 80
     assert Counter(each.target for each in standard)[Target.SM100] <= 24
     assert {each.target for each in smoke} == {each for each in Target if each.is_architecture}
-    assert {family for each in smoke for family in each.families} == set(list(Family)[:5])
+    assert {family for each in smoke for family in each.families} == set(list(Family)[:6])
 
 
 def test_every_registry_in_the_manual_and_the_examples_loads(registry):

@@ -32,17 +32,14 @@ def check_on_host(case: AnyCase) -> list[Verdict]:
     """The first verdict is that of `accepts`."""
     verdicts, subject = [_acceptance(case)], case.subject
     is_empty = not all(map(math.prod, case.problem.shapes))
-    if (
-        verdicts[0].outcome is Outcome.PASSED
-        and isinstance(subject, CompiledKernel)
-        and not is_empty
-    ):
-        # sm80 tells its layout only by reordering a whole matrix, which a huge one is too large for.
-        layout = subject.kernel.sparse_layout
-        if layout and not (case.options.period and layout.target is Target.SM80):
-            verdicts.append(check_layout(cast(Any, case), layout))
-        if Family.STREAMK in subject.families:
-            verdicts.append(check_partition(cast(Any, case)))
+    if verdicts[0].outcome is not Outcome.PASSED or is_empty:
+        return verdicts
+    layout = subject.kernel.sparse_layout if isinstance(subject, CompiledKernel) else None
+    # sm80 tells its layout only by reordering a whole matrix, and a huge one does not fit.
+    if layout and not (case.options.period and layout.target is Target.SM80):
+        verdicts.append(check_layout(cast(Any, case), layout))
+    if Family.STREAMK in subject.families:
+        verdicts.append(check_partition(cast(Any, case)))
     return verdicts
 
 

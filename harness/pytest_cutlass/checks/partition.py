@@ -140,26 +140,17 @@ class Work:
         if not len(shared):
             return
         for piece in shared[(shared.slot < 0) | (shared.lock < 0)]:
-            yield f"block {piece.block} does a part of {_name(piece)}, and shares its sums with none"
-        for what, used, room in (
-            (
-                "partial sums",
-                (int(shared.slot.max()) + 1) * partition.slot_bytes,
-                partition.locks_offset,
-            ),
-            (
-                "locks",
-                partition.locks_offset + (int(shared.lock.max()) + 1) * partition.lock_bytes,
-                partition.workspace_bytes,
-            ),
-        ):
-            if used > room:
-                yield f"the workspace is too small: its {what} reach byte {used:,}, of {room:,}"
+            yield f"block {piece.block} keeps its part of {_name(piece)} to itself"
+        start, end = partition.locks_offset, partition.workspace_bytes
+        if (used := (int(shared.slot.max()) + 1) * partition.slot_bytes) > start:
+            yield f"the workspace is too small: its partial sums reach byte {used:,}, of {start:,}"
+        if (used := start + (int(shared.lock.max()) + 1) * partition.lock_bytes) > end:
+            yield f"the workspace is too small: its locks reach byte {used:,}, of {end:,}"
         for kind in "slot", "lock":
             owners: dict[int, tuple[int, ...]] = {}
             for number, tile in zip(shared[kind].tolist(), shared[_TILE].tolist(), strict=True):
                 if owners.setdefault(number, tile) != tile:
-                    yield f"tiles {owners[number]} and {tile} share {kind} {number} of the workspace"
+                    yield f"tiles {owners[number]} and {tile} share workspace {kind} {number}"
 
     def _progress(self) -> Iterator[str]:
         """A piece waits for the one before it in its block, and for the one before it in K."""

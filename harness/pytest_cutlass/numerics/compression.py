@@ -90,7 +90,7 @@ def decompress(
     values: Tensor, metadata: Tensor, shape: tuple[int, ...], layout: SparseLayout
 ) -> Tensor:
     """The inverse of `compress`. Raises `ValueError` for metadata that it cannot have made."""
-    (batch, m, k), extents = shape, layout.extents(shape)
+    (_, m, k), extents = shape, layout.extents(shape)
     across = round_up(k, layout.group) // layout.group
     in_memory = torch.stack([metadata & 0xF, metadata >> 4], dim=-1)
     in_memory = in_memory.view([extents[axis] for axis in layout.order])

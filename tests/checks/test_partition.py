@@ -1,0 +1,77 @@
+"""Partitions made by hand, whole and with one fault each."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pytest_cutlass.checks.partition import Work
+from pytest_cutlass.launch.partition import Partition
+
+FIELDS = "block", "batch", "row", "column", "first", "count", "writes", "slot", "lock"
+# Three clusters of two blocks share two pairs of tiles, of 6 K tiles each.
+CLUSTERS = [(0, 0, 0, 4), (1, 1, 0, 2), (1, 0, 4, 2), (2, 1, 2, 4)]  # cluster, column, first, count
+PIECES = sorted(
+    (
+        (2 * cluster + row, 0, row, column, first, count, first + count == 6, tile, tile)
+        for cluster, column, first, count in CLUSTERS
+        for row in range(2)
+        for tile in [2 * column + row]
+    ),
+    key=lambda piece: piece[0],
+)
+
+
+def work(pieces=PIECES, edits=(), tiles=(1, 2, 2), **changes):
+    array = np.array(pieces, [(name, np.int32) for name in FIELDS]).view(np.recarray)
+    for index, name, value in edits:
+        array[name][index] = value
+    partition = Partition((2, 3, 1), array, 100, 8, locks_offset=400, workspace_bytes=432)
+    return Work(replace(partition, **changes), tiles, k_tiles=6, cluster=(2, 1))
+
+
+def test_a_sound_partition_has_its_cuts_and_its_balance():
+    sound = work()
+    assert list(sound.faults()) == []
+    assert sound.partition.cuts == {(0, 0, 0): [4], (0, 1, 0): [4], (0, 0, 1): [2], (0, 1, 1): [2]}
+    assert (sound.balance(6), sound.balance(4), sound.balance(12)) == (1, 0.75, 0.5)
+
+
+def test_tiles_past_the_problem_are_work_but_not_use():
+    padded = work(tiles=(1, 1, 2))
+    assert list(padded.faults()) == []
+    assert (len(padded.split_tiles), padded.balance(6)) == (2, 0.5)
+
+
+# Both clusters start with a piece that waits for the other's second one.
+CROSSED = [
+    (2 * cluster + row, 0, row, column, first, 3, first == 3, 2 * column + row, 2 * column + row)
+    for cluster in range(2)
+    for row in range(2)
+    for column, first in ((cluster, 3), (1 - cluster, 0))
+]
+
+
+@pytest.mark.parametrize(
+    ("faulty", "message"),
+    [
+        (work(grid=(3, 2, 1)), "the grid is not whole clusters of 2x1"),
+        (work(edits=[(0, "count", 3)]), "K tile 3 of tile (0, 0, 0) is done 0 times; 1 of 24"),
+        (work(edits=[(0, "count", 5)]), "K tile 4 of tile (0, 0, 0) is done 2 times"),
+        (work(edits=[(7, "count", 5)]), "block 5 is given K tiles 2..6 of tile (0, 1, 1), outside"),
+        (work(edits=[(0, "batch", 1)]), "block 0 is given K tiles 0..3 of tile (1, 0, 0), outside"),
+        (work(tiles=(1, 2, 3)), "K tile 0 of tile (0, 0, 2) is done 0 times; 12 of 36"),
+        (work([]), "24 of 24 are not done exactly once"),
+        (work(edits=[(0, "writes", 1)]), "the epilogue of tile (0, 0, 0) runs 2 times"),
+        (work(edits=[(7, "writes", 0)]), "the epilogue of tile (0, 1, 1) runs 0 times"),
+        (work(edits=[(0, "row", 1), (1, "row", 0)]), "out of step with its cluster"),
+        (work(edits=[(0, "slot", -1)]), "block 0 keeps its part of tile (0, 0, 0)"),
+        (work(locks_offset=399), "its partial sums reach byte 400, of 399"),
+        (work(workspace_bytes=431), "its locks reach byte 432, of 431"),
+        (work(edits=[(1, "slot", 0)]), "tiles (0, 0, 0) and (0, 1, 0) share workspace slot 0"),
+        (work(edits=[(1, "lock", 0)]), "share workspace lock 0"),
+        (work(CROSSED), "blocks 0, 2 would wait for each other"),
+    ],
+)
+def test_each_fault_is_named(faulty, message):
+    assert message in next(faulty.faults())

@@ -1,0 +1,69 @@
+"""Changes to a copy of the CUTLASS headers that the `host` stage must find without a GPU."""
+
+from fnmatch import fnmatch
+
+from planting import edit, edited_cutlass
+
+SM90_SPARSE = "sparse_gemm-sm90-f16-f16-f32-tnt-128x128x64-cooperative-streamk"
+SM80_SPARSE = "sparse_gemm-sm80-f16-f16-f32-tnt-64x64x64-multistage"
+SM80_STREAMK = "gemm-sm80-f16-f16-f32-tnt-64x64x32-multistage-streamk"
+REGISTRY = """
+[[kernels]]
+op = "sparse_gemm"
+arch = "sm90"
+a = "f16"
+streamk = true
+
+[[kernels]]
+op = "sparse_gemm"
+arch = "sm80"
+a = "f16"
+tile = "64x64x64"
+
+[[kernels]]
+op = "gemm"
+arch = "sm80"
+a = "f16"
+tile = "64x64x32"
+streamk = true
+"""
+CHANGES = [
+    (
+        "include/cutlass/gemm/collective/builders/sm90_sparse_config.inl",
+        "Step <Step <_3,_1,_5>, Step < _0,_4,  _2>>",
+        "Step <Step <_1,_3,_5>, Step < _0,_4,  _2>>",
+    ),
+    (
+        "include/cutlass/gemm/kernel/sm90_tile_scheduler_stream_k.hpp",
+        "k_tiles_in_my_split -= end_tile_k_tile;",
+        "",
+    ),
+    (
+        "tools/util/include/cutlass/util/host_reorder.h",
+        "(m % 8) * interweave",
+        "(7 - m % 8) * interweave",
+    ),
+    (
+        "include/cutlass/gemm/threadblock/threadblock_swizzle_streamk.h",
+        "block_iter_begin += sk_big_blocks_per_region;",
+        "",
+    ),
+]
+
+
+def test_changed_layouts_and_partitions_each_fail(compiler, suite, tmp_path):
+    tree = edited_cutlass(tmp_path / "tree")
+    for path, old, new in CHANGES:
+        edit(tree / path, old, new)
+    options = f"--cutlass-dir={tree}", f"--cutlass-cache={tmp_path / 'cache'}"
+    result = suite("-m", "build or host", *options, cases=REGISTRY)
+    result.assert_outcomes(passed=3, failed=3)
+    for headline, kernel in (
+        ("layout: the kernel looks elsewhere for the metadata of *", SM90_SPARSE),
+        ("partition: K tile * is done 2 times; *", SM90_SPARSE),
+        ("layout: the kernel looks elsewhere for the metadata of *", SM80_SPARSE),
+        ("partition: K tile * is done ? times; *", SM80_STREAMK),
+    ):
+        pairs = zip(result.outlines, result.outlines[1:], strict=False)
+        assert any(fnmatch(first, headline) and kernel in second for first, second in pairs)
+    result.stdout.fnmatch_lines([f"  shrunk  to {SM80_STREAMK}/*", "  streamk = true"])

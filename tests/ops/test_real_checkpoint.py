@@ -1,0 +1,74 @@
+"""distilgpt2 through `pytest-cutlass compress`, and one of its layers through a sparse kernel."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import platformdirs
+import pytest
+import torch
+from safetensors.torch import load_file
+from typer.testing import CliRunner
+
+from pytest_cutlass.checks.comparison import compare
+from pytest_cutlass.cli import app
+from pytest_cutlass.launch.builder import Builder
+from pytest_cutlass.operations.product import Inputs, Operand
+from pytest_cutlass.operations.reference import bounded_reference
+from pytest_cutlass.registry.kernels import Entry
+from pytest_cutlass.runtime.device import find_gpu
+from pytest_cutlass.toolchain.cutlass import find_cutlass
+
+WEIGHTS = "*.c_*.weight"  # GPT-2 stores these as [in, out]
+LAYER = "transformer.h.0.mlp.c_fc.weight"
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """The original, the compressed and the restored checkpoint."""
+    if not (source := os.getenv("PYTEST_CUTLASS_TEST_CHECKPOINT")):
+        hub = pytest.importorskip("huggingface_hub")
+        try:
+            source = hub.hf_hub_download("distilbert/distilgpt2", "model.safetensors")
+        except OSError as error:
+            pytest.skip(f"distilgpt2 cannot be downloaded: {error}")
+    folder = tmp_path_factory.mktemp("checkpoint")
+    packed, restored = str(folder / "packed"), str(folder / "restored")
+    options = f"--prune --dtype f16 --tile-k 64 --include {WEIGHTS} --transpose {WEIGHTS}"
+    for arguments in [source, packed, *options.split()], ["--restore", packed, restored]:
+        result = CliRunner().invoke(app, ["compress", *arguments])
+        assert result.exit_code == 0, result.output
+    return tuple(map(load_file, (source, packed, restored)))
+
+
+def test_its_weights_come_back_pruned_and_the_rest_unchanged(files):
+    original, packed, restored = files
+    assert restored.keys() == original.keys()
+    assert f"{LAYER}.values" in packed
+    for name, tensor in original.items():
+        if name in packed:
+            assert restored[name].equal(tensor)
+            continue
+        groups = tensor.half().T.reshape(-1, 4)
+        dropped = groups.abs().argsort(dim=1, descending=True, stable=True)[:, 2:]
+        assert restored[name].T.reshape(-1, 4).equal(groups.scatter(1, dropped, 0))
+
+
+@pytest.mark.skipif(getattr(find_gpu(), "capability", 0) != 90, reason="needs Hopper")
+def test_a_layer_multiplies_correctly_straight_from_the_file(files, compiler):
+    _, packed, restored = files
+    weight = restored[LAYER].T
+    (m, k), n = weight.shape, 256
+    entry = {"op": "sparse_gemm", "arch": "sm90", "a": "f16", "shapes": f"{m}x{n}x{k}"}
+    ((_, (case,)),) = Entry.read(entry)[0].listings()
+    kernel, problem = case.subject.kernel, case.problem
+    builder = Builder(find_cutlass(), platformdirs.user_cache_path("pytest-cutlass"))
+    subject = replace(case.subject, built=builder.build([kernel], print)[kernel], gpu=find_gpu())
+    tokens = torch.randn(n, k, generator=torch.Generator().manual_seed(0)).half()
+    tensors = {"a": packed[f"{LAYER}.values"], "metadata": packed[f"{LAYER}.metadata"]}
+    tensors |= {"b": tokens, "c": torch.zeros(m, n), "d": torch.full((m, n), np.nan)}
+    tensors = {name: tensor.cuda() for name, tensor in tensors.items()}
+    subject.launch(problem, case.options, tensors)
+    a, b, d = (each[None].double().cpu().numpy() for each in (weight, tokens.T, tensors["d"]))
+    reference = bounded_reference(problem, kernel.contract, Inputs(Operand(a), Operand(b), None))
+    assert not compare(d, reference, kernel.d).wrong.size
