@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <cuda_runtime.h>
+#include <functional>
 
 namespace cutlass::gemm {
 namespace kernel::detail {
@@ -30,6 +31,7 @@ struct Piece {
 struct Partition {
   dim3 grid;
   int64_t slot_bytes, lock_bytes, locks_offset, workspace_bytes;
+  int64_t cleared_offset, cleared_bytes;  // what the host sets to zero before a launch
   Piece const* pieces;  // each block's in its own order; valid until the next walk
   int64_t count;
 };
@@ -43,5 +45,8 @@ void walk(cutlass::gemm::kernel::detail::PersistentTileSchedulerSm100StreamKPara
 // Takes `grid`, and fills in the pieces.
 void walk(cutlass::gemm::threadblock::ThreadblockSwizzleStreamK const&, int epilogue_fragments,
           Partition&);
+
+// Gives `initialize` a workspace that is only an address, and fills in what it would clear.
+void note_clearing(std::function<void(void*)> const& initialize, Partition&);
 
 }  // namespace pytest_cutlass

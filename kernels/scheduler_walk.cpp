@@ -52,6 +52,9 @@ struct Notes {
 };
 thread_local Notes notes;
 
+char* const kNoWorkspace = reinterpret_cast<char*>(1 << 20);  // CUTLASS refuses a null one
+thread_local Partition* being_cleared;
+
 void note_piece(int batch, int row, int column, int first, int count) {
   if (notes.pieces.size() == kMostPieces) {
     std::fprintf(stderr, "the scheduler has handed out %zu pieces of work\n", kMostPieces);
@@ -237,4 +240,23 @@ void pytest_cutlass::walk(cutlass::gemm::threadblock::ThreadblockSwizzleStreamK 
                       piece.first + piece.count == mapping.iters_per_tile();
     }
   }
+}
+
+void pytest_cutlass::note_clearing(std::function<void(void*)> const& initialize,
+                                   Partition& partition) {
+  being_cleared = &partition;
+  initialize(kNoWorkspace);
+  being_cleared = nullptr;
+}
+
+// The linker's --wrap sends every call here, those of real launches too.
+extern "C" cudaError_t __real_cudaMemsetAsync(void*, int, size_t, cudaStream_t);
+extern "C" cudaError_t __wrap_cudaMemsetAsync(void* start, int value, size_t bytes,
+                                              cudaStream_t stream) {
+  if (being_cleared == nullptr) {
+    return __real_cudaMemsetAsync(start, value, bytes, stream);
+  }
+  being_cleared->cleared_offset = static_cast<char*>(start) - kNoWorkspace;
+  being_cleared->cleared_bytes = value == 0 ? bytes : 0;
+  return cudaSuccess;
 }

@@ -40,14 +40,15 @@ struct StreamK2x : Gemm<Kernel> {
   };
 
   static Partition partition(Call const& call, Context const& context, int occupancy) {
-    Params const params(Gemm<Kernel>::Adapter::to_underlying_arguments(arguments(call, context)),
-                        context.sm_count, occupancy > 0 ? occupancy : Device::occupancy());
+    Params params(Gemm<Kernel>::Adapter::to_underlying_arguments(arguments(call, context)),
+                  context.sm_count, occupancy > 0 ? occupancy : Device::occupancy());
     Partition partition{};
     partition.grid = params.get_grid_dims();
     partition.slot_bytes = Kernel::kThreadCount * sizeof(typename Kernel::AccumulatorTile);
     partition.lock_bytes = sizeof(int);
     partition.locks_offset = params.get_partials_workspace_size();
     partition.workspace_bytes = params.get_workspace_size();
+    note_clearing([&](void* workspace) { params.init_workspace(workspace); }, partition);
     walk(params.block_mapping, Kernel::Epilogue::kAccumulatorFragments, partition);
     return partition;
   }

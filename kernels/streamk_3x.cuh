@@ -61,6 +61,9 @@ struct StreamK3x : Gemm<Kernel> {
       partition.lock_bytes = sizeof(int);
     }
     partition.workspace_bytes = Adapter::get_workspace_size(arguments(call, context));
+    note_clearing(
+        [&](void* workspace) { Kernel::initialize_workspace(arguments(call, context), workspace); },
+        partition);
     walk(params.scheduler, dim3(cute::size<0>(Cluster{}), cute::size<1>(Cluster{})), partition);
     return partition;
   }

@@ -26,7 +26,7 @@ def work(pieces=PIECES, edits=(), tiles=(1, 2, 2), **changes):
     array = np.array(pieces, [(name, np.int32) for name in FIELDS]).view(np.recarray)
     for index, name, value in edits:
         array[name][index] = value
-    partition = Partition((2, 3, 1), array, 100, 8, locks_offset=400, workspace_bytes=432)
+    partition = Partition((2, 3, 1), array, 100, 8, 400, 432, cleared_offset=400, cleared_bytes=32)
     return Work(replace(partition, **changes), tiles, k_tiles=6, cluster=(2, 1))
 
 
@@ -68,6 +68,11 @@ CROSSED = [
         (work(edits=[(0, "slot", -1)]), "block 0 keeps its part of tile (0, 0, 0)"),
         (work(locks_offset=399), "its partial sums reach byte 400, of 399"),
         (work(workspace_bytes=431), "its locks reach byte 432, of 431"),
+        (
+            work(cleared_offset=401),
+            "locks in bytes 400..431, and the host clears 32 bytes from 401",
+        ),
+        (work(cleared_bytes=31), "the host clears 31 bytes"),
         (work(edits=[(1, "slot", 0)]), "tiles (0, 0, 0) and (0, 1, 0) share workspace slot 0"),
         (work(edits=[(1, "lock", 0)]), "share workspace lock 0"),
         (work(CROSSED), "blocks 0, 2 would wait for each other"),

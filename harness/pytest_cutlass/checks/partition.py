@@ -146,6 +146,14 @@ class Work:
             yield f"the workspace is too small: its partial sums reach byte {used:,}, of {start:,}"
         if (used := start + (int(shared.lock.max()) + 1) * partition.lock_bytes) > end:
             yield f"the workspace is too small: its locks reach byte {used:,}, of {end:,}"
+        cleared = range(
+            partition.cleared_offset, partition.cleared_offset + partition.cleared_bytes
+        )
+        if start not in cleared or used - 1 not in cleared:
+            yield (
+                f"the workspace has its locks in bytes {start:,}..{used - 1:,},"
+                f" and the host clears {len(cleared):,} bytes from {cleared.start:,}"
+            )
         for kind in "slot", "lock":
             owners: dict[int, tuple[int, ...]] = {}
             for number, tile in zip(shared[kind].tolist(), shared[_TILE].tolist(), strict=True):

@@ -11,7 +11,14 @@ from pytest_cutlass.numerics.summation import Cuts
 from pytest_cutlass.toolchain.binary import Binary
 
 _PIECE = "block", "batch", "row", "column", "first", "count", "writes", "slot", "lock"
-_SIZES = "slot_bytes", "lock_bytes", "locks_offset", "workspace_bytes"
+_SIZES = (
+    "slot_bytes",
+    "lock_bytes",
+    "locks_offset",
+    "workspace_bytes",
+    "cleared_offset",
+    "cleared_bytes",
+)
 
 Pieces = np.recarray[Any, Any]
 
@@ -34,6 +41,8 @@ class Partition:
     lock_bytes: int
     locks_offset: int
     workspace_bytes: int
+    cleared_offset: int
+    cleared_bytes: int
 
     @property
     def cuts(self) -> Cuts:

@@ -58,7 +58,7 @@ class SparseGemmKernel(GemmKernel):
             return MNK(layout.atom[0], math.lcm(n, self.alignment), self.tile.k)
         if layout.row_major:
             return MNK(m, n, k * SPARSITY)
-        return MNK(m, n, math.lcm(k, layout.group) if self.compressor else k)
+        return MNK(m, n, math.lcm(k, layout.group if self.compressor else SPARSITY))
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
         """The layout fixes the strides of the stored values."""

@@ -61,7 +61,7 @@ _SETTINGS: Mapping[str, Reader] = {
 _OPTIONS: Mapping[str, Reader] = {
     "ld_pad": values.count(0, 64),
     "decomposition": values.member("decomposition", Decomposition),
-    "splits": values.count(0, 2**16),
+    "splits": values.count(0, 1024),
     "reduction": values.member("reduction", Reduction),
     "raster": values.member("raster order", Raster),
     "swizzle": values.count(1, 8),

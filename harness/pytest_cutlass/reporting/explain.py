@@ -7,18 +7,24 @@ from pytest_cutlass.records import Check, Outcome, Verdict, overall
 
 
 def failure(verdicts: Sequence[Verdict], rerun: str) -> str:
-    """Where exact data has failed, random data adds little: it gets one line."""
-    lines: list[str] = []
-    seen = set()
+    """Of a check that many cases fail, the first two are shown, and the last: a search is last."""
+    by_check: dict[Check, list[Verdict]] = {}
     for verdict in verdicts:
         if verdict.outcome is Outcome.FAILED:
+            by_check.setdefault(verdict.check, []).append(verdict)
+    lines: list[str] = []
+    seen = set()
+    for check, failures in by_check.items():
+        for verdict in failures[:2] + failures[2:][-1:]:
             headline, _, more = verdict.detail.partition("\n")
-            if verdict.id in seen and verdict.check is Check.BOUND:
-                lines.append(f"  also    {verdict.check}: {headline}")
+            if verdict.id in seen and check is Check.BOUND:  # after exact data, it adds little
+                lines.append(f"  also    {check}: {headline}")
                 continue
             seen.add(verdict.id)
-            lines += [f"{verdict.check}: {headline}", f"  in      {verdict.id}"]
+            lines += [f"{check}: {headline}", f"  in      {verdict.id}"]
             lines += textwrap.indent(more, "  ").splitlines()
+        if hidden := failures[2:-1]:
+            lines.append(f"  also    {len(hidden):,} more of its cases fail {check}")
     return "\n".join([*lines, f"  rerun   {rerun}"])
 
 

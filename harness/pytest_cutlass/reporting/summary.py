@@ -1,6 +1,7 @@
 """The closing table: family, architecture and stage, with the reason for all that did not pass."""
 
 import math
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -77,7 +78,22 @@ def _remarks(results: Sequence[Result]) -> list[str]:
     can_tell = (Check.INPUTS, Outcome.PASSED) in seen
     if can_tell and (unused := [check for check in _CONDITIONAL if check not in ran]):
         remarks.append(f"checks that applied to no case: {', '.join(unused)}")
-    return remarks + _model_remarks(results)
+    return remarks + _partition_remarks(results) + _model_remarks(results)
+
+
+def _partition_remarks(results: Sequence[Result]) -> list[str]:
+    on_host = (result.verdicts for result in results if result.stage is Stage.HOST)
+    passed = [each for verdicts in on_host for each in verdicts if each.outcome is Outcome.PASSED]
+    listed = [each.measures for each in passed if each.check is Check.PARTITION]
+    if not listed:
+        return []
+    split = [each["balance"] for each in listed if each["split_tiles"]]
+    drawn = sum(each.measures["problems"] for each in passed if each.check is Check.SEARCH)
+    remark = f"stream-k: {len(listed):,} listed and {drawn:,.0f} drawn partitions are sound"
+    if split:
+        remark += f"; the {len(split):,} listed ones that split K have a median balance of"
+        remark += f" {statistics.median(split):.0%}"
+    return [remark]
 
 
 def _model_remarks(results: Sequence[Result]) -> list[str]:

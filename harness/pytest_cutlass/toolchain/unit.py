@@ -29,6 +29,10 @@ _FLAGS = (
     *(f"-Icutlass/{each}" for each in INCLUDES),
     "-Ilaunchers",
 )
+_FLAGS_FOR_PLAIN_FILES = (
+    "-Xcompiler=-fpermissive",  # sm100's pipelines redeclare a name, which only nvcc lets pass
+    "-Xlinker=--wrap=cudaMemsetAsync",  # see kernels/scheduler_walk.cpp
+)
 _LIBRARY = "kernels.so"
 _ERROR = re.compile(r"\b(?:error|fatal)(?: #[\w-]+)? *:|undefined reference", re.IGNORECASE)
 
@@ -76,8 +80,7 @@ class Unit:
     @property
     def command(self) -> list[str]:
         plain = [f"launchers/{name}" for name in self._files(".cpp")]
-        # sm100's pipelines redeclare a name, which only nvcc's own front end lets pass.
-        inputs = [*["-Xcompiler=-fpermissive"] * bool(plain), "unit.cu", *plain]
+        inputs = [*_FLAGS_FOR_PLAIN_FILES * bool(plain), "unit.cu", *plain]
         return [*self.compiler.command, *self.sources[0].flags, *_FLAGS, *inputs, "-o", _LIBRARY]
 
     def compile(self, folder: Path, stop: threading.Event) -> list[Binary]:
