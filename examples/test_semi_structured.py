@@ -1,6 +1,6 @@
 """torch's semi-structured tensors, which use cuSPARSELt, as a sparse candidate.
 
-pytest examples/test_semi_structured.py
+pytest examples/test_semi_structured.py --cutlass-faults=examples/semi_structured_faults.toml
 """
 
 import torch

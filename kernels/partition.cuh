@@ -25,6 +25,7 @@ struct Piece {
   int first, count;        // in K tiles
   int writes;              // how often the tile's epilogue runs on its account
   int slot, lock;          // the partial sum and the last lock that it uses; -1 for none
+  int awaited, added;      // the exact count that it waits for in that lock, or -1; what it adds
 };
 
 // The workspace holds slots for partial sums, and then locks.
@@ -32,6 +33,7 @@ struct Partition {
   dim3 grid;
   int64_t slot_bytes, lock_bytes, locks_offset, workspace_bytes;
   int64_t cleared_offset, cleared_bytes;  // what the host sets to zero before a launch
+  int64_t own_slots;  // each piece has one, and further blocks add them up; else each tile has one
   Piece const* pieces;  // each block's in its own order; valid until the next walk
   int64_t count;
 };

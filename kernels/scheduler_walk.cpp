@@ -44,10 +44,16 @@ constexpr size_t kMostPieces = 1 << 24;
 // The size of a slot here. It is the workspace's alignment, so no offset is rounded.
 constexpr int kSlotBytes = 128;
 
+// A tile that sm80's separate reduction writes, once that many pieces have arrived.
+struct Reduced {
+  cutlass::MatrixCoord tile;
+  int awaited;
+};
+
 struct Notes {
   std::vector<Piece> pieces;
-  std::vector<cutlass::MatrixCoord> reduced;  // tiles that sm80's separate reduction writes
-  int block;
+  std::vector<Reduced> reduced;
+  int block, awaited;
   size_t slots;
 };
 thread_local Notes notes;
@@ -60,7 +66,7 @@ void note_piece(int batch, int row, int column, int first, int count) {
     std::fprintf(stderr, "the scheduler has handed out %zu pieces of work\n", kMostPieces);
     std::abort();
   }
-  notes.pieces.push_back({notes.block, batch, row, column, first, count, 0, -1, -1});
+  notes.pieces.push_back({notes.block, batch, row, column, first, count, 0, -1, -1, -1, 0});
 }
 
 // The workspace starts at address 0, so a pointer into it is an offset.
@@ -77,26 +83,38 @@ struct NotingReduce {
 
 struct NotingBarrier {
   using T = int;
-  static void wait_eq(void*, int, int lock, int = 0) { notes.pieces.back().lock = lock; }
-  static void arrive_range_inc(void*, int, int first, int count) {
-    notes.pieces.back().lock = first + count - 1;
+  static void wait_eq(void*, int, int lock, int count) {
+    notes.pieces.back().lock = lock;
+    notes.pieces.back().awaited = count;
   }
-  static void arrive_inc(void* locks, int, int lock) { wait_eq(locks, 0, lock); }
-  static void wait_lt(void*, int, int, int) {}
-  static void wait_eq_reset(void* locks, int, int lock, int) {
+  static void wait_eq_reset(void* locks, int, int lock, int count) {
+    notes.awaited = count;
     // A block of the separate reduction has no piece.
-    if (!notes.pieces.empty() && notes.pieces.back().block == notes.block) wait_eq(locks, 0, lock);
+    if (!notes.pieces.empty() && notes.pieces.back().block == notes.block) {
+      wait_eq(locks, 0, lock, count);
+    }
+  }
+  static void wait_lt(void*, int, int, int) {}
+  static void arrive_inc(void*, int, int lock, int count = 1) {
+    notes.pieces.back().lock = lock;
+    notes.pieces.back().added += count;
+  }
+  static void arrive_range_inc(void* locks, int, int first, int locks_count) {
+    arrive_inc(locks, 0, first + locks_count - 1);
   }
 };
 
 struct NotingBarrierManager {
   static constexpr int ThreadCount = 1;
-  static void wait_eq(int, void* locks, int, int lock, int) {
+  static void wait_eq(int, void* locks, int, int lock, int count) {
     notes.slots = slot_at(locks);
-    notes.pieces.back().lock = lock;
+    NotingBarrier::wait_eq(locks, 0, lock, count);
   }
-  static void arrive_inc(int, void* locks, int, int lock, int) { wait_eq(0, locks, 0, lock, 0); }
   static void wait_lt(int, void*, int, int, int) {}
+  static void arrive_inc(int, void* locks, int, int lock, int count) {
+    notes.slots = slot_at(locks);
+    NotingBarrier::arrive_inc(locks, 0, lock, count);
+  }
 };
 
 }  // namespace
@@ -191,7 +209,7 @@ struct StandIn {
   }
   void reduce(int, int, int fragment, void*, StandIn, StandIn d, StandIn) {
     if (fragment == kAccumulatorFragments - 1) {
-      notes.reduced.push_back(d.start);
+      notes.reduced.push_back({d.start, notes.awaited});
     }
   }
 };
@@ -234,10 +252,15 @@ void pytest_cutlass::walk(cutlass::gemm::threadblock::ThreadblockSwizzleStreamK 
                                        mapping.iters_per_tile()};
   Kernel::SharedStorage shared;
   for_each_block(partition, [&] { Kernel::invoke(params, shared); });
-  for (auto const& tile : notes.reduced) {
+  // The separate reduction goes on the account of each tile's last piece.
+  partition.own_slots = !notes.reduced.empty();
+  for (auto const& [tile, awaited] : notes.reduced) {
     for (Piece& piece : notes.pieces) {
-      piece.writes += piece.row == tile.row() && piece.column == tile.column() &&
-                      piece.first + piece.count == mapping.iters_per_tile();
+      if (piece.row == tile.row() && piece.column == tile.column() &&
+          piece.first + piece.count == mapping.iters_per_tile()) {
+        ++piece.writes;
+        piece.awaited = awaited - piece.added;
+      }
     }
   }
 }

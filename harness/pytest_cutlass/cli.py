@@ -3,6 +3,8 @@
 import contextlib
 import importlib.metadata
 import io
+import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +14,7 @@ import pytest
 import rich.filesize
 import typer
 
+from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.suite import Suite
 from pytest_cutlass.plugin.tasks import Task
@@ -110,9 +113,13 @@ def _globs(help: str) -> Any:
 @app.command()
 def compress(
     source: Annotated[Path, typer.Argument(metavar="IN", help="A safetensors file.")],
-    target: Annotated[Path, typer.Argument(metavar="OUT", help="The file to write.")],
-    arch: Annotated[str, typer.Option(help="sm80, sm90, sm100 or sm120.")] = "sm90",
-    tile_k: Annotated[int, typer.Option(help="The K tile of the sm90 kernel.")] = 128,
+    target: Annotated[str, typer.Argument(metavar="OUT", help="The file to write.")],
+    arch: Annotated[
+        str | None, typer.Option(help="sm80, sm90 (the default), sm100 or sm120.")
+    ] = None,
+    tile_k: Annotated[
+        int | None, typer.Option(help="The K tile of the sm90 kernel; 128 by default.")
+    ] = None,
     prune: Annotated[
         bool, typer.Option("--prune", help="Zero the smaller half of each group first.")
     ] = False,
@@ -127,19 +134,26 @@ def compress(
     """Pack a checkpoint's sparse matrices for CUTLASS's kernels, one tensor at a time."""
     from pytest_cutlass.ops.checkpoint import Request, compress_file, restore_file
 
-    source, target = source.expanduser(), target.expanduser().resolve()
+    output = Path(os.path.realpath(target))
     with _usage_errors(), termination_as_interrupt(), show_progress("tensors") as progress:
-        arch = parse_target(arch, architectures_only=True)
-        request = Request(arch, tile_k, prune, dtype, include or (), exclude or (), transpose or ())
-        if not restore:
-            count = compress_file(source, target, request, progress)
-            done = f"packed for {arch}" + f" with a K tile of {tile_k}" * (arch is Target.SM90)
-        elif prune or dtype or include or exclude or transpose:
+        if target.endswith(os.sep):
+            raise BadInput(f"{target} names a folder; name a file to write")
+        if restore and any([arch, tile_k, prune, dtype, include, exclude, transpose]):
             raise BadInput("--restore takes no other option: the file records how it was packed")
+        if restore:
+            names, done = restore_file(source, output, progress), "restored"
         else:
-            count, done = restore_file(source, target, progress), "restored"
-    sizes = " to ".join(rich.filesize.decimal(each.stat().st_size) for each in (source, target))
-    print(f"{target}: {count:,} {'matrix' if count == 1 else 'matrices'} {done}; {sizes}")
+            chosen = parse_target(arch or Target.SM90, architectures_only=True)
+            depth = SM90_ATOM_COLUMNS if tile_k is None else tile_k
+            globs = include or (), exclude or (), transpose or ()
+            request = Request(chosen, depth, prune, dtype, *globs)
+            names = compress_file(source, output, request, progress)
+            done = "pruned and " * prune + f"packed for {chosen}"
+            done += f" with a K tile of {depth}" * (chosen is Target.SM90)
+    sizes = " to ".join(rich.filesize.decimal(each.stat().st_size) for each in (source, output))
+    print(f"{target}: {len(names):,} {'matrix' if len(names) == 1 else 'matrices'} {done}; {sizes}")
+    for pattern, count in Counter(re.sub(r"\b\d+\b", "*", name) for name in names).items():
+        print(f"{count:7,}  {pattern}")
 
 
 class _Selection:

@@ -8,25 +8,32 @@ import pytest
 from pytest_cutlass.checks.partition import Work
 from pytest_cutlass.launch.partition import Partition
 
-FIELDS = "block", "batch", "row", "column", "first", "count", "writes", "slot", "lock"
-# Three clusters of two blocks share two pairs of tiles, of 6 K tiles each.
-CLUSTERS = [(0, 0, 0, 4), (1, 1, 0, 2), (1, 0, 4, 2), (2, 1, 2, 4)]  # cluster, column, first, count
-PIECES = sorted(
-    (
-        (2 * cluster + row, 0, row, column, first, count, first + count == 6, tile, tile)
-        for cluster, column, first, count in CLUSTERS
+FIELDS = "block batch row column first count writes slot lock awaited added"
+
+
+def pieces_of(*clusters):
+    """Each (cluster, column, first, count) is done by two blocks, on two rows of 6 K tiles."""
+    pieces = (
+        (2 * cluster + row, 0, row, column, first, count, is_last, tile, tile, first or -1, count)
+        for cluster, column, first, count in clusters
         for row in range(2)
-        for tile in [2 * column + row]
-    ),
-    key=lambda piece: piece[0],
-)
+        for tile, is_last in [(2 * column + row, first + count == 6)]
+    )
+    return sorted(pieces, key=lambda piece: piece[0])
+
+
+PIECES = pieces_of((0, 0, 0, 4), (1, 1, 0, 2), (1, 0, 4, 2), (2, 1, 2, 4))
+# Both clusters start with a piece that waits for the other's second one.
+CROSSED = pieces_of((0, 0, 3, 3), (0, 1, 0, 3), (1, 1, 3, 3), (1, 0, 0, 3))
 
 
 def work(pieces=PIECES, edits=(), tiles=(1, 2, 2), **changes):
-    array = np.array(pieces, [(name, np.int32) for name in FIELDS]).view(np.recarray)
+    array = np.array(pieces, [(name, np.int32) for name in FIELDS.split()]).view(np.recarray)
     for index, name, value in edits:
         array[name][index] = value
-    partition = Partition((2, 3, 1), array, 100, 8, 400, 432, cleared_offset=400, cleared_bytes=32)
+    partition = Partition(
+        (2, 3, 1), array, 100, 8, 400, 432, cleared_offset=400, cleared_bytes=32, own_slots=0
+    )
     return Work(replace(partition, **changes), tiles, k_tiles=6, cluster=(2, 1))
 
 
@@ -41,15 +48,6 @@ def test_tiles_past_the_problem_are_work_but_not_use():
     padded = work(tiles=(1, 1, 2))
     assert list(padded.faults()) == []
     assert (len(padded.split_tiles), padded.balance(6)) == (2, 0.5)
-
-
-# Both clusters start with a piece that waits for the other's second one.
-CROSSED = [
-    (2 * cluster + row, 0, row, column, first, 3, first == 3, 2 * column + row, 2 * column + row)
-    for cluster in range(2)
-    for row in range(2)
-    for column, first in ((cluster, 3), (1 - cluster, 0))
-]
 
 
 @pytest.mark.parametrize(
@@ -75,6 +73,14 @@ CROSSED = [
         (work(cleared_bytes=31), "the host clears 31 bytes"),
         (work(edits=[(1, "slot", 0)]), "tiles (0, 0, 0) and (0, 1, 0) share workspace slot 0"),
         (work(edits=[(1, "lock", 0)]), "share workspace lock 0"),
+        (work(edits=[(0, "writes", 1), (3, "writes", 0)]), "block 0 runs the epilogue, but does"),
+        (
+            work(edits=[(0, "slot", 4)], locks_offset=500, workspace_bytes=532, cleared_offset=500),
+            "block 2 has another slot or lock",
+        ),
+        (work(edits=[(0, "added", 1)]), "block 2 waits for its lock to reach 4, and it reaches 1"),
+        (work(edits=[(3, "awaited", -1)]), "block 2 waits for its lock to reach -1"),
+        (work(edits=[(0, "added", 0), (3, "awaited", 0)]), "block 2 is told of no earlier piece"),
         (work(CROSSED), "blocks 0, 2 would wait for each other"),
     ],
 )

@@ -32,7 +32,7 @@ struct Call {
 
 __device__ float load(half const* matrix, int64_t offset, bool inside, Variant variant) {
   if (variant == kReadsBeforeTheStart && inside) {  // as a careless prefetch does
-    unsigned short unused;
+    [[maybe_unused]] unsigned short unused;
     asm volatile("ld.volatile.global.u16 %0, [%1];" : "=h"(unused) : "l"(matrix + offset - 16));
   }
   if (variant == kReadsThenMasks) {

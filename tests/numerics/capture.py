@@ -51,15 +51,7 @@ ENTRIES = [
     SM90 | {"op": "sparse_gemm", "a": "f16", "shapes": "16x16x144"},
     SM90 | {"op": "conv2d", "x": "f16", "tile": "64x128x64", "shapes": "1x5x5x72*16x2x2"},
     SM90 | {"a": "f16", "streamk": True, "splits": 3, "shapes": "16x16x424"},
-    SM80
-    | {
-        "a": "f16",
-        "d": "f16",
-        "tile": "128x128x32",
-        "streamk": True,
-        "splits": 3,
-        "shapes": "16x16x216",
-    },
+    SM80 | {"a": "tf32", "layout": "tnn", "streamk": True, "splits": 3, "shapes": "16x16x204"},
 ]
 
 

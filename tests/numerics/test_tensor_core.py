@@ -114,7 +114,8 @@ def matches(capture, index, **changes):
     case = case_of(json.loads(str(capture["about"]))["entries"][index])
     a, b, c, d = (capture[f"{name}{index}"].astype(np.float64) for name in "abcd")
     trial = replace(Trial.draw(case, Check.BOUND), inputs=Inputs(Operand(a), Operand(b), c))
-    summation = replace(case.subject.kernel.summation(90), **changes)
+    cuts = {(0, 0, 0): [3, 5]} if case.options.splits == 3 else {}  # of 7 K tiles
+    summation = replace(case.subject.kernel.summation(90), **{"cuts": cuts} | changes)
     predictions = predict(summation, trial, *map(np.arange, case.problem.view))
     return any(each.ravel().tolist() == d.ravel().tolist() for each in predictions)
 
@@ -136,6 +137,10 @@ def test_whole_kernels_captured_on_an_h100_match_bit_for_bit(capture, index):
         (6, {"narrowing": Narrowing.NEAREST_EVEN}),
         (7, {"unit": modelled_unit(90, E4M3)}),
         (9, {"unit": modelled_unit(90, F16)}),
+        (11, {"cuts": {}}),
+        (11, {"cuts": {(0, 0, 0): [2, 4]}}),
+        (12, {"cuts": {}}),
+        (12, {"residue": Residue.ZEROS_LAST}),
     ],
 )
 def test_the_capture_tells_other_arithmetic_apart(capture, index, changes):

@@ -90,6 +90,17 @@ def test_options_choose_what_is_pruned_along_which_extent_and_in_which_type(comp
     assert same(load_file("back"), tensors | {"h.0.w": pruned, "h.1.w": pruned.T})
 
 
+def test_scales_are_packed_only_by_name_and_a_private_file_stays_so(compress, tmp_path):
+    tensors = {f"h.{i}.{name}": weight(4, 8) for i in (0, 1) for name in ("w", "w_scale_inv")}
+    (tmp_path / "out").touch(0o600)
+    result = compress("in", "out", "--prune", tensors=tensors)
+    assert result.stdout.splitlines()[1:] == ["      2  h.*.w"]
+    assert load_file("out")["h.0.w_scale_inv"].equal(weight(4, 8))
+    assert (tmp_path / "out").stat().st_mode & 0o777 == 0o600
+    compress("in", "out", "--prune", "--include", "h.0.w_scale_inv")
+    assert "h.0.w_scale_inv.values" in load_file("out")
+
+
 def test_a_version_1_file_opens(compress):
     metadata = torch.zeros(64 * 32 // 8, dtype=torch.uint8)
     metadata[0], metadata[4] = 0xD4, 0x0C
@@ -130,6 +141,8 @@ OVERFULL[5, 8:11] = 1
         ("in in --prune", {"w": OVERFULL}, None, "is the input"),
         ("in . --prune", {"w": OVERFULL}, None, "no regular file"),
         ("in nowhere/out --prune", {"w": OVERFULL}, None, "there is no folder"),
+        ("in new/ --prune", {"w": OVERFULL}, None, "names a folder"),
+        ("/dev/null out", {"w": OVERFULL}, None, "/dev/null is not a whole"),
         ("missing out", {"w": OVERFULL}, None, "missing: No such file"),
         ("out back", {"w": OVERFULL}, None, "out is not a whole safetensors file"),
         ("in out", {"w": OVERFULL}, record(), "compressed already"),
@@ -170,12 +183,14 @@ def test_memory_follows_the_largest_tensor_and_not_the_file(tmp_path):
     assert peak(32) - peak(2) < 4 * 2**24  # 30 more tensors, of 2^24 bytes each
 
 
-def test_a_terminated_run_leaves_nothing_behind(tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
+def test_a_terminated_run_leaves_nothing_behind(tmp_path, ending):
     write_zeros(tmp_path / "in", 200, (2048, 4096))
-    with subprocess.Popen([*COMMAND, "in", "out"], cwd=tmp_path) as process:
+    command = "env", "--default-signal", *COMMAND, "in", "out"
+    with subprocess.Popen(command, cwd=tmp_path) as process:
         while not list(tmp_path.glob(".*/draft")):
             assert process.poll() is None
             time.sleep(0.01)
-        process.send_signal(signal.SIGTERM)
+        process.send_signal(ending)
     assert process.returncode != 0
     assert [path.name for path in tmp_path.iterdir()] == ["in"]

@@ -25,7 +25,8 @@ def run(pytester, monkeypatch):
 
 
 def test_the_examples_pass_on_the_cpu_and_skip_without_a_gpu(run):
-    result = run("", EXAMPLES, "-p", "no:cacheprovider", "--cutlass-require=cpu")
+    options = "--cutlass-require=cpu", f"--cutlass-faults={EXAMPLES}"
+    result = run("", EXAMPLES, "-p", "no:cacheprovider", *options)
     assert result.ret == pytest.ExitCode.OK
     result.stdout.fnmatch_lines(
         [

@@ -54,6 +54,7 @@ def test_a_drawn_case_is_listed_again_by_the_entry_that_is_printed_for_it(entry)
         ({"op": "gemm", "arch": "cpu", "a": "f16", "sm_count": 4}, "`sm_count` needs a kernel"),
         (STREAMK | {"decomposition": "streamed"}, "did you mean stream_k"),
         (STREAMK | {"cluster": "2x2", "sm_count": 3}, "a cluster needs 4 SMs"),
+        (STREAMK | {"must_split": "0x8x8"}, "nothing to split"),
         (SM80 | {"swizzle": 2}, "no choice of `swizzle`"),
         (SM80 | {"decomposition": "stream_k"}, "only by its heuristic"),
         (SM80 | {"splits": 2, "shapes": "8x8x512x2"}, "neither batches nor data_parallel"),

@@ -1,12 +1,10 @@
 """The `host` stage: a kernel's own host code against our model of it."""
 
-import math
 from typing import Any, cast
 
 from pytest_cutlass.checks.layout import check_layout
 from pytest_cutlass.checks.partition import check_partition
 from pytest_cutlass.launch import library
-from pytest_cutlass.operations.problem import spell_extents
 from pytest_cutlass.records import Check, Expect, Outcome, Verdict
 from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.subjects.compiled import AnyCompiled, CompiledKernel
@@ -31,8 +29,7 @@ def check_pipeline(subject: AnyCompiled) -> list[Verdict]:
 def check_on_host(case: AnyCase) -> list[Verdict]:
     """The first verdict is that of `accepts`."""
     verdicts, subject = [_acceptance(case)], case.subject
-    is_empty = not all(map(math.prod, case.problem.shapes))
-    if verdicts[0].outcome is not Outcome.PASSED or is_empty:
+    if verdicts[0].outcome is not Outcome.PASSED or case.problem.is_empty:
         return verdicts
     layout = subject.kernel.sparse_layout if isinstance(subject, CompiledKernel) else None
     # sm80 tells its layout only by reordering a whole matrix, and a huge one does not fit.
@@ -48,12 +45,12 @@ def _acceptance(case: AnyCase) -> Verdict:
         refusal = case.subject.refusal(case.problem, case.options)
     if refusal and case.expect in (Expect.ACCEPT, Expect.SPLIT):
         outcome = Outcome.FAILED
-        detail = (
-            f"refused ({refusal}), and the case expects it to be accepted\n"
-            f"M, N and K must be multiples of {spell_extents(case.subject.tiling.step)}"
-            + ", and `splits` goes with split_k or heuristic" * (case.options.splits != 1)
-            + "; list a shape under `refused` if that is the right answer"
-        )
+        steps = zip("MNK", case.subject.tiling.step, strict=True)
+        rules = [f"{name} must be a multiple of {step}" for name, step in steps if step > 1]
+        rules += ["`splits` goes with split_k or heuristic"] * (case.options.splits != 1)
+        advice = "list a shape under `refused` if that is the right answer"
+        detail = f"refused ({refusal}), and the case expects it to be accepted\n"
+        detail += "; ".join([*rules, advice])
     elif refusal:
         outcome, detail = Outcome.REFUSED, f"refused by the kernel ({refusal})"
     elif case.expect is Expect.REFUSE:

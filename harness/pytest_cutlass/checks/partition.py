@@ -66,6 +66,7 @@ class Work:
         yield from self._coverage()
         yield from self._lockstep()
         yield from self._workspace()
+        yield from self._handover()
         yield from self._progress()
 
     @property
@@ -160,11 +161,34 @@ class Work:
                 if owners.setdefault(number, tile) != tile:
                     yield f"tiles {owners[number]} and {tile} share workspace {kind} {number}"
 
+    def _handover(self) -> Iterator[str]:
+        """A lock counts what the earlier pieces of its tile have added. The last waits for all."""
+        shared = self._shared
+        same = ["lock"] if self.partition.own_slots else ["lock", "slot"]
+        along_k = shared[np.argsort(shared, order=[*_TILE, "first"])]
+        rows = along_k[["block", "first", "count", "writes", "awaited", "added"]].tolist()
+        places, place, total = along_k[same].tolist(), None, 0
+        for index, (block, first, count, writes, awaited, added) in enumerate(rows):
+            own, is_last = places[index], first + count == self.k_tiles
+            place, total = (place, total) if first else (own, 0)
+            if writes != is_last:
+                fault = "runs the epilogue, but does not end K"
+            elif own != place:
+                fault = "has another slot or lock than the first piece"
+            elif is_last and not total:
+                fault = "is told of no earlier piece"
+            elif (is_last or awaited >= 0) and awaited != total:
+                fault = f"waits for its lock to reach {awaited}, and it reaches {total}"
+            else:
+                total += added
+                continue
+            yield f"in {_name(along_k[index])}, block {block} {fault}"
+
     def _progress(self) -> Iterator[str]:
         """A piece waits for the one before it in its block, and for the one before it in K."""
         shared = self._shared
         waits: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
-        along_k = np.lexsort([shared[name] for name in ("first", *_TILE)]).tolist()
+        along_k = np.argsort(shared, order=[*_TILE, "first"]).tolist()
         blocks, firsts = shared.block.tolist(), shared.first.tolist()
         for earlier, later in itertools.pairwise(along_k):
             if firsts[later]:

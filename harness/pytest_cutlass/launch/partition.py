@@ -10,14 +10,13 @@ from pytest_cutlass.launch import library
 from pytest_cutlass.numerics.summation import Cuts
 from pytest_cutlass.toolchain.binary import Binary
 
-_PIECE = "block", "batch", "row", "column", "first", "count", "writes", "slot", "lock"
-_SIZES = (
-    "slot_bytes",
-    "lock_bytes",
-    "locks_offset",
-    "workspace_bytes",
-    "cleared_offset",
-    "cleared_bytes",
+_PIECE = (
+    *("block", "batch", "row", "column", "first", "count", "writes"),
+    *("slot", "lock", "awaited", "added"),
+)
+_WORKSPACE = (
+    *("slot_bytes", "lock_bytes", "locks_offset", "workspace_bytes"),
+    *("cleared_offset", "cleared_bytes", "own_slots"),
 )
 
 Pieces = np.recarray[Any, Any]
@@ -26,7 +25,7 @@ Pieces = np.recarray[Any, Any]
 class _Answer(ctypes.Structure):
     _fields_ = (
         ("grid", ctypes.c_uint * 3),
-        *((name, ctypes.c_int64) for name in _SIZES),
+        *((name, ctypes.c_int64) for name in _WORKSPACE),
         ("pieces", ctypes.c_void_p),
         ("count", ctypes.c_int64),
     )
@@ -43,6 +42,7 @@ class Partition:
     workspace_bytes: int
     cleared_offset: int
     cleared_bytes: int
+    own_slots: int
 
     @property
     def cuts(self) -> Cuts:
@@ -62,5 +62,5 @@ def walk(
     swapped = {"row": "column", "column": "row"} if transposed else {}
     dtype = np.dtype([(swapped.get(name, name), np.int32) for name in _PIECE])
     pieces = np.frombuffer(ctypes.string_at(answer.pieces, answer.count * dtype.itemsize), dtype)
-    sizes = (getattr(answer, name) for name in _SIZES)
+    sizes = (getattr(answer, name) for name in _WORKSPACE)
     return Partition(tuple(answer.grid), pieces.view(np.recarray), *sizes)

@@ -110,6 +110,10 @@ class Problem(abc.ABC):
         return ""
 
     @property
+    def is_empty(self) -> bool:
+        return not all(map(math.prod, self.shapes))
+
+    @property
     def is_too_large(self) -> bool:
         return max(math.prod(max(n, 1) for n in shape) for shape in self.shapes) > MAX_ELEMENTS
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -19,6 +20,8 @@ from pytest_cutlass.terms import BadInput
 FORMAT_VERSION = 1
 
 _KEY = "pytest_cutlass"
+_NO_WEIGHT = re.compile(r"(scale|zero)[^.]*$", re.IGNORECASE)
+"""A quantised weight's scales and zero points, which pruning would ruin."""
 _DTYPES = {
     "F16": torch.float16,
     "BF16": torch.bfloat16,
@@ -70,8 +73,8 @@ class Request:
     transpose: Sequence[str]
 
 
-def compress_file(source: Path, target: Path, request: Request, progress: Progress) -> int:
-    """Returns how many tensors it packed. Raises `BadInput`."""
+def compress_file(source: Path, target: Path, request: Request, progress: Progress) -> list[str]:
+    """Returns the names that it packed. Raises `BadInput`."""
     narrowed = request.dtype and lookup("--dtype", request.dtype, _NARROWED)
     with _opened(source, target) as reader:
         if _KEY in reader.notes:
@@ -109,11 +112,11 @@ def compress_file(source: Path, target: Path, request: Request, progress: Progre
 
         record = msgspec.json.encode(_Record(FORMAT_VERSION, tensors)).decode()
         _write(reader, target, entries, reader.notes | {_KEY: record}, tensors, convert, progress)
-    return len(tensors)
+    return list(tensors)
 
 
-def restore_file(source: Path, target: Path, progress: Progress) -> int:
-    """Returns how many tensors it unpacked. Raises `BadInput`."""
+def restore_file(source: Path, target: Path, progress: Progress) -> list[str]:
+    """Returns the names that it unpacked. Raises `BadInput`."""
     with _opened(source, target) as reader:
         notes, entries = dict(reader.notes), dict(reader.entries)
         tensors = _read_record(source, notes.pop(_KEY, None))
@@ -132,7 +135,7 @@ def restore_file(source: Path, target: Path, progress: Progress) -> int:
             return {name: weight.T if packed.transposed else weight}
 
         _write(reader, target, entries, notes, tensors, convert, progress)
-    return len(tensors)
+    return list(tensors)
 
 
 def _write(
@@ -185,6 +188,7 @@ def _chosen(entries: Mapping[str, Entry], request: Request) -> list[str]:
     what = f"matrix of type {', '.join(_DTYPES)}"
     included = _matching("--include", request.include, matrices, what) or set(matrices)
     included -= _matching("--exclude", request.exclude, entries, "tensor")
+    included -= {name for name in matrices if _NO_WEIGHT.search(name)} - set(request.include)
     if not included:
         raise BadInput(f"nothing to compress: no {what} is selected")
     return [name for name in matrices if name in included]

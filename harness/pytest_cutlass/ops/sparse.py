@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -114,7 +115,7 @@ def layout_for(dtype: torch.dtype, arch: str, tile_k: int, column_major: bool) -
         raise ValueError(error) from None
     format = FORMATS[dtype]
     step = SparseLayout.tile_k_step(format)
-    if target is Target.SM90 and (type(tile_k) is not int or tile_k < 1 or tile_k % step):
+    if target is Target.SM90 and (not isinstance(tile_k, Integral) or tile_k < 1 or tile_k % step):
         raise ValueError(f"sm90's K tile for {dtype} is a multiple of {step}, and not {tile_k!r}")
     return SparseLayout(format, target, tile_k, not column_major)
 

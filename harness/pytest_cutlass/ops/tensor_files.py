@@ -6,6 +6,7 @@ validates here. A file is 8 bytes of header length, a JSON header, and the tenso
 
 import contextlib
 import math
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -60,7 +61,7 @@ def reading(path: Path) -> Iterator[Reader]:
     with path.open("rb") as file:
         try:
             safetensors.safe_open(path, "numpy")
-        except safetensors.SafetensorError as error:
+        except (safetensors.SafetensorError, OSError) as error:
             raise BadInput(f"{path} is not a whole safetensors file: {error}") from None
         yield Reader(file)
 
@@ -91,4 +92,6 @@ def writing(
                     file.write(tensor.reshape(-1).view(torch.uint8).numpy().data)
 
             yield store
+        if path.exists():
+            shutil.copymode(path, draft)
         draft.replace(path)

@@ -24,6 +24,8 @@ def objection(case: AnyCase) -> str:
     names = [*case.options.scheduling, *["must_split"] * (case.expect is Expect.SPLIT)]
     if names and Family.STREAMK not in subject.families:
         return f"`{names[0]}` needs a kernel with streamk = true"
+    if case.expect is Expect.SPLIT and case.problem.is_empty:
+        return "an empty problem has nothing to split"
     if isinstance(subject, CompiledKernel) and not case.problem.impossibility:
         return str(subject.kernel.objection(case.problem, case.options))
     return case.problem.impossibility

@@ -28,11 +28,13 @@ def parallel_jobs(bytes_each: int) -> int:
 
 @contextlib.contextmanager
 def termination_as_interrupt() -> Iterator[None]:
-    """A CI cancels with SIGTERM, which would otherwise leave the compilers running."""
+    """A CI cancels with SIGTERM and a closed terminal with SIGHUP. Both would skip any clean-up."""
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            stack.callback(signal.signal, signal.SIGTERM, previous)
+            for number in signal.SIGTERM, signal.SIGHUP:
+                if signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+                    previous = signal.signal(number, signal.default_int_handler)
+                    stack.callback(signal.signal, number, previous)
         yield
 
 
