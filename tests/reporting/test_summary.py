@@ -1,6 +1,7 @@
 import pytest
 
 from pytest_cutlass.records import Check, Outcome, Result, Verdict
+from pytest_cutlass.reporting import explain
 from pytest_cutlass.reporting.summary import summarise
 from pytest_cutlass.terms import Family, Stage, Target
 
@@ -10,3 +11,31 @@ def test_checks_that_a_failure_cut_short_are_not_said_not_to_apply(outcome, is_n
     verdicts = (Verdict("case", Check.INPUTS, outcome),)
     lines = summarise([Result(Stage.CPU, Target.CPU, (Family.DENSE,), verdicts)])
     assert any(line.startswith("checks that applied to no case") for line in lines) == is_named
+
+
+def test_partitions_are_counted_with_the_balance_of_those_that_split():
+    measures = [(0, 0.1), (2, 0.5), (1, 0.7), (9, 0.9)]
+    verdicts = (
+        *(
+            Verdict("case", Check.PARTITION, Outcome.PASSED, "", {"split_tiles": n, "balance": b})
+            for n, b in measures
+        ),
+        Verdict("search", Check.SEARCH, Outcome.PASSED, "", {"problems": 150}),
+    )
+    result = Result(Stage.HOST, Target.SM90, (Family.STREAMK,), verdicts)
+    assert not result.ran
+    assert summarise([result])[-1] == (
+        "stream-k: 4 listed and 150 drawn partitions are sound;"
+        " the 3 listed ones that split K have a median balance of 70%"
+    )
+
+
+def test_a_check_that_many_cases_fail_shows_the_first_two_and_the_last():
+    verdicts = [Verdict(f"case{i}", Check.LAYOUT, Outcome.FAILED, "elsewhere") for i in range(7)]
+    lines = explain.failure(verdicts, "pytest").splitlines()
+    assert [line.split()[1] for line in lines if line.startswith("  in")] == [
+        "case0",
+        "case1",
+        "case6",
+    ]
+    assert "  also    4 more of its cases fail layout" in lines

@@ -149,11 +149,10 @@ class Entry:
         edges = [(Level.SMOKE, edge) for edge in self.operation.edges(subject.tiling)]
         spaces, fixed = [Space], settings | options
         if isinstance(subject, EmittedKernel) and subject.kernel.streamk:
-            # Its expectations hold only under its own options.
-            edges += (
-                sweep(subject.kernel) if fixed.keys().isdisjoint({"batch", *SCHEDULING}) else ()
-            )
             spaces = [SplitSpace, PartitionSpace]
+            # The sweep's expectations hold only under its own options.
+            if fixed.keys().isdisjoint({"batch", *SCHEDULING}):
+                edges += sweep(subject.kernel)
         made = [
             Case(
                 subject,

@@ -24,6 +24,8 @@ def sweep(kernel: AnyMma) -> Iterator[tuple[Level, Edge]]:
     """Every option, in pairs. The caller leaves out those that the kernel lacks."""
     tiling, blocks = kernel.tiling, math.prod(kernel.cluster)
     (tm, tn, tk), (cm, cn), short = tiling.tile, tiling.cluster, tiling.short_of_a_tile
+    # Blackwell's scheduler is data-parallel for this one width, whatever it is asked.
+    never_splits = kernel.target in (Target.SM100, Target.SM120) and kernel.tile.n == 192
 
     def edge(
         tiles: tuple[int, int],
@@ -40,6 +42,7 @@ def sweep(kernel: AnyMma) -> Iterator[tuple[Level, Edge]]:
         sm_count = clusters * blocks
         if kernel.target is Target.SM90 and blocks > 2:  # of each 18 SMs, CUTLASS leaves 2 idle
             sm_count += sm_count // 16 * 2
+        expect = Expect.ACCEPT if expect is Expect.SPLIT and never_splits else expect
         return Edge(problem, Options(sm_count=sm_count, **options), expect)
 
     few, past_two_waves, square = (cm, 2 * cn), (3 * cm, 5 * cn), (3 * cm, 3 * cn)
