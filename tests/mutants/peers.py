@@ -84,7 +84,7 @@ def passes(name, case):
     wanted = {"d", *packed}
     wanted |= {"workspace"} if len(buffers["workspace"]) else set()
     tensors = {
-        name: torch.from_numpy(np.pad(buffers[name], (0, SLACK_BYTES))).to(subject.device)
+        name: torch.from_numpy(np.pad(buffers[name], SLACK_BYTES)).to(subject.device)[SLACK_BYTES:]
         for name in wanted
     }
     with watched(Check.COMPLETES):

@@ -117,10 +117,10 @@ def test_the_key_covers_all_that_shapes_the_binary(compiler, tmp_path, monkeypat
     shutil.copy(find_cutlass().root / "include/cutlass/version.h", header)
     launchers = shutil.copytree(unit.LAUNCHERS, tmp_path / "launchers")
     monkeypatch.setattr(unit, "LAUNCHERS", launchers)
-    base = replace(source(1), header="gemm_2x.cuh")
+    base = replace(source(1), files=("gemm_2x.cuh",))
 
     def current(source=base, compiler=compiler):
-        unit._launcher_digest.cache_clear()
+        unit._digest.cache_clear()
         return key(source, find_cutlass(tmp_path), compiler)
 
     keys = [current(), current(replace(base, text="")), current(replace(base, flags=()))]
@@ -134,7 +134,7 @@ def test_the_key_covers_all_that_shapes_the_binary(compiler, tmp_path, monkeypat
         keys.append(current())
     monkeypatch.setenv("NVCC_APPEND_FLAGS", "-G")
     keys.append(current())
-    unit._launcher_digest.cache_clear()
+    unit._digest.cache_clear()
     assert len(set(keys)) == len(keys)
 
 
