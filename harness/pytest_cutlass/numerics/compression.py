@@ -12,16 +12,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pytest_cutlass.numerics.formats import NVFP4, Bytes, Codes, Format
+from pytest_cutlass.numerics.formats import Bytes, Codes, Format
 from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout, group_size
-from pytest_cutlass.numerics.storage import pack_bits, round_up
+from pytest_cutlass.numerics.storage import ceil_div, pack_bits, round_up
 
 _GROUPS_AT_ONCE = {"cpu": 2**17}  # fits the cache
 _GROUPS_AT_ONCE_ELSEWHERE = 2**22  # makes up for a launch
 _FIRST_ONES = 0x4  # the nibble of the first two units, or of tf32's first element
 _OVERFULL = 0xFF
 
-# What each nibble selects, by the units in a group. A unit is an element, or a pair in NVFP4.
+# What each nibble selects, by the units in a group. A unit is an element, or a pair of FP4.
 _SELECTS: dict[int, dict[int, tuple[int, ...]]] = {
     2: {_FIRST_ONES: (0,), 0xE: (1,)},
     4: {0: (0, 0), **{i + 4 * j: (i, j) for i, j in itertools.combinations(range(4), 2)}},
@@ -58,7 +58,7 @@ def compress(codes: Tensor, layout: SparseLayout) -> tuple[Tensor, Tensor]:
     Raises `Overfull`. -0 is a zero.
     """
     (batch, m, k), groups = codes.shape, _groups(codes, layout.format)
-    count, across = groups.shape[1], round_up(k, layout.group) // layout.group
+    count, across = groups.shape[1], ceil_div(k, layout.group)
     empty = 0 if layout.has_null_nibbles and count == 4 else _FIRST_ONES
     by_mask = [_nibble(mask, count) if mask else empty for mask in range(2**count)]
     nibble_of = torch.tensor(by_mask, dtype=torch.uint8, device=codes.device)
@@ -78,25 +78,35 @@ def compress(codes: Tensor, layout: SparseLayout) -> tuple[Tensor, Tensor]:
         raise Overfull((*line, group * layout.group), layout.group)
 
     values = stored.view(codes.dtype).view(batch, m, across * layout.group // SPARSITY)
-    extents, fill = layout.extents(codes.shape), _FIRST_ONES * (not layout.has_null_nibbles)
-    padded = _resized(nibbles.view(batch, m, across), _padded_nibbles(extents), fill)
-    pairs = (
-        padded.view(extents).permute(layout.order).reshape(batch, math.prod(extents[1:]) // 2, 2)
-    )
-    return _resized(values, layout.stored_shape(codes.shape)), pairs[..., 0] | pairs[..., 1] << 4
+    metadata = as_metadata(nibbles.view(batch, m, across), layout)
+    return _resized(values, layout.stored_shape(codes.shape)), metadata
+
+
+def as_metadata(nibbles: Tensor, layout: SparseLayout) -> Tensor:
+    """The groups' nibbles [L, M, groups] as [L, bytes]."""
+    batch, m, across = nibbles.shape
+    extents = layout.extents((batch, m, across * layout.group))
+    fill = _FIRST_ONES * (not layout.has_null_nibbles)
+    padded = _resized(nibbles, _padded_nibbles(extents), fill).reshape(extents)
+    pairs = padded.permute(layout.order).reshape(batch, math.prod(extents[1:]) // 2, 2)
+    return pairs[..., 0] | pairs[..., 1] << 4
+
+
+def as_nibbles(metadata: Tensor, shape: tuple[int, ...], layout: SparseLayout) -> Tensor:
+    """The inverse of `as_metadata`, for a dense [L, M, K]."""
+    (_, m, k), extents = shape, layout.extents(shape)
+    in_memory = torch.stack([metadata & 0xF, metadata >> 4], dim=-1)
+    in_memory = in_memory.view([extents[axis] for axis in layout.order])
+    padded = in_memory.permute(np.argsort(layout.order).tolist()).reshape(_padded_nibbles(extents))
+    return padded[:, :m, : ceil_div(k, layout.group)]
 
 
 def decompress(
     values: Tensor, metadata: Tensor, shape: tuple[int, ...], layout: SparseLayout
 ) -> Tensor:
     """The inverse of `compress`. Raises `ValueError` for metadata that it cannot have made."""
-    (_, m, k), extents = shape, layout.extents(shape)
-    across = round_up(k, layout.group) // layout.group
-    in_memory = torch.stack([metadata & 0xF, metadata >> 4], dim=-1)
-    in_memory = in_memory.view([extents[axis] for axis in layout.order])
-    padded = in_memory.permute(np.argsort(layout.order).tolist()).reshape(_padded_nibbles(extents))
-    nibbles = padded[:, :m, :across].flatten()
-    stored = values[:, :m, : across * layout.group // SPARSITY]
+    (_, m, k), nibbles = shape, as_nibbles(metadata, shape, layout).flatten()
+    stored = values[:, :m, : round_up(k, layout.group) // SPARSITY]
     stored = _units(stored.reshape(len(nibbles), layout.group // SPARSITY), layout.format)
     groups = stored.new_zeros(len(stored), stored.shape[1] * SPARSITY)
     selected_by = _selections(groups.shape[1], values.device)
@@ -137,11 +147,11 @@ def _magnitude_mask(format: Format) -> int:
     if format.is_integer:
         return -1
     element = (1 << format.bits - 1) - 1
-    return element * 0x101 if format == NVFP4 else element
+    return element * 0x101 if format.is_paired else element
 
 
 def _units(codes: Tensor, format: Format) -> Tensor:
-    return codes.contiguous().view(torch.int16) if format == NVFP4 else codes
+    return codes.contiguous().view(torch.int16) if format.is_paired else codes
 
 
 def _groups(codes: Tensor, format: Format) -> Tensor:

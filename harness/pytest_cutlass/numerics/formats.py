@@ -1,7 +1,7 @@
 """Number formats. Values of every format are held as float64, which represents them exactly."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -38,11 +38,15 @@ class Format:
     spellings: tuple[str, ...] = ()
     saturates: bool = False
     """Overflow gives the largest finite value and not an infinity."""
+    rounds_up: bool = False
+    """It has no zero and no sign, and a conversion never makes a value smaller."""
     input_error: float = 0.0
     """The relative error with which a multiplier may read an element."""
     scale: "Format | None" = None
     scale_vector: int = 0
-    """How many elements along K share one scale."""
+    """How many elements of a line share one scale."""
+    scale_lines: int = 1
+    """How many lines share their scales."""
 
     def __repr__(self) -> str:
         return self.name
@@ -50,6 +54,18 @@ class Format:
     @property
     def is_integer(self) -> bool:
         return self.dtype_name.startswith("int")
+
+    @property
+    def element(self) -> "Format":
+        """The same without its scales."""
+        if self.scale is None:
+            return self
+        return next(each for each in FORMATS if each.dtype_name == self.dtype_name)
+
+    @property
+    def is_paired(self) -> bool:
+        """Block-scaled FP4, whose sparsity keeps or drops two elements at a time."""
+        return self.bits == 4 and self.scale is not None
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -104,6 +120,12 @@ class Format:
         stored = values.astype(self.dtype).astype(np.float64)
         return np.asarray(values[np.isclose(values, stored, equal_nan=True)])
 
+    @property
+    def by_code(self) -> Values:
+        """What each code of a format of up to 8 bits means."""
+        with np.errstate(invalid="ignore"):
+            return np.arange(2**self.bits, dtype=np.uint8).view(self.dtype).astype(np.float64)
+
     def spacing(self, values: Values) -> Values:
         """The distance between the representable numbers on either side of each value."""
         if self.is_integer:
@@ -125,6 +147,8 @@ class Format:
                 return values.astype(self.dtype).astype(np.float64)
         spacing = self.spacing(values)
         rounded: Values = values / spacing
+        if self.rounds_up:
+            return np.clip(np.ceil(rounded) * spacing, self.least_normal, self.largest)
         np.rint(rounded, out=rounded)
         rounded *= spacing
         if self.is_integer:
@@ -160,16 +184,22 @@ E2M1 = Format("e2m1", "float4_e2m1fn", 4, ("fp4_e2m1", "float4_e2m1fn"), saturat
 S32 = Format("s32", "int32", 32, ("i32", "int32"))
 S8 = Format("s8", "int8", 8, ("i8", "int8"))
 UE4M3 = Format("ue4m3", "float8_e4m3fn", 8, saturates=True)
-NVFP4 = Format(
-    "nvfp4",
-    "float4_e2m1fn",
-    4,
-    ("nvf4", "nv_float4"),
-    saturates=True,
-    scale=UE4M3,
-    scale_vector=16,
-)
+UE8M0 = Format("ue8m0", "float8_e8m0fnu", 8, saturates=True, rounds_up=True)
+
+
+def _scaled(element: Format, scale: Format, vector: int, name: str, *spellings: str) -> Format:
+    return replace(element, name=name, spellings=spellings, scale=scale, scale_vector=vector)
+
+
+NVFP4 = _scaled(E2M1, UE4M3, 16, "nvfp4", "nvf4", "nv_float4")
+MXFP4 = _scaled(E2M1, UE8M0, 32, "mxfp4", "mxf4", "mx_float4")
+MXFP6_E2M3 = _scaled(E2M3, UE8M0, 32, "mxfp6_e2m3", "mx_e2m3")
+MXFP6_E3M2 = _scaled(E3M2, UE8M0, 32, "mxfp6_e3m2", "mx_e3m2")
+MXFP8_E4M3 = _scaled(E4M3, UE8M0, 32, "mxfp8", "mxfp8_e4m3", "mx_e4m3", "mxf8")
+MXFP8_E5M2 = _scaled(E5M2, UE8M0, 32, "mxfp8_e5m2", "mx_e5m2")
 
 FP8 = (E4M3, E5M2)
-FORMATS = (F16, BF16, TF32, F32, F64, E4M3, E5M2, E3M2, E2M3, E2M1, S8, S32, NVFP4)
+MX = (MXFP4, MXFP6_E2M3, MXFP6_E3M2, MXFP8_E4M3, MXFP8_E5M2)
+BLOCK_SCALED = (NVFP4, *MX)
+FORMATS = (F16, BF16, TF32, F32, F64, E4M3, E5M2, E3M2, E2M3, E2M1, S8, S32, *BLOCK_SCALED)
 """What a registry can name."""

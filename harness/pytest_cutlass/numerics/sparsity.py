@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_cutlass.numerics.formats import NVFP4, Format
+from pytest_cutlass.numerics.formats import Format
 from pytest_cutlass.numerics.storage import ceil_div, round_up
 from pytest_cutlass.terms import Target
 
@@ -29,8 +29,8 @@ _FOR_LDMATRIX = ("L", "K", "M", "r0", "r2", "c2", "c1", "r1", "c0")
 
 
 def group_size(format: Format) -> int:
-    """tf32 keeps 1 of 2, NVFP4 2 pairs of 4, and the other types 2 of 4."""
-    return 8 if format == NVFP4 else 2 if format.bits == 32 else 4
+    """tf32 keeps 1 of 2, block-scaled FP4 2 pairs of 4, and the other types 2 of 4."""
+    return 8 if format.is_paired else 2 if format.bits == 32 else 4
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ class SparseLayout:
         """Of the values of a dense [L, M, K], with their padding."""
         (batch, m, k), bits = shape, self.format.bits
         # TMA moves 16 bytes, or 128 elements where it widens them to bytes.
-        line = 128 if bits < 8 and self.format != NVFP4 else 128 // bits
+        line = 128 if bits < 8 and not self.format.is_paired else 128 // bits
         if self.target is Target.SM80:
             rows, columns = self.atom
         else:
