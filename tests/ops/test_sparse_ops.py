@@ -7,6 +7,8 @@ from pytest_cutlass import ops
 
 DTYPES = [getattr(torch, name) for name in ("half", "bfloat16", "float", "float8_e5m2", "int8")]
 NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+FP4 = torch.float4_e2m1fn_x2
+FP4_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 NAN, INF = float("nan"), float("inf")
 
 
@@ -50,6 +52,60 @@ def test_a_weight_comes_back_bit_for_bit_on_its_device(device, arch, dtype, colu
     assert bits(packed.metadata).equal(on_cpu.metadata)
 
 
+def larger_pairs(squares):
+    """A mask for [..., 4] sums of squares."""
+    return squares.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1) < 2
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_pruning_pairs_keeps_those_with_the_larger_sums_of_squares(device, dtype):
+    dense = weight(3, 70, 640, dtype=dtype)
+    pairs = dense.double().view(-1, 4, 2)
+    expected = pairs * larger_pairs(pairs.square().sum(2))[..., None]
+    assert ops.prune(dense.to(device), pairs=True).cpu().double().view(-1, 4, 2).equal(expected)
+
+
+def test_pruning_pairs_neither_overflows_nor_hides_a_nan():
+    dense = [[1e30, 0, 2e30, 0, 0, 4e30, 3e30, 0, 1, 2, 3], [INF, 0, 0, INF, 0, 0, 0, NAN, 0, 0, 0]]
+    kept = [[0, 0, 0, 0, 0, 4e30, 3e30, 0, 1, 2, 3], [INF, 0, 0, 0, 0, 0, 0, NAN, 0, 0, 0]]
+    pruned = ops.prune(torch.tensor(dense), pairs=True)
+    torch.testing.assert_close(pruned, torch.tensor(kept), equal_nan=True, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+@pytest.mark.parametrize("arch", ["sm100", "sm120"])
+def test_packed_fp4_is_pruned_by_magnitude_and_comes_back(device, arch):
+    dense = torch.randint(256, (2, 70, 100), generator=torch.Generator().manual_seed(0))
+    squares = FP4_MAGNITUDES[dense & 7] ** 2 + FP4_MAGNITUDES[dense >> 4 & 7] ** 2
+    expected = dense * larger_pairs(squares.view(-1, 4)).view(dense.shape)
+    pruned = ops.prune(dense.byte().to(device).mT.contiguous().mT.view(FP4))
+    assert pruned.view(torch.uint8).cpu().equal(expected.byte())
+    packed = ops.compress(pruned, arch)
+    assert (packed.values.dtype, packed.values.shape) == (FP4, (2, 70, 64))
+    assert packed.shape == (2, 70, 100)
+    restored = ops.decompress(packed)
+    assert restored.dtype == FP4
+    assert restored.view(torch.uint8).cpu().equal((expected * (squares > 0)).byte())
+
+
+def test_packed_fp4_is_stored_by_bytes():
+    dense = torch.tensor([[0x80, 0x21, 0x08, 0x93, 0, 0, 0x70, 0]], dtype=torch.uint8)
+    packed = ops.compress(dense.view(FP4), "sm100")
+    assert packed.values.view(torch.uint8)[0, :5].tolist() == [0x21, 0x93, 0x70, 0, 0]
+    assert packed.metadata[0] == 0xED
+    dense[0, 4:6] = 1
+    with pytest.raises(ValueError, match=r"column 8 \(byte 4\): more than 2 of the 4 pairs"):
+        ops.compress(dense.view(FP4), "sm100")
+
+
+@pytest.mark.parametrize("shape", [(0, 8), (3, 0), (0, 2, 5), (1, 1), (2, 7)], ids=str)
+def test_packed_fp4_may_be_empty_or_end_within_a_group(shape):
+    dense = torch.ones(shape, dtype=torch.uint8)
+    restored = ops.decompress(ops.compress(ops.prune(dense.view(FP4)), "sm100"))
+    assert restored.view(torch.uint8).equal(dense * (torch.arange(shape[-1]) % 4 < 2))
+
+
 def test_views_parameters_and_masked_weights_pack_like_plain_ones():
     plain = ops.prune(weight(64, 128))
     masked = torch.nn.Parameter((weight(64, 128) * (plain != 0)).T.contiguous()).T
@@ -72,6 +128,9 @@ def test_an_overfull_group_is_named_and_never_pruned_unasked():
     ("arguments", "keywords", "error", "message"),
     [
         ([torch.zeros(4, 4).double()], {}, TypeError, "no sparse kernel takes torch.float64"),
+        ([torch.zeros(4, 4).byte()], {}, TypeError, r"view\(torch.float4_e2m1fn_x2\)"),
+        ([torch.zeros(4, 4).byte().view(FP4)], {}, ValueError, "name sm100 or sm120"),
+        ([torch.zeros(4, 4).byte().view(FP4), "sm100"], {"column_major": 1}, ValueError, "row-m"),
         ([[[0, 0]]], {}, TypeError, "got list"),
         ([torch.zeros(4)], {}, ValueError, r"got shape \[4\]"),
         ([torch.zeros(4, 4), "sm89"], {}, ValueError, "did you mean sm80"),

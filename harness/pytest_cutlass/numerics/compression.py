@@ -12,7 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pytest_cutlass.numerics.formats import Bytes, Codes, Format
+from pytest_cutlass.numerics.formats import NVFP4, Bytes, Codes, Format
+from pytest_cutlass.numerics.quantization import decode
 from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout, group_size
 from pytest_cutlass.numerics.storage import ceil_div, pack_bits, round_up
 
@@ -36,20 +37,26 @@ class Overfull(ValueError):
         self.place, self.group = place, group
 
 
-def prune(codes: Tensor, format: Format) -> Tensor:
-    """[L, M, K] with the larger half of each group. Ties keep the earlier; NaN is the largest."""
-    groups = _groups(codes, format)
-    pruned, count = torch.empty_like(groups), groups.shape[1]
+def prune(codes: Tensor, format: Format, pairs: bool = False) -> Tensor:
+    """[L, M, K] with the larger half of each group. Ties keep the earlier; NaN is the largest.
+
+    Pairs, which a paired format always has, compare by their sums of squares.
+    """
+    pairs |= format.is_paired
+    size = group_size(NVFP4 if pairs else format)
+    count = size // (1 + pairs)
+    groups = _groups(codes, size).view(-1, count, 1 + pairs)
+    pruned = groups.new_empty(groups.shape)
     for part in _parts(groups):
         units = groups[part]
-        sizes = units.short().abs() if format.is_integer else units & _magnitude_mask(format)
+        sizes = _squared_lengths(units, format) if pairs else _ranks(units[..., 0], format)
         beaten = torch.zeros(count, len(units), dtype=torch.uint8, device=units.device)
         for i, j in itertools.combinations(range(count), 2):
             later_wins = sizes[:, j] > sizes[:, i]
             beaten[i] += later_wins
             beaten[j] += ~later_wins
-        torch.mul(units, (beaten < count // SPARSITY).T, out=pruned[part])
-    return _ungrouped(pruned, codes.shape, codes.dtype, format)
+        torch.mul(units, (beaten < count // SPARSITY).T[..., None], out=pruned[part])
+    return _ungrouped(pruned, codes.shape, size)
 
 
 def compress(codes: Tensor, layout: SparseLayout) -> tuple[Tensor, Tensor]:
@@ -57,7 +64,7 @@ def compress(codes: Tensor, layout: SparseLayout) -> tuple[Tensor, Tensor]:
 
     Raises `Overfull`. -0 is a zero.
     """
-    (batch, m, k), groups = codes.shape, _groups(codes, layout.format)
+    (batch, m, k), groups = codes.shape, _units(_groups(codes, layout.group), layout.format)
     count, across = groups.shape[1], ceil_div(k, layout.group)
     empty = 0 if layout.has_null_nibbles and count == 4 else _FIRST_ONES
     by_mask = [_nibble(mask, count) if mask else empty for mask in range(2**count)]
@@ -116,7 +123,7 @@ def decompress(
         if ((selected < 0) | is_lost).any():
             raise ValueError("the metadata is damaged, or was packed for another layout")
         groups[part].scatter_(1, selected, stored[part])
-    return _ungrouped(groups, shape, values.dtype, layout.format)
+    return _ungrouped(groups.view(values.dtype), shape, layout.group)
 
 
 def compressed_bytes(codes: Codes, layout: SparseLayout) -> tuple[Bytes, Bytes]:
@@ -154,18 +161,29 @@ def _units(codes: Tensor, format: Format) -> Tensor:
     return codes.contiguous().view(torch.int16) if format.is_paired else codes
 
 
-def _groups(codes: Tensor, format: Format) -> Tensor:
-    """[groups, units]. Zeros fill the last group of each row."""
-    (batch, m, k), size = codes.shape, group_size(format)
-    return _units(_resized(codes, (batch, m, round_up(k, size))).reshape(-1, size), format)
+def _ranks(codes: Tensor, format: Format) -> Tensor:
+    """Integers in the order of the magnitudes."""
+    return codes.short().abs() if format.is_integer else codes & _magnitude_mask(format)
 
 
-def _ungrouped(
-    groups: Tensor, shape: tuple[int, ...], dtype: torch.dtype, format: Format
-) -> Tensor:
+def _squared_lengths(pairs: Tensor, format: Format) -> Tensor:
+    if format.bits < 8:
+        values = decode(pairs, format, torch.float64)
+    else:
+        values = pairs.view(getattr(torch, format.dtype_name)).double()
+    squares, top = values.square_(), torch.finfo(torch.float64).max
+    return (squares[..., 0] + squares[..., 1]).nan_to_num_(nan=top, posinf=top / 2)
+
+
+def _groups(codes: Tensor, size: int) -> Tensor:
+    """[groups, size]. Zeros fill the last group of each row."""
+    batch, m, k = codes.shape
+    return _resized(codes, (batch, m, round_up(k, size))).reshape(-1, size)
+
+
+def _ungrouped(groups: Tensor, shape: tuple[int, ...], size: int) -> Tensor:
     batch, m, k = shape
-    padded = groups.view(dtype).reshape(batch, m, round_up(k, group_size(format)))
-    return padded[..., :k].contiguous()
+    return groups.reshape(batch, m, round_up(k, size))[..., :k].contiguous()
 
 
 def _parts(groups: Tensor) -> Iterator[slice]:

@@ -1,4 +1,7 @@
-"""Structured-sparse weights, as CUTLASS's sparse kernels take them."""
+"""Structured-sparse weights, as CUTLASS's sparse kernels take them.
+
+Shapes are torch's own, so the last extent of packed FP4 counts bytes, of two elements each.
+"""
 
 import math
 from dataclasses import KW_ONLY, dataclass
@@ -7,16 +10,18 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from pytest_cutlass.numerics import compression
-from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, S8, TF32, Format
+from pytest_cutlass.numerics import compression, quantization
+from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, NVFP4, S8, TF32, Format
 from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS, SPARSITY, SparseLayout
+from pytest_cutlass.ops.arguments import PACKED_FP4, listed, plain, value_errors
 from pytest_cutlass.spelling import parse_target
-from pytest_cutlass.terms import BadInput, Target
+from pytest_cutlass.terms import Target
 
 FORMATS: dict[torch.dtype, Format] = {
     getattr(torch, each.dtype_name): each for each in (F16, BF16, TF32, E4M3, E5M2, S8)
-}
+} | {PACKED_FP4: NVFP4}
 _CODES = {8: torch.int8, 16: torch.int16, 32: torch.int32}
+_FP4_TARGETS = Target.SM100, Target.SM120
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,20 +33,22 @@ class Compressed:
     metadata: Tensor
     """[..., bytes] of uint8."""
     shape: tuple[int, ...]
-    """Of the dense weight."""
+    """Of the dense weight, as torch gives it: K counts bytes for packed FP4."""
     _: KW_ONLY
     arch: str = "sm90"
     tile_k: int = SM90_ATOM_COLUMNS
     column_major: bool = False
 
 
-def prune(weight: Tensor) -> Tensor:
+def prune(weight: Tensor, *, pairs: bool = False) -> Tensor:
     """A copy of `weight` [..., M, K] with the smaller half of each group along K set to zero.
 
     A group is 4 elements, or 2 of float32. Ties keep the earlier element, and NaN is the largest.
+    With `pairs`, and always for packed FP4, a group is 4 adjacent pairs, and the 2 with the larger
+    sums of squares stay. That is the pattern of a sparse FP4 kernel.
     """
-    pruned = compression.prune(_codes(weight), FORMATS[weight.dtype])
-    return pruned.view(weight.dtype).view(weight.shape)
+    pruned = compression.prune(_codes(weight), FORMATS[weight.dtype], bool(pairs))
+    return _from_codes(pruned, weight.dtype).view(weight.shape)
 
 
 def compress(
@@ -54,13 +61,15 @@ def compress(
     """Pack `weight` [..., M, K], which must be sparse already, on its own device.
 
     Args:
-        weight: float16, bfloat16, float32, float8_e4m3fn, float8_e5m2 or int8. -0 is a zero.
+        weight: float16, bfloat16, float32, float8_e4m3fn, float8_e5m2, int8 or float4_e2m1fn_x2.
+            -0 is a zero. FP4 keeps 2 of 4 pairs, and only a row-major sm100 or sm120 takes it.
         arch: The kernel's: "sm80", "sm90", "sm100" or "sm120".
         tile_k: The kernel's K tile. It matters only on sm90, and only below 128.
         column_major: The kernel takes a column-major operand. `weight` may have any strides.
 
     Raises:
-        ValueError: A group has too many values. The message names the first.
+        ValueError: A group has too many values. The message names the first; its column counts
+            elements, for FP4 too.
     """
     codes = _codes(weight)
     layout = layout_for(weight.dtype, arch, tile_k, column_major)
@@ -69,16 +78,20 @@ def compress(
     except compression.Overfull as error:
         batch, row, column = error.place
         index = [int(each) for each in torch.unravel_index(torch.tensor(batch), weight.shape[:-2])]
+        byte, what = "", f"{error.group // SPARSITY} of the {error.group} elements"
+        if layout.format.is_paired:
+            byte, what = f" (byte {column // 2})", "2 of the 4 pairs"
         raise ValueError(
             f"matrix {index}, "
             * bool(index)
-            + f"row {row}, column {column}: more than {error.group // SPARSITY} of the"
-            f" {error.group} elements from there are non-zero; prune the weight first"
+            + f"row {row}, column {column}{byte}: more than {what} from there are non-zero;"
+            " prune the weight first"
         ) from None
+    values = _from_codes(values, weight.dtype)
     values = values.mT.contiguous().mT if column_major else values
     batches = weight.shape[:-2]
     return Compressed(
-        values.view(weight.dtype).view(*batches, *values.shape[1:]),
+        values.view(*batches, *values.shape[1:]),
         metadata.view(*batches, metadata.shape[1]),
         tuple(weight.shape),
         arch=layout.target.value,
@@ -96,40 +109,55 @@ def decompress(compressed: Compressed) -> Tensor:
     values, metadata, dense = compressed.values, compressed.metadata, tuple(compressed.shape)
     codes = _codes(values)
     layout = layout_for(values.dtype, compressed.arch, compressed.tile_k, compressed.column_major)
-    shape = _as_batch(dense)
-    needed = list(layout.stored_shape(shape)), layout.metadata_bytes(shape), torch.uint8
-    if (list(codes.shape), metadata.numel(), metadata.dtype) != needed:
+    batch, m, k = _as_batch(dense)
+    packing = elements_per_item(values.dtype)
+    shape = batch, m, k * packing
+    stored, size = layout.stored_shape(shape), layout.metadata_bytes(shape)
+    if (codes.shape, metadata.numel(), metadata.dtype) != (stored, size, torch.uint8):
         raise ValueError(
-            f"a {list(dense)} weight packed for {layout.target} has values {needed[0][1:]} and"
-            f" {needed[1]:,} of uint8 metadata; these are {list(values.shape)} and"
-            f" {metadata.numel():,} of {metadata.dtype}"
+            f"a {list(dense)} weight packed for {layout.target} has values"
+            f" {[stored[1], stored[2] // packing]} and {size:,} of uint8 metadata; these are"
+            f" {list(values.shape)} and {metadata.numel():,} of {metadata.dtype}"
         )
-    return compression.decompress(codes, metadata, shape, layout).view(values.dtype).view(dense)
+    codes = compression.decompress(codes, metadata, shape, layout)
+    return _from_codes(codes, values.dtype).view(dense)
 
 
 def layout_for(dtype: torch.dtype, arch: str, tile_k: int, column_major: bool) -> SparseLayout:
     """Raises `ValueError`."""
-    try:
+    with value_errors():
         target = parse_target(str(arch), architectures_only=True)
-    except BadInput as error:
-        raise ValueError(error) from None
     format = FORMATS[dtype]
+    if format.is_paired and target not in _FP4_TARGETS:
+        raise ValueError(f"{target} has no FP4 kernel; name {' or '.join(_FP4_TARGETS)}")
+    if format.is_paired and column_major:
+        raise ValueError("a sparse FP4 kernel takes only a row-major operand")
     step = SparseLayout.tile_k_step(format)
     if target is Target.SM90 and (not isinstance(tile_k, Integral) or tile_k < 1 or tile_k % step):
         raise ValueError(f"sm90's K tile for {dtype} is a multiple of {step}, and not {tile_k!r}")
     return SparseLayout(format, target, tile_k, not column_major)
 
 
+def elements_per_item(dtype: torch.dtype) -> int:
+    return 2 if dtype == PACKED_FP4 else 1
+
+
 def _codes(weight: Tensor) -> Tensor:
-    """[L, M, K]."""
-    if not isinstance(weight, Tensor) or weight.layout != torch.strided:
-        found = weight.layout if isinstance(weight, Tensor) else type(weight).__name__
-        raise TypeError(f"expected a strided torch tensor, and got {found}")
-    if weight.dtype not in FORMATS:
-        valid = ", ".join(str(each).removeprefix("torch.") for each in FORMATS)
-        raise TypeError(f"no sparse kernel takes {weight.dtype} (valid: {valid})")
-    codes = weight.detach().resolve_neg().view(_CODES[FORMATS[weight.dtype].bits])
-    return codes.reshape(_as_batch(tuple(weight.shape)))
+    """[L, M, K], where K counts elements."""
+    if (weight := plain(weight)).dtype not in FORMATS:
+        advice = f"; if it is packed FP4, pass its .view({PACKED_FP4})"
+        raise TypeError(
+            f"no sparse kernel takes {weight.dtype} (valid: {listed(FORMATS)})"
+            + advice * (weight.dtype == torch.uint8)
+        )
+    shape, bits = _as_batch(tuple(weight.shape)), FORMATS[weight.dtype].bits
+    if weight.dtype == PACKED_FP4:
+        return quantization.unpack(weight.view(torch.uint8).reshape(shape), bits)
+    return weight.view(_CODES[bits]).reshape(shape)
+
+
+def _from_codes(codes: Tensor, dtype: torch.dtype) -> Tensor:
+    return (quantization.pack(codes, NVFP4.bits) if dtype == PACKED_FP4 else codes).view(dtype)
 
 
 def _as_batch(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,0 +1,31 @@
+"""Checks that the public functions share. Like torch, they raise `TypeError` and `ValueError`."""
+
+import contextlib
+from collections.abc import Iterable, Iterator
+
+import torch
+from torch import Tensor
+
+from pytest_cutlass.terms import BadInput
+
+PACKED_FP4 = torch.float4_e2m1fn_x2
+
+
+def plain(tensor: object) -> Tensor:
+    """With no gradient and no pending negation, so that its bits can be viewed."""
+    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
+        found = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
+        raise TypeError(f"expected a strided torch tensor, and got {found}")
+    return tensor.detach().resolve_neg()
+
+
+def listed(dtypes: Iterable[torch.dtype]) -> str:
+    return ", ".join(str(each).removeprefix("torch.") for each in dtypes)
+
+
+@contextlib.contextmanager
+def value_errors() -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise ValueError(error) from None
