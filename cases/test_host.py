@@ -2,10 +2,10 @@
 
 import pytest
 
-from pytest_cutlass.checks.host import check_on_host, check_pipeline
+from pytest_cutlass.checks.host import check_host_stage, check_pipeline
 from pytest_cutlass.plugin.outcome import RunningTask
 
 
 @pytest.mark.host
 def test_agrees(cutlass_task: RunningTask) -> None:
-    cutlass_task.check(kernel=check_pipeline, each_case=check_on_host)
+    cutlass_task.check(kernel=check_pipeline, each_case=check_host_stage)

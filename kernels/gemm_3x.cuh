@@ -1,5 +1,5 @@
 // Launches GEMM kernels of CUTLASS's 3.x API on sm90, sm100 and sm120, under any tile scheduler.
-// Dense, sparse and block-scaled kernels differ only in how their mainloop takes its operands.
+// Dense and sparse kernels differ only in how their mainloop takes its operands.
 #pragma once
 
 #include "collective.cuh"
@@ -50,17 +50,6 @@ struct Sparse {
   }
 };
 
-struct BlockScaled {
-  template <class Mainloop, class Shape>
-  static void fill(typename Mainloop::Arguments& mainloop, GemmCall const& call, Shape shape) {
-    set_stride(mainloop.dA, call.a);
-    mainloop.layout_SFA = Mainloop::Sm1xxBlkScaledConfig::tile_atom_to_shape_SFA(shape);
-    mainloop.layout_SFB = Mainloop::Sm1xxBlkScaledConfig::tile_atom_to_shape_SFB(shape);
-    point(mainloop.ptr_SFA, call.scale_a);
-    point(mainloop.ptr_SFB, call.scale_b);
-  }
-};
-
 template <class Kernel, class Operands>
 struct Gemm3x {
   using Adapter = cutlass::gemm::device::GemmUniversalAdapter<Kernel>;
@@ -90,7 +79,5 @@ template <class Kernel>
 using DenseGemm = Gemm3x<Kernel, Dense>;
 template <class Kernel>
 using SparseGemm = Gemm3x<Kernel, Sparse>;
-template <class Kernel>
-using BlockScaledGemm = Gemm3x<Kernel, BlockScaled>;
 
 }  // namespace pytest_cutlass

@@ -37,7 +37,8 @@ def candidate(
     writes there, and otherwise it returns its result. It stays callable.
 
     Args:
-        operation: "gemm", or "sparse_gemm", whose dense `a` has zeros in its type's pattern.
+        operation: "gemm"; "sparse_gemm", whose dense `a` has zeros in its type's pattern; or
+            "blockscaled_gemm", which also gets `scale_a` and `scale_b`, and `b` as [N, K].
         device: Where its tensors live.
         accumulate: The type of its sums, if that is not the tensor cores' own.
         multiple_of: What "m", "n" and "k" must be multiples of.
@@ -45,6 +46,7 @@ def candidate(
         deterministic: It gives the same bits on every call.
         capturable: It can be captured in a CUDA graph.
         types: Of `a`, `b`, `c` and `d`, as names or torch dtypes. Only `a` is required.
+            "blockscaled_gemm" also takes `scale_layout="swizzled"` and `scale_padding="zero"`.
     """
     if callable(operation):
         raise TypeError('write the operation and its types, as in @candidate("gemm", a="f16")')

@@ -19,6 +19,7 @@ class Check(enum.StrEnum):
     ACCEPTS = "accepts"
     LAYOUT = "layout"
     PARTITION = "partition"
+    REFERENCE = "reference"
     COMPLETES = "completes"
     EXACT = "exact"
     BOUND = "bound"

@@ -23,7 +23,7 @@ class Mutant(TorchGemm):
             tensors[name]
             .view(getattr(torch, where.format.dtype_name))
             .as_strided(where.shape, where.strides)
-            for name, where in self.storage(problem, options)._asdict().items()
+            for name, where in self.storage(problem, options).matrices.items()
         )
         self.formula(a.float(), b.float(), c.float(), d, problem.alpha, problem.beta)
 

@@ -10,7 +10,8 @@ import torch
 
 from pytest_cutlass.numerics.formats import F64
 from pytest_cutlass.numerics.sparsity import group_size
-from pytest_cutlass.operations.product import Inputs, Operand
+from pytest_cutlass.operations.operand import Operand, scales_shape
+from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.records import Check
 from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.runtime.device import synchronize
@@ -26,6 +27,11 @@ def small_integers(rng, format, shape):
 
 def normal(rng, format, shape):
     return format.round(rng.normal(0, 32 if format.is_integer else 1, shape))
+
+
+def with_scales(rng, format, lines):
+    scales = rng.uniform(1, 4, scales_shape(format, lines.shape))
+    return Operand.in_format(format, lines, format.scale.round(scales))
 
 
 def testbed(x, y, format):
@@ -73,7 +79,11 @@ def passes(name, case):
         masks = np.resize(np.arange(size) % 2, (*a.shape[:-1], -(-problem.k // size), size))
         kept = rng.permuted(masks, axis=-1).reshape(*a.shape[:-1], masks.shape[-2] * size)
         a = np.where(kept[..., : problem.k], a, 0)
-    inputs, storage = Inputs(Operand(a), Operand(b), c), subject.storage(problem, case.options)
+    operands = Operand(a), Operand(b)
+    if contract.a.scale:  # which they pad with zeros
+        subject = replace(subject, scale_padding=0)
+        operands = with_scales(rng, contract.a, a), with_scales(rng, contract.b, b.mT).transposed()
+    inputs, storage = Inputs(*operands, c), subject.storage(problem, case.options)
     packed = subject.pack(problem, case.options, inputs)
     buffers = packed | {
         name: getattr(storage, name).encode(values, gaps=0)
@@ -92,5 +102,5 @@ def passes(name, case):
         if subject.device == "cuda":
             synchronize()
     actual = storage.d.decode(tensors["d"].cpu().numpy())
-    expected = contract.d.round(problem.alpha * (a @ b) + problem.beta * c)
+    expected = contract.d.round(problem.alpha * problem.product(*operands) + problem.beta * c)
     return rule(torch.from_numpy(actual), torch.from_numpy(expected), contract.d)

@@ -9,7 +9,15 @@ from pathlib import Path
 import platformdirs
 from planting import edited_cutlass
 
-from mutants import candidates_in, cpu_correct, cpu_precision, cpu_sparse, cpu_structure, gpu
+from mutants import (
+    candidates_in,
+    cpu_correct,
+    cpu_precision,
+    cpu_scaled,
+    cpu_sparse,
+    cpu_structure,
+    gpu,
+)
 from mutants.headers import CHANGES, COMPRESSOR_CHANGES
 from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.checks.search import search
@@ -36,7 +44,7 @@ class Specimen:
 
 
 def on_cpu():
-    modules = cpu_structure, cpu_precision, cpu_sparse, cpu_correct
+    modules = cpu_structure, cpu_precision, cpu_scaled, cpu_sparse, cpu_correct
     return [each for module in modules for each in _functions(module)]
 
 

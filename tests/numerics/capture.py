@@ -13,7 +13,8 @@ import platformdirs
 from pytest_cutlass.checks.bench import ProductBench
 from pytest_cutlass.checks.trials import Trial
 from pytest_cutlass.launch.builder import Builder
-from pytest_cutlass.operations.product import Inputs, Operand
+from pytest_cutlass.operations.operand import Operand
+from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.records import Check
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.runtime.device import find_gpu

@@ -12,7 +12,8 @@ from pytest_cutlass.launch.targets import DENSE_CORES
 from pytest_cutlass.numerics.bounds import Accumulator, Contract, Depth
 from pytest_cutlass.numerics.formats import F32, TF32
 from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.product import Inputs, Operand
+from pytest_cutlass.operations.operand import Operand
+from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.operations.reference import bounded_reference
 from pytest_cutlass.terms import Target
 

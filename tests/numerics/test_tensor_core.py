@@ -18,7 +18,8 @@ from pytest_cutlass.numerics.bounds import Depth
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, TF32
 from pytest_cutlass.numerics.summation import Narrowing, Residue, epilogues
 from pytest_cutlass.numerics.tensor_core import multiply
-from pytest_cutlass.operations.product import Inputs, Operand
+from pytest_cutlass.operations.operand import Operand
+from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.records import Check
 from pytest_cutlass.terms import Target
 

@@ -15,6 +15,7 @@ from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.checks.trials import Trial
 from pytest_cutlass.declaration import declarations
 from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.records import Check, Outcome
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.registry.kernels import Entry
@@ -74,6 +75,8 @@ def test_a_loop_in_the_declared_type_or_a_wider_one_passes(a, b, c, d, accumulat
         {"op": "gemm", "a": "tf32", "shapes": "40x24x68"},
         {"op": "gemm", "a": "e4m3", "b": "e5m2", "fast_accum": True, "shapes": "9x24x20000"},
         {"op": "sparse_gemm", "a": "bf16", "d": "bf16", "shapes": "40x24x144"},
+        {"op": "blockwise_gemm", "a": "e4m3", "shapes": "40x24x2320"},
+        {"op": "blockwise_gemm", "a": "e5m2", "scale_block": "1x1x128", "shapes": "40x24x272"},
         {"op": "conv2d", "x": "bf16", "shapes": "2x6x5x24*20x3x3", "padding": 1},
     ],
     ids=lambda entry: entry["shapes"],
@@ -83,5 +86,5 @@ def test_modelled_tensor_cores_pass(entry, capability, check):
     trial, summation = Trial.draw(case, check), case.subject.kernel.summation(capability)
     with np.errstate(invalid="ignore"):
         for output in predict(summation, trial, *map(np.arange, case.problem.view)):
-            assert not trial.compare(output.reshape(case.problem.shapes.d)).wrong.size
+            assert not trial.compare(Operand(output.reshape(case.problem.shapes.d))).wrong.size
             assert np.count_nonzero(output) > output.size / 8

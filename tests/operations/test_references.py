@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from pytest_cutlass.operations.conv import Conv2d
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.patterns import Exact, Random
 from pytest_cutlass.operations.probes import Specials
-from pytest_cutlass.operations.product import Operand
 from pytest_cutlass.operations.reference import exact_reference
 from pytest_cutlass.terms import Target
 
@@ -85,7 +85,7 @@ def test_each_scale_covers_sixteen_elements_of_its_own_row():
     a, b = inputs.a, inputs.b
     expected = np.zeros((2, 3, 2))
     for batch, m, n, k in itertools.product(range(2), range(3), range(2), range(40)):
-        scale = a.scales.values[batch, m, k // 16] * b.scales.values[batch, n, k // 16]
+        scale = a.scales[batch, m, k // 16] * b.scales[batch, k // 16, n]
         expected[batch, m, n] += scale * a.values[batch, m, k] * b.values[batch, k, n]
     assert (problem.product(a, b) == expected).all()
 
@@ -110,7 +110,7 @@ def test_exact_data_cannot_round_before_the_output(contract, k):
     problem, inputs = draw(kind(3, 4, k, alpha=alpha, beta=beta), contract, Exact)
     for values, format in ((inputs.a.values, contract.a), (inputs.c, contract.c)):
         assert (values.astype(format.dtype).astype(np.float64) == values).all()
-    sizes = (Operand(abs(each.values), each.scales) for each in (inputs.a, inputs.b))
+    sizes = (replace(each, values=abs(each.values)) for each in (inputs.a, inputs.b))
     total = problem.product(*sizes)
     assert 0 < total.min() <= total.max() < 2 ** (14 if contract.a.name in ("e4m3", "e5m2") else 24)
     # In quarters, the epilogue's terms are integers that fit in a float32.

@@ -5,7 +5,8 @@ from pytest_cutlass.checks.trials import Trial
 from pytest_cutlass.numerics.formats import E2M3, F16, NVFP4
 from pytest_cutlass.operations.compress import Compress
 from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.product import Inputs, Operand
+from pytest_cutlass.operations.operand import Operand
+from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.operations.reference import skipping_reference
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
 from pytest_cutlass.records import Check

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
-from pytest_cutlass.numerics.formats import Bytes, Values
-from pytest_cutlass.numerics.storage import POISON, Strided
+from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.numerics.storage import POISON
+from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.problem import Problem
+from pytest_cutlass.operations.product import Layout
 from pytest_cutlass.records import Check
 from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.runtime.device import synchronize
@@ -52,7 +54,7 @@ class Data(Protocol):
 class Bench:
     """Buffers keep their addresses from one load to the next, as they do in a training loop."""
 
-    def __init__(self, case: AnyCase, outputs: Mapping[str, Strided]) -> None:
+    def __init__(self, case: AnyCase, outputs: Mapping[str, Layout]) -> None:
         self.case = case
         self.subject = case.subject
         self.outputs = outputs
@@ -70,6 +72,10 @@ class Bench:
         import torch
 
         return torch.cat([self.memory[name].tensor for name in self.outputs])
+
+    def parts(self, snapshot: Bytes) -> dict[str, Bytes]:
+        ends = np.cumsum([self.memory[name].size for name in self.outputs])
+        return dict(zip(self.outputs, np.split(snapshot, ends[:-1]), strict=True))
 
     def run(self, data: Data, setting: Setting = USUAL, check: Check = Check.COMPLETES) -> Bytes:
         self.load(data, setting)
@@ -99,7 +105,7 @@ class Bench:
             self.memory[name].load(memory, band, setting.at_end)
         for output in self.outputs.values():
             elements = math.prod(output.shape)
-            soil_allocator({4 * elements, output.format.bits // 8 * elements}, device)
+            soil_allocator({4 * elements, output.format.bits * elements // 8}, device)
 
     def restore(self) -> None:
         """Bring back what was loaded."""
@@ -134,10 +140,8 @@ class Bench:
                 size = f"{name}, which has {guarded.size:,} bytes"
                 return Check.GUARDS, f"wrote past the end of {size}: first at byte {offset:,}"
             return Check.INPUTS, f"changed its input {name}, first at byte {offset:,}"
-        start = 0
-        for name, output in self.outputs.items():
-            memory = self.output[start : (start := start + self.memory[name].size)]
-            if len(gaps := output.changed_gaps(memory, CANARY)):
+        for name, memory in self.parts(self.output).items():
+            if len(gaps := self.outputs[name].changed_gaps(memory, CANARY)):
                 return Check.GUARDS, f"wrote into the padding of {name}, first at byte {gaps[0]:,}"
         return None
 
@@ -146,8 +150,11 @@ class ProductBench(Bench):
     case: ProductCase
 
     def __init__(self, case: ProductCase) -> None:
-        self.storage = case.subject.storage(case.problem, case.options).d
-        super().__init__(case, {"d": self.storage})
+        self.storage = case.subject.storage(case.problem, case.options)
+        super().__init__(case, self.storage.outputs)
 
-    def multiply(self, data: Data, setting: Setting = USUAL) -> Values:
-        return self.storage.decode(self.run(data, setting))
+    def decode(self, snapshot: Bytes) -> Operand:
+        return self.storage.decode(self.parts(snapshot))
+
+    def multiply(self, data: Data, setting: Setting = USUAL) -> Operand:
+        return self.decode(self.run(data, setting))

@@ -7,6 +7,7 @@ from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.subjects.compiled import AnyCompiled
 from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.toolchain.binary import PtxMma
 
 
 def check_binary(subject: AnyCompiled) -> list[Verdict]:
@@ -18,10 +19,18 @@ def check_binary(subject: AnyCompiled) -> list[Verdict]:
 
 
 def _instruction(subject: EmittedKernel) -> Verdict:
-    intended, found = subject.kernel.instruction, subject.binary.code.mma
-    if matching := [name for name in found if fnmatchcase(name, intended)]:
-        return Verdict(subject.id, Check.INSTRUCTION, Outcome.PASSED, ", ".join(matching))
-    detail = f"the SASS has no {intended}; its MMA instructions are: {', '.join(found) or 'none'}"
+    kernel, code = subject.kernel, subject.binary.code
+    matching = [name for name in code.mma if fnmatchcase(name, kernel.instruction)]
+    in_ptx = code.ptx_mma if kernel.ptx_instruction else ()
+    if not matching:
+        found = ", ".join(code.mma) or "none"
+        detail = f"the SASS has no {kernel.instruction}; its MMA instructions are: {found}"
+    elif kernel.ptx_instruction and set(map(PtxMma.parse, in_ptx)) != {kernel.ptx_instruction}:
+        found = ", ".join(f"{name}, which is {PtxMma.parse(name)}" for name in in_ptx) or "none"
+        detail = f"each MMA of the PTX should be {kernel.ptx_instruction}; it has {found}"
+    else:
+        detail = ", ".join([*matching, *in_ptx])
+        return Verdict(subject.id, Check.INSTRUCTION, Outcome.PASSED, detail)
     return Verdict(subject.id, Check.INSTRUCTION, Outcome.FAILED, detail)
 
 

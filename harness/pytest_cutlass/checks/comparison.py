@@ -15,6 +15,8 @@ class Comparison:
     """Flat indices, in order."""
     share: float
     """The largest share of its bound that any element needs."""
+    finding: str = ""
+    """What is wrong with the first element, if that is more than its value."""
 
 
 def compare(actual: Values, reference: Reference, format: Format) -> Comparison:
@@ -40,6 +42,6 @@ def compare(actual: Values, reference: Reference, format: Format) -> Comparison:
 def zeros_would_pass(reference: Reference, format: Format) -> bool:
     """Whether the bound admits zero for most of the elements that should not be zero."""
     sizes = np.abs(reference.values)
-    rounds_to_zero = format.spacing(np.zeros(1)) / 2
+    rounds_to_zero = 0 if format.scale else format.spacing(np.zeros(1)) / 2
     hidden = np.count_nonzero((sizes > 0) & (sizes <= reference.bound + rounds_to_zero))
     return bool(2 * hidden > np.count_nonzero(sizes))

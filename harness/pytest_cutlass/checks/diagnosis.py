@@ -11,9 +11,10 @@ from pytest_cutlass.checks.comparison import Comparison
 from pytest_cutlass.checks.location import element, where
 from pytest_cutlass.checks.signatures import SIGNATURES, Symptoms
 from pytest_cutlass.checks.trials import PROBES, Trial
-from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.problem import Tiling
 from pytest_cutlass.records import Check
+from pytest_cutlass.subjects.candidate import GemmCandidate
 from pytest_cutlass.subjects.protocol import LaunchError, Skipped
 
 _MARK = 3.0  # any number that every format holds
@@ -25,15 +26,15 @@ def has_share(trial: Trial, comparison: Comparison) -> bool:
     return trial.check is Check.BOUND and math.isfinite(comparison.share)
 
 
-def describe(tiling: Tiling, trial: Trial, actual: Values, comparison: Comparison) -> list[str]:
+def describe(tiling: Tiling, trial: Trial, actual: Operand, comparison: Comparison) -> list[str]:
     first, reference = int(comparison.wrong[0]), trial.reference
     expected = trial.contract.d.round(reference.values.take([first]))[0]
     bound = reference.bound.take(first)
     tolerance = f"bound {bound:.3g}" if bound else "exact inputs, no tolerance"
+    finding = f"= {actual.values.take(first)}, expected {expected} ({tolerance})"
     return [
-        f"{len(comparison.wrong):,} of {actual.size:,} elements wrong",
-        f"first   {element(trial.problem, first)} = {actual.take(first)},"
-        f" expected {expected} ({tolerance})",
+        f"{len(comparison.wrong):,} of {actual.values.size:,} elements wrong",
+        f"first   {element(trial.problem, first)} {comparison.finding or finding}",
         *(
             [f"worst   {comparison.share:,.2f} times its bound"]
             if has_share(trial, comparison)
@@ -43,7 +44,7 @@ def describe(tiling: Tiling, trial: Trial, actual: Values, comparison: Compariso
     ]
 
 
-def likely_cause(bench: ProductBench, trial: Trial, actual: Values, comparison: Comparison) -> str:
+def likely_cause(bench: ProductBench, trial: Trial, actual: Operand, comparison: Comparison) -> str:
     """Empty if the error has no known signature. Launches the subject again to find out."""
     try:
         return next(filter(None, _causes(bench, trial, actual, comparison)), "")
@@ -52,16 +53,18 @@ def likely_cause(bench: ProductBench, trial: Trial, actual: Values, comparison: 
 
 
 def _causes(
-    bench: ProductBench, trial: Trial, actual: Values, comparison: Comparison
+    bench: ProductBench, trial: Trial, actual: Operand, comparison: Comparison
 ) -> Iterator[str]:
     tile = bench.subject.tiling.tile
     yield from _experiments(bench, trial, comparison)
+    if trial.contract.d.scale:  # too few bits are left to hold a signature
+        return
     for signature in SIGNATURES.get(trial.check, ()):
         with np.errstate(all="ignore"):
-            cause = signature(Symptoms(trial, actual, comparison.wrong, tile))
+            cause = signature(Symptoms(trial, actual.values, comparison.wrong, tile))
         yield cause
     if trial.check is Check.BOUND:  # exact data has passed, so the probes can tell more
-        error = np.abs(actual - trial.reference.values).take(comparison.wrong).max()
+        error = np.abs(actual.values - trial.reference.values).take(comparison.wrong).max()
         if not error < _GROSS * np.abs(trial.reference.values).max():
             yield "small integers are right: it mishandles some value, or keeps an earlier call's"
         for probe in (Trial.draw(bench.case, check) for check in PROBES):
@@ -84,7 +87,7 @@ def _experiments(bench: ProductBench, trial: Trial, comparison: Comparison) -> I
     case = bench.case
     if passes(bench, trial) or passes(ProductBench(case), trial):
         yield "a race, or state kept from an earlier call: the same data was right another time"
-    marked = bench.multiply(trial, Setting(in_output=_MARK)).take(comparison.wrong)
+    marked = bench.multiply(trial, Setting(in_output=_MARK)).values.take(comparison.wrong)
     if (marked == _MARK).all():
         everything = len(marked) == trial.reference.values.size
         hint = "; a function that names `d` must write there" * everything
@@ -94,6 +97,10 @@ def _experiments(bench: ProductBench, trial: Trial, comparison: Comparison) -> I
     zeros = replace(trial.inputs, c=np.zeros(trial.problem.shapes.d))
     if trial.inputs.c is None and cures(bench, replace(trial, inputs=zeros)):
         yield "it reads c although beta is 0; c holds NaN then, and must be left alone"
+    if isinstance(case.subject, GemmCandidate) and bench.storage.scales:
+        zeroed = replace(case, subject=replace(case.subject, scale_padding=0))
+        if cures(ProductBench(zeroed), trial):
+            yield 'the padding of the scales leaks; if it needs zeros, say scale_padding="zero"'
     packed = ProductBench(replace(case, options=replace(case.options, ld_pad=0)))
     if case.options.ld_pad and cures(packed, trial):
         yield "it ignores a leading dimension, or reads the padding: packed tensors are right"

@@ -2,6 +2,7 @@
 
 from typing import Any, cast
 
+from pytest_cutlass.checks.host_reference import check_reference
 from pytest_cutlass.checks.layout import check_layout
 from pytest_cutlass.checks.partition import check_partition
 from pytest_cutlass.launch import library
@@ -26,8 +27,18 @@ def check_pipeline(subject: AnyCompiled) -> list[Verdict]:
     return [Verdict(subject.id, Check.PIPELINE, Outcome.PASSED, measures=measures)]
 
 
+def check_host_stage(case: AnyCase) -> list[Verdict]:
+    verdicts, subject = check_on_host(case), case.subject
+    has_reference = (
+        isinstance(subject, CompiledKernel) and "reference" in subject.kernel.launcher.queries
+    )
+    if has_reference and verdicts[0].outcome is Outcome.PASSED and not case.problem.is_empty:
+        verdicts += check_reference(cast(Any, case))
+    return verdicts
+
+
 def check_on_host(case: AnyCase) -> list[Verdict]:
-    """The first verdict is that of `accepts`."""
+    """The quick checks, which come before a launch too. The first verdict is that of `accepts`."""
     verdicts, subject = [_acceptance(case)], case.subject
     if verdicts[0].outcome is not Outcome.PASSED or case.problem.is_empty:
         return verdicts

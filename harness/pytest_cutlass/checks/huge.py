@@ -9,7 +9,8 @@ from pytest_cutlass.checks.bench import ProductBench
 from pytest_cutlass.checks.diagnosis import describe
 from pytest_cutlass.checks.trials import Trial
 from pytest_cutlass.numerics.formats import Bytes, Values
-from pytest_cutlass.operations.product import Inputs, Operand
+from pytest_cutlass.operations.operand import Operand
+from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.runtime.memory import Guarded, download, free_bytes
 from pytest_cutlass.subjects.protocol import ProductCase, Skipped
@@ -51,7 +52,7 @@ def check_huge(case: ProductCase) -> Iterator[Verdict]:
     storage = subject.storage(trial.problem, case.options).d
     # Periods may differ in the signs of zeros, so the ones that differ are judged too.
     for index in (0, *unlike[:: max(len(unlike) // 16, 1), 0].tolist()):
-        actual = storage.decode(download(periods[:, index]).ravel())
+        actual = Operand(storage.decode(download(periods[:, index]).ravel()))
         if (comparison := trial.compare(actual)).wrong.size:
             headline, first, *_ = describe(subject.tiling, trial, actual, comparison)
             lines = [f"{headline} in period {index:,} of {times:,}, each {period} long", first]
@@ -69,10 +70,8 @@ def _encoded(case: ProductCase, trial: Trial, count: int) -> dict[str, Bytes]:
     def repeated(values: Values) -> Values:
         return np.concatenate([values] * count, axis)
 
-    scales = a.scales and replace(a.scales, values=repeated(a.scales.values))
-    inputs = Inputs(
-        Operand(repeated(a.values), scales), trial.inputs.b, c if c is None else repeated(c)
-    )
+    a = Operand(repeated(a.values), None if a.scales is None else repeated(a.scales), a.block)
+    inputs = Inputs(a, trial.inputs.b, c if c is None else repeated(c))
     problem = trial.problem.with_outer(count * case.options.period)
     output = repeated(trial.contract.d.round(trial.reference.values))
     buffers = case.subject.pack(problem, case.options, inputs)

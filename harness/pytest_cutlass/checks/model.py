@@ -8,7 +8,9 @@ from pytest_cutlass.checks.location import element
 from pytest_cutlass.checks.trials import Trial
 from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.summation import Summation, epilogues
+from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Indices
+from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.subjects.protocol import ProductCase
 
@@ -58,10 +60,17 @@ def _sums(
 ) -> Values:
     """Tile by tile, since each may have its K cut elsewhere."""
 
+    problem, operands = trial.problem, (trial.inputs.a, trial.inputs.b)
+    elements = Inputs(Operand(operands[0].values), Operand(operands[1].values), None)
+    spread = Inputs(Operand(operands[0].element_scales), Operand(operands[1].element_scales), None)
+
     def in_tile(rows: Indices, columns: Indices) -> Values:
         tile = batch, rows[0] // summation.tile[0], columns[0] // summation.tile[1]
-        a, b = trial.problem.lines(trial.inputs, batch, rows, columns)
-        return summation.product(trial.contract, a, b, summation.cuts.get(tile, ()))
+        (a, b), scales = problem.lines(elements, batch, rows, columns), None
+        if vector := trial.contract.a.scale_vector:
+            x, y = problem.lines(spread, batch, rows, columns)
+            scales = x[:, 0, ::vector], y[:, 0, ::vector]
+        return summation.product(trial.contract, a, b, summation.cuts.get(tile, ()), scales)
 
     down, across = (
         np.split(indices, np.flatnonzero(np.diff(indices // size)) + 1)

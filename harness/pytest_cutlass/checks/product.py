@@ -12,7 +12,8 @@ from pytest_cutlass.checks.diagnosis import describe, has_share, likely_cause
 from pytest_cutlass.checks.huge import check_huge
 from pytest_cutlass.checks.model import check_model
 from pytest_cutlass.checks.trials import PROBES, Trial
-from pytest_cutlass.numerics.formats import Bytes, Values
+from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.subjects.protocol import ProductCase
 
@@ -23,7 +24,7 @@ def check_product(case: ProductCase) -> Iterator[Verdict]:
         return
     bench = ProductBench(case)
     exact = Trial.draw(case, Check.EXACT)
-    first = _judge(bench, exact, bench.multiply(exact))
+    first = judge(bench, exact, bench.multiply(exact))
     exact_output, is_wrong = bench.output, first.outcome is Outcome.FAILED
     if is_wrong or exact.reference.values.size:
         yield first
@@ -31,9 +32,9 @@ def check_product(case: ProductCase) -> Iterator[Verdict]:
         return
     random = Trial.draw(case, Check.BOUND)
     actual = bench.multiply(random)
-    bound = _judge(bench, random, actual, diagnose=not is_wrong)
+    bound = judge(bench, random, actual, diagnose=not is_wrong)
     has_failed = is_wrong or bound.outcome is Outcome.FAILED
-    model = None if has_failed else check_model(case, random, actual)
+    model = None if has_failed else check_model(case, random, actual.values)
     # A bound that says little is made up for where the model has predicted every bit.
     is_predicted = model is not None and model.outcome is Outcome.PASSED
     stands_alone = bound.outcome is Outcome.PASSED and not is_predicted
@@ -47,14 +48,14 @@ def check_product(case: ProductCase) -> Iterator[Verdict]:
     for check in PROBES:
         if check is not Check.SCALARS or exact.problem != random.problem:
             probe = Trial.draw(case, check)
-            yield _judge(bench, probe, bench.multiply(probe, AT_START))
+            yield judge(bench, probe, bench.multiply(probe, AT_START))
     if model:
         yield model
 
     def fault(output: Bytes) -> str:
         if np.array_equal(output, exact_output):
             return ""
-        actual = bench.storage.decode(output)
+        actual = bench.decode(output)
         if not (comparison := exact.compare(actual)).wrong.size:
             return ""
         return "\n".join(describe(case.subject.tiling, exact, actual, comparison))
@@ -62,7 +63,7 @@ def check_product(case: ProductCase) -> Iterator[Verdict]:
     yield from Conditions(bench, random, exact, fault).verdicts()
 
 
-def _judge(bench: ProductBench, trial: Trial, actual: Values, diagnose: bool = True) -> Verdict:
+def judge(bench: ProductBench, trial: Trial, actual: Operand, diagnose: bool = True) -> Verdict:
     """Of the trial's check, or of the one that the launch broke by what it overwrote."""
     id, damage, comparison = bench.case.id, bench.damage(), trial.compare(actual)
     measures = {"share": comparison.share} if has_share(trial, comparison) else {}

@@ -1,16 +1,18 @@
 """The marks that known kinds of fault leave on an output. A reader returns a cause, or ""."""
 
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pytest_cutlass.checks.trials import Trial
-from pytest_cutlass.numerics.formats import BF16, F16, Values
+from pytest_cutlass.numerics.formats import BF16, F16, Format, Values
+from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Indices
 from pytest_cutlass.operations.problem import MNK
-from pytest_cutlass.operations.product import Operand
+from pytest_cutlass.operations.reference import exact_reference
 from pytest_cutlass.records import Check
 
 _WITNESSES = 8, 48  # elements: with fewer than the first, a signature could fit by chance
@@ -57,20 +59,32 @@ def _misplaced(s: Symptoms) -> str:
     return "the values are right, and in each other's places" * moved
 
 
-def _transposed_operand(s: Symptoms) -> str:
-    problem, inputs = s.trial.problem, s.trial.inputs
-    for name, operand in ("a", inputs.a), ("b", inputs.b):
-        values = operand.values
-        if values.ndim == 3:
-            # Stored as its transpose, or its memory read in the other order.
-            for other in values.mT.reshape(values.shape), values.reshape(values.mT.shape).mT:
-                misread = replace(inputs, **{name: replace(operand, values=other)})  # type: ignore[arg-type]
-                result = problem.alpha * problem.product(misread.a, misread.b) + problem.addend(
-                    inputs
-                )
-                if np.array_equal(s.trial.contract.d.round(result), s.actual):
-                    return f"{name} is read transposed"
+def _misread_operand(s: Symptoms) -> str:
+    trial = s.trial
+    for name, operand in ("a", trial.inputs.a), ("b", trial.inputs.b):
+        for cause, misread in _misreadings(name, operand, getattr(trial.contract, name)):
+            inputs = replace(trial.inputs, **{name: misread})  # type: ignore[arg-type]
+            result = exact_reference(trial.problem, trial.contract, inputs).values
+            if np.array_equal(trial.contract.d.round(result), s.actual):
+                return cause
     return ""
+
+
+def _misreadings(name: str, operand: Operand, format: Format) -> Iterator[tuple[str, Operand]]:
+    values, scales, along_k = operand.values, operand.scales, -1 if name == "a" else -2
+    if values.ndim == 3:
+        # Stored as its transpose, or its memory read in the other order.
+        for other in values.mT.reshape(values.shape), values.reshape(values.mT.shape).mT:
+            yield f"{name} is read transposed", replace(operand, values=other)
+    if format.bits == 4:
+        swapped = values.take(np.arange(values.shape[along_k]) ^ 1, along_k)
+        cause = f"the nibbles of {name} are swapped: the even element is the low one"
+        yield cause, replace(operand, values=swapped)
+    if scales is not None:
+        yield f"the scales of {name} are ignored", Operand(values)
+        for shift, mode in itertools.product((-1, 1), ("wrap", "clip")):
+            others = scales.take(np.arange(scales.shape[along_k]) + shift, along_k, mode=mode)  # type: ignore[call-overload]
+            yield f"the scales of {name} are off by one block", replace(operand, scales=others)
 
 
 def _scaled(s: Symptoms) -> str:
@@ -129,7 +143,7 @@ def _slightly_off(s: Symptoms) -> str:
 
 def _narrow_accumulator(s: Symptoms) -> str:
     inputs, promised = s.trial.inputs, math.log2(s.trial.contract.accumulator.exact_below)
-    sizes = (Operand(np.abs(each.values), each.scales) for each in (inputs.a, inputs.b))
+    sizes = (replace(each, values=np.abs(each.values)) for each in (inputs.a, inputs.b))
     heavy = s.trial.problem.product(*sizes).take(s.wrong).min() / 2
     bits = math.ceil(math.log2(max(heavy, 2)))
     return (
@@ -202,7 +216,7 @@ SIGNATURES: Mapping[Check, tuple[Callable[[Symptoms], str], ...]] = {
         _one_step_off,
         _scaled,
         _stretch_of_k,
-        _transposed_operand,
+        _misread_operand,
         _slightly_off,
     ),
     Check.ACCUMULATOR: (_narrow_accumulator,),

@@ -7,9 +7,10 @@ from typing import Self
 import numpy as np
 
 from pytest_cutlass.checks.comparison import Comparison, compare
+from pytest_cutlass.checks.quantized import compare_quantized
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.operations import probes, reference
+from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Exact, Pattern, Random
 from pytest_cutlass.operations.product import Inputs, Product
 from pytest_cutlass.operations.reference import Reference
@@ -54,8 +55,10 @@ class Trial:
         inputs = problem.draw(pattern)
         return cls(check, contract, problem, inputs, refer(problem, contract, inputs))
 
-    def compare(self, actual: Values) -> Comparison:
-        d, reference = self.contract.d, self.reference
+    def compare(self, output: Operand) -> Comparison:
+        d, reference, actual = self.contract.d, self.reference, output.values
+        if d.scale:
+            return compare_quantized(output, reference, d)
         if self.contract.open_epilogue and d.saturates:
             overflows = np.abs(reference.values) + reference.bound > d.largest
             saturated = np.copysign(d.largest, reference.values)

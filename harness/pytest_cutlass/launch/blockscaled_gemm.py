@@ -1,42 +1,78 @@
-"""Block-scaled GEMM kernels."""
+"""Blackwell's block-scaled GEMM kernels, dense and sparse."""
 
+import math
 from dataclasses import replace
+from functools import cached_property
 
-from pytest_cutlass.launch.gemm import GemmKernel
-from pytest_cutlass.launch.kernel import Launcher
-from pytest_cutlass.launch.schedules import tcgen05
-from pytest_cutlass.launch.targets import BLACKWELL_4, TensorCore
-from pytest_cutlass.numerics import scaling
-from pytest_cutlass.numerics.formats import NVFP4, Bytes
-from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
-from pytest_cutlass.operations.product import Inputs, Storage
+from pytest_cutlass.launch.scaled import ScaledKernel
+from pytest_cutlass.launch.schedules import Schedule, block_scaled_schedules
+from pytest_cutlass.launch.sparse_gemm import SparseGemmKernel
+from pytest_cutlass.launch.targets import SCALED_CORES, SPARSE_SCALED_CORES, TensorCore
+from pytest_cutlass.numerics.bounds import Contract
+from pytest_cutlass.numerics.formats import MXFP8_E4M3, Format
+from pytest_cutlass.numerics.scaling import Interleaved
+from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm, SparseBlockScaledGemm
+from pytest_cutlass.operations.problem import MNK
+from pytest_cutlass.spelling import pick
 from pytest_cutlass.terms import Target
 
+_WIDENED_ALIGNMENT = 128
+"""In elements, where TMA widens each to a byte."""
 
-class BlockScaledGemmKernel(GemmKernel):
+
+class BlockScaledGemmKernel(ScaledKernel):
     problem_type = BlockScaledGemm
-    cores = {Target.SM100: {NVFP4: TensorCore("UTCOMMA.4X", BLACKWELL_4)}}
-    schedules = {
-        Target.SM100: tuple(
-            replace(
-                tcgen05(sms, (128 * sms,), "Nvf4"), tile_n=(64, 128, 192, 256), tile_k_bits=(1024,)
-            )
-            for sms in (1, 2)
-        )
-    }
+    cores = SCALED_CORES
+    scale_layout = staticmethod(Interleaved)
+
+    @classmethod
+    def core_for(cls, target: Target, a: Format, b: Format) -> TensorCore:
+        """Two FP4 operands have instructions of their own, and all other pairs share one."""
+        return cls.cores[target][a if a == b else MXFP8_E4M3]
+
+    @classmethod
+    def schedules_for(cls, target: Target, a: Format, b: Format) -> tuple[Schedule, ...]:
+        is_sparse = cls.problem_type.sparsity > 1
+        return block_scaled_schedules(target, cls.core_for(target, a, b).kind, a.bits, is_sparse)
+
+    def validate(self, where: str) -> None:
+        if self.d.scale:
+            pick(f"{where} and a {self.d} output", "layout", self.layout, ["tnt"])
+            pick(f"{where} and a {self.d} output", "epilogue", self.epilogue, ["tma"])
 
     @property
-    def plain_launcher(self) -> Launcher:
-        return Launcher("BlockScaledGemm<{}>", ("gemm_3x.cuh",))
+    def core(self) -> TensorCore:
+        return self.core_for(self.target, self.a, self.b)
+
+    @cached_property
+    def contract(self) -> Contract:
+        a, b, d = (
+            replace(each, scale_vector=each.scale_vector * self.sparsity)
+            for each in (self.a, self.b, self.d)
+        )
+        return replace(super().contract, a=a, b=b, d=d)
+
+    def operand_alignment(self, format: Format) -> int:
+        is_widened = format.bits < 8 and self.core.kind == "mxf8f6f4"
+        return _WIDENED_ALIGNMENT if is_widened else 128 // format.bits
+
+    @property
+    def step(self) -> MNK:
+        step = super().step
+        return step._replace(n=math.lcm(step.n, self.contract.d.scale_vector or 1))
 
     def emit(self) -> tuple[str, str]:
         from pytest_cutlass.launch import emitter
 
-        return emitter.gemm_3x(self, "BlockScaledUniversal3x", "BlockScaledTensorOp")
+        return emitter.block_scaled_gemm(self)
 
-    def pack(self, storage: Storage, inputs: Inputs) -> dict[str, Bytes]:
-        assert inputs.a.scales and inputs.b.scales and self.a.scale  # noqa: PT018
-        return super().pack(storage, inputs) | {
-            "scale_a": scaling.swizzle(inputs.a.scales.values, self.a.scale),
-            "scale_b": scaling.swizzle(inputs.b.scales.values, self.a.scale),
-        }
+
+class SparseBlockScaledGemmKernel(BlockScaledGemmKernel, SparseGemmKernel):
+    problem_type = SparseBlockScaledGemm
+    cores = SPARSE_SCALED_CORES
+
+    def validate(self, where: str) -> None:
+        super().validate(where)
+        pick(where, "compressor", self.compressor, [False])
+        if self.a.is_paired:  # beside another type, FP4 is not sparse in pairs
+            pick(where, "b", self.b, [self.a])

@@ -100,10 +100,8 @@ class CompressorKernel(Kernel[Compress]):
 
     def storage(self, problem: Compress, options: Options) -> Strided:
         """Of the dense matrix. A step of padding is a group, so that lines start on bytes."""
-        (batch, m, k), layout = problem.shapes[0], self.layout
-        shape = (batch, m, k) if layout.row_major else (batch, k, m)
-        lines = Strided.row_major(layout.format, shape, 1, layout.group * options.ld_pad)
-        return lines if layout.row_major else lines.transposed()
+        layout, pad = self.layout, self.layout.group * options.ld_pad
+        return Strided.in_order(layout.format, problem.shapes[0], layout.row_major, 1, pad)
 
     def call(self, problem: Compress, options: Options, addresses: Mapping[str, int]) -> GemmCall:
         return GemmCall(

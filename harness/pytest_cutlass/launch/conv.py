@@ -69,7 +69,11 @@ class Conv2dKernel(MmaKernel[Conv2d]):
 
     def call(self, problem: Conv2d, options: Options, addresses: Mapping[str, int]) -> ConvCall:
         return ConvCall(
-            *map(Tensor.at, map(addresses.get, "abcd"), self.storage(problem, options)),
+            *map(
+                Tensor.at,
+                map(addresses.get, "abcd"),
+                self.storage(problem, options).matrices.values(),
+            ),
             problem.alpha,
             problem.beta,
             problem.shapes.a,

@@ -4,6 +4,10 @@ Imported only in a child process. Each CUTLASS tree has its own `cutlass_library
 one parses the command line and writes to `builtins`.
 """
 
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from cutlass_library import library
@@ -17,11 +21,10 @@ from cutlass_library.gemm_operation import (
 from cutlass_library.generator import ConvOperation3x
 
 from pytest_cutlass.launch.mma import AnyMma
-from pytest_cutlass.numerics.formats import NVFP4, S8, TF32, Format
+from pytest_cutlass.numerics.formats import S8, TF32, Format
 from pytest_cutlass.terms import Target
 
 _LAYOUTS = {"t": "RowMajor", "n": "ColumnMajor", "nhwc": "TensorNHWC"}
-_ELEMENTS = {TF32: "f32", NVFP4: "e2m1"}
 _WARP_TILE = 64
 
 
@@ -43,18 +46,8 @@ def sparse_gemm_2x(kernel: AnyMma) -> tuple[str, str]:
     return f"Operation_{operation.procedural_name()}", f"struct Swizzle : {swizzle} {{}};\n{text}"
 
 
-def gemm_3x(kernel: AnyMma, kind: str, opcode_class: str) -> tuple[str, str]:
+def gemm_3x(kernel: AnyMma, kind: str, opcode_class: str, **scales: Any) -> tuple[str, str]:
     a, b, c, d = _operands(kernel, *kernel.layout)
-    scales = {}
-    if kernel.a.scale is not None:
-        scales = {
-            "ScaleFactorA": _type(kernel.a.scale),
-            "ScaleFactorB": _type(kernel.a.scale),
-            "ScaleFactorD": {
-                "tensor": library.TensorDescription(library.DataType.void, None),
-                "vector_size": None,
-            },
-        }
     operation = GemmOperation(
         library.GemmKind[kind],
         kernel.architecture.capability,
@@ -68,6 +61,44 @@ def gemm_3x(kernel: AnyMma, kind: str, opcode_class: str) -> tuple[str, str]:
         **scales,
     )
     return operation.procedural_name(), EmitGemmUniversal3xInstance().emit(operation)
+
+
+def block_scaled_gemm(kernel: AnyMma) -> tuple[str, str]:
+    d, row_major = kernel.contract.d, library.LayoutType.RowMajor
+    assert kernel.a.scale is not None
+    emit = partial(
+        gemm_3x,
+        kind="BlockScaledUniversal3x",
+        opcode_class="BlockScaledTensorOp",
+        ScaleFactorA=_type(kernel.a.scale),
+        ScaleFactorB=_type(kernel.a.scale),
+        ScaleFactorD={
+            "tensor": library.TensorDescription(
+                _type(d.scale) if d.scale else library.DataType.void, row_major
+            ),
+            "vector_size": d.scale_vector,
+        },
+    )
+    return emit(kernel) if kernel.sparsity == 1 else _as_sparse(kernel, emit)
+
+
+def _as_sparse(kernel: AnyMma, emit: Callable[[AnyMma], tuple[str, str]]) -> tuple[str, str]:
+    """4.2.0's emitter has no sparse block-scaled class: emit a dense kernel, and swap its tags."""
+    schedule = kernel.schedule
+    automatic = replace(schedule, mainloop="ScheduleAuto", epilogues=(("tma", "ScheduleAuto"),))
+    name, text = emit(replace(kernel, schedule=automatic))
+    tags = {
+        "OpClassBlockScaledTensorOp": "OpClassBlockScaledSparseTensorOp",
+        "collective::KernelScheduleAuto": schedule.mainloop,
+        "collective::EpilogueScheduleAuto": dict(schedule.epilogues)[kernel.epilogue],
+    }
+    if kernel.target is Target.SM100 and not kernel.stages:
+        tags[r"StageCountAutoCarveout<.*>"] = f"StageCountAutoCarveoutEpi<{name}_epilogue>"
+    for dense, sparse in tags.items():
+        text, count = re.subn(dense, sparse, text)
+        if not count:
+            raise LookupError(f"its text has no {dense} to replace")
+    return name, text
 
 
 def conv_3x(kernel: AnyMma) -> tuple[str, str]:
@@ -108,7 +139,7 @@ def _operation_2x(kernel: AnyMma, kind: str, *layouts: str) -> Any:
 
 
 def _type(format: Format) -> Any:
-    return library.DataType[_ELEMENTS.get(format, format.name)]
+    return library.DataType["f32" if format == TF32 else format.element.name]
 
 
 def _operands(kernel: AnyMma, a: str, b: str, d: str) -> list[Any]:
@@ -117,8 +148,8 @@ def _operands(kernel: AnyMma, a: str, b: str, d: str) -> list[Any]:
     return [
         library.TensorDescription(_type(format), library.LayoutType[_LAYOUTS[layout]], alignment)
         for format, layout, alignment in (
-            (kernel.a, a, kernel.alignment * spread),
-            (kernel.b, b, kernel.alignment),
+            (kernel.a, a, kernel.operand_alignment(kernel.a) * spread),
+            (kernel.b, b, kernel.operand_alignment(kernel.b)),
             (kernel.c, d, kernel.output_alignment(kernel.c)),
             (kernel.d, d, kernel.output_alignment(kernel.d)),
         )

@@ -62,7 +62,7 @@ class GemmKernel(MmaKernel[Gemm]):
     def alignments(self) -> tuple[int, int, int, int]:
         """Of a, b, c and d, in elements."""
         c, d = map(self.output_alignment, (self.c, self.d))
-        return self.alignment, self.alignment, c, d
+        return self.operand_alignment(self.a), self.operand_alignment(self.b), c, d
 
     @property
     def step(self) -> MNK:
@@ -81,13 +81,12 @@ class GemmKernel(MmaKernel[Gemm]):
     def call(
         self, problem: Gemm, options: Options, addresses: Mapping[str, int]
     ) -> ctypes.Structure:
-        names, storage, m, n = "abcd", self.storage(problem, options), problem.m, problem.n
+        matrices, m, n = self.storage(problem, options).matrices, problem.m, problem.n
         if self._adapter_transposes and not self.transposed:
             # It wants a column-major d, so this transposes too: d' = b' a'.
-            a, b, c, d = (each.transposed() for each in storage)
-            names, storage, m, n = "bacd", Storage(b, a, c, d), n, m
+            matrices, m, n = {name: matrices[name].transposed() for name in "bacd"}, n, m
         call = GemmCall(
-            *map(Tensor.at, map(addresses.get, names), storage),
+            *map(Tensor.at, map(addresses.get, matrices), matrices.values()),
             *map(addresses.get, ("metadata", "scale_a", "scale_b")),
             problem.alpha,
             problem.beta,

@@ -21,7 +21,7 @@ class Launcher(NamedTuple):
     files: tuple[str, ...]
     """In `kernels/`."""
     queries: tuple[str, ...] = ()
-    """What it exports besides the entry points that all have: "locate", "partition"."""
+    """Its entry points besides those that all have: "locate", "partition", "reference"."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Kernel(abc.ABC, Generic[ProblemT]):
 
     @property
     def families(self) -> tuple[Family, ...]:
-        return (self.problem_type.family,)
+        return self.problem_type.families
 
     @property
     def architecture(self) -> Architecture:

@@ -79,6 +79,11 @@ def locate(binary: Binary, call: ctypes.Structure, groups: Offsets) -> Offsets:
     return places[:, 3:]
 
 
+def reference(binary: Binary, call: ctypes.Structure) -> None:
+    """Mirrors `kernels/host_reference.cuh`. The call's buffers are in host memory."""
+    function(binary, "reference", None)(ctypes.byref(call))
+
+
 def function(binary: Binary, name: str, result: type[ctypes.Structure] | None) -> Any:
     found = getattr(_load(binary.library), f"{binary.symbol}_{name}")
     found.restype = result

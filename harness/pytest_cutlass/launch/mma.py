@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from pytest_cutlass.launch.kernel import Kernel
-from pytest_cutlass.launch.schedules import Schedule, Schedules
+from pytest_cutlass.launch.schedules import MULTISTAGE, Schedule, Schedules
 from pytest_cutlass.launch.targets import (
     MODEL_CONFIRMED_ON,
     TensorCore,
@@ -14,12 +14,13 @@ from pytest_cutlass.launch.targets import (
     modelled_unit,
 )
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import FP8, Bytes, Format
+from pytest_cutlass.numerics.formats import F64, FP8, Bytes, Format
 from pytest_cutlass.numerics.summation import Narrowing, Residue, Summation
 from pytest_cutlass.operations.problem import MNK, Tiling, spell_extents
 from pytest_cutlass.operations.product import Inputs, Product, Storage
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Family, Target
+from pytest_cutlass.toolchain.binary import PtxMma
 
 ProblemT = TypeVar("ProblemT", bound=Product)
 
@@ -61,6 +62,13 @@ class MmaKernel(Kernel[ProblemT]):
     def layouts(cls, target: Target, a: Format) -> tuple[str, ...]:
         """The default first."""
 
+    @classmethod
+    def schedules_for(cls, target: Target, a: Format, b: Format) -> tuple[Schedule, ...]:
+        return (MULTISTAGE,) if a == F64 else cls.schedules[target]  # the 3.x API has no f64
+
+    def validate(self, where: str) -> None:
+        """Raises `BadInput` for a choice that only this operation lacks."""
+
     @property
     @abc.abstractmethod
     def step(self) -> MNK:
@@ -83,6 +91,14 @@ class MmaKernel(Kernel[ProblemT]):
             spell_extents(self.tile),
             self.cluster != (1, 1) and f"cluster{spell_extents(self.cluster)}",
             self.schedule.name,
+            *self.details,
+        ]
+        return "-".join(part for part in parts if isinstance(part, str) and part)
+
+    @property
+    def details(self) -> list[str | bool]:
+        """The end of the id, with False for each part that is at its default."""
+        return [
             self.stages != DEFAULT_2X_STAGES * self.is_2x and f"stages{self.stages}",
             self.alignment != default_alignment(self.a) and f"align{self.alignment}",
             self.epilogue != self.schedule.epilogues[0][0] and self.epilogue,
@@ -90,7 +106,6 @@ class MmaKernel(Kernel[ProblemT]):
             self.compressor and "compressor",
             self.streamk and "streamk",
         ]
-        return "-".join(part for part in parts if part)
 
     @property
     def families(self) -> tuple[Family, ...]:
@@ -117,9 +132,17 @@ class MmaKernel(Kernel[ProblemT]):
     @property
     def instruction(self) -> str:
         """A glob of the MMA instruction that the SASS must hold."""
-        name = self.core.instruction.format(a=self.a.name.upper(), b=self.b.name.upper())
+        a, b = (each.element.name.upper() for each in (self.a, self.b))
+        name = self.core.instruction.format(a=a, b=b)
         head, dot, tail = name.partition(".")
         return head + ".2CTA" * (self.schedule.sms == 2) + dot + tail
+
+    @property
+    def ptx_instruction(self) -> PtxMma | None:
+        """What each MMA of the PTX must be, where the binary has PTX of that sort."""
+        if not self.core.kind:
+            return None
+        return PtxMma(self.core.kind, self.sparsity > 1, self.a.scale_vector, self.schedule.sms)
 
     @property
     def promotion_interval(self) -> int:
@@ -173,6 +196,10 @@ class MmaKernel(Kernel[ProblemT]):
             m, n, cluster = n, m, cluster[::-1]
         return Tiling(MNK(m, n, k), self.step, cluster, stages, wave)
 
+    def operand_alignment(self, format: Format) -> int:
+        """Of a or b, in elements."""
+        return self.alignment
+
     def output_alignment(self, format: Format) -> int:
         """Of c or d, in elements."""
         if self.epilogue == "direct":
@@ -185,5 +212,5 @@ AnyMma = MmaKernel[Any]
 
 
 def default_alignment(format: Format) -> int:
-    """CUTLASS's f64 kernels load one element at a time."""
-    return 1 if format.bits == 64 else VECTOR_BITS // format.bits
+    """CUTLASS's f64 kernels load one element at a time, and TMA takes FP6 in runs of 128."""
+    return {64: 1, 6: 128}.get(format.bits, VECTOR_BITS // format.bits)

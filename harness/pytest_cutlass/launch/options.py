@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from pytest_cutlass.launch.mma import DEFAULT_2X_STAGES, AnyMma, default_alignment
-from pytest_cutlass.launch.schedules import MULTISTAGE, Schedule
+from pytest_cutlass.launch.schedules import Schedule
 from pytest_cutlass.numerics.formats import F64, FP8, Format
 from pytest_cutlass.operations.problem import MNK
 from pytest_cutlass.operations.types import operand_types
@@ -41,8 +41,7 @@ def configure(
     b, c, d = operand_types(kind.problem_type, a, b, c, d)
     layout = pick(where, "layout", layout, kind.layouts(arch, a))
 
-    # The 3.x API has no f64.
-    schedules = (MULTISTAGE,) if a == F64 else kind.schedules[arch]
+    schedules = kind.schedules_for(arch, a, b)
     chosen = _schedule(
         where, schedules, schedule, tile, alignment not in (None, default_alignment(a))
     )
@@ -78,6 +77,7 @@ def configure(
     if kernel.transposed and not is_2x:  # only the direct epilogue can transpose
         where = f"{where} and layout {layout}"
         kernel = replace(kernel, epilogue=pick(where, "epilogue", epilogue, ["direct"]))
+    kernel.validate(where)
     needed, available = max(kernel.stages, 2) * kernel.stage_bytes, kernel.architecture.shared_bytes
     if needed > available:
         raise BadInput(
@@ -101,8 +101,8 @@ def _tile(where: str, schedule: Schedule, a: Format, tile: MNK | None) -> MNK:
     depths = [bits // a.bits for bits in schedule.tile_k_bits]
     if tile is None:
         side = 64 if a == F64 else 128
-        m = 64 if schedule.tiles_at_once == 2 else side * schedule.sms
-        return MNK(m, side, max(1024 // a.bits, depths[0]))
+        m = schedule.tile_m[0] if schedule.tiles_at_once == 2 else side * schedule.sms
+        return MNK(m, side, next((k for k in depths if k * a.bits >= 1024), depths[-1]))
     return MNK(
         pick(where, "tile M", tile.m, schedule.tile_m),
         pick(where, "tile N", tile.n, schedule.tile_n),

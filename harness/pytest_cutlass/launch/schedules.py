@@ -135,3 +135,46 @@ SPARSE_SCHEDULES: Schedules = {
     target: tuple(replace(each, tile_k_bits=(1024, 2048)) for each in schedules)
     for target, schedules in _SPARSE_SCHEDULES.items()
 }
+
+BLOCKWISE_SCHEDULES: Schedules = {
+    Target.SM90: tuple(
+        replace(each, mainloop=f"Blockwise{each.mainloop}", tile_k_bits=(1024, 2048))
+        for each in (COOPERATIVE, PINGPONG)
+    )
+}
+
+
+def block_scaled_schedules(
+    target: Target, kind: str, bits: int, is_sparse: bool
+) -> tuple[Schedule, ...]:
+    """For that kind of MMA, and an a with elements of that width.
+
+    The emitter has no names for the sparse ones, so theirs are those of the C++ types.
+    """
+    name = {"mxf4nvf4": "Nvf4", "mxf4": "Mxf4", "mxf8f6f4": "Mxf8f6f4"}[kind]
+    is_fp4, sides = kind != "mxf8f6f4", (128, 192, 256)
+
+    def sized(schedule: Schedule, tile_n: tuple[int, ...], *tile_k: int) -> Schedule:
+        return replace(schedule, tile_n=tile_n, tile_k_bits=tuple(k * bits for k in tile_k))
+
+    def sparse(like: Schedule, mainloop: str, epilogue: str) -> Schedule:
+        mainloop = f"KernelSparseTmaWarpSpecialized{mainloop}{target.title()}"
+        return replace(like, mainloop=mainloop, epilogues=(("tma", epilogue),))
+
+    if target is Target.SM100:
+        plain = [tcgen05(sms, (128 * sms,), name) for sms in (1, 2)]
+        if not is_sparse:
+            return tuple(sized(each, (64, *sides), 256 if is_fp4 else 128) for each in plain)
+        tags = [f"{each.sms}Sm{name}" for each in plain]
+        return tuple(
+            sized(sparse(each, tag, f"TmaWarpSpecialized{tag}"), sides, 256, *[512] * is_fp4)
+            for each, tag in zip(plain, tags, strict=True)
+        )
+    cooperative, pingpong = (
+        replace(_sm120(each), mainloop=f"{name}{each.mainloop}Sm120", tile_m=_TWO_GROUPS)
+        for each in (COOPERATIVE, PINGPONG)
+    )
+    if is_sparse:
+        only = sparse(cooperative, name, "SparseTmaWarpSpecializedCooperativeSm120")
+        return (sized(only, (128,), 256),)
+    return tuple(sized(each, (128,), 128, *[256] * is_fp4) for each in (cooperative, pingpong))

@@ -1,6 +1,7 @@
 """Sparse GEMM kernels. Our own compressor packs their operand, so that no two faults cancel."""
 
 import math
+from dataclasses import replace
 
 from pytest_cutlass.launch.gemm import GemmKernel
 from pytest_cutlass.launch.kernel import Launcher
@@ -57,7 +58,7 @@ class SparseGemmKernel(GemmKernel):
         if self.is_2x:  # it asks for b's alignment along both extents
             return MNK(layout.atom[0], math.lcm(n, self.alignment), self.tile.k)
         if layout.row_major:
-            return MNK(m, n, k * SPARSITY)
+            return MNK(m, n, math.lcm(k, self.operand_alignment(self.a) * SPARSITY))
         return MNK(m, n, math.lcm(k, layout.group if self.compressor else SPARSITY))
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
@@ -65,10 +66,8 @@ class SparseGemmKernel(GemmKernel):
         storage, layout = super().storage(problem, options), self.sparse_layout
         if self.compressor:
             return storage
-        batch, rows, columns = layout.stored_shape(problem.shapes.a)
-        if layout.row_major:
-            return storage._replace(a=Strided.row_major(self.a, (batch, rows, columns)))
-        return storage._replace(a=Strided.row_major(self.a, (batch, columns, rows)).transposed())
+        shape = layout.stored_shape(problem.shapes.a)
+        return replace(storage, a=Strided.in_order(self.a, shape, layout.row_major))
 
     def pack(self, storage: Storage, inputs: Inputs) -> dict[str, Bytes]:
         from pytest_cutlass.numerics.compression import compressed_bytes
@@ -76,5 +75,4 @@ class SparseGemmKernel(GemmKernel):
         if self.compressor:
             return super().pack(storage, inputs)
         a, metadata = compressed_bytes(self.a.codes(inputs.a.values), self.sparse_layout)
-        b, c = storage.b.encode(inputs.b.values), storage.c.encode(inputs.c)
-        return {"a": a, "metadata": metadata, "b": b, "c": c}
+        return {"a": a, "metadata": metadata, **storage.encode_all_but_a(inputs)}

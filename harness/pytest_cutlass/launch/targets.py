@@ -4,7 +4,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pytest_cutlass.numerics.bounds import PLAIN, Accumulator
-from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, S32, TF32, Format
+from pytest_cutlass.numerics.formats import (
+    BF16,
+    F16,
+    F32,
+    F64,
+    FP8,
+    MX,
+    MXFP4,
+    NVFP4,
+    S8,
+    S32,
+    TF32,
+    Format,
+)
 from pytest_cutlass.operations.problem import MNK
 from pytest_cutlass.terms import Target
 
@@ -25,7 +38,9 @@ class Architecture:
     @property
     def flags(self) -> tuple[str, ...]:
         name = f"{self.capability}" if self.portable else f"{self.capability}a"
-        code = f"[sm_{name},compute_{name}]" if self.portable else f"sm_{name}"
+        # Blackwell's PTX tells what its SASS leaves to a descriptor.
+        keeps_ptx = self.portable or self.capability >= 100
+        code = f"[sm_{name},compute_{name}]" if keeps_ptx else f"sm_{name}"
         return (f"-gencode=arch=compute_{name},code={code}",)
 
     def runs_on(self, capability: int) -> bool:
@@ -47,6 +62,8 @@ class TensorCore:
     accumulator: Accumulator
     shape: MNK = MNK(0, 0, 0)
     """Of the instruction, where the 2.x API must be told."""
+    kind: str = ""
+    """As Blackwell's PTX names it."""
 
 
 TensorCores = Mapping[Target, Mapping[Format, TensorCore]]
@@ -81,12 +98,14 @@ DENSE_CORES: TensorCores = {
     },
     # tcgen05 reads the operand types from a descriptor, so its mnemonic gives only their class.
     Target.SM100: {
-        **dict.fromkeys((F16, BF16), TensorCore("UTCHMMA", _HOPPER_16)),
-        TF32: TensorCore("UTCHMMA", _HOPPER_32),
-        **dict.fromkeys(FP8, TensorCore("UTCQMMA", _BLACKWELL_8)),
-        S8: TensorCore("UTCIMMA", PLAIN[S32]),
+        **dict.fromkeys((F16, BF16), TensorCore("UTCHMMA", _HOPPER_16, kind="f16")),
+        TF32: TensorCore("UTCHMMA", _HOPPER_32, kind="tf32"),
+        **dict.fromkeys(FP8, TensorCore("UTCQMMA", _BLACKWELL_8, kind="f8f6f4")),
+        S8: TensorCore("UTCIMMA", PLAIN[S32], kind="i8"),
     },
-    Target.SM120: dict.fromkeys(FP8, TensorCore("QMMA.16832.F32.{a}.{b}", _BLACKWELL_8)),
+    Target.SM120: dict.fromkeys(
+        FP8, TensorCore("QMMA.16832.F32.{a}.{b}", _BLACKWELL_8, kind="f8f6f4")
+    ),
 }
 
 # A sparse instruction takes twice the K, and adds the stored products as a dense one does.
@@ -105,9 +124,36 @@ SPARSE_CORES: TensorCores = {
         S8: TensorCore("IGMMA.SP.64x*x64.S8.S8*", PLAIN[S32]),
     },
     Target.SM100: DENSE_CORES[Target.SM100],
-    Target.SM120: dict.fromkeys(FP8, TensorCore("QMMA.SP.16864.F32.{a}.{b}", _BLACKWELL_8)),
+    Target.SM120: dict.fromkeys(
+        FP8, TensorCore("QMMA.SP.16864.F32.{a}.{b}", _BLACKWELL_8, kind="f8f6f4")
+    ),
 }
 
+
+def _scaled(mxf8f6f4: str, mxf4: str, nvf4: str) -> dict[Format, TensorCore]:
+    return {
+        NVFP4: TensorCore(nvf4, BLACKWELL_4, kind="mxf4nvf4"),
+        **dict.fromkeys(MX, TensorCore(mxf8f6f4, _BLACKWELL_8, kind="mxf8f6f4")),
+        MXFP4: TensorCore(mxf4, BLACKWELL_4, kind="mxf4"),
+    }
+
+
+SCALED_CORES: TensorCores = {
+    Target.SM100: _scaled("UTCQMMA", "UTCOMMA", "UTCOMMA.4X"),
+    Target.SM120: _scaled(
+        "QMMA.SF.16832.F32.{a}.{b}.E8",
+        "OMMA.SF.16864.F32.E2M1.E2M1.E8",
+        "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X",
+    ),
+}
+SPARSE_SCALED_CORES: TensorCores = {
+    Target.SM100: SCALED_CORES[Target.SM100],
+    Target.SM120: _scaled(
+        "QMMA.SF.SP.16864.F32.{a}.{b}.E8",
+        "OMMA.SF.SP.168128.F32.E2M1.E2M1.E8",
+        "OMMA.SF.SP.168128.F32.E2M1.E2M1.UE4M3.4X",
+    ),
+}
 
 MODEL_CONFIRMED_ON = 90
 """The compute capability on which whole kernels have matched the bit-exact model."""

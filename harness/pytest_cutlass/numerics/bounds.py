@@ -41,6 +41,8 @@ class Accumulator:
     """Steps after which the sum moves into a full-width total; 0 if it never does."""
     split: int = 0
     """The fewest products in a partial sum that another thread block may hold; 0 if none."""
+    scalings: int = 0
+    """Multiplications by scales that round, when a sum moves into the total."""
     least_exponent: int = -133
     """Terms are never aligned to a smaller one."""
 
@@ -58,7 +60,7 @@ class Accumulator:
         if self.chain:
             partial_sums += ceil_div(steps, self.chain)
             steps = min(steps, self.chain)
-        return steps * each_step + partial_sums * self.format.roundoff
+        return steps * each_step + (partial_sums + self.scalings) * self.format.roundoff
 
 
 PLAIN = {

@@ -1,22 +1,54 @@
-"""The interleaved layout in which Blackwell's tensor cores read block scales."""
+"""The interleaved layout in which Blackwell's kernels keep block scales."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pytest_cutlass.numerics.formats import Bytes, Format, Values
-from pytest_cutlass.numerics.storage import ceil_div
+from pytest_cutlass.numerics.storage import POISON, ceil_div
 
 _ATOM_ROWS = 128
 _ATOM_BLOCKS = 4
 _ATOM_BYTES = _ATOM_ROWS * _ATOM_BLOCKS
 
 
-def swizzle(scales: Values, format: Format) -> Bytes:
-    """Lay out scales [L, rows, blocks]. Padding is zero: a NaN there would reach real rows."""
-    batches, rows, blocks = scales.shape
-    atoms_rows, atoms_blocks = ceil_div(rows, _ATOM_ROWS), ceil_div(blocks, _ATOM_BLOCKS)
-    batch, row, block = np.ogrid[:batches, :rows, :blocks]
-    atom = (batch * atoms_rows + row // _ATOM_ROWS) * atoms_blocks + block // _ATOM_BLOCKS
-    within = 16 * (row % 32) + 4 * (row % _ATOM_ROWS // 32) + block % _ATOM_BLOCKS
-    memory = np.zeros(max(batches * atoms_rows * atoms_blocks, 1) * _ATOM_BYTES, np.uint8)
-    memory[atom * _ATOM_BYTES + within] = scales.astype(format.dtype).view(np.uint8)
-    return memory
+@dataclass(frozen=True)
+class Interleaved:
+    """Serves where a `Strided` does. Rows are padded to 128, and blocks to 4."""
+
+    format: Format
+    shape: tuple[int, ...]
+    """Batches, rows and blocks."""
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return math.prod(self._atoms) * _ATOM_BYTES
+
+    def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
+        memory = np.full(max(self.size, 1), gaps, np.uint8)
+        memory[self._offsets] = POISON if values is None else self.format.codes(values)
+        return memory
+
+    def decode(self, memory: Bytes) -> Values:
+        return self.format.by_code[memory[self._offsets]]
+
+    def changed_gaps(self, memory: Bytes, gaps: int) -> NDArray[np.intp]:
+        """None count: an epilogue stores up to four scales at once, into the padding too."""
+        return np.empty(0, np.intp)
+
+    @property
+    def _atoms(self) -> tuple[int, int, int]:
+        batches, rows, blocks = self.shape
+        return batches, ceil_div(rows, _ATOM_ROWS), ceil_div(blocks, _ATOM_BLOCKS)
+
+    @property
+    def _offsets(self) -> NDArray[np.intp]:
+        (batches, rows, blocks), (_, down, across) = self.shape, self._atoms
+        batch, row, block = np.ogrid[:batches, :rows, :blocks]
+        atom = (batch * down + row // _ATOM_ROWS) * across + block // _ATOM_BLOCKS
+        within = 16 * (row % 32) + 4 * (row % _ATOM_ROWS // 32) + block % _ATOM_BLOCKS
+        return np.asarray(atom * _ATOM_BYTES + within)

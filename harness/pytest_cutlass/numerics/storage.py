@@ -56,6 +56,15 @@ class Strided:
         strides[-1] += pad * alignment  # nor do batches follow each other closely
         return cls(format, shape, tuple(reversed(strides)))
 
+    @classmethod
+    def in_order(
+        cls, format: Format, shape: tuple[int, ...], row_major: bool, *padding: int
+    ) -> "Strided":
+        """Matrices [L, rows, columns] in either order. `padding` is as for `row_major`."""
+        if row_major:
+            return cls.row_major(format, shape, *padding)
+        return cls.row_major(format, (shape[0], shape[2], shape[1]), *padding).transposed()
+
     def transposed(self) -> "Strided":
         """The same memory with the last two dimensions exchanged."""
         shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
@@ -69,13 +78,14 @@ class Strided:
 
     def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
         """Memory that holds `values`, which must be representable, or else poison."""
-        dtype, nibbles = self.format.dtype, self.format.bits == 4
-        memory = np.full(round_up(self.span, 1 + nibbles) * dtype.itemsize, gaps, np.uint8)
+        dtype, bits = self.format.dtype, self.format.bits
+        whole_bytes = round_up(self.span, math.lcm(bits, 8) // bits)
+        memory = np.full(whole_bytes * dtype.itemsize, gaps, np.uint8)
         if values is None:
             self._view(memory, np.dtype(f"i{dtype.itemsize}"))[...] = np.uint8(POISON).view("i1")
         else:
             self._view(memory, dtype)[...] = values
-        return pack_bits(memory, self.format.bits)
+        return pack_bits(memory, bits)
 
     def decode(self, memory: Bytes) -> Values:
         memory = unpack_bits(memory, self.format.bits)
@@ -86,7 +96,8 @@ class Strided:
         """The offsets of the bytes between the elements that no longer hold `gaps`."""
         if self.span == math.prod(self.shape):
             return np.empty(0, np.intp)
-        return np.flatnonzero((memory != gaps) & (self.encode(gaps=gaps) == gaps))
+        untouched = self.encode(gaps=gaps)
+        return np.flatnonzero((memory != untouched) & (untouched != POISON))
 
     def _view(self, memory: Bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
         strides = [stride * dtype.itemsize for stride in self.strides]

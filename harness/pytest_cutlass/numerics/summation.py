@@ -52,19 +52,45 @@ class Summation:
     cuts: Cuts = field(default_factory=dict)
     tile: tuple[int, ...] = (2**62, 2**62)
     """The rows and columns of a tile that `cuts` names."""
+    scales_apart: bool = False
+    """A K tile's sum is multiplied by one scale after the other, and not by their product."""
 
-    def product(self, contract: Contract, a: Values, b: Values, cuts: Sequence[int] = ()) -> Values:
+    def product(
+        self,
+        contract: Contract,
+        a: Values,
+        b: Values,
+        cuts: Sequence[int] = (),
+        scales: tuple[Values, Values] | None = None,
+    ) -> Values:
         """The accumulators [M, N], from a [M, runs, length] and b [N, runs, length].
 
-        The parts between `cuts` are summed apart, and then added in order in fp32.
+        The parts between `cuts` are summed apart, and then added in order in fp32. `scales` are
+        those of a blockwise kernel's K tiles, [M, tiles] and [N, tiles].
         """
         from pytest_cutlass.numerics.tensor_core import multiply
 
-        starts, formats = [0, *(cut * self.tile_k for cut in cuts)], (contract.a, contract.b)
-        rows, columns = map(self._as_read, (a, b), formats, [starts[-1]] * 2)
+        formats = contract.a, contract.b
+        rows, columns = map(
+            self._as_read, (a, b), formats, [max(cuts, default=0) * self.tile_k] * 2
+        )
+
+        def summed(first: int, stop: int) -> Values:
+            part = slice(first * self.tile_k, stop * self.tile_k)
+            return multiply(rows[:, part], columns.T[part], formats, self.unit)
+
+        def scaled(first: int, stop: int) -> Values:
+            assert scales is not None
+            total = np.zeros((len(a), len(b)))
+            for tile in range(first, stop):
+                x, y, z = summed(tile, tile + 1), scales[0][:, tile, None], scales[1][:, tile]
+                term = F32.round(x * y) * z if self.scales_apart else x * F32.round(y * z)
+                total = _add(term, total)
+            return total
+
         total = np.zeros((len(a), len(b)))
-        for part in itertools.starmap(slice, itertools.pairwise([*starts, None])):
-            total = F32.round(total + multiply(rows[:, part], columns.T[part], formats, self.unit))
+        for tiles in itertools.pairwise([0, *cuts, rows.shape[1] // self.tile_k]):
+            total = F32.round(total + (scaled if scales else summed)(*tiles))
         return total
 
     def _as_read(self, lines: Values, format: Format, last_part: int) -> Values:

@@ -22,7 +22,7 @@ from pytest_cutlass.terms import Family
 @dataclass(frozen=True)
 class Compress(Problem):
     operation: ClassVar[str] = "compress"
-    family: ClassVar[Family] = Family.COMPRESS
+    families: ClassVar[tuple[Family, ...]] = (Family.COMPRESS,)
     operand_names: ClassVar[tuple[str, ...]] = ("a",)
     settings: ClassVar[tuple[str, ...]] = ("batch", "negative_zeros")
 

@@ -9,9 +9,10 @@ import numpy as np
 from pytest_cutlass.numerics.bounds import Depth
 from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.storage import ceil_div, round_up
+from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Indices, Pattern
 from pytest_cutlass.operations.problem import Choose, Edge, Tiling, parse_extents, spell_extents
-from pytest_cutlass.operations.product import HUGE_ELEMENTS, Inputs, Operand, Product, Shapes, View
+from pytest_cutlass.operations.product import HUGE_ELEMENTS, Inputs, Product, Shapes, View
 from pytest_cutlass.records import Expect, Options
 from pytest_cutlass.terms import BadInput, Family
 
@@ -19,7 +20,7 @@ from pytest_cutlass.terms import BadInput, Family
 @dataclass(frozen=True)
 class Conv2d(Product):
     operation: ClassVar[str] = "conv2d"
-    family: ClassVar[Family] = Family.CONV
+    families: ClassVar[tuple[Family, ...]] = (Family.CONV,)
     operand_names: ClassVar[tuple[str, str]] = ("x", "w")
     settings: ClassVar[tuple[str, ...]] = ("stride", "padding", "dilation", *Product.settings)
     implicit_zeros: ClassVar[bool] = True

@@ -7,12 +7,12 @@ from typing import Any, ClassVar, Self
 from pytest_cutlass.numerics.bounds import Contract, Depth
 from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.storage import Strided, round_up
+from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Indices, Pattern
 from pytest_cutlass.operations.problem import Choose, Edge, Tiling, parse_batched, spell_extents
 from pytest_cutlass.operations.product import (
     HUGE_ELEMENTS,
     Inputs,
-    Operand,
     Product,
     Shapes,
     Storage,
@@ -30,7 +30,7 @@ _ATOM_ROWS = 128  # of metadata and of scales
 @dataclass(frozen=True)
 class Gemm(Product):
     operation: ClassVar[str] = "gemm"
-    family: ClassVar[Family] = Family.DENSE
+    families: ClassVar[tuple[Family, ...]] = (Family.DENSE,)
     settings: ClassVar[tuple[str, ...]] = ("batch", *Product.settings)
     outer_axis: ClassVar[int] = 1
 
@@ -135,7 +135,7 @@ class Gemm(Product):
         return Depth(self.k)
 
     def product(self, a: Operand, b: Operand) -> Values:
-        return a.values @ b.values
+        return a.scaled @ b.scaled
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
         a, b = pattern.factors()
@@ -144,7 +144,7 @@ class Gemm(Product):
     def lines(
         self, inputs: Inputs, batch: int, rows: Indices, columns: Indices
     ) -> tuple[Values, Values]:
-        return inputs.a.values[batch, rows, None], inputs.b.values.mT[batch, columns, None]
+        return inputs.a.scaled[batch, rows, None], inputs.b.scaled.mT[batch, columns, None]
 
     def storage(
         self, contract: Contract, layout: str, alignments: tuple[int, ...], options: Options
@@ -153,9 +153,8 @@ class Gemm(Product):
         formats = contract.a, contract.b, contract.c, contract.d
         tensors = zip(formats, (*self.shapes, self.shapes.d), layout + layout[2], strict=True)
         matrices = []
-        for index, (format, (batch, rows, columns), major) in enumerate(tensors):
-            shape = (batch, rows, columns) if major == "t" else (batch, columns, rows)
+        for index, (format, shape, major) in enumerate(tensors):
             pad = (index + 1) * options.ld_pad * (options.padded in ("", "abcd"[index]))
-            lines = Strided.row_major(format, shape, alignments[index], pad)
-            matrices.append(lines if major == "t" else lines.transposed())
-        return Storage(*matrices)
+            matrices.append(Strided.in_order(format, shape, major == "t", alignments[index], pad))
+        a, b, c, d = matrices
+        return Storage(a, b, c, d)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_cutlass.numerics.bounds import Contract, Depth
-from pytest_cutlass.numerics.formats import Format, Values
+from pytest_cutlass.numerics.formats import F32, Format, Values
+from pytest_cutlass.operations.operand import Operand, scales_shape
 
 Shape = tuple[int, ...]
 Indices = NDArray[np.intp]
@@ -50,7 +51,14 @@ class Pattern(abc.ABC):
         """a and b, in the frame's shapes."""
 
     @abc.abstractmethod
-    def scales(self, format: Format, shape: Shape) -> Values: ...
+    def scales(self, format: Format, shape: Shape) -> Values:
+        """[L, lines, blocks], in a scale's format."""
+
+    def with_scales(self, format: Format, lines: Values, side: int) -> Operand:
+        """Makes an operand of one of the factors, as [L, count, K]. `side` is 1 for a, -1 for b."""
+        assert format.scale is not None
+        scales = self.scales(format.scale, scales_shape(format, lines.shape))
+        return Operand.in_format(format, lines, scales)
 
     @abc.abstractmethod
     def addends(self, shape: Shape) -> Values:
@@ -106,6 +114,7 @@ class Exact(Pattern):
         # Such a sum, times such a scalar, plus c, is still exact in the epilogue.
         epilogue_room = min(contract.epilogue.largest_count, 2**24) / (2 * self._SCALAR_LIMIT**2)
         sum_room = contract.accumulator.exact_below - self._SCALAR_LIMIT * self.LARGEST_ADDEND
+        sum_room *= gain if contract.a.scale == F32 else 1  # applied after the narrow sums
         room = (min(sum_room, epilogue_room) - 1) / gain
         # Outputs that d holds without rounding show a single wrong product.
         unrounded = contract.d.largest_count / (gain * math.sqrt(products))
@@ -118,7 +127,7 @@ class Exact(Pattern):
         return a, b
 
     def scales(self, format: Format, shape: Shape) -> Values:
-        return np.abs(self._nonzero(self._LARGEST_SCALE, shape))
+        return format.round(np.abs(self._nonzero(self._LARGEST_SCALE, shape)))
 
     def addends(self, shape: Shape) -> Values:
         return self._nonzero(self.LARGEST_ADDEND, shape)

@@ -4,10 +4,13 @@ An error bound widens with K. These stay as sharp at any K, for any order of sum
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
-from pytest_cutlass.numerics.formats import Format, Values, binade
+from pytest_cutlass.numerics.formats import BF16, F32, UE4M3, Format, Values, binade
+from pytest_cutlass.numerics.storage import ceil_div, round_up
+from pytest_cutlass.operations.operand import Operand, block_maxima, scales_shape
 from pytest_cutlass.operations.patterns import Exact, Indices, Shape
 
 
@@ -26,6 +29,25 @@ class _HeavyAndLight(Probe):
     _MOST_LIGHTS = 64
     _LARGEST_LIGHT = 3
     _LEAST_PLACES = 8  # for heavy products, so that rows differ in where they have theirs
+    _SCALE_EXPONENT = 8  # the most, of a block with heavy values
+
+    def with_scales(self, format: Format, lines: Values, side: int) -> Operand:
+        """Heavy values have blocks of their own, whose scales bring them into the format."""
+        if not self._has_block_scales:
+            return super().with_scales(format, lines, side)
+        scales = binade(block_maxima(format, np.abs(lines))) / 2 ** (format.top_exponent - 1)
+        operand = Operand.in_format(format, lines, scales.clip(1))
+        return replace(operand, values=lines / operand.element_scales)
+
+    @property
+    def _has_block_scales(self) -> bool:
+        """Scales that the tensor cores apply, and so a part of the range of their sums."""
+        return self.contract.a.scale not in (None, F32)
+
+    @property
+    def _block(self) -> int:
+        """The places that are all heavy or all light."""
+        return self.contract.a.scale_vector if self._has_block_scales else 1
 
     def _budget(self, limit: float) -> float:
         """What the magnitudes in one run may add up to. The light ones take a quarter."""
@@ -36,7 +58,8 @@ class _HeavyAndLight(Probe):
         bits = math.floor(math.log2(max(total, 1)))
         # An integer type's largest value stands in for the power of two just past it.
         formats = self.contract.a, self.contract.b
-        top_a, top_b = (each.top_exponent - (not each.is_integer) for each in formats)
+        gain = self._SCALE_EXPONENT * self._has_block_scales
+        top_a, top_b = (each.top_exponent - (not each.is_integer) + gain for each in formats)
         a = min(top_a, bits - min(top_b, bits // 2))
         b = min(top_b, bits - a)
         return a, b, 2 ** (bits - a - b) * (total >= 1)
@@ -45,11 +68,16 @@ class _HeavyAndLight(Probe):
         """[lines, 1]. Half of them have the full exponent, and the others up to `spread` less."""
         shape = lines, 1
         less = self.rng.integers(spread + 1, size=shape) * self.rng.integers(2, size=shape)
-        return np.minimum(2.0 ** (exponent - less), format.largest) * self._nonzero(1, shape)
+        largest = format.largest if format.is_integer else np.inf
+        return np.minimum(2.0 ** (exponent - less), largest) * self._nonzero(1, shape)
 
     def _lights(self, heavy_places: int, count: float) -> tuple[Values, Values, Indices]:
         """a and b with light values, and the places that are left for heavy ones, in order."""
-        heavy, light = np.split(self.rng.permutation(self.frame.length), [heavy_places])
+        length, size = self.frame.length, self._block
+        blocks = self.rng.permutation(ceil_div(length, size))
+        order = (size * blocks[:, None] + np.arange(size)).ravel()
+        parts = np.split(order, [min(round_up(heavy_places, size), max(len(order) - size, 0))])
+        heavy, light = (part[part < length] for part in parts)
         places = self._scattered(light, min(count / self._LARGEST_LIGHT, self._MOST_LIGHTS))
         a = self._lines(places, self._nonzero(1, places.shape))
         return a, self._nonzero(self._LARGEST_LIGHT, self.frame.b), np.sort(heavy)
@@ -64,7 +92,8 @@ class Cancelling(_HeavyAndLight):
         exponent_a, exponent_b, count = self._exponents(budget * 3 / 8)
         pairs = min(max(count, self._LEAST_PLACES), frame.length // 3)
         unrounded = max(contract.d.largest_count * 3 / 4 / frame.depth.runs, self._LARGEST_LIGHT)
-        a, b, places = self._lights(2 * pairs, min(budget / 4, unrounded))
+        a, b, places = self._lights(2 * round_up(pairs, self._block), min(budget / 4, unrounded))
+        pairs = len(places) // 2
         b[..., places] = self._heavy(contract.b, exponent_b, exponent_b, frame.columns)
         heavy = self._heavy(contract.a, exponent_a, exponent_a, frame.rows)
         chosen = self._scattered(np.arange(pairs), count)
@@ -104,6 +133,8 @@ class Singles(Probe):
     _POOL = 2**12  # values to choose from: drawing each anew would take most of the time
     _ADDEND_EVERY = 8  # columns
     _SMALL_ALPHA = -(2.0**-4)
+    _SPREAD = 32  # of the exponents of the lines' scales, either way
+    _SHIFTS = -95, -32, 32, 95  # of the blocks' exponents, so that together they reach every code
 
     def factors(self) -> tuple[Values, Values]:
         contract, frame = self.contract, self.frame
@@ -117,6 +148,25 @@ class Singles(Probe):
         run, column = np.ogrid[: frame.depth.runs, : frame.columns]
         b[:, (column % frame.depth.runs != run) | self._is_addend(column)] = 0
         return self._lines(a_places, a_values), b
+
+    def with_scales(self, format: Format, lines: Values, side: int) -> Operand:
+        """Scales of every finite code. For one output, their product is the same in every block.
+
+        So it stays in fp32's range, and the blocks of zeros cannot shift the one term's alignment.
+        """
+        batch, count, blocks = scales_shape(format, lines.shape)
+        exponents, shifts = np.arange(-self._SPREAD, self._SPREAD + 1.0), np.zeros(blocks)
+        if format.scale == UE4M3:
+            pool = np.unique(np.abs(UE4M3.by_code[np.isfinite(UE4M3.by_code)]))
+        elif format.scale == F32:  # with as many bits as leave the product exact
+            pool = BF16.round(np.exp2(exponents + self.rng.random(len(exponents))))
+        else:
+            pool, shifts = np.exp2(exponents), side * np.resize(self._SHIFTS, blocks)
+        scales = np.resize(self.rng.permutation(pool), (batch, count, 1)) * np.exp2(shifts)
+        operand = Operand.in_format(format, lines, scales)
+        # A subject may scale its elements first, in a type with fp32's range.
+        overflows = np.abs(operand.scaled) > BF16.largest
+        return replace(operand, values=np.where(overflows, np.sign(lines), lines))
 
     def addends(self, shape: Shape) -> Values:
         c = np.full(shape, -0.0)
@@ -166,6 +216,7 @@ class Specials(Probe):
     """Small integers with NaN, Inf and both zeros among them, and whole blocks of zeros."""
 
     _LINES_A_SPECIAL = 6
+    _LINES_A_NAN_SCALE = 50  # few, since each spoils a block of a block-scaled d in every row
     _ELEMENTS_A_ZERO = 8
     _ADDENDS_A_SPECIAL = 32
 
@@ -181,6 +232,11 @@ class Specials(Probe):
         a[:rows, :length] = -0.0
         a[self.rng.random(frame.rows) < 1 / self._ELEMENTS_A_ZERO] = 0
         return a, b
+
+    def scales(self, format: Format, shape: Shape) -> Values:
+        scales = super().scales(format, shape)
+        self._replace(scales, self._LINES_A_NAN_SCALE * max(shape[-1], 1), np.array([np.nan]))
+        return scales
 
     def addends(self, shape: Shape) -> Values:
         c = super().addends(shape)

@@ -64,7 +64,7 @@ class Problem(abc.ABC):
     """One instance of an operation."""
 
     operation: ClassVar[str]
-    family: ClassVar[Family]
+    families: ClassVar[tuple[Family, ...]]
     operand_names: ClassVar[tuple[str, ...]] = ("a", "b")
     settings: ClassVar[tuple[str, ...]]
     """The fields that a registry sets by name, beside the shape."""

@@ -2,31 +2,24 @@
 
 import abc
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, Self
 
-from pytest_cutlass.numerics.bounds import Addend, Depth
-from pytest_cutlass.numerics.formats import Bytes, Values
-from pytest_cutlass.numerics.storage import Strided
+import numpy as np
+
+from pytest_cutlass.numerics.bounds import Addend, Contract, Depth
+from pytest_cutlass.numerics.formats import Bytes, Format, Values
+from pytest_cutlass.numerics.scaling import Interleaved
+from pytest_cutlass.numerics.storage import POISON, Strided
+from pytest_cutlass.operations.operand import Operand, scales_shape
 from pytest_cutlass.operations.patterns import Frame, Indices, Pattern
 from pytest_cutlass.operations.problem import Edge, Problem, Tiling
 
 HUGE_ELEMENTS = 2**31 + 2**24
 """Well past where a 32-bit offset wraps."""
-
-
-@dataclass(frozen=True)
-class Scales:
-    values: Values
-    """[L, rows, blocks], where the rows are M for a and N for b."""
-    vector: int
-    """Elements along K in a block."""
-
-
-@dataclass(frozen=True)
-class Operand:
-    values: Values
-    scales: Scales | None = None
+NORM = 0.296875
+"""What a block-scaled d is multiplied by before it is quantised: its global scale's inverse."""
 
 
 @dataclass(frozen=True)
@@ -51,18 +44,60 @@ class View(NamedTuple):
     columns: int
 
 
-class Storage(NamedTuple):
+Layout = Strided | Interleaved
+
+
+@dataclass(frozen=True)
+class Storage:
     a: Strided
     b: Strided
     c: Strided
     d: Strided
+    scales: Mapping[str, Layout] = field(default_factory=dict)
+    """By the name of their buffer. Each is [L, lines, blocks], where b's lines are its columns."""
+    scale_padding: int = POISON
+
+    @property
+    def matrices(self) -> dict[str, Strided]:
+        return {"a": self.a, "b": self.b, "c": self.c, "d": self.d}
+
+    @property
+    def outputs(self) -> dict[str, Layout]:
+        return {"d": self.d} | {
+            name: self.scales[name] for name in self.scales.keys() & {"scale_d"}
+        }
+
+    def with_scales(
+        self,
+        problem: "Product",
+        contract: Contract,
+        lay_out: Callable[[Format, tuple[int, ...]], Layout],
+        padding: int,
+    ) -> Self:
+        (a, (batch, k, n), d), formats = problem.shapes, (contract.a, contract.b, contract.d)
+        scales = {
+            f"scale_{name}": lay_out(format.scale, scales_shape(format, lines))
+            for name, format, lines in zip("abd", formats, (a, (batch, n, k), d), strict=True)
+            if format.scale
+        }
+        return replace(self, scales=scales, scale_padding=padding)
 
     def encode(self, inputs: Inputs) -> dict[str, Bytes]:
-        return {
-            "a": self.a.encode(inputs.a.values),
-            "b": self.b.encode(inputs.b.values),
-            "c": self.c.encode(inputs.c),
-        }
+        return {"a": self.a.encode(inputs.a.values), **self.encode_all_but_a(inputs)}
+
+    def encode_all_but_a(self, inputs: Inputs) -> dict[str, Bytes]:
+        buffers = {"b": self.b.encode(inputs.b.values), "c": self.c.encode(inputs.c)}
+        for name, lines in ("scale_a", inputs.a), ("scale_b", inputs.b.transposed()):
+            if name in self.scales:
+                buffers[name] = self.scales[name].encode(lines.scales, self.scale_padding)
+        if "scale_d" in self.scales:
+            buffers["norm"] = np.array([NORM], np.float32).view(np.uint8)
+        return buffers
+
+    def decode(self, buffers: Mapping[str, Bytes]) -> Operand:
+        """The output."""
+        d, *scales = (layout.decode(buffers[name]) for name, layout in self.outputs.items())
+        return Operand.in_format(self.d.format, d, *scales) if scales else Operand(d)
 
 
 @dataclass(frozen=True, kw_only=True)

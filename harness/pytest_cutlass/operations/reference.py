@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import F32, Format, Values
-from pytest_cutlass.operations.product import Inputs, Operand, Product
+from pytest_cutlass.operations.operand import Operand
+from pytest_cutlass.operations.product import Inputs, Product
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,10 @@ def flushing_reference(problem: Product, contract: Contract, inputs: Inputs) -> 
     least = max(contract.epilogue.least_normal, contract.accumulator.format.least_normal)
     sizes = np.abs(values)
     bound = np.where((sizes < least) & (sizes > 0), least, 0.0)
-    if min(contract.a.least_normal, contract.b.least_normal) <= F32.least_normal:
+    if (
+        contract.a.scale
+        or min(contract.a.least_normal, contract.b.least_normal) <= F32.least_normal
+    ):
         flushed = replace(
             inputs, a=_flushed(inputs.a, contract.a), b=_flushed(inputs.b, contract.b)
         )
@@ -86,5 +90,6 @@ def _size(operand: Operand, format: Format) -> Operand:
 
 
 def _flushed(operand: Operand, format: Format) -> Operand:
-    least = format.least_normal * (format.least_normal <= F32.least_normal)
-    return replace(operand, values=operand.values * (np.abs(operand.values) >= least))
+    least = min(format.least_normal, F32.least_normal)
+    sizes = np.minimum(np.abs(operand.scaled), operand.element_scales)
+    return replace(operand, values=operand.values * (sizes >= least))

@@ -12,11 +12,11 @@ from pytest_cutlass.numerics.formats import Format
 from pytest_cutlass.numerics.sparsity import SPARSITY, group_size
 from pytest_cutlass.numerics.storage import ceil_div, round_up
 from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Pattern, Shape
-from pytest_cutlass.operations.product import Operand
 from pytest_cutlass.terms import Family
 
-_UNITS = 4  # in the largest group; NVFP4's are pairs
+_UNITS = 4  # in the largest group; FP4's are pairs
 _FULL_WEIGHT = 4  # how much likelier each full pattern is than each other one
 
 
@@ -35,7 +35,7 @@ def draw_mask(format: Format, shape: Shape, rng: np.random.Generator) -> NDArray
 @dataclass(frozen=True)
 class SparseGemm(Gemm):
     operation: ClassVar[str] = "sparse_gemm"
-    family: ClassVar[Family] = Family.SPARSE
+    families: ClassVar[tuple[Family, ...]] = (Family.SPARSE,)
     implicit_zeros: ClassVar[bool] = True
     sparsity: ClassVar[int] = SPARSITY
 
@@ -50,7 +50,10 @@ class SparseGemm(Gemm):
             return a, b
         format = pattern.contract.a
         group = group_size(format)
-        counts = np.add.reduceat(a.values != 0, range(0, self.k, group), axis=-1, dtype=np.uint8)
+        taken = a.values != 0
+        if format.is_paired:
+            taken = (taken[..., ::2] | taken[..., 1::2]).repeat(2, axis=-1)
+        counts = np.add.reduceat(taken, range(0, self.k, group), axis=-1, dtype=np.uint8)
         fits = (counts <= group // SPARSITY).repeat(group, axis=-1)[..., : self.k]
         kept = fits | draw_mask(format, self.shapes.a, pattern.rng)
         return Operand(np.where(kept, a.values, np.copysign(0, a.values))), b

@@ -1,6 +1,20 @@
 """Which operand types go together."""
 
-from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, S32, TF32, Format
+from pytest_cutlass.numerics.formats import (
+    BF16,
+    BLOCK_SCALED,
+    F16,
+    F32,
+    F64,
+    FP8,
+    MX,
+    MXFP4,
+    NVFP4,
+    S8,
+    S32,
+    TF32,
+    Format,
+)
 from pytest_cutlass.operations.product import Product
 from pytest_cutlass.spelling import pick
 
@@ -10,16 +24,25 @@ _OUTPUTS = {
     S8: (S32, *_FLOATS),
     TF32: (F32,),
     **dict.fromkeys(FP8, (*_FLOATS, *FP8)),
+    **dict.fromkeys(BLOCK_SCALED, (*_FLOATS, NVFP4, MXFP4)),
 }
+
+
+def partners(a: Format) -> tuple[Format, ...]:
+    """The types that one instruction can multiply it by."""
+    return next((group for group in (FP8, MX) if a in group), (a,))
 
 
 def operand_types(
     operation: type[Product], a: Format, b: Format | None, c: Format | None, d: Format | None
 ) -> tuple[Format, Format, Format]:
-    """The types of b, c and d. By default b is like a, d like the accumulator, and c like d."""
+    """The types of b, c and d. By default b is like a, d like the accumulator, and c like d.
+
+    c has no scales, so beside a block-scaled d it is f16.
+    """
     where = f"{a} {operation.operation}"
-    b = pick(where, operation.operand_names[1], b or a, FP8 if a in FP8 else [a])
+    b = pick(where, operation.operand_names[1], b or a, partners(a))
     outputs = _OUTPUTS.get(a, _FLOATS)
     d = pick(where, "d", d, outputs)
-    addends = [each for each in outputs if each.is_integer == d.is_integer]
-    return b, pick(f"{where} with a {d} output", "c", c or d, addends), d
+    addends = [each for each in outputs if each.is_integer == d.is_integer and not each.scale]
+    return b, pick(f"{where} with a {d} output", "c", c or (F16 if d.scale else d), addends), d

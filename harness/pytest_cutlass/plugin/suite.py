@@ -19,7 +19,7 @@ from pytest_cutlass.registry.space import Search, Space
 from pytest_cutlass.reporting.progress import show_progress
 from pytest_cutlass.subjects.compiled import AnyCompiled, CompiledKernel
 from pytest_cutlass.subjects.protocol import AnyCase, Subject
-from pytest_cutlass.terms import Stage
+from pytest_cutlass.terms import Family, Stage
 from pytest_cutlass.toolchain.binary import NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
@@ -123,7 +123,10 @@ class Suite:
 def _stages(case: AnyCase | Search) -> tuple[Stage, ...]:
     if case.subject.device == "cpu":
         return (Stage.CPU,)
+    stages: tuple[Stage, ...]
     if isinstance(case.problem, Space):
-        return (Stage.HOST,) if case.problem.on_host else (Stage.GPU,)
-    # The host stage shows all there is to show of a problem that must be refused.
-    return Stage.BUILD, Stage.HOST, *[Stage.GPU] * (case.expect is not Expect.REFUSE)
+        stages = (Stage.HOST,) if case.problem.on_host else (Stage.GPU,)
+    else:  # the host stage shows all there is to show of a problem that must be refused
+        stages = Stage.BUILD, Stage.HOST, *[Stage.GPU] * (case.expect is not Expect.REFUSE)
+    is_emulated = Family.EMULATED in case.subject.families
+    return tuple(each for each in stages if each is Stage.GPU or not is_emulated)

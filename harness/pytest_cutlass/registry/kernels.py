@@ -45,6 +45,8 @@ _KERNEL_KEYS: Mapping[str, Reader] = {
     "streamk": values.flag,
     "fast_accum": values.flag,
     "compressor": values.flag,
+    "scale_block": values.tile,
+    "emulated": values.flag,
     "config": lambda value: parse_target(str(value)),
     "tile_k": values.count(1, 4096),
     "runtime_type": values.flag,
@@ -152,7 +154,7 @@ class Entry:
             spaces = [SplitSpace, PartitionSpace]
             # The sweep's expectations hold only under its own options.
             if fixed.keys().isdisjoint({"batch", *SCHEDULING}):
-                edges += sweep(subject.kernel)
+                edges += sweep(subject, self.operation)
         made = [
             Case(
                 subject,

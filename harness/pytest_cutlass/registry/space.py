@@ -27,7 +27,7 @@ def objection(case: AnyCase) -> str:
     if case.expect is Expect.SPLIT and case.problem.is_empty:
         return "an empty problem has nothing to split"
     if isinstance(subject, CompiledKernel) and not case.problem.impossibility:
-        return str(subject.kernel.objection(case.problem, case.options))
+        return subject.objection(case.problem, case.options)
     return case.problem.impossibility
 
 

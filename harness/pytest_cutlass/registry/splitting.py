@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, cast
 
-from pytest_cutlass.launch.mma import AnyMma
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import Choose, Edge, Problem
 from pytest_cutlass.records import SCHEDULING, Decomposition, Expect, Options, Raster, Reduction
@@ -20,9 +19,9 @@ _SWIZZLES = 1, 2, 4, 8
 _K_TILES = 7  # of the problems that vary the split count
 
 
-def sweep(kernel: AnyMma) -> Iterator[tuple[Level, Edge]]:
+def sweep(subject: EmittedKernel, operation: type[Problem]) -> Iterator[tuple[Level, Edge]]:
     """Every option, in pairs. The caller leaves out those that the kernel lacks."""
-    tiling, blocks = kernel.tiling, math.prod(kernel.cluster)
+    kernel, tiling, blocks = subject.kernel, subject.tiling, math.prod(subject.kernel.cluster)
     (tm, tn, tk), (cm, cn), short = tiling.tile, tiling.cluster, tiling.short_of_a_tile
     # Blackwell's scheduler is data-parallel for this one width, whatever it is asked.
     never_splits = kernel.target in (Target.SM100, Target.SM120) and kernel.tile.n == 192
@@ -38,7 +37,7 @@ def sweep(kernel: AnyMma) -> Iterator[tuple[Level, Edge]]:
         """The last tiles are short, and so is K's where their count is odd."""
         m, n = (tiles[0] - 1) * tm + short.m, (tiles[1] - 1) * tn + short.n
         k = k_tiles * tk - (tk - short.k) * (k_tiles % 2)
-        problem = cast(type[Gemm], kernel.problem_type)(m, n, k, batch, alpha=-1, beta=2)
+        problem = cast(type[Gemm], operation)(m, n, k, batch, alpha=-1, beta=2)
         sm_count = clusters * blocks
         if kernel.target is Target.SM90 and blocks > 2:  # of each 18 SMs, CUTLASS leaves 2 idle
             sm_count += sm_count // 16 * 2

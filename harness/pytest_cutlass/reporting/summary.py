@@ -61,9 +61,14 @@ def _remarks(results: Sequence[Result]) -> list[str]:
         remarks.append(
             f"host: as expected, {accepted} problems were accepted and {refused} refused"
         )
+    verdicts = [(v.check, v.outcome) for result in results for v in result.verdicts]
+    if agreed := verdicts.count((Check.REFERENCE, Outcome.PASSED)):
+        remarks.append(f"host: CUTLASS's reference agreed with ours in {agreed} block-scaled cases")
     if any(result.stage is not Stage.CPU for result in results):
         gpus = sorted({result.ran_on for result in results if result.ran and result.ran_on})
         remarks.append(f"gpu: ran on {', '.join(gpus)}" if gpus else "gpu: no kernel ran on a GPU")
+    if any(Family.EMULATED in result.families and result.ran for result in results):
+        remarks.append("emulated: decoded to bf16 for an sm90 kernel; no evidence for Blackwell")
     shares = [
         (verdict.measures["share"], verdict.id)
         for result in results
@@ -72,10 +77,9 @@ def _remarks(results: Sequence[Result]) -> list[str]:
     ]
     if shares:
         remarks.append("largest share of an error bound: {:.1%}, in {}".format(*max(shares)))
-    seen = {(verdict.check, verdict.outcome) for result in results for verdict in result.verdicts}
-    ran = {check for check, _ in seen}
+    ran = {check for check, _ in verdicts}
     # A case that fails ends early, so only one that has passed its last check can tell.
-    can_tell = (Check.INPUTS, Outcome.PASSED) in seen
+    can_tell = (Check.INPUTS, Outcome.PASSED) in verdicts
     if can_tell and (unused := [check for check in _CONDITIONAL if check not in ran]):
         remarks.append(f"checks that applied to no case: {', '.join(unused)}")
     return remarks + _partition_remarks(results) + _model_remarks(results)

@@ -11,22 +11,24 @@ from typing import TYPE_CHECKING, Any
 
 from pytest_cutlass.launch.targets import modelled_unit
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import Bytes
-from pytest_cutlass.numerics.storage import round_up
+from pytest_cutlass.numerics.formats import Bytes, Format
+from pytest_cutlass.numerics.scaling import Interleaved
+from pytest_cutlass.numerics.storage import POISON, Strided, round_up
 from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import MNK, Tiling
-from pytest_cutlass.operations.product import Inputs, Storage
+from pytest_cutlass.operations.product import Inputs, Layout, Storage
 from pytest_cutlass.records import Options
 from pytest_cutlass.runtime.device import Gpu, find_gpu
 from pytest_cutlass.subjects.protocol import Raised, Skipped
-from pytest_cutlass.subjects.tensors import view
+from pytest_cutlass.subjects.tensors import dtype, view
 from pytest_cutlass.terms import Family, Target
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 PARAMETERS = "a", "b", "c", "d", "alpha", "beta"
+SCALES = "scale_a", "scale_b"
 _NOMINAL_TILE = 32
 _TRACEBACK_FRAMES = 3
 
@@ -62,13 +64,16 @@ class GemmCandidate:
     operation: type[Gemm]
     function: Function
     parameters: tuple[str, ...]
-    """Those of `PARAMETERS` that it names."""
+    """Those of `PARAMETERS` and `SCALES` that it names."""
     device: str
     names_accumulator: bool
     contract: Contract
     step: MNK
     deterministic: bool
     capturable: bool
+    swizzled: bool = False
+    """It takes its scales, if it has any, in Blackwell's layout."""
+    scale_padding: int = POISON
 
     @property
     def id(self) -> str:
@@ -76,13 +81,13 @@ class GemmCandidate:
 
     @property
     def families(self) -> tuple[Family, ...]:
-        return (self.operation.family,)
+        return self.operation.families
 
     @property
     def variant(self) -> str:
         """What tells one function's declarations apart."""
         sums = f"-acc_{self.contract.accumulator.format}" * self.names_accumulator
-        return f"{self.device}-{self.contract.id}{sums}"
+        return f"{self.device}-{self.contract.id}{sums}" + "-swizzled" * self.swizzled
 
     @property
     def target(self) -> Target:
@@ -112,7 +117,17 @@ class GemmCandidate:
     def storage(self, problem: Gemm, options: Options) -> Storage:
         """A leading dimension is a multiple of whatever its row's length is a multiple of."""
         _, n, k = self.step
-        return problem.storage(self.contract, "ttt", (k, n, n, n), options)
+        if not self.contract.a.scale:
+            return problem.storage(self.contract, "ttt", (k, n, n, n), options)
+
+        def lay_out(format: Format, shape: tuple[int, ...]) -> Layout:
+            if self.swizzled:
+                return Interleaved(format, shape)
+            blocks, pad = k // self.contract.a.scale_vector, options.ld_pad * (not options.padded)
+            return Strided.row_major(format, shape, blocks, pad)
+
+        storage = problem.storage(self.contract, "tnt", (k, k, n, n), options)
+        return storage.with_scales(problem, self.contract, lay_out, self.scale_padding)
 
     def workspace_bytes(self, problem: Gemm, options: Options) -> int:
         return 0
@@ -124,10 +139,13 @@ class GemmCandidate:
     def launch(self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]") -> None:
         import torch
 
-        storage = self.storage(problem, options)._asdict()
+        storage = self.storage(problem, options)
+        places: dict[str, Layout] = {**storage.matrices, **storage.scales}
+        if storage.scales:
+            places["b"] = storage.b.transposed()
         number = int if self.contract.epilogue.is_integer else float
         offered: dict[str, Any] = {"alpha": number(problem.alpha), "beta": number(problem.beta)}
-        offered |= {name: view(buffer, storage[name])[0] for name, buffer in tensors.items()}
+        offered |= {name: _offer(buffer, places[name]) for name, buffer in tensors.items()}
         layouts = {name: (offered[name].shape, offered[name].stride()) for name in tensors}
         try:
             result = self.function.load()(**{name: offered[name] for name in self.parameters})
@@ -141,8 +159,14 @@ class GemmCandidate:
             if (offered[name].shape, offered[name].stride()) != layout:
                 raise Raised(f"changed the shape or the strides of {name} in place; use a view")
         if "d" not in self.parameters:
-            _validate(result, offered["d"])
+            _validate(result, offered["d"], "[N, K]" if storage.scales else "[K, N]")
             offered["d"].copy_(result.detach())
+
+
+def _offer(buffer: "Tensor", place: Layout) -> "Tensor":
+    if isinstance(place, Interleaved):
+        return buffer[: place.size].view(dtype(place.format))
+    return view(buffer, place)[0]
 
 
 def _as_outcome(error: BaseException) -> Exception:
@@ -161,7 +185,7 @@ def _as_outcome(error: BaseException) -> Exception:
     return Raised(f"raised {headline}\n{where}{hint * may_be_a_limit}".rstrip())
 
 
-def _validate(result: object, like: "Tensor") -> None:
+def _validate(result: object, like: "Tensor", b: str) -> None:
     import torch
 
     if not isinstance(result, torch.Tensor):
@@ -169,7 +193,7 @@ def _validate(result: object, like: "Tensor") -> None:
         raise Raised(f"returned {found}; return a torch tensor, or name `d` and write into it")
     if result.shape != like.shape:
         shapes = f"shape {list(result.shape)}, and d is [M, N] = {list(like.shape)}"
-        raise Raised(f"returned {shapes}; a is [M, K], and b is [K, N]")
+        raise Raised(f"returned {shapes}; a is [M, K], and b is {b}")
     if result.dtype != like.dtype:
         raise Raised(
             f"returned dtype {result.dtype}, and d is declared as {like.dtype};"

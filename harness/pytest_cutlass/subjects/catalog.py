@@ -5,42 +5,75 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pytest_cutlass.launch.blockscaled_gemm import BlockScaledGemmKernel
+from pytest_cutlass.launch.blockscaled_gemm import (
+    BlockScaledGemmKernel,
+    SparseBlockScaledGemmKernel,
+)
+from pytest_cutlass.launch.blockwise_gemm import BlockwiseGemmKernel
 from pytest_cutlass.launch.compressor import CompressorKernel
 from pytest_cutlass.launch.conv import Conv2dKernel
 from pytest_cutlass.launch.gemm import GemmKernel
+from pytest_cutlass.launch.mma import AnyMma
 from pytest_cutlass.launch.options import configure
 from pytest_cutlass.launch.sparse_gemm import SparseGemmKernel
 from pytest_cutlass.operations.compress import Compress
 from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import Problem
+from pytest_cutlass.operations.problem import MNK, Problem
 from pytest_cutlass.subjects.compressor import Compressor
 from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.subjects.emulated import EmulatedKernel
 from pytest_cutlass.subjects.protocol import Subject
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
 from pytest_cutlass.terms import BadInput, Target
 
-OPERATIONS: dict[type[Problem], tuple[Callable[..., Any], Callable[[Any], Subject]]] = {
+
+def _emitted(kind: type[AnyMma], arch: Target, **choices: Any) -> Subject:
+    return EmittedKernel(configure(kind, arch, **choices))
+
+
+def _block_scaled(
+    kind: type[BlockScaledGemmKernel], arch: Target, emulated: bool = False, **choices: Any
+) -> Subject:
+    return (EmulatedKernel.configure if emulated else _emitted)(kind, arch, **choices)
+
+
+def _blockwise(arch: Target, scale_block: MNK | None = None, **choices: Any) -> Subject:
+    return EmittedKernel(BlockwiseGemmKernel.configure(arch, scale_block, **choices))
+
+
+def _compressor(arch: Target, **choices: Any) -> Subject:
+    return Compressor(CompressorKernel.configure(arch, **choices))
+
+
+def _keys(function: Callable[..., Any], *more: str) -> tuple[str, ...]:
+    return *(name for name in inspect.signature(function).parameters if name != "kind"), *more
+
+
+OPERATIONS: dict[type[Problem], tuple[Callable[..., Subject], tuple[str, ...]]] = {
     **{
-        kind.problem_type: (partial(configure, kind), EmittedKernel)
-        for kind in (GemmKernel, SparseGemmKernel, BlockScaledGemmKernel, Conv2dKernel)
+        kind.problem_type: (partial(_emitted, kind), _keys(configure))
+        for kind in (GemmKernel, SparseGemmKernel, Conv2dKernel)
     },
-    Compress: (CompressorKernel.configure, Compressor),
+    **{
+        kind.problem_type: (partial(_block_scaled, kind), _keys(configure, "emulated"))
+        for kind in (BlockScaledGemmKernel, SparseBlockScaledGemmKernel)
+    },
+    BlockwiseGemmKernel.problem_type: (_blockwise, _keys(configure, "scale_block")),
+    Compress: (_compressor, _keys(CompressorKernel.configure)),
 }
-"""What describes a kernel from a registry's keys, and what makes a subject of that."""
+"""What makes a subject from a registry's keys, and those keys."""
 _ON_CPU: dict[type[Problem], type[TorchGemm]] = {Gemm: TorchGemm}
 
 
-def kernel_keys(operation: type[Problem]) -> list[str]:
-    return list(inspect.signature(OPERATIONS[operation][0]).parameters)
+def kernel_keys(operation: type[Problem]) -> tuple[str, ...]:
+    return OPERATIONS[operation][1]
 
 
 def make_subject(operation: type[Problem], arch: Target, **choices: Any) -> Subject:
     """Raises `BadInput`."""
     if arch is not Target.CPU or operation not in _ON_CPU:
-        describe, subject = OPERATIONS[operation]
-        return subject(describe(arch, **choices))
+        return OPERATIONS[operation][0](arch, **choices)
     make = _ON_CPU[operation].configure
-    if extra := sorted(choices.keys() - inspect.signature(make).parameters.keys()):
+    if extra := sorted(choices.keys() - set(_keys(make))):
         raise BadInput(f"torch's CPU product has no {extra[0]}; give `cpu` an entry of its own")
     return make(**choices)

@@ -75,6 +75,10 @@ class CompiledKernel(Generic[KernelT]):
             return f"needs more than the {self.gpu.shared_bytes:,} bytes of shared memory here"
         return ""
 
+    def objection(self, problem: Problem, options: Options) -> str:
+        """Why it cannot even be asked; empty if it can."""
+        return self.kernel.objection(problem, options)
+
     def refusal(self, problem: Problem, options: Options) -> str:
         return self._query(problem, options).error
 

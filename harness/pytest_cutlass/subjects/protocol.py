@@ -76,7 +76,7 @@ class Subject(Protocol):
 
 
 class Multiplier(Subject, Protocol):
-    """The subject of a `Product`. Its one output is "d"."""
+    """The subject of a `Product`. Its output is "d", with "scale_d" if that has scales."""
 
     @property
     def contract(self) -> Contract: ...

@@ -17,4 +17,8 @@ def dtype(format: Format) -> "torch.dtype":
 
 
 def view(buffer: "torch.Tensor", where: Strided) -> "torch.Tensor":
-    return buffer.view(dtype(where.format)).as_strided(where.shape, where.strides)
+    """Elements that are narrower than a byte stay packed along the last extent, as uint8."""
+    if (bits := where.format.bits) >= 8:
+        return buffer.view(dtype(where.format)).as_strided(where.shape, where.strides)
+    (*lines, length), (*strides, _) = where.shape, where.strides
+    return buffer.as_strided((*lines, length * bits // 8), (*(n * bits // 8 for n in strides), 1))

@@ -74,7 +74,8 @@ class TorchGemm:
         return self.storage(problem, options).encode(inputs)
 
     def launch(self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]") -> None:
-        a, b, c, d = map(view, map(tensors.__getitem__, "abcd"), self.storage(problem, options))
+        matrices = self.storage(problem, options).matrices
+        a, b, c, d = (view(tensors[name], where) for name, where in matrices.items())
         # How often torch rounds a narrow product depends on the processor, so widen first.
         summed, scaled = dtype(self.contract.accumulator.format), dtype(self.contract.epilogue)
         number = int if self.contract.epilogue.is_integer else float

@@ -5,6 +5,7 @@ import shutil
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, Self
 
 from pytest_cutlass.toolchain.compiler import MissingTool, packaged_program
 
@@ -18,6 +19,31 @@ class MachineCode:
     """Stores and loads together."""
     stack_bytes: int
     static_shared_bytes: int
+    ptx_mma: tuple[str, ...] = ()
+    """The distinct matrix instructions of its PTX, if the binary has that."""
+
+
+class PtxMma(NamedTuple):
+    """What the name of one of Blackwell's matrix instructions says."""
+
+    kind: str
+    is_sparse: bool
+    scale_vector: int
+    """In stored elements; 0 without scales."""
+    sms: int
+
+    @classmethod
+    def parse(cls, name: str) -> Self:
+        parts = dict(part.partition("::")[::2] for part in name.split("."))
+        is_short = "block16" in parts or parts.get("scale_vec") == "4X"
+        vector = (16 if is_short else 32) * ("block_scale" in parts)
+        kind = parts.get("kind", "")
+        kind = "mxf4" if kind == "mxf4nvf4" and not is_short else kind  # two names for one thing
+        return cls(kind, "sp" in parts, vector, int(parts.get("cta_group", 1)))
+
+    def __str__(self) -> str:
+        scales = f" with a scale for {self.scale_vector} stored elements" * bool(self.scale_vector)
+        return f"{'sparse' if self.is_sparse else 'dense'} {self.kind}{scales} on {self.sms} SM"
 
 
 @dataclass(frozen=True)
@@ -46,9 +72,9 @@ def find_reader(name: str) -> Path:
     return Path(found)
 
 
-def read_code(symbol: str, sass: str, ptxas_log: str) -> MachineCode:
-    """From `cuobjdump -sass` and `ptxas -v`, for the functions whose names contain `symbol`."""
-    listing = _sections(sass, "Function : ", symbol)
+def read_code(symbol: str, dump: str, ptxas_log: str) -> MachineCode:
+    """From `cuobjdump -sass -ptx` and `ptxas -v`, for functions with `symbol` in their names."""
+    listing, ptx = (_sections(dump, heading, symbol) for heading in ("Function : ", ".entry "))
     usage = _sections(ptxas_log, "Compiling entry function ", symbol)
 
     def most(pattern: str) -> int:
@@ -60,6 +86,7 @@ def read_code(symbol: str, sass: str, ptxas_log: str) -> MachineCode:
         spill_bytes=most(r"(\d+) bytes spill stores") + most(r"(\d+) bytes spill loads"),
         stack_bytes=most(r"(\d+) bytes stack frame"),
         static_shared_bytes=most(r"(\d+) bytes smem"),
+        ptx_mma=tuple(sorted(set(re.findall(r"(?<![\w.])(?:tcgen05\.)?mma\.[\w.:]+", ptx)))),
     )
 
 

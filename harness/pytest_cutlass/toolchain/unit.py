@@ -92,15 +92,15 @@ class Unit:
             "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # the front ends fault in gigabytes
         }
         outputs = []
-        for command in (self.command, [str(find_reader("cuobjdump")), "-sass", _LIBRARY]):
+        for command in (self.command, [str(find_reader("cuobjdump")), "-sass", "-ptx", _LIBRARY]):
             status, output = processes.run(command, folder, variables, stop)
             if status != 0:
                 raise CompileError(output)
             outputs.append(output)
-        log, sass = outputs
+        log, dump = outputs
         cuda = self.compiler.nvcc.version
         return [
-            Binary(folder / _LIBRARY, source.symbol, read_code(source.symbol, sass, log), cuda)
+            Binary(folder / _LIBRARY, source.symbol, read_code(source.symbol, dump, log), cuda)
             for source in self.sources
         ]
 

@@ -1,0 +1,56 @@
+"""What GEMM kernels with scales share. Mirrors `kernels/scaled.cuh`."""
+
+import abc
+import ctypes
+from collections.abc import Mapping
+from functools import cache
+
+from pytest_cutlass.launch.gemm import GemmKernel
+from pytest_cutlass.launch.kernel import Launcher
+from pytest_cutlass.numerics.formats import Format
+from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.product import Layout, Storage
+from pytest_cutlass.records import Options
+from pytest_cutlass.terms import Target
+
+
+class ScaledKernel(GemmKernel):
+    @classmethod
+    def layouts(cls, target: Target, a: Format) -> tuple[str, ...]:
+        return "tnt", "tnn"
+
+    @staticmethod
+    @abc.abstractmethod
+    def scale_layout(format: Format, shape: tuple[int, ...]) -> Layout:
+        """Of scales [L, lines, blocks]."""
+
+    @property
+    def launcher(self) -> Launcher:
+        template, files, queries = super().launcher
+        return Launcher(
+            f"Scaled<pytest_cutlass::{template}>", (*files, "scaled.cuh"), (*queries, "reference")
+        )
+
+    def objection(self, problem: Gemm, options: Options) -> str:
+        if options.period and (self.d.scale or options.period % self.contract.a.scale_lines):
+            return "a huge problem cannot have a block-scaled d, or a scale for over 128 rows"
+        return super().objection(problem, options)
+
+    def storage(self, problem: Gemm, options: Options) -> Storage:
+        """The padding of the scales is zero, since the tensor cores multiply by it."""
+        storage = super().storage(problem, options)
+        return storage.with_scales(problem, self.contract, self.scale_layout, padding=0)
+
+    def call(
+        self, problem: Gemm, options: Options, addresses: Mapping[str, int]
+    ) -> ctypes.Structure:
+        gemm = super().call(problem, options, addresses)
+        return _call_around(type(gemm))(gemm, *map(addresses.get, ("scale_d", "norm")))
+
+
+@cache
+def _call_around(gemm: type[ctypes.Structure]) -> type[ctypes.Structure]:
+    class ScaledCall(ctypes.Structure):
+        _fields_ = (("gemm", gemm), ("scale_d", ctypes.c_void_p), ("norm", ctypes.c_void_p))
+
+    return ScaledCall
