@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pytest_cutlass.numerics.formats import UE8M0, Format
 
-_ELEMENTS_AT_ONCE = {"cpu": 2**17}  # fits the cache
+_ELEMENTS_AT_ONCE = {"cpu": 2**18}  # fits the cache
 _ELEMENTS_AT_ONCE_ELSEWHERE = 2**22  # makes up for a launch
 
 _FRACTION_BITS, _BIAS = 52, 1023  # of float64
@@ -46,9 +46,9 @@ def quantize(blocks: Tensor, format: Format, global_scale: Tensor) -> tuple[Tens
     top = global_scale * format.largest
     divisors = _by_code(format.scale, blocks.device, torch.float64) * global_scale
     for part in _parts(count, vector, blocks.device):
-        magnitudes = blocks[part].abs()
-        scales[part] = encode_scales(magnitudes.amax(1).double() / top, format.scale)
-        quotients = magnitudes.double().div_(divisors.index_select(0, scales[part].int())[:, None])
+        magnitudes = blocks[part].abs().double()
+        scales[part] = encode_scales(magnitudes.amax(1) / top, format.scale)
+        quotients = magnitudes.div_(divisors.index_select(0, scales[part].int())[:, None])
         codes = encode(quotients.nan_to_num_(0), blocks[part].signbit(), format)
         values[part] = pack(codes, format.bits)
     return values, scales
