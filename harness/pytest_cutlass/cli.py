@@ -21,7 +21,6 @@ from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.reporting.doctor import examine
 from pytest_cutlass.reporting.progress import show_progress
 from pytest_cutlass.reporting.tables import table
-from pytest_cutlass.spelling import parse_target
 from pytest_cutlass.terms import BadInput, Stage, Target
 from pytest_cutlass.toolchain.binary import NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
@@ -115,7 +114,8 @@ def compress(
     source: Annotated[Path, typer.Argument(metavar="IN", help="A safetensors file.")],
     target: Annotated[str, typer.Argument(metavar="OUT", help="The file to write.")],
     arch: Annotated[
-        str | None, typer.Option(help="sm80, sm90 (the default), sm100 or sm120.")
+        str | None,
+        typer.Option(help="sm80, sm90 (the default), sm100 (the default for FP4) or sm120."),
     ] = None,
     tile_k: Annotated[
         int | None, typer.Option(help="The K tile of the sm90 kernel; 128 by default.")
@@ -123,7 +123,12 @@ def compress(
     prune: Annotated[
         bool, typer.Option("--prune", help="Zero the smaller half of each group first.")
     ] = False,
-    dtype: Annotated[str | None, typer.Option(help="Convert to f16 or bf16 first.")] = None,
+    dtype: Annotated[
+        str | None, typer.Option(help="Convert to f16 or bf16, or quantise to nvfp4 or mxfp4.")
+    ] = None,
+    fp4: Annotated[
+        bool, typer.Option("--fp4", help="Take the packed FP4 matrices, and not the others.")
+    ] = False,
     include: Annotated[list[str] | None, _globs("Compress only these matrices.")] = None,
     exclude: Annotated[list[str] | None, _globs("Copy these as they are.")] = None,
     transpose: Annotated[list[str] | None, _globs("These have K as their first extent.")] = None,
@@ -132,28 +137,30 @@ def compress(
     ] = False,
 ) -> None:
     """Pack a checkpoint's sparse matrices for CUTLASS's kernels, one tensor at a time."""
-    from pytest_cutlass.ops.checkpoint import Request, compress_file, restore_file
+    from pytest_cutlass.ops.checkpoint import compress_file, restore_file
+    from pytest_cutlass.ops.selection import Request
 
     output = Path(os.path.realpath(target))
     with _usage_errors(), termination_as_interrupt(), show_progress("tensors") as progress:
         if target.endswith(os.sep):
             raise BadInput(f"{target} names a folder; name a file to write")
-        if restore and any([arch, tile_k, prune, dtype, include, exclude, transpose]):
+        if restore and any([arch, tile_k, prune, dtype, fp4, include, exclude, transpose]):
             raise BadInput("--restore takes no other option: the file records how it was packed")
         if restore:
-            names, done = restore_file(source, output, progress), "restored"
+            names, left, done = restore_file(source, output, progress), list[str](), "restored"
         else:
-            chosen = parse_target(arch or Target.SM90, architectures_only=True)
             depth = SM90_ATOM_COLUMNS if tile_k is None else tile_k
             globs = include or (), exclude or (), transpose or ()
-            request = Request(chosen, depth, prune, dtype, *globs)
-            names = compress_file(source, output, request, progress)
-            done = "pruned and " * prune + f"packed for {chosen}"
-            done += f" with a K tile of {depth}" * (chosen is Target.SM90)
+            request = Request(arch, depth, prune, dtype, fp4, *globs)
+            names, left = compress_file(source, output, request, progress)
+            done = "pruned and " * prune + f"packed for {request.target}"
+            done += f" with a K tile of {depth}" * (request.target is Target.SM90)
     sizes = " to ".join(rich.filesize.decimal(each.stat().st_size) for each in (source, output))
     print(f"{target}: {len(names):,} {'matrix' if len(names) == 1 else 'matrices'} {done}; {sizes}")
     for pattern, count in Counter(re.sub(r"\b\d+\b", "*", name) for name in names).items():
         print(f"{count:7,}  {pattern}")
+    if left:
+        print(f"Copied {len(left):,} that may be packed FP4, such as {left[0]}; --fp4 takes those.")
 
 
 class _Selection:

@@ -7,9 +7,10 @@ import numpy as np
 import platformdirs
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
+from pytest_cutlass import ops
 from pytest_cutlass.checks.comparison import compare
 from pytest_cutlass.cli import app
 from pytest_cutlass.launch.builder import Builder
@@ -24,21 +25,29 @@ LAYER = "transformer.h.0.mlp.c_fc.weight"
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
+def source():
+    if path := os.getenv("PYTEST_CUTLASS_TEST_CHECKPOINT"):
+        return path
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        return hub.hf_hub_download("distilbert/distilgpt2", "model.safetensors")
+    except OSError as error:
+        pytest.skip(f"distilgpt2 cannot be downloaded: {error}")
+
+
+def there_and_back(source, folder, options):
     """The original, the compressed and the restored checkpoint."""
-    if not (source := os.getenv("PYTEST_CUTLASS_TEST_CHECKPOINT")):
-        hub = pytest.importorskip("huggingface_hub")
-        try:
-            source = hub.hf_hub_download("distilbert/distilgpt2", "model.safetensors")
-        except OSError as error:
-            pytest.skip(f"distilgpt2 cannot be downloaded: {error}")
-    folder = tmp_path_factory.mktemp("checkpoint")
-    packed, restored = str(folder / "packed"), str(folder / "restored")
-    options = f"--prune --dtype f16 --tile-k 64 --include {WEIGHTS} --transpose {WEIGHTS}"
+    source, packed, restored = map(str, (source, folder / "packed", folder / "restored"))
     for arguments in [source, packed, *options.split()], ["--restore", packed, restored]:
         result = CliRunner().invoke(app, ["compress", *arguments])
         assert result.exit_code == 0, result.output
     return tuple(map(load_file, (source, packed, restored)))
+
+
+@pytest.fixture(scope="module")
+def files(source, tmp_path_factory):
+    options = f"--prune --dtype f16 --tile-k 64 --include {WEIGHTS} --transpose {WEIGHTS}"
+    return there_and_back(source, tmp_path_factory.mktemp("checkpoint"), options)
 
 
 def test_its_weights_come_back_pruned_and_the_rest_unchanged(files):
@@ -52,6 +61,39 @@ def test_its_weights_come_back_pruned_and_the_rest_unchanged(files):
         groups = tensor.half().T.reshape(-1, 4)
         dropped = groups.abs().argsort(dim=1, descending=True, stable=True)[:, 2:]
         assert restored[name].T.reshape(-1, 4).equal(groups.scatter(1, dropped, 0))
+
+
+def assert_is_sparse_nvfp4_of(restored, dense):
+    """The dropped pairs are zero, and the rest is within FP4's widest half step: 1 in 6."""
+    pairs = dense.double().reshape(-1, 4, 2)
+    dropped = pairs.square().sum(2).argsort(dim=1, descending=True, stable=True)[:, 2:, None]
+    assert not restored.reshape(-1, 4, 2).take_along_dim(dropped, 1).any()
+    blocks = pairs.scatter(1, dropped.expand(-1, -1, 2), 0).view(-1, 32)
+    # A scale errs by up to 1 in 16, or by 2^-10 of 448 where it is subnormal.
+    step = blocks.abs().amax(1, keepdim=True) * 17 / 16 / 6 + dense.abs().max() / 448 / 2**10
+    assert ((restored.reshape(-1, 32) - blocks).abs() <= step).all()
+
+
+def test_its_weights_are_quantised_to_sparse_nvfp4(source, tmp_path):
+    weights = "*.h.0.*.c_*.weight"
+    options = f"--prune --dtype nvfp4 --include {weights} --transpose {weights}"
+    original, packed, restored = there_and_back(source, tmp_path, options)
+    assert restored.keys() == original.keys()
+    assert len(original.keys() - packed.keys()) == 4
+    for name, tensor in original.items():
+        if name in packed:
+            assert restored[name].equal(tensor)
+        else:
+            assert_is_sparse_nvfp4_of(restored[name].T, tensor.T)
+
+
+def test_a_layer_in_dense_nvfp4_is_pruned_and_quantised_again(source, tmp_path):
+    layer = ops.quantize(load_file(source)[LAYER].T)
+    parts = {"w": layer.values, "w_scale": layer.scales, "w_scale_2": layer.global_scale}
+    save_file(parts, tmp_path / "dense")
+    *_, restored = there_and_back(tmp_path / "dense", tmp_path, "--fp4 --prune --dtype nvfp4")
+    result = ops.Quantized(*(restored[name] for name in parts))
+    assert_is_sparse_nvfp4_of(*(ops.dequantize(each, torch.float64) for each in (result, layer)))
 
 
 @pytest.mark.skipif(getattr(find_gpu(), "capability", 0) != 90, reason="needs Hopper")

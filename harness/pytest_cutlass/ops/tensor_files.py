@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 import msgspec
 import safetensors
@@ -19,6 +19,19 @@ import torch
 from torch import Tensor
 
 from pytest_cutlass.terms import BadInput
+
+DTYPES = {
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F32": torch.float32,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
+    "F8_E8M0": torch.float8_e8m0fnu,
+    "F4": torch.float4_e2m1fn_x2,
+    "I8": torch.int8,
+    "U8": torch.uint8,
+}
+"""Those that are converted. The others are only copied."""
 
 _NOTES = "__metadata__"
 _LENGTH_BYTES = 8
@@ -32,6 +45,10 @@ class Entry:
     shape: tuple[int, ...]
     size: int
     """In bytes."""
+
+    @classmethod
+    def of(cls, dtype: str, shape: tuple[int, ...]) -> Self:
+        return cls(dtype, shape, math.prod(_torch_shape(dtype, shape)) * DTYPES[dtype].itemsize)
 
 
 class Reader:
@@ -53,6 +70,12 @@ class Reader:
         if self._file.readinto(memory.numpy()) != len(memory):  # type: ignore[attr-defined]
             raise BadInput(f"{self._file.name} has shrunk while it was read")
         return memory
+
+    def tensor(self, name: str) -> Tensor:
+        entry = self.entries[name]
+        return (
+            self.read(name).view(DTYPES[entry.dtype]).view(_torch_shape(entry.dtype, entry.shape))
+        )
 
 
 @contextlib.contextmanager
@@ -95,3 +118,8 @@ def writing(
         if path.exists():
             shutil.copymode(path, draft)
         draft.replace(path)
+
+
+def _torch_shape(dtype: str, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """safetensors counts the elements of FP4, and torch its bytes."""
+    return (*shape[:-1], shape[-1] // 2) if dtype == "F4" else shape

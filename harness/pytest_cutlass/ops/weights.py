@@ -1,0 +1,277 @@
+"""The kinds of weight in a checkpoint, and how each is packed and restored.
+
+The structs are the record in a compressed file, which docs/compressing.md states.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated
+
+import msgspec
+import torch
+from torch import Tensor
+
+from pytest_cutlass.numerics import quantization
+from pytest_cutlass.numerics.formats import MXFP4, NVFP4
+from pytest_cutlass.numerics.sparsity import SPARSITY
+from pytest_cutlass.ops import scaled, sparse
+from pytest_cutlass.ops.arguments import PACKED_FP4
+from pytest_cutlass.ops.tensor_files import DTYPES, Entry
+
+Entries = dict[str, Entry]
+Tensors = dict[str, Tensor]
+Read = Callable[[str], Tensor]
+
+FLOAT_DTYPES = "F16", "BF16", "F32"
+PLAIN_DTYPES = *FLOAT_DTYPES, "F8_E4M3", "F8_E5M2", "I8"
+FP4_DTYPES = "U8", "F4"
+SCALE_DTYPES = "F8_E4M3", "F8_E8M0", "U8"
+
+_SPARSE_VECTORS = {each.name: each.scale_vector * SPARSITY for each in (NVFP4, MXFP4)}
+_WRITTEN_SCALES = {"nvfp4": "F8_E4M3", "mxfp4": "U8"}
+_LARGEST_SCALE_CODES = {"nvfp4": 0x7E, "mxfp4": 0xFE}
+_MAGNITUDES = 0x77  # of the two elements in a byte
+
+
+def _one_of(names: Iterable[str]) -> msgspec.Meta:
+    return msgspec.Meta(pattern=f"^({'|'.join(names)})$")
+
+
+class Plain(msgspec.Struct, frozen=True, tag_field="kind", omit_defaults=True):
+    """A kernel takes its elements as they are. The other kinds change some of these steps."""
+
+    dtype: str
+    """In the dense file, as safetensors names it."""
+
+    def companions(self, m: int, k: int) -> Entries:
+        """What else of the dense file belongs to the weight."""
+        return {}
+
+    def extras(self, m: int, k: int) -> Entries:
+        """The parts beside the values and the metadata, by their suffixes."""
+        return {}
+
+    def load(self, weight: Tensor) -> Tensor:
+        """Ready to be pruned."""
+        narrow = weight.to(dtype := DTYPES[self.dtype])
+        if dtype != weight.dtype and _infinities(narrow) > _infinities(weight):
+            raise ValueError(f"it has values that are too large for {dtype}")
+        return narrow
+
+    def encode(self, weight: Tensor, read: Read) -> tuple[Tensor, Tensors]:
+        """A sparse weight into the elements to compress, and the extras."""
+        return weight, {}
+
+    def decode(self, elements: Tensor, extras: Tensors) -> tuple[Tensor, Tensors]:
+        """The inverse of `encode`, which gives the companions too."""
+        return elements, {}
+
+
+class Floats(Plain, frozen=True, tag="quantized"):
+    """Quantised here."""
+
+    dtype: Annotated[str, _one_of(FLOAT_DTYPES)]
+    format: Annotated[str, _one_of(_SPARSE_VECTORS)]
+
+    def extras(self, m: int, k: int) -> Entries:
+        scales = _swizzled_entry(_WRITTEN_SCALES[self.format], self.format, m, k)
+        return {"scales": scales, "global_scale": Entry.of("F32", ())}
+
+    def load(self, weight: Tensor) -> Tensor:
+        return _finite(weight)
+
+    def encode(self, weight: Tensor, read: Read) -> tuple[Tensor, Tensors]:
+        result = scaled.quantize(weight, self.format, scale_vector=_SPARSE_VECTORS[self.format])
+        return result.values.view(PACKED_FP4), {
+            "scales": scaled.swizzle_scales(result.scales),
+            "global_scale": torch.as_tensor(result.global_scale, dtype=torch.float32),
+        }
+
+    def decode(self, elements: Tensor, extras: Tensors) -> tuple[Tensor, Tensors]:
+        parts = elements, _unswizzled(extras["scales"], self.format, elements)
+        quantized = scaled.Quantized(*parts, extras["global_scale"], format=self.format)
+        return scaled.dequantize(quantized, DTYPES[self.dtype]), {}
+
+
+class Scales(msgspec.Struct, frozen=True):
+    """As the dense file has them."""
+
+    name: str
+    dtype: Annotated[str, _one_of(SCALE_DTYPES)]
+    format: Annotated[str, _one_of(_SPARSE_VECTORS)]
+    vector: int
+    requantized: bool
+
+    def __post_init__(self) -> None:
+        if _SPARSE_VECTORS[self.format] not in (self.vector, self.vector * SPARSITY):
+            raise ValueError(f"{self.format} has no scale vector of {self.vector}")
+
+
+class Fp4(Plain, frozen=True, tag="packed"):
+    """Quantised already, with two elements in a byte."""
+
+    dtype: Annotated[str, _one_of(FP4_DTYPES)]
+    scales: Scales | None = None
+
+    def companions(self, m: int, k: int) -> Entries:
+        if not (scales := self.scales):
+            return {}
+        return {scales.name: Entry.of(scales.dtype, (m, k // scales.vector))}
+
+    def extras(self, m: int, k: int) -> Entries:
+        if not (scales := self.scales):
+            return {}
+        return {"scales": _swizzled_entry(scales.dtype, scales.format, m, k)}
+
+    def load(self, weight: Tensor) -> Tensor:
+        return weight.view(PACKED_FP4)
+
+    def encode(self, weight: Tensor, read: Read) -> tuple[Tensor, Tensors]:
+        if not (scales := self.scales):
+            return weight, {}
+        codes, vector = read(scales.name).view(torch.uint8), _SPARSE_VECTORS[scales.format]
+        if (codes > _LARGEST_SCALE_CODES[scales.format]).any():
+            raise ValueError(f"{scales.name} has a scale that is NaN or negative")
+        if scales.requantized:
+            quantized = scaled.Quantized(weight, codes, format=scales.format)
+            exact = _finite(scaled.dequantize(quantized, torch.bfloat16))
+            result = scaled.quantize(exact, scales.format, scale_vector=vector, global_scale=1.0)
+            weight, codes = result.values.view(PACKED_FP4), result.scales
+        elif scales.vector != vector:
+            codes = _merged(codes, weight, scales)
+        return weight, {"scales": scaled.swizzle_scales(codes)}
+
+    def decode(self, elements: Tensor, extras: Tensors) -> tuple[Tensor, Tensors]:
+        if not (scales := self.scales):
+            return elements, {}
+        codes = _unswizzled(extras["scales"], scales.format, elements)
+        copies = _SPARSE_VECTORS[scales.format] // scales.vector
+        return elements, {scales.name: codes.repeat_interleave(copies, dim=1)}
+
+
+class Packed(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How one weight was packed."""
+
+    shape: tuple[int, int]
+    """M and K, in elements."""
+    transposed: bool
+    """The checkpoint had it as [K, M]."""
+    arch: str
+    tile_k: int
+    fp4: Floats | Fp4 | None = None
+
+    def __post_init__(self) -> None:
+        if self.transposed and isinstance(self.fp4, Fp4):
+            raise ValueError("packed FP4 is never transposed")
+
+
+@dataclass(frozen=True)
+class Weight:
+    """One weight on its way between a dense file and a compressed one. Raises `ValueError`."""
+
+    name: str
+    packed: Packed
+    kind: Plain
+
+    def dense_entries(self) -> Entries:
+        (m, k), dtype = self.packed.shape, self.kind.dtype
+        shape = (k, m) if self.packed.transposed else (m, k // 2 if dtype == "U8" else k)
+        return {self.name: Entry.of(dtype, shape), **self.kind.companions(m, k)}
+
+    def packed_entries(self) -> Entries:
+        layout = sparse.layout_for(self._elements, self.packed.arch, self.packed.tile_k, False)
+        _, rows, columns = layout.stored_shape(shape := (1, *self.packed.shape))
+        # As bytes, FP4 opens in any release of safetensors.
+        dtype = "U8" if self.packed.fp4 else self.kind.dtype
+        parts = {
+            "values": Entry.of(dtype, (rows, columns // sparse.elements_per_item(self._elements))),
+            "metadata": Entry.of("U8", (layout.metadata_bytes(shape),)),
+            **self.kind.extras(*self.packed.shape),
+        }
+        return {self._part(suffix): entry for suffix, entry in parts.items()}
+
+    def pack(self, read: Read, prune: bool) -> Tensors:
+        weight = self.kind.load(read(self.name))
+        weight = weight.T if self.packed.transposed else weight
+        if prune:
+            weight = sparse.prune(weight, pairs=bool(self.packed.fp4))
+        elif self.packed.fp4:  # quantising could round an overfull group into shape
+            self._compress(_pattern(weight))
+        weight, extras = self.kind.encode(weight, read)
+        result = self._compress(weight)
+        parts = {"values": result.values, "metadata": result.metadata, **extras}
+        return {self._part(suffix): tensor for suffix, tensor in parts.items()}
+
+    def unpack(self, read: Read) -> Tensors:
+        packed, (m, k) = self.packed, self.packed.shape
+        values = read(self._part("values")).view(self._elements)
+        shape = m, k // sparse.elements_per_item(self._elements)
+        parts = values, read(self._part("metadata")), shape
+        weight, companions = self.kind.decode(
+            sparse.decompress(sparse.Compressed(*parts, arch=packed.arch, tile_k=packed.tile_k)),
+            {suffix: read(self._part(suffix)) for suffix in self.kind.extras(m, k)},
+        )
+        return {self.name: weight.T if packed.transposed else weight, **companions}
+
+    @property
+    def _elements(self) -> torch.dtype:
+        return PACKED_FP4 if self.packed.fp4 else DTYPES[self.kind.dtype]
+
+    def _part(self, suffix: str) -> str:
+        return f"{self.name}.{suffix}"
+
+    def _compress(self, weight: Tensor) -> sparse.Compressed:
+        try:
+            return sparse.compress(weight, self.packed.arch, tile_k=self.packed.tile_k)
+        except ValueError as error:
+            where = "in its transpose, " * self.packed.transposed + str(error).partition(";")[0]
+            advice = "--prune, --exclude, or --transpose if K is its first extent"
+            advice += ", or --dtype f16 for 2:4 sparsity" * (weight.dtype == torch.float32)
+            advice = "--prune or --exclude" if isinstance(self.kind, Fp4) else advice
+            raise ValueError(f"{where}; use {advice}") from None
+
+
+def _merged(codes: Tensor, weight: Tensor, scales: Scales) -> Tensor:
+    """One scale for each two blocks, where that changes no value."""
+    rows, blocks = codes.shape
+    by_block = weight.view(torch.uint8).view(rows, blocks, scales.vector // 2)
+    is_used = (by_block & _MAGNITUDES).amax(2) != 0
+    first, second = codes[:, 0::2], codes[:, 1::2]
+    if (clashes := is_used[:, 0::2] & is_used[:, 1::2] & (first != second)).any():
+        vector = _SPARSE_VECTORS[scales.format]
+        row, block = divmod(int(clashes.flatten().byte().argmax()), clashes.shape[1])
+        raise ValueError(
+            f"row {row}, column {block * vector}: the {vector} elements from there have two"
+            f" scales, and a sparse kernel takes one; add --dtype {scales.format} to quantise"
+            " again, which changes the values"
+        )
+    return torch.where(is_used[:, 1::2], second, first)
+
+
+def _pattern(weight: Tensor) -> Tensor:
+    """Packed FP4 with the same zeros."""
+    if weight.dtype == PACKED_FP4:
+        return weight
+    return quantization.pack((weight != 0).view(torch.uint8), NVFP4.bits).view(PACKED_FP4)
+
+
+def _swizzled_entry(dtype: str, format: str, m: int, k: int) -> Entry:
+    blocks, rest = divmod(k, vector := _SPARSE_VECTORS[format])
+    if rest:
+        raise ValueError(f"its K of {k} is not whole blocks of {vector}; use --exclude")
+    return Entry.of(dtype, (scaled.swizzled_bytes(m, blocks),))
+
+
+def _unswizzled(swizzled: Tensor, format: str, elements: Tensor) -> Tensor:
+    rows, blocks = len(elements), elements.shape[1] * 2 // _SPARSE_VECTORS[format]
+    return scaled.unswizzle_scales(swizzled.view(torch.uint8), rows, blocks)
+
+
+def _finite(weight: Tensor) -> Tensor:
+    if not weight.isfinite().all():
+        raise ValueError("it has NaN or Inf, which FP4 cannot hold")
+    return weight
+
+
+def _infinities(weight: Tensor) -> int:
+    return int(weight.isinf().count_nonzero())
