@@ -7,7 +7,15 @@ from planting import edit, edited_cutlass
 SM90_SPARSE = "sparse_gemm-sm90-f16-f16-f32-tnt-128x128x64-cooperative-streamk"
 SM80_SPARSE = "sparse_gemm-sm80-f16-f16-f32-tnt-64x64x64-multistage"
 SM80_STREAMK = "gemm-sm80-f16-f16-f32-tnt-64x64x32-multistage-streamk"
+SM100_SCALED = "blockscaled_gemm-sm100-nvfp4-nvfp4-f32-tnt-128x64x256-1sm-direct"
 REGISTRY = """
+[[kernels]]
+op = "blockscaled_gemm"
+arch = "sm100"
+a = "nvfp4"
+tile = "128x64x256"
+epilogue = "direct"
+
 [[kernels]]
 op = "sparse_gemm"
 arch = "sm90"
@@ -28,6 +36,12 @@ tile = "64x64x32"
 streamk = true
 """
 CHANGES = [
+    (
+        # One more atom in each row of them, which shows only past row 128.
+        "include/cutlass/detail/sm100_blockscaled_layout.hpp",
+        "make_shape(M,K,L)",
+        "make_shape(M,K+4*SFVecSize,L)",
+    ),
     (
         "include/cutlass/gemm/collective/builders/sm90_sparse_config.inl",
         "Step <Step <_3,_1,_5>, Step < _0,_4,  _2>>",
@@ -57,8 +71,9 @@ def test_changed_layouts_and_partitions_each_fail(compiler, suite, tmp_path):
         edit(tree / path, old, new)
     options = f"--cutlass-dir={tree}", f"--cutlass-cache={tmp_path / 'cache'}"
     result = suite("-m", "build or host", *options, cases=REGISTRY)
-    result.assert_outcomes(passed=3, failed=3)
+    result.assert_outcomes(passed=4, failed=4)
     for headline, kernel in (
+        ("reference: CUTLASS's host reference, through the kernel's layouts: *", SM100_SCALED),
         ("layout: the kernel looks elsewhere for the metadata of *", SM90_SPARSE),
         ("partition: K tile * is done 2 times; *", SM90_SPARSE),
         ("layout: the kernel looks elsewhere for the metadata of *", SM80_SPARSE),

@@ -7,6 +7,7 @@ import pytest
 
 HEAD = "import ctypes, time, pytest, torch\nfrom pytest_cutlass import candidate\n"
 CPU = '@candidate("gemm", a="f32", device="cpu")\n'
+SCALED = '@candidate("blockscaled_gemm", a="nvfp4"'
 SMOKE = "--cutlass-level=smoke"
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -32,6 +33,7 @@ def test_the_examples_pass_on_the_cpu_and_skip_without_a_gpu(run):
         [
             "dense *cpu *- * passed",
             "dense *cuda *skipped*",
+            "blockscaled *cpu *- * passed",
             "*needs a GPU: *",
             "checks that applied to no case: model, repeat, workspace, stream, graph",
         ]
@@ -167,6 +169,9 @@ def test_bad_declarations_are_collection_errors_that_name_the_cause(pytester):
         (CPU + CPU + right, "it is declared twice*"),
         (f"class TestIt:\n  {CPU}  {right}", "move it out of its class*"),
         (f'@candidate("gem", a="f16")\n{right}', "unknown operation 'gem'; did you mean gemm?*"),
+        (SCALED + ")\n" + right, "the function must name its operands' scales, `scale_a` *"),
+        (SCALED + ', scale_layout="tiled")\n' + right, "unknown scale_layout 'tiled'*"),
+        (SCALED + ', b="mxfp4")\n' + right, "nvfp4 blockscaled_gemm cannot have b = mxfp4*"),
         (f'@candidate("gemm")\n{right}', "the type of `a` is missing*"),
         *(
             (f'@candidate("gemm", a="f16", {arguments})\n{right}', message)

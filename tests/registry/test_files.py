@@ -9,6 +9,9 @@ from pytest_cutlass.registry.files import BUILT_IN, load_cases, load_faults
 from pytest_cutlass.terms import BadInput, Family, Level, Target
 
 ROOT = Path(__file__).parents[2]
+SCALED = {"op": '"blockscaled_gemm"', "arch": '"sm100"', "a": '"nvfp4"'}
+SPARSE_SCALED = SCALED | {"op": '"sparse_blockscaled_gemm"'}
+BLOCKWISE = {"op": '"blockwise_gemm"', "a": '"e4m3"'}
 
 
 @pytest.fixture
@@ -110,6 +113,21 @@ def test_an_entrys_settings_override_those_of_its_edges(load):
         ({"tile": '"256x256x256"'}, "shared memory"),
         ({"arch": '"cpu"', "tile": '"64x64x64"'}, "CPU product has no tile"),
         ({"op": '"sparse_gemm"', "arch": '"cpu"'}, "nearest valid value is sm80"),
+        (SCALED | {"b": '"mxfp4"'}, "nearest valid value is nvfp4"),
+        (SCALED | {"a": '"mxfp6"'}, "did you mean mxfp6_e2m3?"),
+        (SCALED | {"arch": '"sm90"'}, "nearest valid value is sm100"),
+        (SCALED | {"d": '"nvfp4"', "layout": '"tnn"'}, "nvfp4 output cannot have layout"),
+        (SCALED | {"d": '"nvfp4"', "epilogue": '"direct"'}, "nvfp4 output cannot have epilogue"),
+        (SCALED | {"d": '"nvfp4"', "shapes": '"huge"'}, "cannot have a block-scaled d"),
+        (SCALED | {"emulated": "true"}, "nearest valid value is sm90"),
+        (SCALED | {"emulated": "true", "arch": '"sm90"', "shapes": '"0x8x32"'}, "not emulated"),
+        (SPARSE_SCALED | {"a": '"mxfp4"', "b": '"mxfp8"'}, "nearest valid value is mxfp4"),
+        (SPARSE_SCALED | {"tile": '"128x64x256"'}, "nearest valid value is 128"),
+        (SPARSE_SCALED | {"compressor": "true"}, "cannot have compressor"),
+        (BLOCKWISE | {"scale_block": '"1x96x128"'}, "scale_block N = 96; the nearest valid"),
+        (BLOCKWISE | {"scale_block": '"1x128x64"'}, "nearest valid value is 128"),
+        (BLOCKWISE | {"fast_accum": "true"}, "cannot have fast_accum"),
+        ({"emulated": "true"}, "unknown key 'emulated'"),
         ({"shapes": '["edges", "EDGES"]'}, "duplicate id gemm-sm90-f16"),
         ({"a": '["f16", "half"]'}, "duplicate id gemm-sm90-f16"),
     ],
