@@ -268,7 +268,7 @@ def _unswizzled(swizzled: Tensor, format: str, elements: Tensor) -> Tensor:
 
 
 def _finite(weight: Tensor) -> Tensor:
-    if not weight.isfinite().all():
+    if weight.numel() and not torch.stack(weight.aminmax()).isfinite().all():
         raise ValueError("it has NaN or Inf, which FP4 cannot hold")
     return weight
 
