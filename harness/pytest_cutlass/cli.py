@@ -147,20 +147,20 @@ def compress(
         if restore and any([arch, tile_k, prune, dtype, fp4, include, exclude, transpose]):
             raise BadInput("--restore takes no other option: the file records how it was packed")
         if restore:
-            names, left, done = restore_file(source, output, progress), list[str](), "restored"
+            names, remarks, done = restore_file(source, output, progress), list[str](), "restored"
         else:
             depth = SM90_ATOM_COLUMNS if tile_k is None else tile_k
             globs = include or (), exclude or (), transpose or ()
             request = Request(arch, depth, prune, dtype, fp4, *globs)
-            names, left = compress_file(source, output, request, progress)
+            names, remarks = compress_file(source, output, request, progress)
             done = "pruned and " * prune + f"packed for {request.target}"
             done += f" with a K tile of {depth}" * (request.target is Target.SM90)
     sizes = " to ".join(rich.filesize.decimal(each.stat().st_size) for each in (source, output))
     print(f"{target}: {len(names):,} {'matrix' if len(names) == 1 else 'matrices'} {done}; {sizes}")
     for pattern, count in Counter(re.sub(r"\b\d+\b", "*", name) for name in names).items():
         print(f"{count:7,}  {pattern}")
-    if left:
-        print(f"Copied {len(left):,} that may be packed FP4, such as {left[0]}; --fp4 takes those.")
+    for remark in remarks:
+        print(remark)
 
 
 class _Selection:

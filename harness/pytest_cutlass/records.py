@@ -102,6 +102,10 @@ class Options:
     sm_count: int = 0
     """How many SMs to use; 0 for all."""
 
+    def padding(self, tensor: str) -> int:
+        """The steps for a, b, c or d. They differ, so that no stride can stand for another."""
+        return ("abcd".index(tensor) + 1) * self.ld_pad * (self.padded in ("", tensor))
+
     @property
     def scheduling(self) -> dict[str, Any]:
         """Those of `SCHEDULING` that differ from their defaults."""

@@ -69,6 +69,15 @@ def scales_each_blocks_sum(a, b, scale_a, scale_b):
     return sum(terms, torch.zeros(len(a), len(b))).half()
 
 
+@scaled(a="mxfp8")
+def applies_one_scale_after_the_other(a, b, scale_a, scale_b):
+    total = torch.zeros(len(a), len(b))
+    for j in range(scale_a.shape[1]):
+        x, y = (each[:, 32 * j : 32 * j + 32].float() for each in (a, b))
+        total += x @ y.T * scale_a[:, j, None].float() * scale_b[:, j].float()
+    return total
+
+
 @scaled(a="mxfp8_e5m2", b="mxfp6_e2m3")
 def widens_to_bf16(a, b, scale_a, scale_b):
     a, b = spread(a.float(), scale_a, 32).bfloat16(), spread(e2m3(b), scale_b, 32).bfloat16()
@@ -104,7 +113,7 @@ def swizzles_wrongly_past_row_128(a, b, scale_a, scale_b):
     return product(a, b, plain(atoms, a), plain(scale_b, b))
 
 
-@swizzled("exact")
+@swizzled("exact", "it takes scales from the wrong places")
 def swizzles_rows_in_fours(a, b, scale_a, scale_b):
     rows = with_padding(scale_b, b, order=(0, 2, 3, 1, 4))[: len(b), : b.shape[1] // 8]
     return product(a, b, plain(scale_a, a), rows)
@@ -130,6 +139,12 @@ def inverts_the_global_scale(a, b, scale_a, scale_b, alpha):
 def takes_the_scales_for_packed(a, b, scale_a, scale_b):
     packed = scale_a.as_strided(scale_a.shape, (scale_a.shape[1], 1))
     return product(a, b, packed, scale_b)
+
+
+@scaled("exact", "it ignores a leading dimension")
+def has_one_stride_for_both_scales(a, b, scale_a, scale_b):
+    step = min(scale_a.stride(0), scale_b.stride(0))
+    return product(a, b, scale_a, scale_b.as_strided(scale_b.shape, (step, 1)))
 
 
 @scaled("operands")

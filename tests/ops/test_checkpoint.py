@@ -239,6 +239,15 @@ def test_fp4_that_is_left_is_copied_and_pointed_out(compress):
     assert "--fp4" not in compress("in", "out", "--prune", "--exclude", "w").stdout
 
 
+def test_fp4_whose_scales_were_not_found_is_pointed_out(compress):
+    tensors = {"w": sparse_fp4(4, 32), "w_scales": torch.ones(4, 2).to(E4M3)}
+    assert (
+        "no block scales for 1, such as w;"
+        in compress("in", "out", "--fp4", tensors=tensors).stdout
+    )
+    assert "no block scales" not in compress("in", "out", "--fp4", tensors=GOOD_FP4).stdout
+
+
 def test_a_version_2_file_opens_and_is_what_is_written(compress):
     scales = {"name": "p_scale", "dtype": "F8_E4M3", "format": "nvfp4", "vector": 16}
     kinds = {

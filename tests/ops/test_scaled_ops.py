@@ -50,8 +50,9 @@ def test_each_scale_and_element_is_rounded_once(device, format, dtype, factor, g
     result = ops.quantize(tensor, format.name, scale_vector=vector, global_scale=global_scale)
     exact = blocks.double().numpy()
     scales = format.scale.round(np.abs(exact).max(1) / (format.largest * global_scale))
+    under_zero = exact * float(np.finfo(np.float32).max)  # the epilogue's rule
     with np.errstate(divide="ignore", invalid="ignore"):
-        quotients = np.where(exact == 0, exact, exact / (scales[:, None] * global_scale))
+        quotients = np.where(scales[:, None], exact / (scales[:, None] * global_scale), under_zero)
     elements = format.codes(format.round(quotients))
     assert result.values.device == result.scales.device == tensor.device
     assert result.values.shape == (2, 300, 5 * vector * format.bits // 8)
@@ -65,7 +66,7 @@ def test_each_scale_and_element_is_rounded_once(device, format, dtype, factor, g
     [
         ("nvfp4", [12, -1, 5, 7], 0x40, [0x97, 0x64]),  # 2.5 and 3.5 are ties
         ("nvfp4", [0.0, -0.0, 0, 0], 0, [0x80, 0]),
-        ("nvfp4", [1e-4, -1e-44, 0, -0.0], 0, [0xF7, 0x80]),
+        ("nvfp4", [1e-4, -1e-30, 2.0**-127, -1e-44], 0, [0xF7, 0x84]),
         ("nvfp4", [-INF, 448, 1e9, 0], 0x7E, [0x2F, 0x07]),
         ("nvfp4", [NAN, 1, 0, 0], 0x7F, [0, 0]),
         ("mxfp4", [6, 1, 0, 0], 127, [0x27, 0]),

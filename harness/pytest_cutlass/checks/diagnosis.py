@@ -57,13 +57,19 @@ def _causes(
 ) -> Iterator[str]:
     tile = bench.subject.tiling.tile
     yield from _experiments(bench, trial, comparison)
-    if trial.contract.d.scale:  # too few bits are left to hold a signature
-        return
-    for signature in SIGNATURES.get(trial.check, ()):
+    is_plain = not trial.contract.d.scale  # or too few bits are left to hold a signature
+    for signature in SIGNATURES.get(trial.check, ()) * is_plain:
         with np.errstate(all="ignore"):
             cause = signature(Symptoms(trial, actual.values, comparison.wrong, tile))
         yield cause
-    if trial.check is Check.BOUND:  # exact data has passed, so the probes can tell more
+    if trial.check is Check.EXACT and (scale := trial.contract.a.scale):
+        level = trial.with_unit_scales()
+        ones = _with_scale_padding(bench, int(scale.codes(np.ones(1))[0]))
+        if not level.compare(ones.multiply(level)).wrong.size:
+            yield "it takes scales from the wrong places: the result is right if all are 1"
+    if (
+        trial.check is Check.BOUND and is_plain
+    ):  # exact data has passed, so the probes can tell more
         error = np.abs(actual.values - trial.reference.values).take(comparison.wrong).max()
         if not error < _GROSS * np.abs(trial.reference.values).max():
             yield "small integers are right: it mishandles some value, or keeps an earlier call's"
@@ -97,12 +103,17 @@ def _experiments(bench: ProductBench, trial: Trial, comparison: Comparison) -> I
     zeros = replace(trial.inputs, c=np.zeros(trial.problem.shapes.d))
     if trial.inputs.c is None and cures(bench, replace(trial, inputs=zeros)):
         yield "it reads c although beta is 0; c holds NaN then, and must be left alone"
-    if isinstance(case.subject, GemmCandidate) and bench.storage.scales:
-        zeroed = replace(case, subject=replace(case.subject, scale_padding=0))
-        if cures(ProductBench(zeroed), trial):
-            yield 'the padding of the scales leaks; if it needs zeros, say scale_padding="zero"'
+    if bench.storage.scales and cures(_with_scale_padding(bench, 0), trial):
+        yield 'the padding of the scales leaks; if it needs zeros, say scale_padding="zero"'
     packed = ProductBench(replace(case, options=replace(case.options, ld_pad=0)))
     if case.options.ld_pad and cures(packed, trial):
         yield "it ignores a leading dimension, or reads the padding: packed tensors are right"
     if cures(packed, trial, Setting(around_inputs=0)):
         yield "it reads outside its inputs: the result is right if zeros lie around them"
+
+
+def _with_scale_padding(bench: ProductBench, byte: int) -> ProductBench:
+    """Only a candidate's can be chosen."""
+    if not isinstance(subject := bench.case.subject, GemmCandidate):
+        return bench
+    return ProductBench(replace(bench.case, subject=replace(subject, scale_padding=byte)))

@@ -1,7 +1,7 @@
 """A case on one kind of data, with the right answer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -54,6 +54,11 @@ class Trial:
         problem = case.problem.with_scalars_for(pattern)
         inputs = problem.draw(pattern)
         return cls(check, contract, problem, inputs, refer(problem, contract, inputs))
+
+    def with_unit_scales(self) -> Self:
+        a, b = (replace(x, scales=np.ones_like(x.scales)) for x in (self.inputs.a, self.inputs.b))
+        inputs, (_, refer) = replace(self.inputs, a=a, b=b), _RECIPES[self.check]
+        return replace(self, inputs=inputs, reference=refer(self.problem, self.contract, inputs))
 
     def compare(self, output: Operand) -> Comparison:
         d, reference, actual = self.contract.d, self.reference, output.values

@@ -9,7 +9,7 @@ from pytest_cutlass.launch.schedules import Schedule, block_scaled_schedules
 from pytest_cutlass.launch.sparse_gemm import SparseGemmKernel
 from pytest_cutlass.launch.targets import SCALED_CORES, SPARSE_SCALED_CORES, TensorCore
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import MXFP8_E4M3, Format
+from pytest_cutlass.numerics.formats import BF16, F16, MXFP8_E4M3, NVFP4, Format
 from pytest_cutlass.numerics.scaling import Interleaved
 from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm, SparseBlockScaledGemm
 from pytest_cutlass.operations.problem import MNK
@@ -23,7 +23,6 @@ _WIDENED_ALIGNMENT = 128
 class BlockScaledGemmKernel(ScaledKernel):
     problem_type = BlockScaledGemm
     cores = SCALED_CORES
-    scale_layout = staticmethod(Interleaved)
 
     @classmethod
     def core_for(cls, target: Target, a: Format, b: Format) -> TensorCore:
@@ -34,6 +33,11 @@ class BlockScaledGemmKernel(ScaledKernel):
     def schedules_for(cls, target: Target, a: Format, b: Format) -> tuple[Schedule, ...]:
         is_sparse = cls.problem_type.sparsity > 1
         return block_scaled_schedules(target, cls.core_for(target, a, b).kind, a.bits, is_sparse)
+
+    @classmethod
+    def widest_alignment(cls, target: Target, format: Format, other: Format) -> int:
+        is_widened = format.bits < 8 and cls.core_for(target, format, other).kind == "mxf8f6f4"
+        return _WIDENED_ALIGNMENT if is_widened else super().widest_alignment(target, format, other)
 
     def validate(self, where: str) -> None:
         if self.d.scale:
@@ -52,9 +56,18 @@ class BlockScaledGemmKernel(ScaledKernel):
         )
         return replace(super().contract, a=a, b=b, d=d)
 
+    def scale_layout(self, tensor: str, format: Format, shape: tuple[int, ...]) -> Interleaved:
+        return Interleaved(format, shape)
+
     def operand_alignment(self, format: Format) -> int:
-        is_widened = format.bits < 8 and self.core.kind == "mxf8f6f4"
-        return _WIDENED_ALIGNMENT if is_widened else 128 // format.bits
+        return self.widest_alignment(self.target, format, self.b if format == self.a else self.a)
+
+    @property
+    def needed_stage_bytes(self) -> int:
+        m, n, k = self.tile
+        bits = 8 if self.core.kind == "mxf8f6f4" else 4
+        elements = (m // self.sparsity + n) * k * bits // 8
+        return (elements + (m + n) * k // self.contract.a.scale_vector) // self.schedule.sms
 
     @property
     def step(self) -> MNK:
@@ -76,3 +89,6 @@ class SparseBlockScaledGemmKernel(BlockScaledGemmKernel, SparseGemmKernel):
         pick(where, "compressor", self.compressor, [False])
         if self.a.is_paired:  # beside another type, FP4 is not sparse in pairs
             pick(where, "b", self.b, [self.a])
+        if self.d.scale:  # otherwise CUTLASS's epilogue tile is narrower than a block of d
+            pick(where, "d", self.d, [NVFP4])
+            pick(f"{where} and a {self.d} output", "c", self.c, [F16, BF16])

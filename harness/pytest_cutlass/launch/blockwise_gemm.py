@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self, cast
 
+from pytest_cutlass.launch.mma import VECTOR_BITS
 from pytest_cutlass.launch.options import configure
 from pytest_cutlass.launch.scaled import ScaledKernel
 from pytest_cutlass.launch.schedules import BLOCKWISE_SCHEDULES
@@ -48,8 +49,7 @@ class BlockwiseGemmKernel(ScaledKernel):
     def validate(self, where: str) -> None:
         pick(where, "fast_accum", self.fast_accum, [False])
 
-    @staticmethod
-    def scale_layout(format: Format, shape: tuple[int, ...]) -> Strided:
+    def scale_layout(self, tensor: str, format: Format, shape: tuple[int, ...]) -> Strided:
         return Strided.in_order(format, shape, row_major=False)
 
     @property
@@ -76,7 +76,7 @@ class BlockwiseGemmKernel(ScaledKernel):
     def step(self) -> MNK:
         (m, n, k), block = super().step, self.scale_block
         many_m, many_n = (self.tile[axis] // block[axis] >= _TMA_SCALES for axis in (0, 1))
-        aligned = 128 // F32.bits
+        aligned = VECTOR_BITS // F32.bits
         if many_m and not many_n:
             m = math.lcm(m, aligned * block.m)
         if many_n and not many_m:

@@ -66,6 +66,11 @@ class MmaKernel(Kernel[ProblemT]):
     def schedules_for(cls, target: Target, a: Format, b: Format) -> tuple[Schedule, ...]:
         return (MULTISTAGE,) if a == F64 else cls.schedules[target]  # the 3.x API has no f64
 
+    @classmethod
+    def widest_alignment(cls, target: Target, format: Format, other: Format) -> int:
+        """Of an operand beside the other one. CUTLASS's f64 kernels load one element at a time."""
+        return 1 if format == F64 else VECTOR_BITS // format.bits
+
     def validate(self, where: str) -> None:
         """Raises `BadInput` for a choice that only this operation lacks."""
 
@@ -100,7 +105,8 @@ class MmaKernel(Kernel[ProblemT]):
         """The end of the id, with False for each part that is at its default."""
         return [
             self.stages != DEFAULT_2X_STAGES * self.is_2x and f"stages{self.stages}",
-            self.alignment != default_alignment(self.a) and f"align{self.alignment}",
+            self.alignment != self.widest_alignment(self.target, self.a, self.b)
+            and f"align{self.alignment}",
             self.epilogue != self.schedule.epilogues[0][0] and self.epilogue,
             self.fast_accum and "fastaccum",
             self.compressor and "compressor",
@@ -179,6 +185,11 @@ class MmaKernel(Kernel[ProblemT]):
         return (m * self.a.bits // self.sparsity + n * self.b.bits) * k // 8 // self.schedule.sms
 
     @property
+    def needed_stage_bytes(self) -> int:
+        """The same, but closer, where there is more to count. No case id depends on this one."""
+        return self.stage_bytes
+
+    @property
     def block_tile(self) -> MNK:
         """What one thread block computes, along the problem's M and N."""
         m, n, k = self.tile
@@ -209,8 +220,3 @@ class MmaKernel(Kernel[ProblemT]):
 
 
 AnyMma = MmaKernel[Any]
-
-
-def default_alignment(format: Format) -> int:
-    """CUTLASS's f64 kernels load one element at a time, and TMA takes FP6 in runs of 128."""
-    return {64: 1, 6: 128}.get(format.bits, VECTOR_BITS // format.bits)

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from pytest_cutlass.launch.mma import DEFAULT_2X_STAGES, AnyMma, default_alignment
+from pytest_cutlass.launch.mma import DEFAULT_2X_STAGES, AnyMma
 from pytest_cutlass.launch.schedules import Schedule
 from pytest_cutlass.numerics.formats import F64, FP8, Format
 from pytest_cutlass.operations.problem import MNK
-from pytest_cutlass.operations.types import operand_types
+from pytest_cutlass.operations.types import operand_types, pick_type
 from pytest_cutlass.spelling import pick
 from pytest_cutlass.terms import BadInput, Target
 
@@ -36,15 +36,13 @@ def configure(
     """Raises `BadInput` with the nearest choice that works."""
     operation = kind.problem_type.operation
     pick(operation, "arch", arch, kind.cores)
-    pick(f"{operation} on {arch}", kind.problem_type.operand_names[0], a, kind.cores[arch])
+    pick_type(f"{operation} on {arch}", kind.problem_type.operand_names[0], a, kind.cores[arch])
     where = f"{a} {operation} on {arch}"
     b, c, d = operand_types(kind.problem_type, a, b, c, d)
     layout = pick(where, "layout", layout, kind.layouts(arch, a))
 
-    schedules = kind.schedules_for(arch, a, b)
-    chosen = _schedule(
-        where, schedules, schedule, tile, alignment not in (None, default_alignment(a))
-    )
+    schedules, widest = kind.schedules_for(arch, a, b), kind.widest_alignment(arch, a, b)
+    chosen = _schedule(where, schedules, schedule, tile, alignment not in (None, widest))
     where = f"{where} with the {chosen.name} schedule"
     is_2x = chosen.is_2x
     if is_2x:
@@ -55,7 +53,6 @@ def configure(
     pick(where + " and streamk" * streamk, "compressor", compressor, {False, can_compress})
 
     # cp.async moves at least 4 bytes.
-    widest = default_alignment(a)
     narrower = [n for n in _POWERS if chosen.narrow_loads and n < widest and n * a.bits >= 32]
     kernel = kind(
         arch,
@@ -78,8 +75,8 @@ def configure(
         where = f"{where} and layout {layout}"
         kernel = replace(kernel, epilogue=pick(where, "epilogue", epilogue, ["direct"]))
     kernel.validate(where)
-    needed, available = max(kernel.stages, 2) * kernel.stage_bytes, kernel.architecture.shared_bytes
-    if needed > available:
+    needed = max(kernel.stages, 2) * kernel.needed_stage_bytes
+    if needed > (available := kernel.architecture.shared_bytes):
         raise BadInput(
             f"{where}: {max(kernel.stages, 2)} stages of that tile need {needed:,} bytes of shared"
             f" memory, and there are {available:,}; use a smaller tile or fewer stages"
@@ -111,6 +108,8 @@ def _tile(where: str, schedule: Schedule, a: Format, tile: MNK | None) -> MNK:
 
 
 def _cluster(where: str, schedule: Schedule, cluster: tuple[int, int] | None) -> tuple[int, int]:
-    limit = _MAX_CLUSTER if schedule.clusters else 1
-    shapes = [(m, n) for m in _POWERS for n in _POWERS if m * n <= limit and m % schedule.sms == 0]
+    sides = [each for each in _POWERS if each <= schedule.cluster_side]
+    shapes = [
+        (m, n) for m in sides for n in sides if m * n <= _MAX_CLUSTER and m % schedule.sms == 0
+    ]
     return pick(where, "cluster", cluster, shapes)

@@ -19,10 +19,9 @@ class ScaledKernel(GemmKernel):
     def layouts(cls, target: Target, a: Format) -> tuple[str, ...]:
         return "tnt", "tnn"
 
-    @staticmethod
     @abc.abstractmethod
-    def scale_layout(format: Format, shape: tuple[int, ...]) -> Layout:
-        """Of scales [L, lines, blocks]."""
+    def scale_layout(self, tensor: str, format: Format, shape: tuple[int, ...]) -> Layout:
+        """Of the scales of a, b or d, as [L, lines, blocks]."""
 
     @property
     def launcher(self) -> Launcher:

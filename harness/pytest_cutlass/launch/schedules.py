@@ -21,7 +21,8 @@ class Schedule:
     """Loads through TMA, which needs 16-byte alignment."""
     narrow_loads: bool = False
     """Takes operands with less alignment than that."""
-    clusters: bool = True
+    cluster_side: int = 8
+    """The most thread blocks along either side of a cluster."""
     streamk: bool = False
     promotes: bool = False
     """Moves Hopper's fp8 sums into fp32 as it goes, unless `fast_accum` turns that off."""
@@ -51,7 +52,7 @@ MULTISTAGE = Schedule(
     tile_k_bits=(512, 1024),
     tma=False,
     narrow_loads=True,
-    clusters=False,
+    cluster_side=1,
     streamk=True,
 )
 COOPERATIVE = Schedule(
@@ -85,7 +86,7 @@ def _cpasync(name: str, like: Schedule) -> Schedule:
         tile_n=(32, 64, 128, 256),
         tma=False,
         narrow_loads=True,
-        clusters=False,
+        cluster_side=1,
         promotes=False,
     )
 
@@ -99,7 +100,7 @@ def tcgen05(sms: int, tile_m: tuple[int, ...], kind: str = "") -> Schedule:
 def _sm120(like: Schedule) -> Schedule:
     epilogues = (("tma", "ScheduleAuto"),)
     widths = tuple(range(32, 257, 32))
-    return replace(like, epilogues=epilogues, tile_n=widths, clusters=False, promotes=False)
+    return replace(like, epilogues=epilogues, tile_n=widths, cluster_side=1, promotes=False)
 
 
 DENSE_SCHEDULES: Schedules = {
@@ -162,7 +163,8 @@ def block_scaled_schedules(
         return replace(like, mainloop=mainloop, epilogues=(("tma", epilogue),))
 
     if target is Target.SM100:
-        plain = [tcgen05(sms, (128 * sms,), name) for sms in (1, 2)]
+        # Scales are multicast to at most 4 blocks.
+        plain = [replace(tcgen05(sms, (128 * sms,), name), cluster_side=4) for sms in (1, 2)]
         if not is_sparse:
             return tuple(sized(each, (64, *sides), 256 if is_fp4 else 128) for each in plain)
         tags = [f"{each.sms}Sm{name}" for each in plain]

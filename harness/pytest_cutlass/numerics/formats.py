@@ -180,7 +180,9 @@ E5M2 = Format(
 )
 E3M2 = Format("e3m2", "float6_e3m2fn", 6, ("fp6_e3m2", "float6_e3m2fn"), saturates=True)
 E2M3 = Format("e2m3", "float6_e2m3fn", 6, ("fp6_e2m3", "float6_e2m3fn"), saturates=True)
-E2M1 = Format("e2m1", "float4_e2m1fn", 4, ("fp4_e2m1", "float4_e2m1fn"), saturates=True)
+E2M1 = Format(
+    "e2m1", "float4_e2m1fn", 4, ("fp4_e2m1", "float4_e2m1fn", "float4_e2m1fn_x2"), saturates=True
+)
 S32 = Format("s32", "int32", 32, ("i32", "int32"))
 S8 = Format("s8", "int8", 8, ("i8", "int8"))
 UE4M3 = Format("ue4m3", "float8_e4m3fn", 8, saturates=True)

@@ -11,7 +11,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from pytest_cutlass.numerics.formats import UE8M0, Format
+from pytest_cutlass.numerics.formats import F32, UE8M0, Format
 
 _ELEMENTS_AT_ONCE = {"cpu": 2**18}  # fits the cache
 _ELEMENTS_AT_ONCE_ELSEWHERE = 2**22  # makes up for a launch
@@ -45,6 +45,7 @@ def quantize(blocks: Tensor, format: Format, global_scale: Tensor) -> tuple[Tens
     scales = values.new_empty(count)
     top = global_scale * format.largest
     divisors = _by_code(format.scale, blocks.device, torch.float64) * global_scale
+    divisors.masked_fill_(divisors == 0, 1 / F32.largest)  # as CUTLASS limits its reciprocal
     for part in _parts(count, vector, blocks.device):
         magnitudes = blocks[part].abs().double()
         scales[part] = encode_scales(magnitudes.amax(1) / top, format.scale)

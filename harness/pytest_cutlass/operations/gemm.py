@@ -149,12 +149,13 @@ class Gemm(Product):
     def storage(
         self, contract: Contract, layout: str, alignments: tuple[int, ...], options: Options
     ) -> Storage:
-        """Each tensor gets another padding, so that no leading dimension can stand for another."""
-        formats = contract.a, contract.b, contract.c, contract.d
-        tensors = zip(formats, (*self.shapes, self.shapes.d), layout + layout[2], strict=True)
-        matrices = []
-        for index, (format, shape, major) in enumerate(tensors):
-            pad = (index + 1) * options.ld_pad * (options.padded in ("", "abcd"[index]))
-            matrices.append(Strided.in_order(format, shape, major == "t", alignments[index], pad))
-        a, b, c, d = matrices
+        formats, shapes = (
+            (contract.a, contract.b, contract.c, contract.d),
+            (*self.shapes, self.shapes.d),
+        )
+        tensors = zip("abcd", formats, shapes, layout + layout[2], alignments, strict=True)
+        a, b, c, d = (
+            Strided.in_order(format, shape, major == "t", alignment, options.padding(name))
+            for name, format, shape, major, alignment in tensors
+        )
         return Storage(a, b, c, d)

@@ -134,7 +134,7 @@ class Singles(Probe):
     _ADDEND_EVERY = 8  # columns
     _SMALL_ALPHA = -(2.0**-4)
     _SPREAD = 32  # of the exponents of the lines' scales, either way
-    _SHIFTS = -95, -32, 32, 95  # of the blocks' exponents, so that together they reach every code
+    _SHIFTS = 32, -95, -32, 95  # of the blocks' exponents, so that together they reach every code
 
     def factors(self) -> tuple[Values, Values]:
         contract, frame = self.contract, self.frame
@@ -163,10 +163,9 @@ class Singles(Probe):
         else:
             pool, shifts = np.exp2(exponents), side * np.resize(self._SHIFTS, blocks)
         scales = np.resize(self.rng.permutation(pool), (batch, count, 1)) * np.exp2(shifts)
-        operand = Operand.in_format(format, lines, scales)
-        # A subject may scale its elements first, in a type with fp32's range.
-        overflows = np.abs(operand.scaled) > BF16.largest
-        return replace(operand, values=np.where(overflows, np.sign(lines), lines))
+        # Beside the extreme scales, only ones keep every order of the multiplications in range.
+        is_extreme = (np.abs(shifts) > self._SPREAD).repeat(format.scale_vector)[: lines.shape[-1]]
+        return Operand.in_format(format, np.where(is_extreme, np.sign(lines), lines), scales)
 
     def addends(self, shape: Shape) -> Values:
         c = np.full(shape, -0.0)

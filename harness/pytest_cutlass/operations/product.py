@@ -71,12 +71,12 @@ class Storage:
         self,
         problem: "Product",
         contract: Contract,
-        lay_out: Callable[[Format, tuple[int, ...]], Layout],
+        lay_out: Callable[[str, Format, tuple[int, ...]], Layout],
         padding: int,
     ) -> Self:
         (a, (batch, k, n), d), formats = problem.shapes, (contract.a, contract.b, contract.d)
         scales = {
-            f"scale_{name}": lay_out(format.scale, scales_shape(format, lines))
+            f"scale_{name}": lay_out(name, format.scale, scales_shape(format, lines))
             for name, format, lines in zip("abd", formats, (a, (batch, n, k), d), strict=True)
             if format.scale
         }

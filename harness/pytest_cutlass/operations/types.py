@@ -1,5 +1,7 @@
 """Which operand types go together."""
 
+from collections.abc import Collection
+
 from pytest_cutlass.numerics.formats import (
     BF16,
     BLOCK_SCALED,
@@ -17,6 +19,7 @@ from pytest_cutlass.numerics.formats import (
 )
 from pytest_cutlass.operations.product import Product
 from pytest_cutlass.spelling import pick
+from pytest_cutlass.terms import BadInput
 
 _FLOATS = (F32, F16, BF16)
 _OUTPUTS = {
@@ -26,6 +29,13 @@ _OUTPUTS = {
     **dict.fromkeys(FP8, (*_FLOATS, *FP8)),
     **dict.fromkeys(BLOCK_SCALED, (*_FLOATS, NVFP4, MXFP4)),
 }
+
+
+def pick_type(where: str, name: str, value: Format, choices: Collection[Format]) -> Format:
+    """Like `pick`, but the nearest are those with the same elements."""
+    if value.scale and not any(each.scale for each in choices):
+        raise BadInput(f"{where} has no scales; {value} goes with blockscaled_gemm")
+    return pick(where, name, value, [x for x in choices if x.element == value.element] or choices)
 
 
 def partners(a: Format) -> tuple[Format, ...]:

@@ -10,7 +10,16 @@ import msgspec
 
 from pytest_cutlass.ops.selection import Request, about, passed_over, select
 from pytest_cutlass.ops.tensor_files import Reader, reading, writing
-from pytest_cutlass.ops.weights import PLAIN_DTYPES, Entries, Packed, Plain, Read, Tensors, Weight
+from pytest_cutlass.ops.weights import (
+    PLAIN_DTYPES,
+    Entries,
+    Fp4,
+    Packed,
+    Plain,
+    Read,
+    Tensors,
+    Weight,
+)
 from pytest_cutlass.terms import BadInput
 
 _KEY = "pytest_cutlass"
@@ -39,7 +48,7 @@ class _Conversion:
 def compress_file(
     source: Path, target: Path, request: Request, progress: Progress
 ) -> tuple[list[str], list[str]]:
-    """Returns the names that it packed, and those that need `--fp4`. Raises `BadInput`."""
+    """Returns the names that it packed, and remarks on what it left. Raises `BadInput`."""
     with _opened(source, target) as reader:
         if _KEY in reader.notes:
             raise BadInput(f"{source} is compressed already; use --restore first")
@@ -53,7 +62,13 @@ def compress_file(
         version = _WITH_FP4 if any(each.fp4 for each in tensors.values()) else _WITHOUT_FP4
         record = msgspec.json.encode(_Record(version, tensors)).decode()
         _write(reader, target, reader.notes | {_KEY: record}, conversions, progress)
-    return list(tensors), passed_over(reader.entries, request)
+    left = passed_over(reader.entries, request)
+    bare = [name for name, it in tensors.items() if isinstance(it.fp4, Fp4) and not it.fp4.scales]
+    remarks = {
+        "Copied {:,} that may be packed FP4, such as {}; --fp4 takes those.": left,
+        "Found no block scales for {:,}, such as {}; those of X must be named X_scale.": bare,
+    }
+    return list(tensors), [text.format(len(on), on[0]) for text, on in remarks.items() if on]
 
 
 def restore_file(source: Path, target: Path, progress: Progress) -> list[str]:

@@ -28,7 +28,7 @@ from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import MNK, Edge
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
 from pytest_cutlass.operations.survey import gemm_survey
-from pytest_cutlass.operations.types import partners
+from pytest_cutlass.operations.types import partners, pick_type
 from pytest_cutlass.records import Case
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.space import Search, Space
@@ -152,7 +152,7 @@ def _contract(arguments: Mapping[str, Any], kind: type[Gemm]) -> Contract:
         raise BadInput('the type of `a` is missing, as in a="f16" or a="nvfp4"')
     narrow = TF32, *_FLOATS, S8
     operands = BLOCK_SCALED if kind is BlockScaledGemm else narrow + (F64,) * (kind.sparsity == 1)
-    pick(kind.operation, "a", a, operands)
+    pick_type(kind.operation, "a", a, operands)
     b = pick(f"{a} {kind.operation}", "b", given("b") or a, narrow if a in narrow else partners(a))
     where, integers = f"{a} by {b} {kind.operation}", (S32,) * (a == b == S8)
     outputs = (F64,) if a == F64 else (*integers, *_FLOATS)

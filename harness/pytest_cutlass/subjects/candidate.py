@@ -87,7 +87,8 @@ class GemmCandidate:
     def variant(self) -> str:
         """What tells one function's declarations apart."""
         sums = f"-acc_{self.contract.accumulator.format}" * self.names_accumulator
-        return f"{self.device}-{self.contract.id}{sums}" + "-swizzled" * self.swizzled
+        scales = "-swizzled" * self.swizzled + "-zeros" * (self.scale_padding == 0)
+        return f"{self.device}-{self.contract.id}{sums}{scales}"
 
     @property
     def target(self) -> Target:
@@ -120,11 +121,11 @@ class GemmCandidate:
         if not self.contract.a.scale:
             return problem.storage(self.contract, "ttt", (k, n, n, n), options)
 
-        def lay_out(format: Format, shape: tuple[int, ...]) -> Layout:
+        def lay_out(tensor: str, format: Format, shape: tuple[int, ...]) -> Layout:
             if self.swizzled:
                 return Interleaved(format, shape)
-            blocks, pad = k // self.contract.a.scale_vector, options.ld_pad * (not options.padded)
-            return Strided.row_major(format, shape, blocks, pad)
+            blocks = k // self.contract.a.scale_vector
+            return Strided.row_major(format, shape, blocks, options.padding(tensor))
 
         storage = problem.storage(self.contract, "tnt", (k, k, n, n), options)
         return storage.with_scales(problem, self.contract, lay_out, self.scale_padding)

@@ -34,6 +34,10 @@ def _emitted(kind: type[AnyMma], arch: Target, **choices: Any) -> Subject:
 def _block_scaled(
     kind: type[BlockScaledGemmKernel], arch: Target, emulated: bool = False, **choices: Any
 ) -> Subject:
+    if arch is Target.SM90 and not emulated:
+        raise BadInput(
+            'sm90 has no block-scaled MMA; use sm100, emulated = true, or "blockwise_gemm"'
+        )
     return (EmulatedKernel.configure if emulated else _emitted)(kind, arch, **choices)
 
 
