@@ -67,9 +67,7 @@ def _causes(
         ones = _with_scale_padding(bench, int(scale.codes(np.ones(1))[0]))
         if not level.compare(ones.multiply(level)).wrong.size:
             yield "it takes scales from the wrong places: the result is right if all are 1"
-    if (
-        trial.check is Check.BOUND and is_plain
-    ):  # exact data has passed, so the probes can tell more
+    if trial.check is Check.BOUND and is_plain:  # exact data has passed, so probes can tell more
         error = np.abs(actual.values - trial.reference.values).take(comparison.wrong).max()
         if not error < _GROSS * np.abs(trial.reference.values).max():
             yield "small integers are right: it mishandles some value, or keeps an earlier call's"

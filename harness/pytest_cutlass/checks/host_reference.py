@@ -4,6 +4,7 @@ It reads and writes through the kernel's own types and layouts. So it agrees onl
 scales, metadata and arguments are what that kernel takes.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
@@ -22,7 +23,8 @@ from pytest_cutlass.subjects.emitted import EmittedKernel
 if TYPE_CHECKING:
     from torch import Tensor
 
-MOST_PRODUCTS = 2**28
+_MOST_PRODUCTS = 2**28
+_MOST_ELEMENTS = 2**22  # in one tensor
 
 
 @dataclass(frozen=True)
@@ -43,8 +45,10 @@ class _OnHost(EmittedKernel):
 
 def check_reference(case: Case[EmittedKernel, Product]) -> list[Verdict]:
     """No verdict for a large problem, or for one that only varies the scheduler's options."""
-    (batch, m, n), subject = case.problem.view, case.subject
-    if case.options.scheduling or batch * m * n * case.problem.frame.length > MOST_PRODUCTS:
+    problem, subject = case.problem, case.subject
+    products = math.prod(problem.view) * problem.frame.length
+    is_large = products > _MOST_PRODUCTS or max(map(math.prod, problem.shapes)) > _MOST_ELEMENTS
+    if is_large or case.options.scheduling:
         return []
     on_host = replace(case, subject=_OnHost(subject.kernel, subject.built))
     bench = ProductBench(on_host)

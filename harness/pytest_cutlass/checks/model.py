@@ -59,7 +59,6 @@ def _sums(
     summation: Summation, trial: Trial, batch: int, rows: Indices, columns: Indices
 ) -> Values:
     """Tile by tile, since each may have its K cut elsewhere."""
-
     problem, operands = trial.problem, (trial.inputs.a, trial.inputs.b)
     elements = Inputs(Operand(operands[0].values), Operand(operands[1].values), None)
     spread = Inputs(Operand(operands[0].element_scales), Operand(operands[1].element_scales), None)

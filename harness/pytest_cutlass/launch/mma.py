@@ -98,7 +98,7 @@ class MmaKernel(Kernel[ProblemT]):
             self.schedule.name,
             *self.details,
         ]
-        return "-".join(part for part in parts if isinstance(part, str) and part)
+        return "-".join(str(part) for part in parts if part)
 
     @property
     def details(self) -> list[str | bool]:

@@ -70,10 +70,8 @@ class Summation:
         """
         from pytest_cutlass.numerics.tensor_core import multiply
 
-        formats = contract.a, contract.b
-        rows, columns = map(
-            self._as_read, (a, b), formats, [max(cuts, default=0) * self.tile_k] * 2
-        )
+        formats, last_part = (contract.a, contract.b), max(cuts, default=0) * self.tile_k
+        rows, columns = map(self._as_read, (a, b), formats, [last_part] * 2)
 
         def summed(first: int, stop: int) -> Values:
             part = slice(first * self.tile_k, stop * self.tile_k)

@@ -149,10 +149,8 @@ class Gemm(Product):
     def storage(
         self, contract: Contract, layout: str, alignments: tuple[int, ...], options: Options
     ) -> Storage:
-        formats, shapes = (
-            (contract.a, contract.b, contract.c, contract.d),
-            (*self.shapes, self.shapes.d),
-        )
+        formats = contract.a, contract.b, contract.c, contract.d
+        shapes = *self.shapes, self.shapes.d
         tensors = zip("abcd", formats, shapes, layout + layout[2], alignments, strict=True)
         a, b, c, d = (
             Strided.in_order(format, shape, major == "t", alignment, options.padding(name))
