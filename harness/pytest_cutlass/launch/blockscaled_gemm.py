@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
+from pytest_cutlass.launch.kernel import Launcher
 from pytest_cutlass.launch.scaled import ScaledKernel
 from pytest_cutlass.launch.schedules import Schedule, block_scaled_schedules
 from pytest_cutlass.launch.sparse_gemm import SparseGemmKernel
@@ -73,6 +74,13 @@ class BlockScaledGemmKernel(ScaledKernel):
     def step(self) -> MNK:
         step = super().step
         return step._replace(n=math.lcm(step.n, self.contract.d.scale_vector or 1))
+
+    @property
+    def launcher(self) -> Launcher:
+        launcher = super().launcher
+        if self.target is Target.SM120 and self.a != self.b:
+            return launcher._replace(files=("algorithms_first.cuh", *launcher.files))
+        return launcher
 
     def emit(self) -> tuple[str, str]:
         from pytest_cutlass.launch import emitter
