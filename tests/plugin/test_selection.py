@@ -36,6 +36,18 @@ def test_each_level_holds_the_one_below(suite):
     assert set() < smoke < standard < nightly
 
 
+def test_collecting_the_suite_imports_nothing_slow(suite, pytester):
+    pytester.makepyfile(
+        watcher="""
+        import sys
+
+        def pytest_collection_finish():
+            print("slow:", sorted({"torch", "ml_dtypes", "numba"} & set(sys.modules)))
+        """
+    )
+    suite("--collect-only", "-qq", "-p", "watcher").stdout.fnmatch_lines(["slow: [[]]"])
+
+
 def test_an_unrelated_run_imports_nothing_heavy_and_prints_nothing(pytester):
     pytester.makepyfile("""
         import sys, pytest

@@ -10,7 +10,7 @@ from pytest_cutlass.operations.operand import Operand, block_maxima
 from pytest_cutlass.operations.product import NORM
 from pytest_cutlass.operations.reference import Reference
 
-_SLACK = 5 * F32.roundoff
+_SLACK = 5 * 2.0**-24
 """An approximate reciprocal counts as two roundings, then two products, and second-order terms."""
 
 
