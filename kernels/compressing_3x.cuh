@@ -13,7 +13,9 @@ struct Compressing3x : Sparse3x<Kernel> {
   using Config = typename Gemm::Mainloop::SparseConfig;
   using Element = typename Kernel::ElementA;
   using Layout = decltype(Config::deduce_layoutA_tag(Config::deduce_layoutA()));
-  using Packer = Compressor<CompressorKernel<Element, Layout, Config, typename Kernel::ArchTag>>;
+  // A type of its own, so that its machine code is found under this kernel's name.
+  struct Packing : CompressorKernel<Element, Layout, Config, typename Kernel::ArchTag> {};
+  using Packer = Compressor<Packing>;
   using Sizes = cutlass::transform::kernel::StructuredSparseCompressorUtility<
       typename Kernel::ProblemShape, Element, Layout, Config>;
 

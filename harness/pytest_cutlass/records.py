@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
+from pytest_cutlass.measurements import Timing, Trend, WrongTiles
 from pytest_cutlass.terms import Family, Level, Stage, Target
 
 
@@ -37,6 +38,8 @@ class Check(enum.StrEnum):
     GRAPH = "graph"
     SANITIZER = "sanitizer"
     SEARCH = "search"
+    SPEED = "speed"
+    HISTORY = "history"
 
 
 class Outcome(enum.StrEnum):
@@ -136,6 +139,9 @@ class Case(Generic[SubjectT, ProblemT]):
     expect: Expect = Expect.ACCEPT
     level: Level = Level.SMOKE
     run_seed: int = 0
+    checked: bool = True
+    """It gets every check. One that is only timed gets `exact` and `bound`."""
+    timed: bool = False
 
     @property
     def id(self) -> str:
@@ -157,6 +163,15 @@ class Verdict:
     measures: Mapping[str, float] = field(default_factory=dict)
     fatal: bool = False
     """The failure cost the worker."""
+    stale_fault: bool = False
+    """It passed, and fails only for being listed as a known fault."""
+    digests: tuple[str, ...] = ()
+    """For `compiles`, of the machine code. For `bound`, of the inputs and of the output."""
+    tiles: WrongTiles | None = None
+    timing: Timing | None = None
+    samples: tuple[float, ...] = ()
+    """Behind the timing, in seconds."""
+    trend: Trend | None = None
 
 
 def overall(verdicts: Iterable[Verdict]) -> Outcome:
@@ -174,7 +189,10 @@ class Result:
     families: tuple[Family, ...]
     verdicts: tuple[Verdict, ...] = ()
     ran_on: str = ""
-    """The GPU's name, for the `gpu` stage."""
+    """The GPU's name, if the test used one."""
+    id: str = ""
+    rerun: str = ""
+    """The command, for a failure."""
 
     @property
     def outcome(self) -> Outcome:

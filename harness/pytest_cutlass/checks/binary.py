@@ -12,7 +12,7 @@ from pytest_cutlass.toolchain.binary import PtxMma
 
 def check_binary(subject: AnyCompiled) -> list[Verdict]:
     return [
-        Verdict(subject.id, Check.COMPILES, Outcome.PASSED),
+        Verdict(subject.id, Check.COMPILES, Outcome.PASSED, digests=(subject.binary.code.digest,)),
         *([_instruction(subject)] if isinstance(subject, EmittedKernel) else []),
         _resources(subject),
     ]

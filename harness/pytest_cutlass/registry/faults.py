@@ -89,5 +89,5 @@ def apply_faults(verdict: Verdict, faults: Iterable[KnownFault], version: str) -
                 f"listed  {fault.origin}\n"
                 "if it is fixed, narrow that entry, or add one of your own with `fixed = true`"
             )
-            return replace(verdict, outcome=Outcome.FAILED, detail=detail)
+            return replace(verdict, outcome=Outcome.FAILED, detail=detail, stale_fault=True)
     return verdict

@@ -1,5 +1,6 @@
 """What the compiler made of a kernel, and how to read it."""
 
+import hashlib
 import re
 import shutil
 from collections import Counter
@@ -21,6 +22,8 @@ class MachineCode:
     static_shared_bytes: int
     ptx_mma: tuple[str, ...] = ()
     """The distinct matrix instructions of its PTX, if the binary has that."""
+    digest: str = ""
+    """Of its instructions' bits, whatever its name and its neighbours in the library."""
 
 
 class PtxMma(NamedTuple):
@@ -74,8 +77,10 @@ def find_reader(name: str) -> Path:
 
 def read_code(symbol: str, dump: str, ptxas_log: str) -> MachineCode:
     """From `cuobjdump -sass -ptx` and `ptxas -v`, for functions with `symbol` in their names."""
-    listing, ptx = (_sections(dump, heading, symbol) for heading in ("Function : ", ".entry "))
-    usage = _sections(ptxas_log, "Compiling entry function ", symbol)
+    functions = _sections(dump, "Function : ", symbol)
+    listing, ptx = "".join(functions), "".join(_sections(dump, ".entry ", symbol))
+    usage = "".join(_sections(ptxas_log, "Compiling entry function ", symbol))
+    words = sorted("".join(re.findall(r"/\* 0x(\w{16}) \*/", each)) for each in functions)
 
     def most(pattern: str) -> int:
         return max(map(int, re.findall(pattern, usage)), default=0)
@@ -87,8 +92,9 @@ def read_code(symbol: str, dump: str, ptxas_log: str) -> MachineCode:
         stack_bytes=most(r"(\d+) bytes stack frame"),
         static_shared_bytes=most(r"(\d+) bytes smem"),
         ptx_mma=tuple(sorted(set(re.findall(r"(?<![\w.])(?:tcgen05\.)?mma\.[\w.:]+", ptx)))),
+        digest=hashlib.sha256(" ".join(words).encode()).hexdigest()[:16],
     )
 
 
-def _sections(text: str, heading: str, symbol: str) -> str:
-    return "".join(part for part in text.split(heading)[1:] if symbol in part.partition("\n")[0])
+def _sections(text: str, heading: str, symbol: str) -> list[str]:
+    return [part for part in text.split(heading)[1:] if symbol in part.partition("\n")[0]]

@@ -82,7 +82,8 @@ class Build:
 
     def _cached(self, sources: Sequence[Source]) -> Results:
         found = {source: self._store.get(self._key(source)) for source in sources}
-        return {source: binary for source, binary in found.items() if binary is not None}
+        # An entry without a digest could not tell `compare` whether the code has changed.
+        return {key: it for key, it in found.items() if isinstance(it, Binary) and it.code.digest}
 
     def _obtain(self, sources: Sequence[Source]) -> Results:
         with contextlib.ExitStack() as locks:

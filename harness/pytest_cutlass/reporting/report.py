@@ -1,0 +1,154 @@
+"""`report.json`: one run, as the pages and `compare` see it. docs/reports.md gives the format."""
+
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+
+import msgspec
+
+from pytest_cutlass.measurements import Stored, Timing, Trend, WrongTiles
+from pytest_cutlass.records import Check, Outcome, Result, Verdict
+from pytest_cutlass.reporting.files import read_versioned
+from pytest_cutlass.terms import Family, Stage, Target
+
+FORMAT_VERSION = 1
+FILE = "report.json"
+
+
+class Setup(Stored, frozen=True):
+    """What ran the tests. A part that is absent is empty."""
+
+    cutlass: str
+    headers: str
+    """A digest of CUTLASS's, which tells two commits of one version apart."""
+    harness: str
+    torch: str
+    level: str
+    seed: int
+    nvcc: str = ""
+    gpu: str = ""
+    driver: str = ""
+    cuda: str = ""
+    """The latest that the driver supports."""
+
+
+class Finding(Stored, frozen=True):
+    """A verdict that is not a pass."""
+
+    check: Check
+    outcome: Outcome
+    detail: str
+    case: str = ""
+    """The id of its case or kernel, where that is not the test's."""
+    tiles: WrongTiles | None = None
+    stale_fault: bool = False
+    """It passed, and fails only for being listed as a known fault."""
+
+    @property
+    def cause(self) -> str:
+        """The same for findings that differ only in their numbers and places."""
+        headline, *lines = self.detail.splitlines() or [""]
+        if self.outcome is not Outcome.FAILED:
+            return headline
+        likely = [
+            line.removeprefix("likely").strip() for line in lines if line.startswith("likely")
+        ]
+        text = likely[0] if likely else headline
+        return re.sub(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?\b", "#", text)
+
+
+class Entry(Stored, frozen=True):
+    """One test."""
+
+    id: str
+    """Of a kernel for `build` and `host`. Otherwise of a case: its subject's, a slash, and more."""
+    stage: Stage
+    target: Target
+    families: tuple[Family, ...]
+    outcome: Outcome
+    ran: bool = False
+    """The subject computed an output, or failed in the attempt."""
+    ran_on: str = ""
+    """The GPU's name."""
+    passed: tuple[Check, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    accepted: tuple[str, ...] = ()
+    """For `host`: the problems that the kernel accepted, as the ends of their cases' ids."""
+    measures: dict[str, float] = {}
+    """Such as "bound.share" and "resources.spill_bytes"."""
+    code: str = ""
+    """A digest of the kernel's machine code."""
+    bits: tuple[str, ...] = ()
+    """Digests of the random inputs and of their output."""
+    timing: Timing | None = None
+    trend: Trend | None = None
+    rerun: str = ""
+    """The command, for a failure."""
+
+    @property
+    def key(self) -> tuple[Stage, str]:
+        return self.stage, self.id
+
+    @property
+    def subject(self) -> str:
+        return self.id.partition("/")[0]
+
+
+class Report(Stored, frozen=True):
+    version: int
+    created: datetime
+    setups: tuple[Setup, ...]
+    """More than one if the hosts differed."""
+    tests: tuple[Entry, ...]
+    troubles: tuple[str, ...] = ()
+    """What went wrong that is no kernel's fault: the run was cut short, say."""
+    vanished: tuple[str, ...] = ()
+    """Cases that the history holds and that were not timed."""
+    notes: tuple[str, ...] = ()
+
+
+def entry(result: Result) -> Entry:
+    verdicts = result.verdicts
+    passes = [each for each in verdicts if each.outcome is Outcome.PASSED]
+    digests = {each.check: each.digests for each in passes}
+    return Entry(
+        result.id,
+        result.stage,
+        result.target,
+        result.families,
+        result.outcome,
+        result.ran,
+        result.ran_on * result.ran,
+        passed=tuple(dict.fromkeys(each.check for each in passes)),
+        findings=tuple(_findings(result.id, verdicts)),
+        accepted=tuple(each.id.partition("/")[2] for each in passes if each.check is Check.ACCEPTS),
+        measures={
+            f"{each.check}.{name}": float(f"{value:.7g}")
+            for each in verdicts
+            if each.id == result.id
+            for name, value in each.measures.items()
+        },
+        code="".join(digests.get(Check.COMPILES, ())),
+        bits=digests.get(Check.BOUND, ()),
+        timing=next((each.timing for each in verdicts if each.timing), None),
+        trend=next((each.trend for each in verdicts if each.trend), None),
+        rerun=result.rerun,
+    )
+
+
+def _findings(id: str, verdicts: Iterable[Verdict]) -> Iterable[Finding]:
+    for each in verdicts:
+        if each.outcome not in (Outcome.PASSED, Outcome.REPORTED):
+            case = each.id * (each.id != id)
+            yield Finding(each.check, each.outcome, each.detail, case, each.tiles, each.stale_fault)
+
+
+def load_report(path: Path) -> Report:
+    """From the file or its folder. Raises `BadInput`."""
+    return read_versioned(path / FILE if path.is_dir() else path, Report, FORMAT_VERSION)
+
+
+def encode(report: Report) -> bytes:
+    """A test a line, so that two reports can be read with diff and grep."""
+    return msgspec.json.encode(report).replace(b'{"id":', b'\n{"id":') + b"\n"
