@@ -1,0 +1,77 @@
+"""What did not pass, grouped by why."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from pytest_cutlass.records import Check, Outcome
+from pytest_cutlass.reporting.pages.evidence import grouped, is_slowdown
+from pytest_cutlass.reporting.pages.wording import counted
+from pytest_cutlass.reporting.report import Entry, Finding
+
+
+@dataclass(frozen=True)
+class Example:
+    entry: Entry
+    finding: Finding
+
+    @property
+    def id(self) -> str:
+        return self.finding.case or self.entry.id
+
+    @property
+    def words(self) -> str:
+        """The finding's cause, with its numbers."""
+        headline, *lines = self.finding.detail.splitlines() or [""]
+        likely = (line.removeprefix("likely") for line in lines if line.startswith("likely"))
+        return next(likely, headline).strip() or "no reason was given"
+
+
+@dataclass(frozen=True)
+class Cause:
+    outcome: Outcome
+    checks: tuple[Check, ...]
+    words: str
+    """Those of the first example."""
+    varies: bool
+    """Other examples have other numbers in those words."""
+    kernels: tuple[str, ...]
+    examples: tuple[Example, ...]
+    """One a case. Each kernel's first leads, and those with a picture come before the others."""
+
+    @property
+    def extent(self) -> str:
+        kernels = counted(len(self.kernels), "kernel")
+        if all(each.id == each.entry.subject for each in self.examples):
+            return kernels
+        return f"{counted(len(self.examples), 'case')} of {kernels}"
+
+
+def causes(entries: Iterable[Entry], outcome: Outcome) -> tuple[Cause, ...]:
+    """The commonest first, without slowdowns. Only failures are also told apart by their check."""
+    is_failure = outcome is Outcome.FAILED
+    examples = (Example(each, finding) for each in entries for finding in _findings(each, outcome))
+    groups = grouped(examples, lambda each: (is_failure and each.finding.check, each.finding.cause))
+    return tuple(sorted(map(_cause, groups.values()), key=lambda each: -len(each.examples)))
+
+
+def _findings(entry: Entry, outcome: Outcome) -> list[Finding]:
+    if entry.outcome is not outcome:  # a test that passed may hold refusals that were expected
+        return []
+    found = [each for each in entry.findings if each.outcome is outcome]
+    if not found:
+        return [Finding(Check.COMPLETES, outcome, "the test gave no verdict; see pytest's output")]
+    return [each for each in found if not is_slowdown(each)]
+
+
+def _cause(found: list[Example]) -> Cause:
+    checks = tuple(dict.fromkeys(each.finding.check for each in found))
+    pictures_first = sorted(found, key=lambda each: each.finding.tiles is None)
+    cases = (alike[0] for alike in grouped(pictures_first, lambda each: each.id).values())
+    by_kernel = grouped(cases, lambda each: each.entry.subject)
+    examples = [alike[0] for alike in by_kernel.values()]
+    examples += (each for alike in by_kernel.values() for each in alike[1:])
+    first = examples[0]
+    varies = len({each.words for each in examples}) > 1
+    return Cause(
+        first.finding.outcome, checks, first.words, varies, tuple(by_kernel), tuple(examples)
+    )

@@ -1,0 +1,122 @@
+"""The one reading of a report that both pages show. It is complete: each page sets its own caps."""
+
+from dataclasses import dataclass
+from datetime import UTC
+
+from pytest_cutlass.records import Outcome
+from pytest_cutlass.reporting.pages import evidence, speed
+from pytest_cutlass.reporting.pages.causes import Cause, causes
+from pytest_cutlass.reporting.pages.evidence import SLOWER, Count, Reach
+from pytest_cutlass.reporting.pages.wording import counted, listed
+from pytest_cutlass.reporting.report import Entry, Report, Setup
+from pytest_cutlass.terms import Family, Target
+
+_NOT_SHOWN = Outcome.SKIPPED, Outcome.REFUSED, Outcome.INCONCLUSIVE
+
+
+@dataclass(frozen=True)
+class Headline:
+    tone: str
+    """One of "failed", "slower", "unsure" and "passed"."""
+    words: str
+    """They hold no text of a user's."""
+
+
+@dataclass(frozen=True)
+class View:
+    report: Report
+    headline: Headline
+    date: str
+    setups: tuple[dict[str, str], ...]
+    tally: tuple[Count, ...]
+    targets: tuple[Target, ...]
+    coverage: str
+    """Which targets' code ran on a GPU, and which did not."""
+    has_stand_ins: bool
+    matrix: tuple[evidence.Row, ...]
+    kernels: tuple[evidence.Kernel, ...]
+    shares: evidence.Shares
+    failures: tuple[Cause, ...]
+    known_faults: tuple[Cause, ...]
+    not_shown: tuple[Cause, ...]
+    """The skipped, the refused and the inconclusive."""
+    slowdowns: tuple[speed.Slowdown, ...]
+    timed: tuple[speed.Timed, ...]
+    pairs: tuple[speed.Pair, ...]
+    histories: dict[str, tuple[Entry, ...]]
+
+
+def view(report: Report) -> View:
+    tests, created = report.tests, report.created
+    tally, timed, slowdowns = evidence.tally(tests), speed.timed(tests), speed.slowdowns(tests)
+    targets = {each.target for each in tests}
+    return View(
+        report=report,
+        headline=_headline(report, tally, len(slowdowns)),
+        date=f"{created.astimezone(UTC) if created.tzinfo else created:%Y-%m-%d %H:%M} UTC",
+        setups=tuple(map(_facts, report.setups)),
+        tally=tally,
+        targets=tuple(each for each in Target if each in targets),
+        coverage=_coverage(tests),
+        has_stand_ins=any(Family.EMULATED in each.families for each in tests),
+        matrix=evidence.matrix(tests),
+        kernels=evidence.kernels(tests),
+        shares=evidence.shares(tests),
+        failures=causes(tests, Outcome.FAILED),
+        known_faults=causes(tests, Outcome.KNOWN_FAULT),
+        not_shown=tuple(cause for outcome in _NOT_SHOWN for cause in causes(tests, outcome)),
+        slowdowns=slowdowns,
+        timed=timed,
+        pairs=speed.pairs(timed),
+        histories=speed.histories(tests),
+    )
+
+
+def _headline(report: Report, tally: tuple[Count, ...], slower: int) -> Headline:
+    """Every piece of bad news, in the tone of the worst."""
+    counts = {each.standing: each.tests for each in tally}
+    failed = counts.get(Outcome.FAILED, 0)
+    candidates = (
+        (failed, "failed", f"{counted(failed, 'test')} failed"),
+        (slower, SLOWER, f"{counted(slower, 'case')} slowed down"),
+        (report.troubles, "unsure", "the run could not finish"),
+        (not counts, "unsure", "no tests ran"),
+        (counts and not evidence.gpus(report.tests), "unsure", "nothing ran on a GPU"),
+    )
+    if news := [Headline(tone, words) for holds, tone, words in candidates if holds]:
+        words = listed([each.words for each in news])
+        return Headline(news[0].tone, words[0].upper() + words[1:])
+    if Outcome.PASSED not in counts:
+        return Headline("unsure", "Nothing passed, and nothing failed")
+    rest = listed([str(each) for each in tally if each.standing != Outcome.PASSED])
+    return Headline("passed", "All passed" + f", apart from {rest}" * bool(rest))
+
+
+def _coverage(tests: tuple[Entry, ...]) -> str:
+    by_target = evidence.grouped(tests, lambda each: each.target)
+    kinds = {t: Reach.of(by_target[t]).kind for t in Target if t in by_target and t != Target.CPU}
+    sentences = {
+        "gpu": "Code for {} ran on a GPU.",
+        "stand-in": "Only stand-ins ran for {}.",
+        "not-run": "Code for {} did not run on a GPU.",
+    }
+    return " ".join(
+        sentence.format(listed(targets))
+        for kind, sentence in sentences.items()
+        if (targets := [target for target in kinds if kinds[target] == kind])
+    )
+
+
+def _facts(setup: Setup) -> dict[str, str]:
+    facts = {
+        "GPU": setup.gpu or "none",
+        "Driver": setup.driver,
+        "CUDA": setup.cuda,
+        "nvcc": setup.nvcc,
+        "CUTLASS": setup.cutlass + f" ({setup.headers[:8]})" * bool(setup.headers),
+        "torch": setup.torch,
+        "Harness": setup.harness,
+        "Level": setup.level,
+        "Seed": str(setup.seed),
+    }
+    return {name: value for name, value in facts.items() if value}

@@ -1,0 +1,48 @@
+"""Numbers and users' text, as both pages write them."""
+
+from collections.abc import Sequence
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def listed(words: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def left_out(items: Sequence[object], cap: int) -> str:
+    """What a page says after the first `cap` of them. Empty if that was all."""
+    return f"and {len(items) - cap:,} more; report.json has them all" * (len(items) > cap)
+
+
+def figure(value: float) -> str:
+    """Three significant digits, or every digit before the point."""
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def duration(seconds: float) -> str:
+    for unit, size in ("s", 1.0), ("ms", 1e-3):
+        if seconds >= 0.9995 * size:
+            return f"{figure(seconds / size)} {unit}"
+    return f"{figure(seconds * 1e6)} µs"
+
+
+def times(factor: float) -> str:
+    digits = f"{factor:,.2f}" if factor >= 0.1 else f"{factor:.2g}"
+    return digits + "\N{MULTIPLICATION SIGN}"
+
+
+def change(fraction: float) -> str:
+    return f"{fraction:+z.1%}"
+
+
+def legible(text: str, most: int) -> str:
+    """At most `most` characters and an ellipsis, with newlines as the only control characters.
+
+    The others could hide or reorder the text around them, and a lone surrogate cannot be saved.
+    """
+    lines = text[:most].replace("\t", " ").splitlines()
+    shown = ("".join(c if c.isprintable() else "\ufffd" for c in line) for line in lines)
+    return "\n".join(shown) + "…" * (len(text) > most)
