@@ -1,5 +1,6 @@
 """What did not pass, grouped by why."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -48,10 +49,15 @@ class Cause:
 
 def causes(entries: Iterable[Entry], outcome: Outcome) -> tuple[Cause, ...]:
     """The commonest first, without slowdowns. Only failures are also told apart by their check."""
-    is_failure = outcome is Outcome.FAILED
     examples = (Example(each, finding) for each in entries for finding in _findings(each, outcome))
-    groups = grouped(examples, lambda each: (is_failure and each.finding.check, each.finding.cause))
+    groups = grouped(examples, lambda each: _key(each.finding))
     return tuple(sorted(map(_cause, groups.values()), key=lambda each: -len(each.examples)))
+
+
+def _key(finding: Finding) -> tuple[str, ...]:
+    if finding.outcome is not Outcome.FAILED:
+        return (finding.cause,)
+    return finding.check, re.sub(r"#\.\.[\d,#]+", "#", finding.cause)  # it keeps a range's end
 
 
 def _findings(entry: Entry, outcome: Outcome) -> list[Finding]:

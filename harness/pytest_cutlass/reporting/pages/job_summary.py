@@ -10,16 +10,9 @@ from typing import TypeVar
 
 from pytest_cutlass.reporting.pages.causes import Cause
 from pytest_cutlass.reporting.pages.evidence import STAND_IN, Cell, Row
-from pytest_cutlass.reporting.pages.speed import NO_BASELINE, Slowdown, Timed, movement
+from pytest_cutlass.reporting.pages.speed import Slowdown, Timed, movement
 from pytest_cutlass.reporting.pages.view import View, view
-from pytest_cutlass.reporting.pages.wording import (
-    change,
-    counted,
-    duration,
-    left_out,
-    legible,
-    times,
-)
+from pytest_cutlass.reporting.pages.wording import change, duration, left_out, legible, times
 from pytest_cutlass.reporting.report import Report
 from pytest_cutlass.terms import Stage
 
@@ -39,6 +32,7 @@ def _blocks(view: View) -> Iterator[str]:
     report = view.report
     yield f"## {_SIGNS[view.headline.tone]} {view.headline.words}"
     yield " · ".join([view.date, *map(str, view.tally)])
+    yield view.scope
     yield from _capped(view.setups, _SETUPS, _setup)
     yield from _list("Could not finish", report.troubles)
     if view.slowdowns:
@@ -49,7 +43,7 @@ def _blocks(view: View) -> Iterator[str]:
         yield from _capped(view.failures, _CAUSES, _failure)
     if view.matrix:
         yield "### Evidence"
-        yield view.coverage + f" {STAND_IN}" * view.has_stand_ins
+        yield STAND_IN * view.has_stand_ins
         yield from _matrix(view)
     if view.timed:
         yield "### Speed beside the peer"
@@ -104,10 +98,6 @@ def _speed(view: View) -> Iterator[str]:
         cells = [_code(case.id), duration(timing.seconds), case.rate, peer, times(case.speed)]
         return cells + [_code(movement(case.trend)) if case.trend else ""] * bool(view.histories)
 
-    if new := view.histories.get(NO_BASELINE):
-        yield f"No baseline yet for {counted(len(new), 'case')}: a slowdown there would not show."
-    if unsure := view.histories.get("cannot tell"):
-        yield f"Cannot tell whether {counted(len(unsure), 'case')} slowed down."
     yield "The slowest beside its peer comes first. A speed above 1 is faster than the peer."
     heads = ["Case", "Time", "Rate", "Peer", "Speed"] + ["History"] * bool(view.histories)
     yield from _table(heads, view.timed, _LINES, line)

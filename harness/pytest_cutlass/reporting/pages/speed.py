@@ -9,8 +9,8 @@ from pytest_cutlass.reporting.pages.wording import change, figure
 from pytest_cutlass.reporting.report import Entry
 from pytest_cutlass.terms import Stage
 
-NO_BASELINE = "no baseline"
-_STATES = "slower", "cannot tell", "faster", "steady", NO_BASELINE
+NO_BASELINE, CANNOT_TELL = "no baseline", "cannot tell"
+_STATES = "slower", CANNOT_TELL, "faster", "steady", NO_BASELINE
 _DATA_PARALLEL = "-dataparallel"
 _NOTABLE_CLOCK_SWING = 0.05
 

@@ -1,5 +1,6 @@
 """The one reading of a report that both pages show. It is complete: each page sets its own caps."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC
 
@@ -30,8 +31,8 @@ class View:
     setups: tuple[dict[str, str], ...]
     tally: tuple[Count, ...]
     targets: tuple[Target, ...]
-    coverage: str
-    """Which targets' code ran on a GPU, and which did not."""
+    scope: str
+    """What qualifies the headline: which code ran on a GPU, and which times went unjudged."""
     has_stand_ins: bool
     matrix: tuple[evidence.Row, ...]
     kernels: tuple[evidence.Kernel, ...]
@@ -49,7 +50,7 @@ class View:
 def view(report: Report) -> View:
     tests, created = report.tests, report.created
     tally, timed, slowdowns = evidence.tally(tests), speed.timed(tests), speed.slowdowns(tests)
-    targets = {each.target for each in tests}
+    targets, histories = {each.target for each in tests}, speed.histories(tests)
     return View(
         report=report,
         headline=_headline(report, tally, len(slowdowns)),
@@ -57,7 +58,7 @@ def view(report: Report) -> View:
         setups=tuple(map(_facts, report.setups)),
         tally=tally,
         targets=tuple(each for each in Target if each in targets),
-        coverage=_coverage(tests),
+        scope=" ".join([*_coverage(tests), *_doubts(report, histories)]),
         has_stand_ins=any(Family.EMULATED in each.families for each in tests),
         matrix=evidence.matrix(tests),
         kernels=evidence.kernels(tests),
@@ -68,7 +69,7 @@ def view(report: Report) -> View:
         slowdowns=slowdowns,
         timed=timed,
         pairs=speed.pairs(timed),
-        histories=speed.histories(tests),
+        histories=histories,
     )
 
 
@@ -88,23 +89,31 @@ def _headline(report: Report, tally: tuple[Count, ...], slower: int) -> Headline
         return Headline(news[0].tone, words[0].upper() + words[1:])
     if Outcome.PASSED not in counts:
         return Headline("unsure", "Nothing passed, and nothing failed")
-    rest = listed([str(each) for each in tally if each.standing != Outcome.PASSED])
-    return Headline("passed", "All passed" + f", apart from {rest}" * bool(rest))
+    if len(counts) == 1:
+        return Headline("passed", "All passed")
+    return Headline("passed", f"No failures: {counted(counts[Outcome.PASSED], 'test')} passed")
 
 
-def _coverage(tests: tuple[Entry, ...]) -> str:
+def _coverage(tests: tuple[Entry, ...]) -> Iterator[str]:
     by_target = evidence.grouped(tests, lambda each: each.target)
-    kinds = {t: Reach.of(by_target[t]).kind for t in Target if t in by_target and t != Target.CPU}
+    targets = (each for each in Target if each in by_target and each is not Target.CPU)
+    by_reach = evidence.grouped(targets, lambda each: Reach.of(by_target[each]).kind)
     sentences = {
         "gpu": "Code for {} ran on a GPU.",
         "stand-in": "Only stand-ins ran for {}.",
         "not-run": "Code for {} did not run on a GPU.",
     }
-    return " ".join(
-        sentence.format(listed(targets))
-        for kind, sentence in sentences.items()
-        if (targets := [target for target in kinds if kinds[target] == kind])
-    )
+    return (words.format(listed(by_reach[k])) for k, words in sentences.items() if k in by_reach)
+
+
+def _doubts(report: Report, histories: dict[str, tuple[Entry, ...]]) -> Iterator[str]:
+    for cases, words in (
+        (histories.get(speed.NO_BASELINE), "No baseline yet for {}."),
+        (histories.get(speed.CANNOT_TELL), "Cannot tell whether {} slowed down."),
+        (report.vanished, "The history holds {} that this run did not time."),
+    ):
+        if cases:
+            yield words.format(counted(len(cases), "case"))
 
 
 def _facts(setup: Setup) -> dict[str, str]:
