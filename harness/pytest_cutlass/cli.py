@@ -13,6 +13,7 @@ from typing import Annotated, Any
 import pytest
 import rich.filesize
 import typer
+import typer.core
 
 from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS
 from pytest_cutlass.plugin.collection import suite_of, task_of
@@ -33,6 +34,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+_UNTESTABLE = 125
 
 
 def _print_version(wanted: bool) -> None:
@@ -105,8 +107,68 @@ def build(
     raise typer.Exit(bool(failures))
 
 
-def _globs(help: str) -> Any:
-    return typer.Option(metavar="GLOB", help=f"{help} May be repeated.")
+def _globs(help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar="GLOB", help=f"{help} May be repeated.")
+
+
+class _ForBisect(typer.core.TyperCommand):
+    """`git bisect run` would take a usage error's status for that of a bad commit."""
+
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        try:
+            return super().parse_args(context, arguments)
+        except Exception as error:
+            if getattr(error, "exit_code", 0):
+                error.exit_code = _UNTESTABLE  # type: ignore[attr-defined]
+            raise
+
+
+@app.command(cls=_ForBisect)
+def compare(
+    old: Annotated[Path, typer.Argument(metavar="OLD", help="A report.json, or its folder.")],
+    new: Annotated[Path, typer.Argument(metavar="NEW", help="The same, after the change.")],
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Other output bits and new spills fail too.")
+    ] = False,
+    in_full: Annotated[bool, typer.Option("--all", help="Name every case.")] = False,
+) -> None:
+    """Say what changed between two reports. Exits with 1 for a regression, 125 for no verdict."""
+    from pytest_cutlass.reporting import upgrade
+    from pytest_cutlass.reporting.account import account
+    from pytest_cutlass.reporting.report import load_report
+
+    with _usage_errors(_UNTESTABLE):
+        comparison = upgrade.compare(load_report(old.expanduser()), load_report(new.expanduser()))
+    status = comparison.status(strict)
+    print(*account(comparison, status, in_full), sep="\n")
+    raise typer.Exit(status)
+
+
+@app.command()
+def history(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="As given to --cutlass-history.")],
+    cases: Annotated[list[str] | None, _globs("Show only these cases.", "--case")] = None,
+    accept: Annotated[
+        list[str] | None, _globs("Take these cases' slowdown, or their absence, as meant.")
+    ] = None,
+) -> None:
+    """Show each case's trend, and when a slowdown began. Exits with 1 if one is not accepted."""
+    from pytest_cutlass.reporting.history import read_history
+    from pytest_cutlass.reporting.trends import Overview
+
+    with _usage_errors():
+        histories = list(read_history(folder.expanduser()))
+        for sentence in (each for device in histories for each in device.damaged):
+            typer.echo(sentence, err=True)
+        if not any(each.runs for each in histories):
+            raise BadInput(f"{folder} holds no run; make one with --cutlass-history={folder}")
+        globs = accept or cases or ["*"]
+        overviews = [it for each in histories if (it := Overview(each, globs)).trends]
+        if not overviews:
+            raise BadInput(f"no case in {folder} matches {' or '.join(globs)}")
+        texts = ["\n".join(each.accept() if accept else each.lines()) for each in overviews]
+    print(*texts, sep="\n\n")
+    raise typer.Exit(not accept and any(each.is_slower for each in overviews))
 
 
 @app.command()
@@ -189,9 +251,9 @@ def _select(arguments: list[str]) -> tuple[Suite, list[Task]]:
 
 
 @contextlib.contextmanager
-def _usage_errors() -> Iterator[None]:
+def _usage_errors(status: int = pytest.ExitCode.USAGE_ERROR) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
         typer.echo(f"ERROR: {error}", err=True)
-        raise typer.Exit(pytest.ExitCode.USAGE_ERROR) from None
+        raise typer.Exit(status) from None

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -25,6 +25,7 @@ def candidate(
     contiguous: bool = False,
     deterministic: bool = False,
     capturable: bool = False,
+    timed: str | Sequence[str] = (),
     **types: Any,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Have pytest check a function, at the top level of a test module, as that operation.
@@ -45,6 +46,7 @@ def candidate(
         contiguous: It cannot take padded leading dimensions.
         deterministic: It gives the same bits on every call.
         capturable: It can be captured in a CUDA graph.
+        timed: Shapes such as "4096x4096x4096" for `--cutlass-speed`, in place of the usual ones.
         types: Of `a`, `b`, `c` and `d`, as names or torch dtypes. Only `a` is required.
             "blockscaled_gemm" also takes `scale_layout="swizzled"` and `scale_padding="zero"`.
     """
@@ -57,6 +59,7 @@ def candidate(
         "contiguous": contiguous,
         "deterministic": deterministic,
         "capturable": capturable,
+        "timed": timed,
     }
 
     def declare(function: Callable[P, R]) -> Callable[P, R]:

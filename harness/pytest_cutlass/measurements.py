@@ -1,5 +1,6 @@
 """What verdicts carry besides words. Files store these, so a field may be added and not changed."""
 
+import enum
 from typing import Annotated
 
 import msgspec
@@ -55,11 +56,18 @@ class Timing(Stored, frozen=True):
     """The subject synchronises, so its time includes some of the host's."""
 
 
+class State(enum.StrEnum):
+    STEADY = "steady"
+    FASTER = "faster"
+    NO_BASELINE = "no baseline"
+    CANNOT_TELL = "cannot tell"
+    SLOWER = "slower"
+
+
 class Trend(Stored, frozen=True):
     """One case's history, up to and with this run."""
 
-    state: str
-    """One of "no baseline", "steady", "faster", "slower" and "cannot tell"."""
+    state: State
     change: float
     """Against the baseline: 0.05 for 5% more time."""
     limit: float
@@ -72,3 +80,7 @@ class Trend(Stored, frozen=True):
     """When it became slower or faster."""
     step: int | None = None
     """The index of that run among the points; None if it is not there."""
+    runs_since: int = 0
+    """With that run and the latest."""
+    doubt: str = ""
+    """Why it cannot tell."""

@@ -165,6 +165,8 @@ class Verdict:
     """The failure cost the worker."""
     stale_fault: bool = False
     """It passed, and fails only for being listed as a known fault."""
+    setup_fault: bool = False
+    """It fails, and says nothing of the kernel."""
     digests: tuple[str, ...] = ()
     """For `compiles`, of the machine code. For `bound`, of the inputs and of the output."""
     tiles: WrongTiles | None = None
@@ -197,6 +199,11 @@ class Result:
     @property
     def outcome(self) -> Outcome:
         return overall(self.verdicts)
+
+    @property
+    def has_failed(self) -> bool:
+        """A check did, and not the harness."""
+        return bool(self.verdicts) and self.outcome is Outcome.FAILED
 
     def expected_to_fail(self, reason: str) -> "Result":
         verdicts = (

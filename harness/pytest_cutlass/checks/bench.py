@@ -4,6 +4,7 @@ import contextlib
 import math
 import time
 import weakref
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
@@ -67,6 +68,10 @@ class Bench:
         self._packed: weakref.WeakKeyDictionary[Data, dict[str, Bytes]]
         self._packed = weakref.WeakKeyDictionary()
 
+    @property
+    def tensors(self) -> "dict[str, Tensor]":
+        return {name: guarded.tensor for name, guarded in self.memory.items()}
+
     def snapshot(self) -> "Tensor":
         """A copy of the outputs' bytes, end to end."""
         import torch
@@ -123,10 +128,14 @@ class Bench:
                     synchronize()
 
     def launch(self, data: Data) -> None:
-        tensors = {name: guarded.tensor for name, guarded in self.memory.items()}
         start = time.perf_counter()
-        self.subject.launch(data.problem, self.case.options, tensors)
+        self.subject.launch(data.problem, self.case.options, self.tensors)
         self.launch_seconds = min(self.launch_seconds, time.perf_counter() - start)
+
+    def digests(self, data: Data) -> tuple[str, str]:
+        """Of the inputs of `data`, and of the last `run`'s output."""
+        inputs = sum(zlib.crc32(each.data) for each in self._packed[data].values()) % 2**32
+        return f"{inputs:08x}", f"{zlib.crc32(self.output.data):08x}"
 
     def damage(self) -> tuple[Check, str] | None:
         """What the last `run` wrote that it should not have."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from pytest_cutlass.checks.bench import AT_START, USUAL, Bench
 from pytest_cutlass.checks.conditions import Conditions
+from pytest_cutlass.checks.speed import measure
 from pytest_cutlass.numerics.formats import S8, Bytes, Codes
 from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout
 from pytest_cutlass.numerics.storage import Strided, unpack_bits
@@ -96,3 +97,5 @@ def check_compression(case: CompressCase) -> Iterator[Verdict]:
     if first.inputs.size:
         yield Verdict(case.id, Check.EXACT, Outcome.PASSED)
         yield from Conditions(bench, second, first, first.fault).verdicts()
+        if case.timed:
+            yield measure(bench, second)

@@ -2,10 +2,13 @@
 
 import numpy as np
 
-from pytest_cutlass.numerics.storage import ceil_div
+from pytest_cutlass.measurements import WrongTiles
+from pytest_cutlass.numerics.storage import ceil_div, round_up
 from pytest_cutlass.operations.patterns import Indices
 from pytest_cutlass.operations.problem import MNK
 from pytest_cutlass.operations.product import Product, View
+
+_MOST_CELLS = 48  # along a picture's side
 
 
 def element(problem: Product, place: int) -> str:
@@ -41,6 +44,24 @@ def where(view: View, tile: MNK, wrong: Indices) -> str:
     else:
         by_tile = f"in {tiles:,} of {down * across:,} {size}"
     return f"{by_tile}: {', '.join(spans)}"
+
+
+def picture(view: View, tile: MNK, wrong: Indices) -> WrongTiles:
+    _, *places = np.unravel_index(wrong, view)
+    cell = _cell(view.rows, tile.m), _cell(view.columns, tile.n)
+    down, across = (np.bincount(np.arange(n) // it) for n, it in zip(view[1:], cell, strict=True))
+    cells = places[0] // cell[0] * len(across) + places[1] // cell[1]
+    counts = np.bincount(cells, minlength=len(down) * len(across)).reshape(len(down), -1)
+    shares = counts / (view.batch * np.outer(down, across))
+    digits = np.ceil(8 * shares).astype(int) + (shares == 1)
+    rows = tuple("".join(map(str, row)) for row in digits)
+    return WrongTiles(rows, cell, (tile.m, tile.n), (view.rows, view.columns))
+
+
+def _cell(extent: int, tile: int) -> int:
+    """The least that is a whole part of a tile, or whole tiles."""
+    least = ceil_div(extent, _MOST_CELLS)
+    return next((n for n in range(least, tile) if tile % n == 0), round_up(least, tile))
 
 
 def _span(one: str, many: str, indices: Indices, extent: int) -> str:

@@ -10,11 +10,13 @@ from pytest_cutlass.checks.comparison import zeros_would_pass
 from pytest_cutlass.checks.conditions import Conditions
 from pytest_cutlass.checks.diagnosis import describe, has_share, likely_cause
 from pytest_cutlass.checks.huge import check_huge
+from pytest_cutlass.checks.location import picture
 from pytest_cutlass.checks.model import check_model
+from pytest_cutlass.checks.speed import measure
 from pytest_cutlass.checks.trials import PROBES, Trial
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.records import Check, Outcome, Reduction, Verdict
 from pytest_cutlass.subjects.protocol import ProductCase
 
 
@@ -32,7 +34,9 @@ def check_product(case: ProductCase) -> Iterator[Verdict]:
         return
     random = Trial.draw(case, Check.BOUND)
     actual = bench.multiply(random)
-    bound = judge(bench, random, actual, diagnose=not is_wrong)
+    # Where the order is not fixed, other bits would be no news.
+    digests = bench.digests(random) if case.options.reduction is Reduction.DETERMINISTIC else ()
+    bound = replace(judge(bench, random, actual, diagnose=not is_wrong), digests=digests)
     has_failed = is_wrong or bound.outcome is Outcome.FAILED
     model = None if has_failed else check_model(case, random, actual.values)
     # A bound that says little is made up for where the model has predicted every bit.
@@ -45,7 +49,7 @@ def check_product(case: ProductCase) -> Iterator[Verdict]:
         yield bound
     if has_failed:
         return
-    for check in PROBES:
+    for check in PROBES * case.checked:
         if check is not Check.SCALARS or exact.problem != random.problem:
             probe = Trial.draw(case, check)
             yield judge(bench, probe, bench.multiply(probe, AT_START))
@@ -60,7 +64,10 @@ def check_product(case: ProductCase) -> Iterator[Verdict]:
             return ""
         return "\n".join(describe(case.subject.tiling, exact, actual, comparison))
 
-    yield from Conditions(bench, random, exact, fault).verdicts()
+    if case.checked:
+        yield from Conditions(bench, random, exact, fault).verdicts()
+    if case.timed:
+        yield measure(bench, random)
 
 
 def judge(bench: ProductBench, trial: Trial, actual: Operand, diagnose: bool = True) -> Verdict:
@@ -73,7 +80,8 @@ def judge(bench: ProductBench, trial: Trial, actual: Operand, diagnose: bool = T
             lines.append(f"likely  {cause}")
         if damage:
             lines.append(f"also    {damage[1]}")
-        return Verdict(id, trial.check, Outcome.FAILED, "\n".join(lines), measures)
+        tiles = picture(trial.problem.view, bench.subject.tiling.tile, comparison.wrong)
+        return Verdict(id, trial.check, Outcome.FAILED, "\n".join(lines), measures, tiles=tiles)
     if damage:
         return Verdict(id, damage[0], Outcome.FAILED, damage[1])
     return Verdict(id, trial.check, Outcome.PASSED, measures=measures)

@@ -1,4 +1,4 @@
-"""The `gpu` and `cpu` stages: one case through every check that applies to its subject.
+"""The `gpu`, `cpu` and `speed` stages: one case through every check that applies to it.
 
 A case ends at its first failure, so that one fault is listed under one check. Only `exact` and
 `bound` always run together.

@@ -25,6 +25,8 @@ class Builder:
     cutlass: Cutlass
     cache: Path
     prebuilt: Path | None = None
+    run: str = ""
+    """Processes that give the same name share their compile errors too."""
 
     def __post_init__(self) -> None:
         if self.prebuilt is not None and not Store(self.prebuilt).exists():
@@ -54,7 +56,8 @@ class Builder:
             if compiler.nvcc.version < (first := kernel.architecture.first_cuda)
         }
         sources, failures = self._emit([kernel for kernel in kernels if kernel not in too_new])
-        built = Build(self.cutlass, compiler, self.cache).run(list(sources.values()), progress)
+        build = Build(self.cutlass, compiler, self.cache, self.run)
+        built = build.run(list(sources.values()), progress)
         return too_new | failures | {kernel: built[source] for kernel, source in sources.items()}
 
     def export(self, binaries: Mapping[AnyKernel, Binary | NotBuilt], folder: Path) -> None:
@@ -68,7 +71,8 @@ class Builder:
         store = Store(folder)
         absent = NotBuilt(
             f"{folder} holds no intact build of it from these CUTLASS headers and this release of"
-            " pytest-cutlass; run `pytest-cutlass build` with the same options as this run"
+            " pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
+            is_absent=True,
         )
         sources, failures = self._emit(kernels)
         return failures | {

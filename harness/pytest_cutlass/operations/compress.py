@@ -7,6 +7,7 @@ import numpy as np
 
 from pytest_cutlass.numerics.formats import Codes, Format
 from pytest_cutlass.operations.problem import (
+    MNK,
     Choose,
     Edge,
     Problem,
@@ -16,7 +17,7 @@ from pytest_cutlass.operations.problem import (
 )
 from pytest_cutlass.operations.sparse_gemm import draw_mask
 from pytest_cutlass.records import Expect, Options
-from pytest_cutlass.terms import Family
+from pytest_cutlass.terms import Family, Level
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ class Compress(Problem):
     def drawn(cls, tiling: Tiling, choose: Choose) -> Self:
         m, k = (tiling.drawn_extent(axis, 4, choose) for axis in (0, 2))
         return cls(m, k, batch=(1, 1, 1, 2, 3)[choose(5)], negative_zeros=choose(4) == 3)
+
+    @classmethod
+    def workloads(cls, step: MNK, on_gpu: bool) -> list[tuple[Level, Self]]:
+        return [(Level.SMOKE, cls(4096, 4096))]
 
     @property
     def shape_id(self) -> str:

@@ -11,10 +11,17 @@ from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.storage import ceil_div, round_up
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Indices, Pattern
-from pytest_cutlass.operations.problem import Choose, Edge, Tiling, parse_extents, spell_extents
+from pytest_cutlass.operations.problem import (
+    MNK,
+    Choose,
+    Edge,
+    Tiling,
+    parse_extents,
+    spell_extents,
+)
 from pytest_cutlass.operations.product import HUGE_ELEMENTS, Inputs, Product, Shapes, View
 from pytest_cutlass.records import Expect, Options
-from pytest_cutlass.terms import BadInput, Family
+from pytest_cutlass.terms import BadInput, Family, Level
 
 
 @dataclass(frozen=True)
@@ -93,6 +100,10 @@ class Conv2d(Product):
         sizes = [max(gap * (count - 1) + 1 - 2 * pad, 1) + choose(16) for count, pad, gap in axes]
         filters, channels = (tiling.drawn_extent(axis, 2, choose) for axis in (1, 2))
         return cls((1 + choose(3), *sizes, channels), (filters, *taps), stride, padding, dilation)
+
+    @classmethod
+    def workloads(cls, step: MNK, on_gpu: bool) -> list[tuple[Level, Self]]:
+        return [(Level.SMOKE, cls((32, 28, 28, 256), (256, 3, 3), padding=(1, 1)))]
 
     def with_outer(self, extent: int) -> Self:
         return replace(self, image=(extent, *self.image[1:]))

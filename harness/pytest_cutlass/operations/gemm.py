@@ -9,7 +9,14 @@ from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.storage import Strided, round_up
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Indices, Pattern
-from pytest_cutlass.operations.problem import Choose, Edge, Tiling, parse_batched, spell_extents
+from pytest_cutlass.operations.problem import (
+    MNK,
+    Choose,
+    Edge,
+    Tiling,
+    parse_batched,
+    spell_extents,
+)
 from pytest_cutlass.operations.product import (
     HUGE_ELEMENTS,
     Inputs,
@@ -19,12 +26,17 @@ from pytest_cutlass.operations.product import (
     View,
 )
 from pytest_cutlass.records import Expect, Options
-from pytest_cutlass.terms import Family
+from pytest_cutlass.terms import Family, Level
 
 LAYOUTS = ("tnt", "tnn", "ttt", "ttn", "nnt", "nnn", "ntt", "ntn")
 """Of a, b and d, where t is row-major and n column-major. c is like d."""
 _HUGE_SIDE = 520  # keeps a huge problem's rows of tiles within a grid's 65,535
 _ATOM_ROWS = 128  # of metadata and of scales
+_WORKLOADS = {
+    True: {Level.SMOKE: (2048, 2048, 4096), Level.NIGHTLY: (16, 4096, 4096)},
+    False: {Level.SMOKE: (256, 256, 512), Level.NIGHTLY: (16, 1024, 1024)},
+}
+"""On a GPU and on a processor: one that is bound by arithmetic, and one by memory."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +125,13 @@ class Gemm(Product):
         tiles = *(1 + min(each, 4) for each in tiling.cluster), tiling.stages + 2
         m, n, k = (tiling.drawn_extent(axis, most, choose) for axis, most in enumerate(tiles))
         return cls(m, n, k, batch=(1, 1, 1, 2, 3)[choose(5)])
+
+    @classmethod
+    def workloads(cls, step: MNK, on_gpu: bool) -> list[tuple[Level, Self]]:
+        return [
+            (level, cls(*map(round_up, extents, step)))
+            for level, extents in _WORKLOADS[on_gpu].items()
+        ]
 
     def with_outer(self, extent: int) -> Self:
         return replace(self, m=extent)

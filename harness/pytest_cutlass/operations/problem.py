@@ -9,7 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from pytest_cutlass.numerics.storage import round_up
 from pytest_cutlass.records import Expect, Options
-from pytest_cutlass.terms import BadInput, Family
+from pytest_cutlass.terms import BadInput, Family, Level
 
 MAX_ELEMENTS = 2**28
 """In any one tensor. The reference holds several float64 copies."""
@@ -82,6 +82,20 @@ class Problem(abc.ABC):
     @abc.abstractmethod
     def drawn(cls, tiling: Tiling, choose: Choose) -> Self:
         """A problem of a few tiles that the subject must accept."""
+
+    @classmethod
+    @abc.abstractmethod
+    def workloads(cls, step: MNK, on_gpu: bool) -> list[tuple[Level, Self]]:
+        """The problems on which a subject is timed. Their ids are in users' histories."""
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+    @property
+    def unread(self) -> tuple[str, ...]:
+        """The buffers that a subject is given and has no need of."""
+        return ()
 
     @property
     @abc.abstractmethod

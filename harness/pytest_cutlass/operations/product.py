@@ -145,6 +145,15 @@ class Product(Problem):
     ) -> tuple[Values, Values]:
         """The factors behind some rows and some columns of the view, each [count, runs, length]."""
 
+    @property
+    def flops(self) -> int:
+        """Pruned entries and a convolution's padding count, as is usual."""
+        return 2 * math.prod(self.shapes.d) * self.depth.products * self.sparsity
+
+    @property
+    def unread(self) -> tuple[str, ...]:
+        return () if self.beta else ("c",)
+
     def addend(self, inputs: Inputs) -> Addend:
         return 0.0 if inputs.c is None else self.beta * inputs.c
 

@@ -5,4 +5,5 @@ pytest_plugins = [
     "pytest_cutlass.plugin.collection",
     "pytest_cutlass.plugin.running",
     "pytest_cutlass.plugin.evidence",
+    "pytest_cutlass.plugin.workers",
 ]

@@ -46,23 +46,50 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
         raise parent.CollectError(f"@candidate {name}: {error}") from None
     code = getattr(inspect.unwrap(function), "__code__", None)
     line = code.co_firstlineno - 1 if code and Path(code.co_filename) == parent.path else 0
-    items: list[pytest.Item] = []
-    for case in suite_of(parent.config).selected(case for cases in listings for case in cases):
-        subject = case.subject
-        stage = Stage.CPU if subject.device == "cpu" else Stage.GPU
-        label = case.id.removeprefix(f"{subject.id}/")
+    suite = suite_of(parent.config)
+    cases = suite.selected(case for cases in listings for case in cases)
+    tasks = [task for stage in Stage for task in suite.tasks(stage, cases)]
+
+    def label(task: Task) -> str:
+        subject = cast(GemmCandidate, task.subject)
+        text = task.id.removeprefix(f"{subject.id}/")
         if len(listings) > 1:
-            label = f"{cast(GemmCandidate, subject).variant}/{label}"
+            text = f"{subject.variant}/{text}"
         if len({each.operation for each in declarations(function)}) > 1:
-            label = f"{cast(GemmCandidate, subject).operation.operation}-{label}"
-        title = f"{name}[{label}]"
-        # Given whole, so that pytest finds the label in it: `--lf` compares ids by their parts.
-        item = CandidateItem.from_parent(parent, name=title, nodeid=f"{parent.nodeid}::{title}")
-        item.line = line
-        item.stash[task_key] = task = Task(case.id, stage, subject, [case])
-        for marker in stage.value, *task.markers:
-            item.add_marker(marker)
-        item.own_markers += marks
-        item.keywords.update({mark.name: mark for mark in marks})
-        items.append(item)
+            text = f"{subject.operation.operation}-{text}"
+        return text
+
+    items: dict[pytest.Item, Task] = {}
+    for task in tasks:
+        if task.stage is not Stage.SPEED:
+            title = f"{name}[{label(task)}]"
+            # Given whole, so that pytest finds the label in it: `--lf` compares ids by their parts.
+            item = CandidateItem.from_parent(parent, name=title, nodeid=f"{parent.nodeid}::{title}")
+            item.line = line
+            item.own_markers += marks
+            item.keywords.update({mark.name: mark for mark in marks})
+            items[item] = task
+    if timed := [task for task in tasks if task.stage is Stage.SPEED]:
+        made = _timed_items(parent, name, [f"speed-{label(task)}" for task in timed])
+        items.update(zip(made, timed, strict=True))
+    for each, task in items.items():
+        each.stash[task_key] = task
+        for marker in task.stage.value, *task.markers:
+            each.add_marker(marker)
+    return list(items)
+
+
+def _timed_items(parent: pytest.Module, name: str, labels: list[str]) -> list[pytest.Function]:
+    """Only a test function can take the `benchmark` fixture, so pytest collects one as `name`."""
+
+    @pytest.mark.parametrize("label", labels)
+    def timed(label: str, request: pytest.FixtureRequest, benchmark: Any) -> None:
+        __tracebackhide__ = True
+        RunningTask(request.node, request.node.stash[task_key]).time(benchmark)
+
+    vars(timed)["__test__"] = True
+    make = parent.ihook.pytest_pycollect_makeitem
+    items = cast(list[pytest.Function], make(collector=parent, name=name, obj=timed))
+    for item in items:
+        item.obj = timed  # pytest has taken the module's function of that name, and its marks
     return items

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_cutlass.plugin.collection import task_of
-from pytest_cutlass.plugin.running import verdicts_key
 from pytest_cutlass.terms import Target
 
 if TYPE_CHECKING:
     from pytest_cutlass.records import Result
+    from pytest_cutlass.reporting.report import Setup
 
-_ATTRIBUTE = "cutlass_result"
+_RESULT, _SETUP = "cutlass_result", "cutlass_setup"
+
+evidence_key = pytest.StashKey["Evidence"]()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -23,11 +25,15 @@ def pytest_runtest_makereport(
     item: pytest.Item,
 ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
     report = yield
-    if (task := task_of(item)) and report.when == "call":
+    if (task := task_of(item)) and (report.when == "call" or report.skipped):
         import msgspec
 
-        result = task.result(item.stash.get(verdicts_key, []))
-        setattr(report, _ATTRIBUTE, msgspec.json.encode(result).decode())
+        from pytest_cutlass.plugin.outcome import RunningTask
+
+        running = RunningTask(item, task)
+        setattr(report, _RESULT, msgspec.json.encode(running.result(report)).decode())
+        if item.config.option.cutlass_report:
+            setattr(report, _SETUP, msgspec.json.encode(running.suite.setup).decode())
         if isinstance(report.longrepr, tuple):  # a skip, placed wherever pytest's search ended
             path, line, _ = item.reportinfo()
             report.longrepr = str(path), (line or 0) + 1, report.longrepr[2]
@@ -35,42 +41,64 @@ def pytest_runtest_makereport(
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    if not hasattr(config, "workerinput") and not config.option.collectonly:
-        config.pluginmanager.register(Evidence(config.option.cutlass_require))
+    if hasattr(config, "workerinput") or config.option.collectonly:
+        return
+    config.stash[evidence_key] = Evidence(config.option.cutlass_require)
+    config.pluginmanager.register(config.stash[evidence_key])
+    if config.option.cutlass_report:
+        from pytest_cutlass.plugin.reports import Reports
+
+        config.pluginmanager.register(Reports(config))
 
 
 class Evidence:
     def __init__(self, required: list[Target]) -> None:
         self._required = required
-        self._results: list[Result] = []
+        self.results: list[Result] = []
+        self.setups: dict[Setup, None] = {}
+        self.troubles: list[str] = []
+        """Each has failed the run, and is no test's failure."""
+        self.vanished: list[str] = []
+        self.notes: list[str] = []
 
+    @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if encoded := getattr(report, _ATTRIBUTE, None):
+        if encoded := getattr(report, _RESULT, None):
             import msgspec
 
             from pytest_cutlass.records import Result
+            from pytest_cutlass.reporting.report import Setup
 
             result = msgspec.json.decode(encoded, type=Result)
             if report.skipped and hasattr(report, "wasxfail"):  # a candidate's own mark, perhaps
                 result = result.expected_to_fail(report.wasxfail or "marked xfail")
-            self._results.append(result)
+            self.results.append(result)
+            if setup := getattr(report, _SETUP, None):
+                self.setups[msgspec.json.decode(setup, type=Setup)] = None
 
-    def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        harmless = pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED
-        if self._unmet() and session.exitstatus in harmless:
+    def explains(self, report: pytest.TestReport) -> bool:
+        """Whether the failure that was last logged is that of a check."""
+        return hasattr(report, _RESULT) and self.results[-1].has_failed
+
+    def fail(self, session: pytest.Session, trouble: str) -> None:
+        self.troubles.append(trouble)
+        if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        ran = {result.target for result in self.results if result.ran}
+        for target in dict.fromkeys(self._required):
+            if target not in ran:
+                self.fail(session, f"--cutlass-require {target}: no {target} case ran")
+
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._results:
+        if self.results:
+            from pytest_cutlass.reporting.speed import summarise_speed
             from pytest_cutlass.reporting.summary import summarise
 
             terminalreporter.section("what was shown")
-            for line in summarise(self._results):
+            speed = summarise_speed(self.results, self.vanished)
+            for line in *summarise(self.results), *speed, *self.notes:
                 terminalreporter.line(line)
-        for target in self._unmet():
-            message = f"FAILED --cutlass-require {target}: no {target} case ran"
-            terminalreporter.line(message, red=True, bold=True)
-
-    def _unmet(self) -> list[Target]:
-        ran = {result.target for result in self._results if result.ran}
-        return [target for target in dict.fromkeys(self._required) if target not in ran]
+        for trouble in self.troubles:
+            terminalreporter.line(f"FAILED {trouble}", red=True, bold=True)

@@ -5,8 +5,10 @@ from collections import Counter, deque
 from collections.abc import Callable
 from typing import TypeVar
 
+from pytest_cutlass.plugin.workers import Seat
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.runtime.child import Child, Fatal, Hang
+from pytest_cutlass.runtime.device import Gpu, find_gpu
 from pytest_cutlass.runtime.sanitizer import Sanitizer
 from pytest_cutlass.subjects.candidate import GemmCandidate
 from pytest_cutlass.subjects.compiled import AnyCompiled
@@ -19,20 +21,23 @@ _SLOW_IMPORTS = "pytest_cutlass.checks.results", "ml_dtypes", "torch"
 _MOST_SPARES = 3
 _PATIENCE = 5  # times the limit, for a call that may compile or is huge
 _MOST_HANGS = 3  # of one candidate: each costs the whole limit
+_ALONE = Seat()
 
 
 class Isolation:
-    def __init__(self, timeout: float, sanitizer: str | None, in_process: bool) -> None:
+    def __init__(
+        self, timeout: float, sanitizer: str | None, in_process: bool, seat: Seat = _ALONE
+    ) -> None:
         """Raises `BadInput`."""
         if sanitizer and in_process:
             raise BadInput("--cutlass-sanitizer needs the worker, and --pdb runs without one")
         self._timeout = timeout
         self._sanitizer = Sanitizer(sanitizer) if sanitizer else None
         wrapper = self._sanitizer.command if self._sanitizer else ()
-        spares = min(len(os.sched_getaffinity(0)) // 2, _MOST_SPARES)
-        self._workers = deque(
-            () if in_process else (Child(wrapper=wrapper) for _ in range(1 + spares))
-        )
+        cores = max(len(os.sched_getaffinity(0)) // seat.of, 1)
+        variables = _share(seat, cores) if seat.of > 1 else {}
+        count = 0 if in_process else 1 + min(cores // 2, _MOST_SPARES)
+        self._workers = deque(Child((), wrapper, variables) for _ in range(count))
         """The first does the work."""
         self._called: set[str] = set()
         self._hangs: Counter[str] = Counter()
@@ -86,6 +91,15 @@ class Isolation:
             if self._workers
             else check(argument)
         )
+
+
+def _share(seat: Seat, cores: int) -> dict[str, str]:
+    """The environment that confines a worker to its GPU and its part of the processor."""
+    threads = "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"  # OpenBLAS reads the first too
+    variables = {name: os.getenv(name, str(cores)) for name in threads}
+    if isinstance(gpu := find_gpu(seat.number), Gpu):
+        variables["CUDA_VISIBLE_DEVICES"] = gpu.address
+    return variables
 
 
 def _verdict(id: str, fatal: Fatal) -> Verdict:

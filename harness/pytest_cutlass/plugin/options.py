@@ -15,6 +15,10 @@ _PATH_OPTIONS = {
     "--cutlass-cache": "the build cache (default: pytest-cutlass in the user's cache folder)",
     "--cutlass-prebuilt": "run binaries from `pytest-cutlass build`, with no compiler",
 }
+_OUTPUT_OPTIONS = {
+    "--cutlass-report": "write report.json, report.md and report.html into this folder",
+    "--cutlass-history": "time the cases, judge them against this folder, and add them to it",
+}
 _CONFIGURATION_FILES = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
 _MAX_TIMEOUT = 86_400
 
@@ -28,8 +32,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         metavar="LEVEL",
         help="how much to run: smoke, standard (the default) or nightly",
     )
-    for name, help in _PATH_OPTIONS.items():
+    for name, help in (_PATH_OPTIONS | _OUTPUT_OPTIONS).items():
         group.addoption(name, type=_path, metavar="PATH", help=help)
+    group.addoption(
+        "--cutlass-append", action="store_true", help="add to the report that the folder holds"
+    )
+    group.addoption("--cutlass-speed", action="store_true", help="run the speed stage too")
     group.addoption(
         "--cutlass-require",
         type=_targets,
@@ -55,6 +63,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
     for target in Target:
         if target.is_architecture:
@@ -63,6 +72,10 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", f"{family}: the {family} family of CUTLASS cases")
     for stage in Stage:
         config.addinivalue_line("markers", f"{stage}: the {stage} stage of CUTLASS cases")
+    option = config.option
+    option.cutlass_speed |= bool(option.cutlass_history)
+    if option.cutlass_append and not option.cutlass_report:
+        raise pytest.UsageError("--cutlass-append needs a --cutlass-report to add to")
 
 
 def given_paths(config: pytest.Config) -> dict[str, Path]:
@@ -76,7 +89,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config, args: list[str]) 
     if known.rootdir or known.inifilename:
         return
     for option, value in itertools.pairwise(args):
-        if option in _PATH_OPTIONS and (here / value).exists():
+        if option in _PATH_OPTIONS | _OUTPUT_OPTIONS and (here / value).exists():
             tests = [(here / each.partition("::")[0]).resolve() for each in known.file_or_dir]
             tests = [each for each in tests if each.exists()] or [here]
             if any(_misplaced(early_config, each) for each in tests):

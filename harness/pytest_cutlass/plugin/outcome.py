@@ -3,17 +3,21 @@
 import os
 import shlex
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_cutlass.plugin.collection import suite_of
+from pytest_cutlass.plugin.collection import suite_of, task_key
 from pytest_cutlass.plugin.options import given_paths
-from pytest_cutlass.plugin.running import verdicts_key
-from pytest_cutlass.plugin.suite import CaseCheck, KernelCheck
+from pytest_cutlass.plugin.running import speed_key, verdicts_key
+from pytest_cutlass.plugin.suite import CaseCheck, KernelCheck, Suite
 from pytest_cutlass.plugin.tasks import Task
-from pytest_cutlass.records import Outcome, overall
+from pytest_cutlass.records import Check, Outcome, Result, Verdict, overall
 from pytest_cutlass.reporting import explain
-from pytest_cutlass.terms import Level
+from pytest_cutlass.terms import Level, Stage
+
+if TYPE_CHECKING:
+    from pytest_benchmark.fixture import BenchmarkFixture
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,29 @@ class RunningTask:
     item: pytest.Item
     task: Task
 
+    @property
+    def suite(self) -> Suite:
+        return suite_of(self.item.config)
+
     def check(self, kernel: KernelCheck | None = None, each_case: CaseCheck | None = None) -> None:
         """Run the checks in the worker, and end the test as their verdicts say."""
         __tracebackhide__ = True
-        verdicts = suite_of(self.item.config).run(self.task, kernel, each_case)
+        self._conclude(self.suite.run(self.task, kernel, each_case))
+
+    def time(self, benchmark: "BenchmarkFixture") -> None:
+        __tracebackhide__ = True
+        self._conclude(self.item.config.stash[speed_key].run(self.task, benchmark))
+
+    def result(self, report: pytest.TestReport) -> Result:
+        verdicts = self.item.stash.get(verdicts_key, [])
+        if not verdicts and report.skipped:  # by a mark or a fixture
+            reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "not run"
+            reason = reason.removeprefix("Skipped: ")
+            verdicts = [Verdict(self.task.id, Check.COMPLETES, Outcome.SKIPPED, reason)]
+        return self.task.result(verdicts, self._rerun_command() if report.failed else "")
+
+    def _conclude(self, verdicts: list[Verdict]) -> None:
+        __tracebackhide__ = True
         self.item.stash[verdicts_key] = verdicts
         self.item.user_properties += explain.properties(verdicts)
         outcome = overall(verdicts)
@@ -37,7 +60,7 @@ class RunningTask:
 
     def _rerun_command(self) -> str:
         config, path = self.item.config, self.item.path
-        if not isinstance(self.item, pytest.Function):  # a candidate's
+        if task_key in self.item.stash:  # a candidate's
             relative = os.path.relpath(path, config.invocation_params.dir)
             words = ["pytest", f"{relative}::{self.item.name}"]
             if config.option.importmode != "prepend":
@@ -49,6 +72,8 @@ class RunningTask:
         words += [f"{name}={path}" for name, path in given_paths(config).items()]
         if config.option.cutlass_level is Level.NIGHTLY:
             words += ["--cutlass-level", "nightly"]
+        if self.task.stage is Stage.SPEED:
+            words.append("--cutlass-speed")
         if config.option.cutlass_sanitizer:
             words += ["--cutlass-sanitizer", config.option.cutlass_sanitizer]
         return shlex.join([*words, "--cutlass-seed", str(config.option.cutlass_seed)])

@@ -10,9 +10,19 @@ from pytest_cutlass.terms import BadInput
 
 if TYPE_CHECKING:
     from pytest_cutlass.plugin.outcome import RunningTask
+    from pytest_cutlass.plugin.speed import Speed
     from pytest_cutlass.records import Verdict
 
 verdicts_key: "pytest.StashKey[list[Verdict]]" = pytest.StashKey()
+speed_key: "pytest.StashKey[Speed]" = pytest.StashKey()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.cutlass_speed:
+        from pytest_cutlass.plugin.speed import Speed
+
+        config.stash[speed_key] = Speed(config)
+        config.pluginmanager.register(config.stash[speed_key])
 
 
 @pytest.hookimpl(wrapper=True)

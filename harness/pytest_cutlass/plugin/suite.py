@@ -1,9 +1,11 @@
 """One run's registry, binaries and worker."""
 
-from collections.abc import Callable, Iterable, Iterator
+import importlib.metadata
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
+import msgspec
 import platformdirs
 import pytest
 
@@ -12,15 +14,19 @@ from pytest_cutlass.launch.builder import Binaries, Builder
 from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.plugin.isolation import Isolation
 from pytest_cutlass.plugin.tasks import Task
-from pytest_cutlass.records import Check, Expect, Outcome, Verdict
+from pytest_cutlass.plugin.workers import seat_of
+from pytest_cutlass.records import Check, Expect, Outcome, Verdict, overall
 from pytest_cutlass.registry.faults import apply_faults
 from pytest_cutlass.registry.files import BUILT_IN, BUILT_IN_FAULTS, load_cases, load_faults
 from pytest_cutlass.registry.space import Search, Space
 from pytest_cutlass.reporting.progress import show_progress
+from pytest_cutlass.reporting.report import Setup
+from pytest_cutlass.runtime.device import Gpu, driver_release, find_gpu
+from pytest_cutlass.spelling import dotted
 from pytest_cutlass.subjects.compiled import AnyCompiled, CompiledKernel
 from pytest_cutlass.subjects.protocol import AnyCase, Subject
 from pytest_cutlass.terms import Family, Stage
-from pytest_cutlass.toolchain.binary import NotBuilt
+from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 KernelCheck = Callable[[AnyCompiled], list[Verdict]]
@@ -37,9 +43,15 @@ class Suite:
         fault_files = option.cutlass_faults, option.cutlass_cases, BUILT_IN_FAULTS
         self.faults = load_faults([path for path in fault_files if path and not option.runxfail])
         cache = option.cutlass_cache or platformdirs.user_cache_path("pytest-cutlass")
-        self.builder = Builder(find_cutlass(option.cutlass_dir), cache, option.cutlass_prebuilt)
+        self._seat = seat = seat_of(config)
+        cutlass = find_cutlass(option.cutlass_dir)
+        self.builder = Builder(cutlass, cache, option.cutlass_prebuilt, seat.run)
         self.binaries: Binaries = {}
-        self._isolation = Isolation(option.cutlass_timeout, option.cutlass_sanitizer, option.usepdb)
+        self._isolation = Isolation(
+            option.cutlass_timeout, option.cutlass_sanitizer, option.usepdb, seat
+        )
+        self.outcomes: dict[str, Outcome] = {}
+        """Of the cases that have had all their checks, by id."""
 
     def close(self) -> None:
         self._isolation.close()
@@ -53,20 +65,42 @@ class Suite:
     def _cases(self) -> list[AnyCase | Search]:
         return self.selected(self._listed or load_cases(BUILT_IN))
 
-    def tasks(self, stage: Stage) -> Iterator[Task]:
-        if stage in (Stage.BUILD, Stage.HOST):
-            by_kernel: dict[Subject, list[AnyCase | Search]] = {}
-            for case in self._cases:
-                if isinstance(case.subject, CompiledKernel) and stage in _stages(case):
-                    by_kernel.setdefault(case.subject, []).append(case)
-            return (Task(subject.id, stage, subject, cases) for subject, cases in by_kernel.items())
-        cases = (case for case in self._cases if stage in _stages(case))
-        return (Task(case.id, stage, case.subject, [case]) for case in cases)
+    def tasks(self, stage: Stage, cases: Iterable[AnyCase | Search] | None = None) -> list[Task]:
+        """Of the registry's cases, unless others are given."""
+        is_timed = stage is Stage.SPEED
+        if is_timed and not self._option.cutlass_speed:
+            return []
+        groups: dict[str, list[AnyCase | Search]] = {}
+        for case in self._cases if cases is None else cases:
+            if stage in _stages(case):
+                id = case.subject.id if stage in (Stage.BUILD, Stage.HOST) else case.id
+                changed = replace(case, timed=is_timed) if case.timed else case
+                groups.setdefault(id, []).append(changed)
+        seat = self._seat.number
+        return [Task(id, stage, group[0].subject, group, seat) for id, group in groups.items()]
+
+    @property
+    def setup(self) -> Setup:
+        built = (each.cuda for each in self.binaries.values() if isinstance(each, Binary))
+        return msgspec.structs.replace(self._setup, nvcc=dotted(next(built, ())))
+
+    @cached_property
+    def _setup(self) -> Setup:
+        cutlass, gpu = self.builder.cutlass, find_gpu(self._seat.number)
+        releases = map(importlib.metadata.version, ("pytest-cutlass", "torch"))
+        level, seed = self._option.cutlass_level.name.lower(), self._option.cutlass_seed
+        setup = Setup(
+            cutlass.version, cutlass.digest[:12], next(releases), next(releases), level, seed
+        )
+        if not isinstance(gpu, Gpu):
+            return setup
+        hardware = {"gpu": gpu.name, "driver": driver_release(), "cuda": dotted(gpu.cuda)}
+        return msgspec.structs.replace(setup, **hardware)
 
     def prepare(self, tasks: Iterable[Task]) -> None:
         """Do what is slow before the first test, and all at once. Raises `BadInput`."""
         runnable = [task for task in tasks if not task.lacking_hardware]
-        if any(task.stage in (Stage.CPU, Stage.GPU) for task in runnable):
+        if any(task.launches for task in runnable):
             self._isolation.start()
         if any(isinstance(case.problem, Space) for task in runnable for case in task.cases):
             warm_up()
@@ -91,7 +125,10 @@ class Suite:
             if case_check:
                 for case in task.cases:
                     verdicts += self._check(case_check, replace(case, subject=ready))
-        return [apply_faults(each, self.faults, self.builder.cutlass.version) for each in verdicts]
+        verdicts = [apply_faults(it, self.faults, self.builder.cutlass.version) for it in verdicts]
+        if task.stage in (Stage.GPU, Stage.CPU):
+            self.outcomes[task.id] = overall(verdicts)
+        return verdicts
 
     def _check(self, check: CaseCheck, case: AnyCase | Search) -> list[Verdict]:
         if not isinstance(case.problem, Space):
@@ -117,16 +154,19 @@ class Suite:
         if not isinstance(binary, NotBuilt):
             return replace(subject, built=binary, gpu=task.gpu)
         outcome = Outcome.FAILED if binary.attempted else Outcome.SKIPPED
-        return Verdict(task.subject.id, Check.COMPILES, outcome, binary.reason)
+        return Verdict(
+            task.subject.id, Check.COMPILES, outcome, binary.reason, setup_fault=binary.is_absent
+        )
 
 
 def _stages(case: AnyCase | Search) -> tuple[Stage, ...]:
-    if case.subject.device == "cpu":
-        return (Stage.CPU,)
-    stages: tuple[Stage, ...]
+    running = Stage.CPU if case.subject.device == "cpu" else Stage.GPU
     if isinstance(case.problem, Space):
-        stages = (Stage.HOST,) if case.problem.on_host else (Stage.GPU,)
-    else:  # the host stage shows all there is to show of a problem that must be refused
-        stages = Stage.BUILD, Stage.HOST, *[Stage.GPU] * (case.expect is not Expect.REFUSE)
-    is_emulated = Family.EMULATED in case.subject.families
-    return tuple(each for each in stages if each is Stage.GPU or not is_emulated)
+        is_emulated = Family.EMULATED in case.subject.families
+        return (Stage.HOST,) * (not is_emulated) if case.problem.on_host else (running,)
+    if Family.EMULATED in case.subject.families:  # its binary and its speed would say nothing
+        return (running,) * (case.checked and case.expect is not Expect.REFUSE)
+    stages = [Stage.BUILD, Stage.HOST] * isinstance(case.subject, CompiledKernel)
+    # The host stage shows all there is to show of a problem that must be refused.
+    stages += [running] * (case.expect is not Expect.REFUSE or not stages)
+    return *stages * case.checked, *[Stage.SPEED] * case.timed

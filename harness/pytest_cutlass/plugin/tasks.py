@@ -20,6 +20,8 @@ class Task:
     stage: Stage
     subject: Subject
     cases: Sequence[AnyCase | Search]
+    seat: int = 0
+    """Chooses among the host's GPUs."""
 
     @property
     def markers(self) -> list[str]:
@@ -31,16 +33,24 @@ class Task:
         return self.subject.kernel if isinstance(self.subject, CompiledKernel) else None
 
     @property
+    def launches(self) -> bool:
+        return self.stage not in (Stage.BUILD, Stage.HOST)
+
+    @property
+    def _needs_gpu(self) -> bool:
+        return self.launches and self.subject.device == "cuda"
+
+    @property
     def gpu(self) -> Gpu | None:
-        gpu = find_gpu() if self.stage is Stage.GPU else None
+        gpu = find_gpu(self.seat) if self._needs_gpu else None
         return gpu if isinstance(gpu, Gpu) else None
 
     @property
     def lacking_hardware(self) -> str:
         """Why this machine cannot run the task; empty if it can."""
-        if self.stage is not Stage.GPU:
+        if not self._needs_gpu:
             return ""
-        gpu = find_gpu()
+        gpu = find_gpu(self.seat)
         needs = (
             f"needs a GPU that runs {self.subject.target} code" if self.kernel else "needs a GPU"
         )
@@ -50,8 +60,8 @@ class Task:
             return f"{needs}: the {gpu.name} is sm{gpu.capability}"
         return ""
 
-    def result(self, verdicts: Iterable[Verdict]) -> Result:
-        ran_on = self.gpu.name if self.gpu else ""
+    def result(self, verdicts: Iterable[Verdict], rerun: str) -> Result:
+        subject, ran_on = self.subject, self.gpu.name if self.gpu else ""
         return Result(
-            self.stage, self.subject.target, self.subject.families, tuple(verdicts), ran_on
+            self.stage, subject.target, subject.families, tuple(verdicts), ran_on, self.id, rerun
         )

@@ -22,17 +22,18 @@ from pytest_cutlass.numerics.formats import (
     Format,
 )
 from pytest_cutlass.numerics.sparsity import group_size
-from pytest_cutlass.numerics.storage import POISON
+from pytest_cutlass.numerics.storage import POISON, round_up
 from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
 from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import MNK, Edge
+from pytest_cutlass.operations.problem import MAX_ELEMENTS, MNK, Edge, parse_extents, spell_extents
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
 from pytest_cutlass.operations.survey import gemm_survey
 from pytest_cutlass.operations.types import partners, pick_type
-from pytest_cutlass.records import Case
+from pytest_cutlass.records import Case, Options
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.space import Search, Space
 from pytest_cutlass.registry.values import within
+from pytest_cutlass.registry.workloads import timed_case, workloads
 from pytest_cutlass.spelling import lookup, pick
 from pytest_cutlass.subjects.candidate import PARAMETERS, SCALES, Function, GemmCandidate
 from pytest_cutlass.subjects.protocol import AnyCase
@@ -43,7 +44,7 @@ MAX_MULTIPLE = 512
 _OPERATIONS = {each.operation: each for each in (Gemm, SparseGemm, BlockScaledGemm)}
 _FLOATS = F32, F16, BF16, *FP8
 _FLAGS = "contiguous", "deterministic", "capturable"
-_KEYS = dict.fromkeys(("a", "b", "c", "d", "device", "accumulate", "multiple_of", *_FLAGS))
+_KEYS = dict.fromkeys(("a", "b", "c", "d", "device", "accumulate", "multiple_of", "timed", *_FLAGS))
 _SCALE_KEYS: Mapping[str, Mapping[str, Any]] = {
     "scale_layout": {"plain": False, "swizzled": True},
     "scale_padding": {"poisoned": POISON, "zero": 0, "zeros": 0},
@@ -108,7 +109,24 @@ def candidate_cases(
     distinct: dict[str, AnyCase | Search] = {}
     for each in cases:
         distinct.setdefault(each.id, each)
+    with within("timed"):
+        named = [_timed(subject, shape) for shape in _shapes(arguments["timed"])]
+    for each in named or workloads(subject, kind, Level.SMOKE, {}, {}):
+        distinct[each.id] = replace(each, checked=each.id in distinct)
     return list(distinct.values())
+
+
+def _shapes(given: Any) -> list[str]:
+    return list(map(values.text, given if isinstance(given, list | tuple) else [given]))
+
+
+def _timed(subject: GemmCandidate, shape: str) -> AnyCase:
+    problem = subject.operation(*(extents := parse_extents(shape, "MxNxK")))
+    if problem.is_too_large:
+        raise BadInput(f"{shape} is past the limit of {MAX_ELEMENTS:,} elements a tensor")
+    if (nearest := tuple(map(round_up, extents, subject.step))) != extents:
+        raise BadInput(f"the function cannot take {shape}; try {spell_extents(nearest)}")
+    return timed_case(subject, problem, Options(), Level.SMOKE)
 
 
 def _whole(scalar: float) -> float:

@@ -63,7 +63,9 @@ def _merged(first: AnyCase | Search, second: AnyCase | Search) -> AnyCase | Sear
     if len(definite) > 1:
         raise BadInput(f"{first.id} is to be both accepted and refused")
     expect = next(iter(definite), Expect.EITHER)
-    return replace(first, expect=expect, level=min(first.level, second.level))
+    checked, timed = first.checked or second.checked, first.timed or second.timed
+    level = min(first.level, second.level)
+    return replace(first, expect=expect, level=level, checked=checked, timed=timed)
 
 
 def load_faults(paths: Sequence[Path]) -> list[KnownFault]:

@@ -21,6 +21,7 @@ from pytest_cutlass.registry import values
 from pytest_cutlass.registry.space import Search, Space, objection
 from pytest_cutlass.registry.splitting import PartitionSpace, SplitSpace, sweep
 from pytest_cutlass.registry.values import Reader, within
+from pytest_cutlass.registry.workloads import timed_case, workloads
 from pytest_cutlass.spelling import parse_level, parse_target
 from pytest_cutlass.subjects.catalog import OPERATIONS, kernel_keys, make_subject
 from pytest_cutlass.subjects.emitted import EmittedKernel
@@ -87,6 +88,7 @@ class Entry:
     settings: Axes
     options: Axes
     shapes: list[tuple[str, Expect]]
+    timed: list[str]
 
     @classmethod
     def read(cls, table: Mapping[str, Any]) -> list[Self]:
@@ -104,7 +106,7 @@ class Entry:
         spelled = dict(zip("ab", operation.operand_names, strict=False))
         describing = {spelled.get(key, key): _KERNEL_KEYS[key] for key in kernel_keys(operation)}
         settings = {name: _SETTINGS[name] for name in operation.settings}
-        shape_keys = dict.fromkeys(_SHAPE_KEYS, values.text)
+        shape_keys = dict.fromkeys((*_SHAPE_KEYS, "timed"), values.text)
         groups = describing, settings, _OPTIONS, shape_keys, _LEVEL
         valid = {"op": None} | {key: None for group in groups for key in group}
         table = values.known_keys(table, valid)
@@ -115,6 +117,7 @@ class Entry:
         for name, spelling in spelled.items():
             if spelling in kernel:
                 kernel[name] = kernel.pop(spelling)
+        timed = shapes.pop("timed", [])
         shapes = shapes or {"shapes": ["edges"]}
         return cls(
             operation,
@@ -123,13 +126,14 @@ class Entry:
             chosen,
             options,
             [(shape, _SHAPE_KEYS[key]) for key, listed in shapes.items() for shape in listed],
+            timed,
         )
 
     @property
     def most_cases(self) -> int:
         problems = sum(MOST_EDGES if _is_edges(shape) else 1 for shape, _ in self.shapes)
         axes = self.kernel | self.settings | self.options
-        return problems * math.prod(map(len, axes.values()))
+        return (problems + len(self.timed)) * math.prod(map(len, axes.values()))
 
     def listings(self) -> Iterator[Listing]:
         """Each thing that the entry lists, by name, with its cases: one, or all the edges."""
@@ -144,6 +148,13 @@ class Entry:
                     yield self._huge(subject, settings, options)
                 else:
                     yield self._shape(subject, shape, expect, settings, options)
+            for shape, settings, options in itertools.product(
+                self.timed, _product(self.settings), _product(self.options)
+            ):
+                with within("timed"):
+                    problem = self.operation.parse(shape, **settings)
+                    case = timed_case(subject, problem, Options(**options), self.level)
+                yield f"{case.id} under `timed`", [_valid(case)]
 
     def _edges(
         self, subject: Subject, choices: Choices, settings: Choices, options: Choices
@@ -171,6 +182,7 @@ class Entry:
         for kind in spaces:
             space = kind(self.operation, settings, options, choices)
             cases.append(Case(subject, space, level=max(self.level, Level.STANDARD)))
+        cases += workloads(subject, self.operation, self.level, settings, options)
         chosen = "".join(f" with {key} = {value}" for key, value in fixed.items())
         return f"{subject.id}/edges{chosen}", cases
 
@@ -191,7 +203,8 @@ class Entry:
         (key,) = (key for key, meaning in _SHAPE_KEYS.items() if meaning is expect)
         with within(key + ' (besides "edges" and "huge")' * (expect is Expect.ACCEPT)):
             problem = self.operation.parse(shape, **settings)
-        case = Case(subject, problem, Options(**options), expect, self.level)
+        timed = expect is not Expect.REFUSE and not problem.is_empty
+        case = Case(subject, problem, Options(**options), expect, self.level, timed=timed)
         return case.id, [_valid(case)]
 
 

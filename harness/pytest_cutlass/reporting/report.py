@@ -14,6 +14,7 @@ from pytest_cutlass.terms import Family, Stage, Target
 
 FORMAT_VERSION = 1
 FILE = "report.json"
+_WRONG = Outcome.FAILED, Outcome.KNOWN_FAULT
 
 
 class Setup(Stored, frozen=True):
@@ -91,6 +92,10 @@ class Entry(Stored, frozen=True):
         return self.stage, self.id
 
     @property
+    def order(self) -> tuple[int, str]:
+        return list(Stage).index(self.stage), self.id
+
+    @property
     def subject(self) -> str:
         return self.id.partition("/")[0]
 
@@ -111,7 +116,7 @@ class Report(Stored, frozen=True):
 def entry(result: Result) -> Entry:
     verdicts = result.verdicts
     passes = [each for each in verdicts if each.outcome is Outcome.PASSED]
-    digests = {each.check: each.digests for each in passes}
+    digests = {each.check: each.digests for each in verdicts if each.outcome not in _WRONG}
     return Entry(
         result.id,
         result.stage,
@@ -142,6 +147,22 @@ def _findings(id: str, verdicts: Iterable[Verdict]) -> Iterable[Finding]:
         if each.outcome not in (Outcome.PASSED, Outcome.REPORTED):
             case = each.id * (each.id != id)
             yield Finding(each.check, each.outcome, each.detail, case, each.tiles, each.stale_fault)
+
+
+def merged(earlier: Report, later: Report) -> Report:
+    """A test that is in both counts as it last ran; a skip does not replace a result."""
+    tests = {each.key: each for each in earlier.tests}
+    tests |= {
+        each.key: each
+        for each in later.tests
+        if each.outcome is not Outcome.SKIPPED or each.key not in tests
+    }
+    lists = {
+        name: tuple(dict.fromkeys(getattr(earlier, name) + getattr(later, name)))
+        for name in ("setups", "troubles", "vanished", "notes")
+    }
+    ordered = sorted(tests.values(), key=lambda entry: entry.order)
+    return msgspec.structs.replace(later, tests=tuple(ordered), **lists)
 
 
 def load_report(path: Path) -> Report:

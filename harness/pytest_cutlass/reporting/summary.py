@@ -64,7 +64,7 @@ def _remarks(results: Sequence[Result]) -> list[str]:
     verdicts = [(v.check, v.outcome) for result in results for v in result.verdicts]
     if agreed := verdicts.count((Check.REFERENCE, Outcome.PASSED)):
         remarks.append(f"host: CUTLASS's reference agreed with ours in {agreed} block-scaled cases")
-    if any(result.stage is not Stage.CPU for result in results):
+    if any(result.target is not Target.CPU for result in results):
         gpus = sorted({result.ran_on for result in results if result.ran and result.ran_on})
         remarks.append(f"gpu: ran on {', '.join(gpus)}" if gpus else "gpu: no kernel ran on a GPU")
     if any(Family.EMULATED in result.families and result.ran for result in results):

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import threading
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
@@ -83,8 +83,14 @@ def _tell(message: _Watching) -> None:
 class Child:
     """Starts on the first call, and again after a fatal one."""
 
-    def __init__(self, first_on_path: Sequence[Path] = (), wrapper: Sequence[str] = ()) -> None:
-        """`wrapper` is a command that starts the child."""
+    def __init__(
+        self,
+        first_on_path: Sequence[Path] = (),
+        wrapper: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        """`wrapper` is a command that starts the child, and `variables` join its environment."""
+        self._variables = variables or {}
         self._first_on_path = first_on_path
         self._wrapper = wrapper
         self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
@@ -140,7 +146,7 @@ class Child:
         with theirs:
             process = subprocess.Popen(
                 [*self._wrapper, *python, str(theirs.fileno()), *modules],
-                env={**_TUNING, **os.environ, "PYTHONPATH": path},
+                env={**_TUNING, **os.environ, **self._variables, "PYTHONPATH": path},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

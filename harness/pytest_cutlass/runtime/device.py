@@ -1,7 +1,11 @@
-"""The GPU, through the driver API. The first visible one is used."""
+"""The GPU, through the driver API."""
 
+import os
+import platform
+import re
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from pytest_cutlass.runtime.child import Fatal
@@ -21,6 +25,8 @@ class Gpu:
     """The most that one thread block can have."""
     cuda: tuple[int, int]
     """The latest version that the driver supports."""
+    address: str = "0"
+    """What `CUDA_VISIBLE_DEVICES` must be for a process to see only this GPU."""
 
 
 @dataclass(frozen=True)
@@ -29,13 +35,14 @@ class NoGpu:
 
 
 @cache
-def find_gpu() -> Gpu | NoGpu:
-    """Creates no context."""
+def find_gpu(seat: int = 0) -> Gpu | NoGpu:
+    """Processes of one host take the visible GPUs in turn, by their seats. Creates no context."""
     from cuda.bindings import driver
 
     try:
         checked(driver.cuInit(0))
-        device = checked(driver.cuDeviceGet(0))
+        count = checked(driver.cuDeviceGetCount())
+        device = checked(driver.cuDeviceGet(seat % count))
     except RuntimeError:  # libcuda does not load
         return NoGpu("no NVIDIA driver is installed")
     except DriverError as error:
@@ -46,6 +53,7 @@ def find_gpu() -> Gpu | NoGpu:
         return int(checked(driver.cuDeviceGetAttribute(member, device)))
 
     version = checked(driver.cuDriverGetVersion())
+    visible = os.getenv("CUDA_VISIBLE_DEVICES", ",".join(map(str, range(count)))).split(",")
     return Gpu(
         name=checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode(),
         capability=10 * attribute("COMPUTE_CAPABILITY_MAJOR")
@@ -53,6 +61,7 @@ def find_gpu() -> Gpu | NoGpu:
         sm_count=attribute("MULTIPROCESSOR_COUNT"),
         shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         cuda=(version // 1000, version % 1000 // 10),
+        address=visible[seat % count],
     )
 
 
@@ -60,8 +69,20 @@ def driver_release() -> str:
     """Such as "580.65.06"."""
     import pynvml
 
-    pynvml.nvmlInit()
-    return str(pynvml.nvmlSystemGetDriverVersion())
+    try:
+        pynvml.nvmlInit()
+        return str(pynvml.nvmlSystemGetDriverVersion())
+    except pynvml.NVMLError:  # some containers have the driver without it
+        return "unknown"
+
+
+@cache
+def describe_device(device: str) -> tuple[str, str]:
+    """The model of "cuda" or of "cpu", and its driver's release."""
+    if device == "cuda" and isinstance(gpu := find_gpu(), Gpu):
+        return gpu.name, driver_release()
+    named = re.search(r"^model name\s*: *(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return named[1] if named else platform.machine(), ""
 
 
 def synchronize() -> None:

@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -137,31 +137,46 @@ class GemmCandidate:
         packed = self.storage(problem, options).encode(inputs)
         return {name: memory for name, memory in packed.items() if name in self.parameters}
 
-    def launch(self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]") -> None:
-        import torch
+    def bind(
+        self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]"
+    ) -> Callable[[], object]:
+        offered = self._offered(problem, options, tensors)
+        return partial(self._call, {name: offered[name] for name in self.parameters}, settle=False)
 
+    def launch(self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+        offered = self._offered(problem, options, tensors)
+        layouts = {name: (offered[name].shape, offered[name].stride()) for name in tensors}
+        result = self._call({name: offered[name] for name in self.parameters}, settle=True)
+        for name, layout in layouts.items():
+            if (offered[name].shape, offered[name].stride()) != layout:
+                raise Raised(f"changed the shape or the strides of {name} in place; use a view")
+        if "d" not in self.parameters:
+            _validate(result, offered["d"], "[N, K]" if self.contract.a.scale else "[K, N]")
+            offered["d"].copy_(result.detach())
+
+    def _offered(
+        self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]"
+    ) -> dict[str, Any]:
         storage = self.storage(problem, options)
         places: dict[str, Layout] = {**storage.matrices, **storage.scales}
         if storage.scales:
             places["b"] = storage.b.transposed()
         number = int if self.contract.epilogue.is_integer else float
-        offered: dict[str, Any] = {"alpha": number(problem.alpha), "beta": number(problem.beta)}
-        offered |= {name: _offer(buffer, places[name]) for name, buffer in tensors.items()}
-        layouts = {name: (offered[name].shape, offered[name].stride()) for name in tensors}
+        offered = {name: _offer(buffer, places[name]) for name, buffer in tensors.items()}
+        return {"alpha": number(problem.alpha), "beta": number(problem.beta), **offered}
+
+    def _call(self, arguments: dict[str, Any], settle: bool) -> Any:
+        import torch
+
         try:
-            result = self.function.load()(**{name: offered[name] for name in self.parameters})
-            if self.device == "cuda":  # torch reports a failed launch only at its own next one
-                torch.ones(1, device="cuda")
+            result = self.function.load()(**arguments)
+            if settle and self.device == "cuda":
+                torch.ones(1, device="cuda")  # torch reports a failed launch only at its next one
         except KeyboardInterrupt:
             raise
         except BaseException as error:
             raise _as_outcome(error) from None
-        for name, layout in layouts.items():
-            if (offered[name].shape, offered[name].stride()) != layout:
-                raise Raised(f"changed the shape or the strides of {name} in place; use a view")
-        if "d" not in self.parameters:
-            _validate(result, offered["d"], "[N, K]" if storage.scales else "[K, N]")
-            offered["d"].copy_(result.detach())
+        return result
 
 
 def _offer(buffer: "Tensor", place: Layout) -> "Tensor":

@@ -1,8 +1,9 @@
 """A compiled CUTLASS kernel as a subject."""
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from pytest_cutlass.launch import library
@@ -91,6 +92,11 @@ class CompiledKernel(Generic[KernelT]):
         answer = library.run(self.binary, self.call(problem, options, addresses), context)
         if answer.error:
             raise LaunchError(f"accepted, then failed to launch: {answer.error}")
+
+    def bind(
+        self, problem: Problem, options: Options, tensors: "Mapping[str, Tensor]"
+    ) -> Callable[[], object]:
+        return partial(self.launch, problem, options, tensors)
 
     def call(
         self, problem: Problem, options: Options, addresses: Mapping[str, int]

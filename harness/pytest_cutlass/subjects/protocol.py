@@ -1,6 +1,6 @@
 """What checks may ask of a subject."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
 from pytest_cutlass.numerics.bounds import Contract
@@ -73,6 +73,11 @@ class Subject(Protocol):
 
         `tensors` are the inputs, the outputs and any "workspace", as uint8. Inputs must not change.
         """
+
+    def bind(
+        self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]"
+    ) -> Callable[[], object]:
+        """What is timed: the launch, with nothing of ours around it on the device."""
 
 
 class Multiplier(Subject, Protocol):

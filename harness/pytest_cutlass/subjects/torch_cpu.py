@@ -1,7 +1,8 @@
 """torch's CPU matrix product as a subject, so that the numerical checks run without a GPU."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Self
 
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
@@ -72,6 +73,11 @@ class TorchGemm:
 
     def pack(self, problem: Gemm, options: Options, inputs: Inputs) -> dict[str, Bytes]:
         return self.storage(problem, options).encode(inputs)
+
+    def bind(
+        self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]"
+    ) -> Callable[[], object]:
+        return partial(self.launch, problem, options, tensors)
 
     def launch(self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]") -> None:
         matrices = self.storage(problem, options).matrices

@@ -19,7 +19,7 @@ from pytest_cutlass.toolchain import processes
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.compiler import Compiler
 from pytest_cutlass.toolchain.cutlass import Cutlass
-from pytest_cutlass.toolchain.store import FORMAT_VERSION, Store, writable_folder
+from pytest_cutlass.toolchain.store import FORMAT_VERSION, Store, writable_folder, write_whole
 from pytest_cutlass.toolchain.unit import CompileError, Source, Unit
 
 MAX_KERNELS_A_UNIT = 6
@@ -50,7 +50,9 @@ def plan_units(sources: Sequence[Source], jobs: int) -> list[list[Source]]:
 
 
 class Build:
-    def __init__(self, cutlass: Cutlass, compiler: Compiler, cache: Path) -> None:
+    def __init__(self, cutlass: Cutlass, compiler: Compiler, cache: Path, run: str = "") -> None:
+        """Processes that give the same `run` do not repeat each other's failures."""
+        self._run = run
         self._cutlass = cutlass
         self._compiler = compiler
         self._store = Store(cache)
@@ -81,9 +83,18 @@ class Build:
         return key(source, self._cutlass, self._compiler)
 
     def _cached(self, sources: Sequence[Source]) -> Results:
-        found = {source: self._store.get(self._key(source)) for source in sources}
-        # An entry without a digest could not tell `compare` whether the code has changed.
-        return {key: it for key, it in found.items() if isinstance(it, Binary) and it.code.digest}
+        results: Results = {}
+        for source in sources:
+            binary = self._store.get(self._key(source))
+            # An entry without a digest could not tell `compare` whether the code has changed.
+            if isinstance(binary, Binary) and binary.code.digest:
+                results[source] = binary
+            elif self._run and (note := self._kept(source) / self._run).exists():
+                results[source] = NotBuilt(note.read_text())
+        return results
+
+    def _kept(self, source: Source) -> Path:
+        return self._store.folder / "failures" / self._key(source)[:16]
 
     def _obtain(self, sources: Sequence[Source]) -> Results:
         with contextlib.ExitStack() as locks:
@@ -123,9 +134,12 @@ class Build:
             error = caught
         if len(sources) == 1:
             # Not cached: the cause may be a full disk or a killed compiler.
-            kept = self._store.folder / "failures" / self._key(sources[0])[:16]
+            kept = self._kept(sources[0])
             unit.keep(kept, error)
-            return {sources[0]: NotBuilt(f"{error.first_error}\nsource, command and log: {kept}")}
+            reason = f"{error.first_error}\nsource, command and log: {kept}"
+            if self._run:
+                write_whole(kept / self._run, reason.encode())
+            return {sources[0]: NotBuilt(reason)}
         # Only an error in a unit of its own counts against a kernel.
         if blamed := [source for source in sources if error.blames(source)]:
             parts = [[each for each in sources if each not in blamed], *([one] for one in blamed)]

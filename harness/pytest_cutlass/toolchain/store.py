@@ -8,6 +8,7 @@ none. Whatever does not read back intact counts as absent.
 """
 
 import hashlib
+import os
 import tempfile
 from pathlib import Path
 
@@ -68,10 +69,10 @@ class Store:
             kernel = _Built(_digest(result.library), result.symbol, result.code, result.cuda)
             library = self._library(kernel.library)
             if library not in self._intact:
-                _write(library, result.library.read_bytes())
+                write_whole(library, result.library.read_bytes())
                 self._intact.add(library)
             result = Binary(library, result.symbol, result.code, result.cuda)
-        _write(self._entry(key), msgspec.json.encode(_Entry(FORMAT_VERSION, kernel)))
+        write_whole(self._entry(key), msgspec.json.encode(_Entry(FORMAT_VERSION, kernel)))
         return result
 
     def _entry(self, key: str) -> Path:
@@ -97,9 +98,13 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_whole(path: Path, content: bytes) -> None:
+    """However the process or the machine stops, the file is whole or as it was."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as private:
+    with tempfile.TemporaryDirectory(prefix=".", dir=path.parent) as private:
         draft = Path(private, path.name)
-        draft.write_bytes(content)
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
         draft.replace(path)

@@ -1,0 +1,180 @@
+"""`--cutlass-speed` and `--cutlass-history`: timed cases into pytest-benchmark and the history."""
+
+import itertools
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pytest
+from pytest_benchmark.fixture import BenchmarkFixture
+
+from pytest_cutlass.checks.results import check_results
+from pytest_cutlass.measurements import Timing
+from pytest_cutlass.plugin.collection import suite_of, task_of
+from pytest_cutlass.plugin.evidence import evidence_key
+from pytest_cutlass.plugin.tasks import Task
+from pytest_cutlass.plugin.workers import is_distributed
+from pytest_cutlass.records import Check, Outcome, Verdict, overall
+from pytest_cutlass.reporting import trends
+from pytest_cutlass.reporting.history import DeviceHistory, device_folder
+from pytest_cutlass.runtime.device import describe_device
+from pytest_cutlass.terms import BadInput, Stage
+from pytest_cutlass.toolchain.store import writable_folder
+
+_MEASUREMENTS = 3  # a case is slower only if that many in a row say so
+_WHOLE = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
+_WRONG = Outcome.FAILED, Outcome.KNOWN_FAULT
+_DOUBTFUL = Outcome.FAILED, Outcome.INCONCLUSIVE
+
+
+class Playback:
+    """A clock that only samples advance: they were taken in the worker, and often on a GPU."""
+
+    def __init__(self) -> None:
+        self._now = 0.0
+
+    def device_time(self) -> float:
+        return self._now
+
+    def play(self, benchmark: BenchmarkFixture, samples: Sequence[float]) -> None:
+        durations, self._now = itertools.cycle(samples), 0.0
+
+        def advance() -> None:
+            self._now += next(durations)
+
+        benchmark.pedantic(advance, rounds=len(samples))  # type: ignore[no-untyped-call]
+
+
+class Speed:
+    """Registered only if cases are to be timed."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._folder: Path | None = config.option.cutlass_history
+        self._playback = Playback()
+        self._histories: dict[str, DeviceHistory] = {}
+        self._benchmarks: dict[str, dict[str, Any]] = {}
+        """By device and case."""
+        self._deselected: set[str] = set()
+        self._count = 0
+        if obstacle := _obstacle(config):
+            raise pytest.UsageError(f"--cutlass-speed {obstacle}")
+        if self._folder:
+            try:
+                writable_folder("--cutlass-history", self._folder)
+            except BadInput as error:
+                raise pytest.UsageError(error) from None
+
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._deselected.update(task.id for task in map(_timed_task, items) if task)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        for item in filter(_timed_task, session.items):
+            item.add_marker(pytest.mark.benchmark(timer=self._playback.device_time))
+            self._count += 1
+
+    def run(self, task: Task, benchmark: BenchmarkFixture) -> list[Verdict]:
+        """The worker times the case only if its answers are right."""
+        suite = suite_of(self._config)
+        earlier = suite.outcomes.get(task.id)
+        if earlier in _WRONG:
+            return [Verdict(task.id, Check.SPEED, Outcome.SKIPPED, "its result is wrong")]
+        brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
+        for attempt in range(_MEASUREMENTS):
+            verdicts = suite.run(brief if earlier or attempt else task, None, check_results)
+            timed = next((each for each in verdicts if each.check is Check.SPEED), None)
+            if overall(verdicts) in _WRONG or timed is None or timed.timing is None:
+                return [each for each in verdicts if not each.timing]
+            timing, samples = timed.timing, timed.samples
+            judged = self._judge(task.id, timing)
+            if not any(map(_is_suspect, judged)):
+                break
+        self._record(task, benchmark, timing, samples)
+        return [*verdicts, *judged]
+
+    def _judge(self, case: str, timing: Timing) -> list[Verdict]:
+        if self._folder is None:
+            return []
+        history = self._history(timing.device)
+        trend = history.trend(case, self._count, timing)
+        accept = shlex.join(["pytest-cutlass", "history", str(self._folder), "--accept", case])
+        return [trends.verdict(history, case, timing, trend, self._circumstances, accept)]
+
+    def _history(self, device: str) -> DeviceHistory:
+        assert self._folder is not None
+        if device not in self._histories:
+            self._histories[device] = DeviceHistory.read(device_folder(self._folder, device))
+        return self._histories[device]
+
+    @property
+    def _circumstances(self) -> dict[str, str]:
+        setup = msgspec.structs.asdict(suite_of(self._config).setup)
+        return {name: value for name, value in setup.items() if name not in ("level", "seed")}
+
+    def _record(
+        self, task: Task, benchmark: BenchmarkFixture, timing: Timing, samples: Sequence[float]
+    ) -> None:
+        benchmark.group = task.id.partition("/")[2].removesuffix("-dataparallel")
+        benchmark.name = benchmark.fullname = benchmark.param = task.id
+        benchmark.params = None
+        benchmark.extra_info = msgspec.to_builtins(timing)
+        self._playback.play(benchmark, samples)
+        self._benchmarks.setdefault(timing.device, {})[task.id] = benchmark.stats
+
+    def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
+        machine_info.update(self._circumstances)
+
+    @pytest.hookimpl(tryfirst=True)  # before the report is written
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._folder is None or self._config.option.collectonly:
+            return
+        evidence = self._config.stash[evidence_key]
+        is_whole = session.exitstatus in _WHOLE and not session.shouldfail
+        for device in dict.fromkeys(describe_device(each)[0] for each in ("cuda", "cpu")):
+            history, benchmarks = self._history(device), self._benchmarks.get(device, {})
+            evidence.notes += history.damaged
+            evidence.vanished += history.absent({*benchmarks, *self._deselected}) * is_whole
+            try:
+                if benchmarks:
+                    history.add(self._as_json(list(benchmarks.values())))
+            except OSError as error:
+                evidence.fail(session, f"cannot write to {history.folder}: {error.strerror}")
+
+    def _as_json(self, benchmarks: list[Any]) -> Any:
+        config, hook = self._config, self._config.hook
+        machine = hook.pytest_benchmark_generate_machine_info(config=config)
+        hook.pytest_benchmark_update_machine_info(config=config, machine_info=machine)
+        run = hook.pytest_benchmark_generate_json(
+            config=config,
+            benchmarks=benchmarks,
+            include_data=False,
+            machine_info=machine,
+            commit_info=hook.pytest_benchmark_generate_commit_info(config=config),
+        )
+        return msgspec.to_builtins(run, enc_hook=str)
+
+
+def _timed_task(item: pytest.Item) -> Task | None:
+    task = task_of(item)
+    return task if task and task.stage is Stage.SPEED else None
+
+
+def _is_suspect(verdict: Verdict) -> bool:
+    trend = verdict.trend
+    return trend is not None and verdict.outcome in _DOUBTFUL and trend.change > trend.limit / 2
+
+
+def _obstacle(config: pytest.Config) -> str:
+    option = config.option
+    if is_distributed(config):
+        return "cannot share the machine with xdist's workers; time in a run of its own, without -n"
+    if option.cutlass_sanitizer:
+        return "would time the sanitizer; leave --cutlass-sanitizer out"
+    if not hasattr(option, "benchmark_disable"):
+        return "needs the pytest-benchmark plugin, which is turned off"
+    if option.benchmark_disable and not option.benchmark_enable:
+        return "records nothing under --benchmark-disable; add --benchmark-enable"
+    return ""

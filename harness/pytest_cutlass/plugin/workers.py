@@ -1,0 +1,38 @@
+"""pytest-xdist's workers: each learns its place on its host, and so which GPU to take."""
+
+import secrets
+from typing import Any, NamedTuple
+
+import pytest
+
+_KEY = "cutlass_seat"
+_run_key = pytest.StashKey[str]()
+
+
+class Seat(NamedTuple):
+    number: int = 0
+    of: int = 1
+    """The workers on this host."""
+    run: str = ""
+    """The same for all workers of one run."""
+
+
+def seat_of(config: pytest.Config) -> Seat:
+    return Seat(*getattr(config, "workerinput", {}).get(_KEY, ()))
+
+
+def is_distributed(config: pytest.Config) -> bool:
+    return bool(config.getoption("dist", "no") != "no" and config.getoption("tx", None))
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_configure_node(node: Any) -> None:
+    spec = node.gateway.spec
+    neighbours = [each for each in node.nodemanager.specs if _host(each) == _host(spec)]
+    number = next(index for index, each in enumerate(neighbours) if each is spec)
+    run = node.config.stash.setdefault(_run_key, secrets.token_hex(8))
+    node.workerinput[_KEY] = number, len(neighbours), run
+
+
+def _host(spec: Any) -> str:
+    return str(spec.ssh or spec.via or (spec.socket or "").rpartition(":")[0])

@@ -1,0 +1,58 @@
+"""A comparison of two reports in words."""
+
+from collections import defaultdict
+
+from pytest_cutlass.reporting.report import Report, Setup
+from pytest_cutlass.reporting.tables import table
+from pytest_cutlass.reporting.upgrade import Change, Comparison, Kind, Status
+
+_MOST_CAUSES, _MOST_NAMED = 20, 5
+_ONLY_COUNTED = list(Kind)[list(Kind).index(Kind.STILL_FAILING) :]
+_VERDICTS = {
+    Status.GOOD: "no regression",
+    Status.BAD: "REGRESSION",
+    Status.UNTESTABLE: "no verdict: the set-up is broken",
+}
+
+
+def account(comparison: Comparison, status: Status, in_full: bool) -> list[str]:
+    lines = [*table(_setups(comparison.old, comparison.new)), ""]
+    by_kind: dict[Kind, list[Change]] = {kind: [] for kind in Kind}
+    for change in comparison.changes:
+        by_kind[change.kind].append(change)
+    for kind, changes in by_kind.items():
+        if changes or kind not in _ONLY_COUNTED:
+            lines.append(f"{kind}: {len(changes):,}")
+        if in_full or kind not in _ONLY_COUNTED:
+            lines += _listed(changes, in_full)
+    troubles = [f"trouble: {each}" for each in comparison.troubles]
+    return [*lines, "", *troubles, f"verdict: {_VERDICTS[status]}"]
+
+
+def _setups(old: Report, new: Report) -> list[list[str]]:
+    rows = [["", "old", "new"]]
+    for name in Setup.__struct_fields__:
+        before, after = (
+            ", ".join(dict.fromkeys(str(getattr(setup, name)) for setup in report.setups))
+            for report in (old, new)
+        )
+        if before or after:
+            rows.append([name, before or "-", "same" if after == before else after or "-"])
+    return rows
+
+
+def _listed(changes: list[Change], in_full: bool) -> list[str]:
+    by_cause: dict[str, list[Change]] = defaultdict(list)
+    for change in changes:
+        by_cause[change.cause].append(change)
+    groups = sorted(by_cause.items(), key=lambda group: -len(group[1]))
+    lines = []
+    for cause, alike in groups[: None if in_full else _MOST_CAUSES]:
+        lines += [f"  {cause} ({len(alike):,})"] * bool(cause)
+        shown = alike[: None if in_full else _MOST_NAMED]
+        lines += (f"    {each.id}" + f": {each.detail}" * bool(each.detail) for each in shown)
+        if hidden := len(alike) - len(shown):
+            lines.append(f"    and {hidden:,} more; --all lists them")
+    if not in_full and groups[_MOST_CAUSES:]:
+        lines.append(f"  and {len(groups) - _MOST_CAUSES:,} more causes; --all lists them")
+    return lines

@@ -1,0 +1,50 @@
+"""The speed stage's part of the closing table."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pytest_cutlass.measurements import State, Timing
+from pytest_cutlass.records import Result
+from pytest_cutlass.reporting.tables import table
+
+_MOST_NAMED = 10
+
+
+def summarise_speed(results: Sequence[Result], vanished: Sequence[str]) -> list[str]:
+    verdicts = [each for result in results for each in result.verdicts]
+    timings = {each.id: each.timing for each in verdicts if each.timing}
+    lines = []
+    if timings:
+        rows = [[id, *_figures(timing)] for id, timing in timings.items()]
+        lines += ["", *table([["case", "time", "rate", "peer", "its time", "speed"], *rows]), ""]
+    clocks = [each.clocks for each in timings.values() if each.clocks]
+    if clocks:
+        least, most = min(c.least_sm_mhz for c in clocks), max(c.most_sm_mhz for c in clocks)
+        reasons = Counter(reason for each in clocks for reason in each.throttling)
+        held = ", ".join(f"{reason} in {count} cases" for reason, count in reasons.items())
+        lines.append(f"speed: SM clock {least} to {most} MHz; throttling: {held or 'none'}")
+    if waiting := sum(each.waits_for_host for each in timings.values()):
+        lines.append(f"speed: {waiting} cases synchronise, so their times include the host's")
+    if states := Counter(each.trend.state for each in verdicts if each.trend):
+        counts = ", ".join(f"{state}: {states[state]}" for state in State if states[state])
+        lines.append(f"history: {counts}")
+    if vanished:
+        lines.append(f"history: vanished: {len(vanished):,}; timed before, and not in this run")
+        lines += (f"  {case}" for case in vanished[:_MOST_NAMED])
+        lines += ["  and more; `pytest-cutlass history` lists them"] * (len(vanished) > _MOST_NAMED)
+    return lines
+
+
+def duration(seconds: float) -> str:
+    unit, factor = next(
+        ((unit, factor) for unit, factor in (("s", 1), ("ms", 1e3)) if seconds * factor >= 1),
+        ("us", 1e6),
+    )
+    return f"{seconds * factor:#.4g}".rstrip(".") + f" {unit}"
+
+
+def _figures(timing: Timing) -> list[str]:
+    rate = f"{timing.gigabytes_a_second:.4g} GB/s"
+    rate = f"{timing.tflops:.3g} TFLOP/s, {rate}" if timing.tflops else rate
+    relative = f"{1 / timing.ratio:.2f}x"
+    return [duration(timing.seconds), rate, timing.peer, duration(timing.peer_seconds), relative]

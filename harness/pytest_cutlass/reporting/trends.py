@@ -1,0 +1,134 @@
+"""Trends in words: a timed case's verdict, and the table of `pytest-cutlass history`."""
+
+import itertools
+import statistics
+from collections import Counter
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+from pytest_cutlass.measurements import State, Timing, Trend
+from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.reporting.history import DeviceHistory
+from pytest_cutlass.reporting.speed import duration
+from pytest_cutlass.reporting.steps import spell
+from pytest_cutlass.reporting.tables import table
+
+_BARS = "▁▂▃▄▅▆▇█"
+_WIDTH = 24
+_OUTCOMES = {
+    State.NO_BASELINE: Outcome.REPORTED,
+    State.SLOWER: Outcome.FAILED,
+    State.CANNOT_TELL: Outcome.INCONCLUSIVE,
+}
+
+Circumstances = Mapping[str, str]
+
+
+def verdict(
+    history: DeviceHistory, case: str, timing: Timing, trend: Trend, now: Circumstances, accept: str
+) -> Verdict:
+    """For a run that is not yet in the history. `accept` is the command."""
+    detail = ""
+    if trend.state is State.CANNOT_TELL:
+        detail = f"cannot tell whether it is slower: {trend.doubt}"
+    elif trend.state is State.SLOWER:
+        since = f"since {trend.since}, for {trend.runs_since} runs"
+        changes = _changes(history, case, trend, _with_peer(now, timing))
+        lines = [
+            f"{trend.change:.1%} slower {since if trend.runs_since > 1 else 'as of this run'}",
+            f"now     {duration(timing.seconds)}, and {duration(timing.peer_seconds)}"
+            f" for {timing.peer}; noise explains up to {trend.limit:.1%}",
+            *[f"changed {changes}"] * bool(changes),
+            f"accept  {accept}",
+        ]
+        detail = "\n".join(lines)
+    measures = {} if trend.state is State.NO_BASELINE else {"change": trend.change}
+    outcome = _OUTCOMES.get(trend.state, Outcome.PASSED)
+    return Verdict(case, Check.HISTORY, outcome, detail, measures, trend=trend)
+
+
+class Overview:
+    """Of the cases of one device whose ids match one of some globs."""
+
+    def __init__(self, history: DeviceHistory, globs: list[str]) -> None:
+        def is_wanted(case: str) -> bool:
+            return any(fnmatchcase(case.lower(), glob.lower()) for glob in globs)
+
+        self._history, self._present = history, history.latest
+        self._absent = list(filter(is_wanted, history.absent(self._present)))
+        cases = [*filter(is_wanted, sorted(self._present)), *self._absent]
+        self.trends = {case: history.trend(case, len(self._present)) for case in cases}
+
+    def accept(self) -> list[str]:
+        """The others keep their baselines. Says what it did. Raises `BadInput`."""
+        cases = [
+            case
+            for case, trend in self.trends.items()
+            if trend.state in (State.SLOWER, State.CANNOT_TELL) or case not in self._present
+        ]
+        if not cases:
+            return [f"{self._history.folder.name}: nothing to accept"]
+        self._history.accept(cases)
+        return [f"{self._history.folder.name}: accepted", *table(list(map(self._row, cases)))]
+
+    @property
+    def is_slower(self) -> bool:
+        return any(trend.state is State.SLOWER for trend in self.trends.values())
+
+    def lines(self) -> list[str]:
+        """What needs attention comes last, next to the prompt."""
+        history, order = self._history, list(State)
+        cases = sorted(self.trends, key=lambda case: order.index(self.trends[case].state))
+        first, last = spell(min(history.runs)), spell(max(history.runs))
+        heading = f"{history.folder.name}: {len(history.runs):,} runs, from {first} to {last} UTC"
+        rows = [["case", "runs", "time", "trend", "change", "state"], *map(self._row, cases)]
+        counts = Counter(trend.state.value for trend in self.trends.values())
+        counts["vanished"] = len(self._absent)
+        total = ", ".join(f"{state}: {count:,}" for state, count in counts.items() if count)
+        return [heading, "", *table(rows), "", *self._steps(), total]
+
+    def _row(self, case: str) -> list[str]:
+        trend, points = self.trends[case], self._history.series[case]
+        state = trend.state + f" since {trend.since}" * bool(trend.since)
+        if case not in self._present:
+            state += f"; vanished after {spell(points[-1].when)}"
+        change = f"{trend.change:+.1%}" * (trend.state is not State.NO_BASELINE)
+        time = duration(points[-1].timing.seconds)
+        return [case, f"{len(points):,}", time, _sparkline(trend), change, state]
+
+    def _steps(self) -> list[str]:
+        history, steps = self._history, Counter[tuple[str, str, str]]()
+        for case, trend in self.trends.items():
+            if trend.state is State.SLOWER:
+                run = history.runs[history.series[case][-trend.runs_since].when]
+                steps[trend.since, run.file.name, _changes(history, case, trend)] += 1
+        return [
+            f"{count:,} slower since {when}, in {file}" + f"; changed: {changes}" * bool(changes)
+            for (when, file, changes), count in sorted(steps.items())
+        ]
+
+
+def _changes(history: DeviceHistory, case: str, trend: Trend, *new: Circumstances) -> str:
+    """What differs between the first run of the step and the run before it."""
+    points = history.series[case][-trend.runs_since - 1 :]
+    runs = [_with_peer(history.runs[each.when].circumstances, each.timing) for each in points]
+    before, after = [*runs, *new][-trend.runs_since - 1 :][:2]
+    return "; ".join(
+        f"{name} from {before[name]} to {after[name]}"
+        for name in before
+        if before[name] and after.get(name) and before[name] != after[name]
+    )
+
+
+def _with_peer(circumstances: Circumstances, timing: Timing) -> Circumstances:
+    return {**circumstances, "peer": timing.peer_version, "driver": timing.driver}
+
+
+def _sparkline(trend: Trend) -> str:
+    """Noise stays flat: the full height is at least four times the limit."""
+    count = min(len(trend.points), _WIDTH)
+    cuts = (len(trend.points) * index // count for index in range(count + 1))
+    values = [statistics.median(trend.points[a:b]) for a, b in itertools.pairwise(cuts)]
+    least = min(values)
+    height = max(max(values) - least, 4 * trend.limit) or 1
+    return "".join(_BARS[round((each - least) / height * (len(_BARS) - 1))] for each in values)

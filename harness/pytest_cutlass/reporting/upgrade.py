@@ -1,0 +1,194 @@
+"""What changed between two reports, and whether that is the kernels' doing."""
+
+import enum
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pytest_cutlass.measurements import State
+from pytest_cutlass.records import Check, Outcome
+from pytest_cutlass.reporting.report import Entry, Finding, Report
+from pytest_cutlass.reporting.steps import Point, judge
+from pytest_cutlass.terms import Stage
+
+_WRONG = Outcome.FAILED, Outcome.KNOWN_FAULT
+_SPILLS = "resources.spill_bytes"
+
+
+class Kind(enum.StrEnum):
+    NEWLY_FAILING = "newly failing"
+    NEWLY_REFUSED = "newly refused"
+    SLOWER = "slower"
+    MISSING = "missing"
+    NEW_SPILLS = "new spills"
+    BITS_CHANGED = "output bits changed within bounds"
+    UNSURE = "speed: cannot tell"
+    FIXED = "fixed"
+    NEWLY_ACCEPTED = "newly accepted"
+    FASTER = "faster"
+    STILL_FAILING = "still failing"
+    ADDED = "only in the new report"
+    CODE_CHANGED = "machine code changed"
+    CODE_UNCHANGED = "machine code unchanged"
+    BITS_UNCHANGED = "output bits unchanged"
+    OTHER_DATA = "output bits not comparable: other inputs or another GPU"
+    SPEED_UNCHANGED = "speed unchanged"
+
+
+class Status(enum.IntEnum):
+    """As `git bisect run` reads them."""
+
+    GOOD = 0
+    BAD = 1
+    UNTESTABLE = 125
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    id: str
+    """Of a case or a kernel."""
+    cause: str = ""
+    """Shared by changes that belong together."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: Report
+    new: Report
+    changes: tuple[Change, ...]
+    troubles: tuple[str, ...]
+    """Why the new report cannot vouch for all that the old one did."""
+
+    def status(self, strict: bool = False) -> Status:
+        kinds = {each.kind for each in self.changes}
+        bad = {Kind.NEWLY_FAILING, Kind.NEWLY_REFUSED, Kind.SLOWER}
+        bad |= {Kind.NEW_SPILLS, Kind.BITS_CHANGED} if strict else set()
+        if kinds & bad and not _nothing_compiles(self.old, self.new):
+            return Status.BAD
+        return Status.UNTESTABLE if self.troubles else Status.GOOD
+
+
+def compare(old: Report, new: Report) -> Comparison:
+    before, after = (_shown(report) for report in (old, new))
+    skipped = {each.key: each for each in new.tests if each.key not in after}
+    timed = sum(bool(each.timing) for each in new.tests)
+    changes = []
+    for key, entry in before.items():
+        if key not in after:
+            reason = skipped[key].findings[0].cause if key in skipped else "not in the new report"
+            changes.append(Change(Kind.MISSING, entry.id, reason))
+            continue
+        changes += *_outcomes(entry, after[key]), *_products(entry, after[key])
+        if entry.timing and (timing := after[key].timing):
+            if entry.timing.device == timing.device:
+                points = Point(old.created, entry.timing), Point(new.created, timing)
+                changes.append(_speed(entry.id, points, timed))
+            else:
+                changes.append(Change(Kind.UNSURE, entry.id, "it was timed on another device"))
+    for key, entry in after.items():
+        if key not in before:
+            failure = _failure(entry.findings, Outcome.FAILED)
+            changes.append(_about(Kind.NEWLY_FAILING if failure else Kind.ADDED, entry.id, failure))
+    troubles = list(new.troubles)
+    if _nothing_compiles(old, new):
+        troubles.append("no kernel compiles, which points to the tree or the compiler")
+    if before.keys().isdisjoint(after):
+        troubles.append("no test ran in both")
+    elif missing := len(before.keys() - after.keys()):
+        troubles.append(f"{missing:,} of the old report's {len(before):,} tests did not run")
+    # A case in two stages has one change to tell of, and so has a kernel in many tests.
+    distinct = {(each.kind, each.id): each for each in changes}
+    return Comparison(old, new, tuple(distinct.values()), tuple(troubles))
+
+
+def _shown(report: Report) -> dict[tuple[Stage, str], Entry]:
+    return {each.key: each for each in report.tests if each.outcome is not Outcome.SKIPPED}
+
+
+def _nothing_compiles(old: Report, new: Report) -> bool:
+    """Of several kernels that did before. One alone is given the blame."""
+
+    def compiles(report: Report) -> dict[str, bool]:
+        return {
+            each.subject: all(
+                it.check is not Check.COMPILES or it.stale_fault for it in each.findings
+            )
+            for each in _shown(report).values()
+            if each.target.is_architecture
+        }
+
+    before, after = compiles(old), compiles(new)
+    return not any(after.values()) and sum(before.get(each, False) for each in after) > 1
+
+
+def _outcomes(old: Entry, new: Entry) -> Iterator[Change]:
+    before, after = _by_case(old), _by_case(new)
+    stopped_early = any(each.check is Check.COMPILES for each in new.findings)
+    for id in before | after:
+        was, now = (_failure(each.get(id, [])) for each in (before, after))
+        was_refused, refusal = (_refusal(each.get(id, [])) for each in (before, after))
+        if now and was:
+            is_same = now.outcome is Outcome.KNOWN_FAULT or now.check is was.check
+            is_same &= (was.outcome, now.outcome) != (Outcome.KNOWN_FAULT, Outcome.FAILED)
+            yield _about(Kind.STILL_FAILING if is_same else Kind.NEWLY_FAILING, id, now)
+        elif refusal and not was_refused and not was and id in before:
+            yield _about(Kind.NEWLY_REFUSED, id, refusal)
+        elif now and (id in before or now.outcome is Outcome.FAILED or stopped_early):
+            yield _about(Kind.NEWLY_FAILING, id, now)
+        elif stopped_early or (id not in after and was is None):
+            continue
+        elif was:
+            yield Change(Kind.FIXED, id, was.cause + " (now refused)" * bool(refusal))
+        elif was_refused and not refusal:
+            yield Change(Kind.NEWLY_ACCEPTED, id)
+
+
+def _by_case(entry: Entry) -> dict[str, list[Finding]]:
+    """A `host` test covers many cases, and a compile error is the kernel's in any test."""
+    ids = entry.id, *(f"{entry.id}/{each}" for each in entry.accepted)
+    cases: dict[str, list[Finding]] = {id: [] for id in ids}
+    for each in entry.findings:
+        cases.setdefault(each.case or entry.id, []).append(each)
+    return cases
+
+
+def _failure(findings: Sequence[Finding], *outcomes: Outcome) -> Finding | None:
+    """The history's opinion is left out, since speed is compared here from the times."""
+    wrong = (each for outcome in outcomes or _WRONG for each in findings if each.outcome is outcome)
+    return next((it for it in wrong if not it.stale_fault and it.check is not Check.HISTORY), None)
+
+
+def _refusal(findings: list[Finding]) -> Finding | None:
+    """Whether or not the case allows one."""
+    answers = (each for each in findings if each.check is Check.ACCEPTS)
+    return next((each for each in answers if each.detail.startswith("refused")), None)
+
+
+def _about(kind: Kind, id: str, finding: Finding | None) -> Change:
+    if finding is None:
+        return Change(kind, id)
+    if finding.outcome is Outcome.KNOWN_FAULT:
+        return Change(kind, id, f"known fault: {finding.cause}")
+    return Change(kind, id, f"{finding.check}: {finding.cause}", finding.detail.partition("\n")[0])
+
+
+def _products(old: Entry, new: Entry) -> Iterator[Change]:
+    """The machine code and the output."""
+    if old.code and new.code:
+        yield Change(Kind.CODE_UNCHANGED if old.code == new.code else Kind.CODE_CHANGED, new.id)
+    before, after = (each.measures.get(_SPILLS) for each in (old, new))
+    if before is not None and after is not None and after > before:
+        yield Change(Kind.NEW_SPILLS, new.id, detail=f"from {before:,.0f} to {after:,.0f} bytes")
+    if old.bits and new.bits:
+        if (old.bits[0], old.ran_on) != (new.bits[0], new.ran_on):
+            yield Change(Kind.OTHER_DATA, new.id)
+        else:
+            yield Change(Kind.BITS_UNCHANGED if old.bits == new.bits else Kind.BITS_CHANGED, new.id)
+
+
+def _speed(id: str, points: tuple[Point, Point], comparisons: int) -> Change:
+    trend = judge(points, comparisons)
+    kinds = {State.SLOWER: Kind.SLOWER, State.FASTER: Kind.FASTER, State.CANNOT_TELL: Kind.UNSURE}
+    detail = f"{trend.change:+.1%} in time; noise explains up to {trend.limit:.1%}"
+    return Change(kinds.get(trend.state, Kind.SPEED_UNCHANGED), id, trend.doubt, detail)

@@ -1,0 +1,159 @@
+"""What a subject is timed beside: NVIDIA's library for the same problem, through torch.
+
+Where torch lacks the operation or the types, the nearest that it has stands in, under its own name.
+A peer has its own random data, and computes the plain product.
+"""
+
+import ctypes
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32, F64, FP8, S8, TF32, Format
+from pytest_cutlass.operations.compress import Compress
+from pytest_cutlass.operations.conv import Conv2d
+from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.records import Case
+from pytest_cutlass.runtime.timing import Call
+from pytest_cutlass.subjects.compressor import Compressor
+from pytest_cutlass.subjects.protocol import AnyCase, Multiplier
+from pytest_cutlass.subjects.tensors import dtype
+
+Recipe = tuple[str, Format, Callable[[Format], Call]]
+"""A library, its operands' type, and what prepares its call."""
+
+_VERSIONS: dict[str, Callable[[], object]] = {
+    # The name finds the copy that torch has loaded.
+    "cuBLAS": lambda: ctypes.CDLL(
+        f"libcublasLt.so.{str(torch.version.cuda).partition('.')[0]}"
+    ).cublasLtGetVersion(),
+    "cuDNN": torch.backends.cudnn.version,
+    "cuSPARSELt": torch.backends.cusparselt.version,
+}
+
+
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    version: str
+    call: Call
+
+
+def peer_of(case: AnyCase) -> Peer:
+    (recipes,) = (each for kind, each in _RECIPES.items() if isinstance(case.problem, kind))
+    *wanted, last = recipes(case)
+    with torch.device(case.subject.device):
+        return next(filter(None, map(_if_it_runs, wanted)), None) or _make(*last)
+
+
+def _if_it_runs(recipe: Recipe) -> Peer | None:
+    try:
+        return _make(*recipe)
+    except (RuntimeError, ValueError):
+        return None
+
+
+def _make(library: str, format: Format, prepare: Callable[[Format], Call]) -> Peer:
+    call = partial(_with_precision, "tf32" if format == TF32 else "ieee", prepare(format))
+    call()
+    version = f"torch {torch.__version__}"
+    if library in _VERSIONS:
+        version = f"{library} {_VERSIONS[library]()}, {version}"
+    elif library == "torch":
+        version += f" on {torch.get_num_threads()} threads"
+    return Peer(f"{library} {format}", version, call)
+
+
+def _with_precision(precision: str, call: Call) -> None:
+    """Only for this call, since a candidate in the same process may have chosen its own."""
+    matmul, conv = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    before = matmul.fp32_precision, conv.fp32_precision
+    matmul.fp32_precision = conv.fp32_precision = precision
+    try:
+        call()
+    finally:
+        matmul.fp32_precision, conv.fp32_precision = before
+
+
+def _random(format: Format, shape: tuple[int, ...], row_major: bool = True) -> Tensor:
+    if not row_major:
+        return _random(format, (*shape[:-2], shape[-1], shape[-2])).mT
+    return (torch.randn(shape) * (40 if format.is_integer else 1)).to(dtype(format))
+
+
+def _pruned(format: Format, shape: tuple[int, ...]) -> Tensor:
+    """cuSPARSELt takes one matrix, so batches lie end to end."""
+    a = _random(format, shape).flatten(0, -2)
+    a.view(torch.uint8).view(-1, 2, 2 * a.element_size())[:, 0] = 0
+    return a
+
+
+def _gemm(case: Case[Multiplier, Gemm]) -> list[Recipe]:
+    problem, contract = case.problem, case.subject.contract
+    storage, (a_shape, b_shape, _) = case.subject.storage(problem, case.options), problem.shapes
+    a_major, b_major = (each.strides[-1] == 1 for each in (storage.a, storage.b))
+
+    def dense(format: Format) -> Call:
+        if format.bits > 8:
+            a, b = _random(format, a_shape, a_major), _random(format, b_shape, b_major)
+            widens = contract.d == F32 and format in (F16, BF16)
+            return partial(torch.bmm, a, b, *[torch.float32] * widens)
+        a, b = _random(format, a_shape).squeeze(0), _random(format, b_shape, False).squeeze(0)
+        if format == S8:
+            return partial(torch._int_mm, a, b)
+        one, d = torch.ones(()), dtype(contract.d if contract.d in (F32, F16) else BF16)
+        is_fast = not contract.accumulator.chain
+        return partial(torch._scaled_mm, a, b, one, one, out_dtype=d, use_fast_accum=is_fast)
+
+    def sparse(format: Format) -> Call:
+        b = _random(format, b_shape[1:], b_major and format.bits > 8)
+        d = torch.bfloat16 if format in FP8 else None
+        return partial(
+            torch._cslt_sparse_mm, torch._cslt_compress(_pruned(format, a_shape)), b, out_dtype=d
+        )
+
+    if case.subject.device == "cpu":
+        return [("torch", F64 if contract.a == F64 else F32, dense)]
+    nearest = _nearest(contract.a)
+    recipes: list[Recipe] = [("cuSPARSELt", each, sparse) for each in nearest if each.bits <= 16]
+    is_sparse = problem.sparsity > 1 and contract.a.bits <= 16
+    return recipes * is_sparse + [("cuBLAS", each, dense) for each in nearest]
+
+
+def _conv2d(case: Case[Multiplier, Conv2d]) -> list[Recipe]:
+    problem = case.problem
+
+    def convolve(format: Format) -> Call:
+        x, w = (_random(format, shape).permute(0, 3, 1, 2) for shape in problem.shapes[:2])
+        return partial(torch.conv2d, x, w, None, problem.stride, problem.padding, problem.dilation)
+
+    return [("cuDNN", each, convolve) for each in _nearest(case.subject.contract.a)]
+
+
+def _compress(case: Case[Compressor, Compress]) -> list[Recipe]:
+    (shape,), own = case.problem.shapes, case.subject.kernel.layout.format
+
+    def compress(format: Format) -> Call:
+        return partial(torch._cslt_compress, _pruned(format, shape))
+
+    def copy(format: Format) -> Call:
+        return _random(S8, (*shape[:2], shape[2] * format.bits // 8)).clone
+
+    return [*[("cuSPARSELt", own, compress)] * (own.bits in (8, 16)), ("a copy of", own, copy)]
+
+
+def _nearest(format: Format) -> list[Format]:
+    """torch has bf16 for every shape."""
+    own = [format.element] * (format.bits >= 8)
+    return list(dict.fromkeys([*own, *[E4M3] * (format.bits <= 8), BF16]))
+
+
+_RECIPES: dict[type, Callable[[Any], list[Recipe]]] = {
+    Gemm: _gemm,
+    Conv2d: _conv2d,
+    Compress: _compress,
+}
