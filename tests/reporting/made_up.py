@@ -6,7 +6,7 @@ from itertools import product
 
 from msgspec.structs import replace
 
-from pytest_cutlass.measurements import Clocks, Timing, Trend, WrongTiles
+from pytest_cutlass.measurements import Clocks, State, Timing, Trend, WrongTiles
 from pytest_cutlass.records import Check, Outcome
 from pytest_cutlass.reporting.report import Entry, Finding, Report, Setup
 from pytest_cutlass.terms import Family, Stage, Target
@@ -63,7 +63,11 @@ def trend(state="steady", change=0.0, runs=14, ago=4, rng=None):
     start = runs - 1 if step is None else step
     points = [rng.gauss(0, 0.004) + change * (run >= start) for run in range(runs - 1)]
     since = f"2026-12-{26 - ago} 03:10" * (step is not None)
-    return Trend(state, change, 0.021, (*points, change), "2026-12-12 03:10", since, step)
+    doubt = "a second measurement did not agree" * (state == "cannot tell")
+    first, runs_since = "2026-12-12 03:10", ago * (step is not None)
+    return Trend(
+        State(state), change, 0.021, (*points, change), first, since, step, runs_since, doubt
+    )
 
 
 def slowed(entry, change=0.05, **shape):

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from reporting import made_up
 from reporting.made_up import H100, ending, failed, passed, report, slowed, timed, trend
 
-from pytest_cutlass.measurements import Clocks, Trend, WrongTiles
+from pytest_cutlass.measurements import Clocks, State, Trend, WrongTiles
 from pytest_cutlass.records import Check, Outcome
 from pytest_cutlass.reporting.pages import html, markdown
 from pytest_cutlass.reporting.report import Finding, Setup
@@ -46,7 +46,7 @@ class Node:
     def raw(self, without=("style",)):
         parts = (each if isinstance(each, str) else each.raw(without) for each in self.children)
         gap = " " * (self.tag in ("dt", "dd", "p", "small", "td", "th"))
-        return gap + "".join(parts) * (self.tag not in without)
+        return gap + "".join(parts) * (self.tag not in without) + gap
 
     @property
     def text(self):
@@ -258,15 +258,15 @@ def test_tile_borders_are_drawn_only_where_cells_divide_a_tile(cell, borders):
 def test_a_slowdown_has_its_own_section_and_says_since_when():
     night = report(slowed(timed("k/1"), 0.03, ago=1), slowed(timed("k/2"), 0.08, ago=4))
     assert [each.text for each in section(night, "slower").all("h3")] == [
-        "8.0% more time since 2026-12-22 03:10 UTC",
-        "3.0% more time since 2026-12-25 03:10 UTC",
+        "8.0% more time since 2026-12-22 03:10 UTC (4 runs)",
+        "3.0% more time since 2026-12-25 03:10 UTC (1 run)",
     ]
     assert not page(night).all("section", "failures")
-    assert summary(night).rows[1] == ["k/2", "+8.0% (limit +2.1%)", "2026-12-22 03:10"]
+    assert summary(night).rows[1] == ["k/2", "+8.0% (limit +2.1%)", "2026-12-22 03:10 UTC (4 runs)"]
 
 
 def test_a_plot_places_the_points_the_limit_and_the_step():
-    past = Trend("slower", 0.08, 0.02, (0.0, 0.0, 0.04, 0.08), "2026-12-22", "2026-12-24", 2)
+    past = Trend(State.SLOWER, 0.08, 0.02, (0.0, 0.0, 0.04, 0.08), "2026-12-22", "2026-12-24", 2)
     svg = section(report(timed("k/1", trend=past)), "history").one("svg")
     points = [each.split(",") for each in svg.one("polyline").attributes["points"].split()]
     xs, ys = ([float(each) for each in axis] for axis in zip(*points, strict=True))
@@ -282,7 +282,7 @@ def test_a_plot_places_the_points_the_limit_and_the_step():
 @both
 def test_times_that_were_not_judged_are_owned_up_to(render):
     night = report(
-        timed("k/1", trend=Trend("no baseline", 0.0, 0.0, (0.0,), "2026-12-25 03:10")),
+        timed("k/1", trend=trend("no baseline", runs=1)),
         timed("k/2", trend=trend("cannot tell", 0.02)),
         vanished=("gone/1", "gone/2"),
         notes=("the driver changed",),
@@ -291,6 +291,19 @@ def test_times_that_were_not_judged_are_owned_up_to(render):
     assert "No baseline yet for 1 case. Cannot tell whether 1 case slowed down." in text
     assert "gone/1 gone/2" in text
     assert "the driver changed" in text
+
+
+def test_the_history_leads_with_what_is_pressing_and_gives_the_doubt():
+    states = ("steady", 0.001), ("faster", -0.08), ("cannot tell", 0.02), ("no baseline", 0)
+    night = report(*(timed(f"k/{n}", trend=trend(*each)) for n, each in enumerate(states)))
+    found = section(night, "history")
+    assert [each.text for each in found.all("figcaption")] == [
+        "cannot tell, +2.0% a second measurement did not agree k/2",
+        "faster, -8.0% since 2026-12-22 03:10 UTC (4 runs) k/1",
+        "steady, +0.1% k/0",
+    ]
+    assert found.one("details").text.startswith("No baseline yet for 1 case")
+    assert found.one("li").text == "k/3"
 
 
 def test_speed_is_given_beside_the_peer():
@@ -363,7 +376,7 @@ def saying(text, copies=1):
     """A report with that text in every field that holds any."""
     clocks = Clocks(1, 2, 3, 4, (text,))
     peer = {"peer": text, "peer_version": text, "device": text, "clocks": clocks}
-    past = Trend(text, 0.1, 0.02, (0.0, 0.1), text, text, 1)
+    past = Trend(State.SLOWER, 0.1, 0.02, (0.0, 0.1), text, text, 1, 1, text)
     tests = []
     for copy in range(copies):
         id, detail = f"{text}_{copy}/{text}", f"c{copy} {text}"

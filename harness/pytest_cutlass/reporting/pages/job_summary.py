@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from pytest_cutlass.reporting.pages.causes import Cause
 from pytest_cutlass.reporting.pages.evidence import STAND_IN, Cell, Row
-from pytest_cutlass.reporting.pages.speed import Slowdown, Timed, movement
+from pytest_cutlass.reporting.pages.speed import Slowdown, Timed, movement, since
 from pytest_cutlass.reporting.pages.view import View, view
 from pytest_cutlass.reporting.pages.wording import change, duration, left_out, legible, times
 from pytest_cutlass.reporting.report import Report
@@ -60,7 +60,7 @@ def _slowdown(slowdown: Slowdown) -> list[str]:
     id, trend = _code(slowdown.entry.id), slowdown.entry.trend
     if not trend:
         return [id, _code(slowdown.detail), ""]
-    return [id, f"**{change(trend.change)}** (limit {change(trend.limit)})", _code(trend.since)]
+    return [id, f"**{change(trend.change)}** (limit {change(trend.limit)})", _code(since(trend))]
 
 
 def _failure(cause: Cause) -> str:
@@ -96,7 +96,7 @@ def _speed(view: View) -> Iterator[str]:
         timing = case.timing
         peer = f"{_code(f'{timing.peer} {timing.peer_version}')} {duration(timing.peer_seconds)}"
         cells = [_code(case.id), duration(timing.seconds), case.rate, peer, times(case.speed)]
-        return cells + [_code(movement(case.trend)) if case.trend else ""] * bool(view.histories)
+        return cells + [movement(case.trend) if case.trend else ""] * bool(view.histories)
 
     yield "The slowest beside its peer comes first. A speed above 1 is faster than the peer."
     heads = ["Case", "Time", "Rate", "Peer", "Speed"] + ["History"] * bool(view.histories)

@@ -3,14 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from pytest_cutlass.measurements import Timing, Trend
+from pytest_cutlass.measurements import State, Timing, Trend
 from pytest_cutlass.reporting.pages.evidence import is_slowdown
-from pytest_cutlass.reporting.pages.wording import change, figure
+from pytest_cutlass.reporting.pages.wording import change, counted, figure
 from pytest_cutlass.reporting.report import Entry
 from pytest_cutlass.terms import Stage
 
-NO_BASELINE, CANNOT_TELL = "no baseline", "cannot tell"
-_STATES = "slower", CANNOT_TELL, "faster", "steady", NO_BASELINE
+_STATES = State.SLOWER, State.CANNOT_TELL, State.FASTER, State.STEADY, State.NO_BASELINE
 _DATA_PARALLEL = "-dataparallel"
 _NOTABLE_CLOCK_SWING = 0.05
 
@@ -94,15 +93,21 @@ def slowdowns(entries: Iterable[Entry]) -> tuple[Slowdown, ...]:
     return tuple(sorted(found, key=lambda s: -s.entry.trend.change if s.entry.trend else 0))
 
 
-def histories(entries: Iterable[Entry]) -> dict[str, tuple[Entry, ...]]:
+def histories(entries: Iterable[Entry]) -> dict[State, tuple[Entry, ...]]:
     """Those with a trend, by its state. The most pressing state and the largest change lead."""
-    found: dict[str, list[Entry]] = {state: [] for state in _STATES}
+    found: dict[State, list[Entry]] = {state: [] for state in _STATES}
     for each in sorted(entries, key=lambda each: -abs(each.trend.change) if each.trend else 0):
         if each.trend:
-            found.setdefault(each.trend.state, []).append(each)
+            found[each.trend.state].append(each)
     return {state: tuple(alike) for state, alike in found.items() if alike}
 
 
 def movement(trend: Trend) -> str:
     """As in "slower, +5.0%"."""
-    return trend.state if trend.state == NO_BASELINE else f"{trend.state}, {change(trend.change)}"
+    return trend.state + f", {change(trend.change)}" * (trend.state != State.NO_BASELINE)
+
+
+def since(trend: Trend) -> str:
+    """As in "2026-12-22 03:10 UTC (4 runs)". Empty if nothing has changed."""
+    runs = f" ({counted(trend.runs_since, 'run')})" * bool(trend.runs_since)
+    return trend.since and f"{trend.since} UTC{runs}"

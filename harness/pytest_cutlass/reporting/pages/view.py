@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC
 
+from pytest_cutlass.measurements import State
 from pytest_cutlass.records import Outcome
 from pytest_cutlass.reporting.pages import evidence, speed
 from pytest_cutlass.reporting.pages.causes import Cause, causes
@@ -44,7 +45,7 @@ class View:
     slowdowns: tuple[speed.Slowdown, ...]
     timed: tuple[speed.Timed, ...]
     pairs: tuple[speed.Pair, ...]
-    histories: dict[str, tuple[Entry, ...]]
+    histories: dict[State, tuple[Entry, ...]]
 
 
 def view(report: Report) -> View:
@@ -106,10 +107,10 @@ def _coverage(tests: tuple[Entry, ...]) -> Iterator[str]:
     return (words.format(listed(by_reach[k])) for k, words in sentences.items() if k in by_reach)
 
 
-def _doubts(report: Report, histories: dict[str, tuple[Entry, ...]]) -> Iterator[str]:
+def _doubts(report: Report, histories: dict[State, tuple[Entry, ...]]) -> Iterator[str]:
     for cases, words in (
-        (histories.get(speed.NO_BASELINE), "No baseline yet for {}."),
-        (histories.get(speed.CANNOT_TELL), "Cannot tell whether {} slowed down."),
+        (histories.get(State.NO_BASELINE), "No baseline yet for {}."),
+        (histories.get(State.CANNOT_TELL), "Cannot tell whether {} slowed down."),
         (report.vanished, "The history holds {} that this run did not time."),
     ):
         if cases:
