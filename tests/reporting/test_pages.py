@@ -211,6 +211,13 @@ def test_failures_that_differ_only_in_numbers_share_a_cause():
     assert rerun in summary(night).all("pre")[0].text
 
 
+def test_a_broken_bound_is_no_cause_of_its_own_once_exact_data_has_failed():
+    checks = Check.EXACT, Check.BOUND, Check.GUARDS
+    findings = tuple(Finding(check, Outcome.FAILED, f"about {check}") for check in checks)
+    found = section(report(replace(failed("k/1", ""), findings=findings)), "failures")
+    assert [each.text for each in found.all("h3")] == ["about exact", "about guards"]
+
+
 @both
 def test_a_host_failure_names_its_case(render):
     host = ending(passed("k", Stage.HOST), Outcome.FAILED, "refused", Check.ACCEPTS, case="k/7x7")

@@ -66,7 +66,9 @@ def _findings(entry: Entry, outcome: Outcome) -> list[Finding]:
     found = [each for each in entry.findings if each.outcome is outcome]
     if not found:
         return [Finding(Check.COMPLETES, outcome, "the test gave no verdict; see pytest's output")]
-    return [each for each in found if not is_slowdown(each)]
+    # After exact data a bound adds little, and would gather every cause into one large group.
+    implied = {(each.case, Check.BOUND) for each in found if each.check is Check.EXACT}
+    return [f for f in found if not is_slowdown(f) and (f.case, f.check) not in implied]
 
 
 def _cause(found: list[Example]) -> Cause:
