@@ -1,13 +1,19 @@
 """The end of the `speed` stage: time a case that has just given right answers."""
 
+import itertools
 import statistics
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from pytest_cutlass.checks.bench import AT_START, Bench, Data
 from pytest_cutlass.measurements import Timing
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.runtime.device import describe_device
-from pytest_cutlass.runtime.timing import interleave
+from pytest_cutlass.runtime.memory import free_bytes
+from pytest_cutlass.runtime.timing import Call, interleave
+
+_MOST_COPIED_BYTES = 2**32
+_SHARE_OF_MEMORY = 12  # a peer's operands may be four times as wide as ours
 
 
 def measure(bench: Bench, random: Data) -> Verdict:
@@ -15,9 +21,9 @@ def measure(bench: Bench, random: Data) -> Verdict:
 
     case, device = bench.case, bench.subject.device
     bench.load(random, AT_START)  # aligned as an allocator would have it
-    own = bench.subject.bind(random.problem, case.options, bench.tensors)
     peer = peer_of(case)
-    samples = interleave(own, peer.call, device, partial(bench.watching, Check.SPEED))
+    placements = itertools.cycle(_placements(bench, random, peer.place))  # and keeps them alive
+    samples = interleave(placements, device, partial(bench.watching, Check.SPEED))
     seconds, (model, driver) = statistics.median(samples.own), describe_device(device)
     unread = {"workspace", *case.problem.unread}
     moved = sum(guarded.size for name, guarded in bench.memory.items() if name not in unread)
@@ -40,6 +46,17 @@ def measure(bench: Bench, random: Data) -> Verdict:
     return Verdict(
         case.id, Check.SPEED, Outcome.PASSED, "", measures, timing=timing, samples=(*samples.own,)
     )
+
+
+def _placements(
+    bench: Bench, data: Data, place_peer: Callable[[], Call]
+) -> Iterator[tuple[Call, Call]]:
+    """Our call and the peer's, on as many copies of their data as fit."""
+    size = sum(guarded.size for guarded in bench.memory.values())
+    room = min(free_bytes(bench.subject.device) // _SHARE_OF_MEMORY, _MOST_COPIED_BYTES)
+    for _ in range(max(room // size, 1)):
+        copies = {name: tensor.clone() for name, tensor in bench.tensors.items()}
+        yield bench.subject.bind(data.problem, bench.case.options, copies), place_peer()
 
 
 def _short(value: float) -> float:

@@ -4,10 +4,8 @@ import contextlib
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from pytest_cutlass.measurements import Clocks
 from pytest_cutlass.runtime import streams
@@ -21,21 +19,22 @@ SETTLED = 0.001
 """The relative standard error at which sampling ends, if `_MOST_SECONDS` have not passed first."""
 _MOST_SECONDS = 1.0
 _WARM_UP_SECONDS = 0.03
-_LEAST_BATCHES = 6
-_MOST_PAIRS_A_BATCH = 10
+_LEAST_BATCHES = 8
+_PAIRS_A_BATCH = 4
 _LEAST_STALL, _MOST_STALL = 100e-6, 20e-3
 
 
 class Stopwatch:
     """The host's clock."""
 
-    def __init__(self, call: Call) -> None:
-        self.call = call
-        self.waits_for_host = False
+    waits_for_host = False
 
-    def time(self) -> float:
+    def __init__(self, typical: Call) -> None:
+        self.time(typical)  # a first call may load or compile
+
+    def time(self, call: Call) -> float:
         start = time.perf_counter()
-        self.call()
+        call()
         return time.perf_counter() - start
 
 
@@ -43,31 +42,30 @@ class DeviceStopwatch(Stopwatch):
     """Events around the call. All three are queued while the GPU is kept busy, so that the time
     holds none of the host's work. The wait also lets the card cool, which steadies its clock."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, typical: Call) -> None:
         import torch
 
-        super().__init__(call)
         cache_bytes = torch.cuda.get_device_properties(0).L2_cache_size
         self._evictor = torch.zeros(2 * cache_bytes // 4, dtype=torch.int32, device="cuda")
         self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
         self._stall = _LEAST_STALL
-        self.time()  # the first call may load or compile
+        super().__init__(typical)
         self._stall = _MOST_STALL
-        trials = [self._sample() for _ in range(3)]
+        trials = [self._sample(typical) for _ in range(3)]
         self.waits_for_host = not any(is_hidden for _, _, is_hidden in trials)
         seconds, on_host, _ = map(min, zip(*trials, strict=True))
         needed = seconds if self.waits_for_host else max(seconds, 2 * on_host)
         self._stall = min(_LEAST_STALL + needed, _MOST_STALL)
 
-    def time(self) -> float:
-        return self._sample()[0]
+    def time(self, call: Call) -> float:
+        return self._sample(call)[0]
 
-    def _sample(self) -> tuple[float, float, bool]:
+    def _sample(self, call: Call) -> tuple[float, float, bool]:
         """The device's time, the host's, and whether the stall outlasted the latter."""
         streams.stall(self._stall)
         self._evictor.max()  # a write would leave L2 full of lines for the call to write back
         self._start.record()
-        on_host = super().time()
+        on_host = super().time(call)
         self._end.record()
         is_hidden = not self._start.query()  # type: ignore[no-untyped-call]
         synchronize()
@@ -80,48 +78,52 @@ class Samples:
     peer: list[float]
     ratio: float
     error: float
-    """Of the ratio: relative, and from whole batches, since neighbouring samples are alike."""
+    """Of the ratio: relative, and from whole batches, since the samples of one are alike."""
     clocks: Clocks | None
     waits_for_host: bool
 
 
-def interleave(own: Call, peer: Call, device: str, guard: Guard) -> Samples:
-    """Each call of `own` is inside a `guard`."""
-    kind = DeviceStopwatch if device == "cuda" else Stopwatch
+def interleave(placements: Iterator[tuple[Call, Call]], device: str, guard: Guard) -> Samples:
+    """Our call and the peer's, each pair on data of its own. Ours are made inside a `guard`.
+
+    Where data lies in memory moves a kernel's time by percents, so each batch takes a new pair.
+    """
+    kind, sensors = DeviceStopwatch if device == "cuda" else Stopwatch, Sensors(device)
+    first = next(placements)
     with guard():
-        ours = kind(own)
-    theirs, sensors = kind(peer), Sensors(device)
+        ours = kind(first[0])
+    theirs = kind(first[1])
 
-    def pair() -> tuple[float, float]:
+    def pair(own: Call, peer: Call) -> tuple[float, float]:
         with guard():
-            seconds = ours.time()
-        return seconds, theirs.time()
+            seconds = ours.time(own)
+        return seconds, theirs.time(peer)
 
-    start, warm_ups = time.perf_counter(), 0
-    while (warming := time.perf_counter() - start) < _WARM_UP_SECONDS or warm_ups < 2:
-        pair()
-        warm_ups += 1
-    fitting = int(_MOST_SECONDS / _LEAST_BATCHES / (warming / warm_ups))
-    size = min(max(fitting, 1), _MOST_PAIRS_A_BATCH)
-
+    start = time.perf_counter()
+    is_slow = sum(pair(*first)) > _MOST_SECONDS / _LEAST_BATCHES
+    while time.perf_counter() - start < _WARM_UP_SECONDS:
+        pair(*first)
     pairs: list[tuple[float, float]] = []
     batches: list[float] = []
     start, error = time.perf_counter(), math.inf
     while len(batches) < _LEAST_BATCHES or (
         error > SETTLED and time.perf_counter() - start < _MOST_SECONDS
     ):
-        pairs += (pair() for _ in range(size))
+        calls = next(placements)
+        # The first call on new data also fills the address translation caches.
+        batch = [pair(*calls) for _ in range(1 if is_slow else 1 + _PAIRS_A_BATCH)]
+        batch = batch[-_PAIRS_A_BATCH:]
         sensors.read()
-        batches.append(_log_ratio(pairs[-size:]))
+        pairs += batch
+        batches.append(_middle([math.log(own / peer) for own, peer in batch]))
         if len(batches) > 1:
             error = statistics.stdev(batches) / math.sqrt(len(batches))
     own_times, peer_times = map(list, zip(*pairs, strict=True))
-    ratio = math.exp(_log_ratio(pairs))
+    ratio = math.exp(_middle(batches))
     return Samples(own_times, peer_times, ratio, error, sensors.clocks, ours.waits_for_host)
 
 
-def _log_ratio(pairs: list[tuple[float, float]]) -> float:
+def _middle(values: list[float]) -> float:
     """The mean of the middle half. A median could only be a whole number of the timer's ticks."""
-    ordered = np.sort(np.log([own / peer for own, peer in pairs]))
-    quarter = len(ordered) // 4
-    return float(ordered[quarter : len(ordered) - quarter].mean())
+    quarter = len(values) // 4
+    return statistics.fmean(sorted(values)[quarter : len(values) - quarter])

@@ -4,6 +4,7 @@ Where torch lacks the operation or the types, the nearest that it has stands in,
 A peer has its own random data, and computes the plain product.
 """
 
+import contextlib
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -40,32 +41,31 @@ _VERSIONS: dict[str, Callable[[], object]] = {
 class Peer:
     name: str
     version: str
-    call: Call
+    place: Callable[[], Call]
+    """Makes new data, and gives the call on it."""
 
 
 def peer_of(case: AnyCase) -> Peer:
     (recipes,) = (each for kind, each in _RECIPES.items() if isinstance(case.problem, kind))
     *wanted, last = recipes(case)
-    with torch.device(case.subject.device):
-        return next(filter(None, map(_if_it_runs, wanted)), None) or _make(*last)
+    for recipe in wanted:
+        with contextlib.suppress(RuntimeError, ValueError):
+            return _make(case.subject.device, *recipe)
+    return _make(case.subject.device, *last)
 
 
-def _if_it_runs(recipe: Recipe) -> Peer | None:
-    try:
-        return _make(*recipe)
-    except (RuntimeError, ValueError):
-        return None
+def _make(device: str, library: str, format: Format, prepare: Callable[[Format], Call]) -> Peer:
+    def place() -> Call:
+        with torch.device(device):
+            return partial(_with_precision, "tf32" if format == TF32 else "ieee", prepare(format))
 
-
-def _make(library: str, format: Format, prepare: Callable[[Format], Call]) -> Peer:
-    call = partial(_with_precision, "tf32" if format == TF32 else "ieee", prepare(format))
-    call()
+    place()()
     version = f"torch {torch.__version__}"
     if library in _VERSIONS:
         version = f"{library} {_VERSIONS[library]()}, {version}"
     elif library == "torch":
         version += f" on {torch.get_num_threads()} threads"
-    return Peer(f"{library} {format}", version, call)
+    return Peer(f"{library} {format}", version, place)
 
 
 def _with_precision(precision: str, call: Call) -> None:
