@@ -34,7 +34,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
-_UNTESTABLE = 125
 
 
 def _print_version(wanted: bool) -> None:
@@ -118,8 +117,10 @@ class _ForBisect(typer.core.TyperCommand):
         try:
             return super().parse_args(context, arguments)
         except Exception as error:
+            from pytest_cutlass.reporting.upgrade import Status
+
             if getattr(error, "exit_code", 0):
-                error.exit_code = _UNTESTABLE  # type: ignore[attr-defined]
+                error.exit_code = Status.UNTESTABLE  # type: ignore[attr-defined]
             raise
 
 
@@ -137,7 +138,7 @@ def compare(
     from pytest_cutlass.reporting.account import account
     from pytest_cutlass.reporting.report import load_report
 
-    with _usage_errors(_UNTESTABLE):
+    with _usage_errors(upgrade.Status.UNTESTABLE):
         comparison = upgrade.compare(load_report(old.expanduser()), load_report(new.expanduser()))
     status = comparison.status(strict)
     print(*account(comparison, status, in_full), sep="\n")

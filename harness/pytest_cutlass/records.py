@@ -55,6 +55,9 @@ class Outcome(enum.StrEnum):
     """A measurement that decides nothing."""
 
 
+WRONG = Outcome.FAILED, Outcome.KNOWN_FAULT
+
+
 class Expect(enum.Enum):
     """What a subject should answer when it is offered a problem."""
 
@@ -220,6 +223,7 @@ class Result:
         evidence = {
             (Check.EXACT, Outcome.PASSED),
             (Check.EXACT, Outcome.FAILED),
+            (Check.EXACT, Outcome.KNOWN_FAULT),
             (Check.COMPLETES, Outcome.FAILED),
             (Check.GUARDS, Outcome.FAILED),
             (Check.INPUTS, Outcome.FAILED),

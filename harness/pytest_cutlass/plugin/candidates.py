@@ -16,6 +16,8 @@ from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.subjects.candidate import Function, GemmCandidate
 from pytest_cutlass.terms import BadInput, Stage
 
+_owners_key = pytest.StashKey[dict[str, str]]()
+
 
 class CandidateItem(pytest.Item):
     line = 0
@@ -42,6 +44,7 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
         ids = [cases[0].subject.id for cases in listings]
         if len(set(ids)) < len(ids):
             raise BadInput("it is declared twice with the same types and device")
+        _claim(parent, ids)
     except BadInput as error:
         raise parent.CollectError(f"@candidate {name}: {error}") from None
     code = getattr(inspect.unwrap(function), "__code__", None)
@@ -77,6 +80,16 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
         for marker in task.stage.value, *task.markers:
             each.add_marker(marker)
     return list(items)
+
+
+def _claim(module: pytest.Module, ids: list[str]) -> None:
+    """Reports and the history know a candidate by its id, which does not name its module."""
+    config = module.config
+    if config.option.cutlass_speed or config.option.cutlass_report:
+        owners = config.stash.setdefault(_owners_key, {})
+        for id in ids:
+            if (owner := owners.setdefault(id, module.nodeid)) != module.nodeid:
+                raise BadInput(f"{owner} has a candidate with the same id, {id}; rename one")
 
 
 def _timed_items(parent: pytest.Module, name: str, labels: list[str]) -> list[pytest.Function]:

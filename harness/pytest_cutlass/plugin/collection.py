@@ -77,6 +77,13 @@ def pytest_pycollect_makeitem() -> Generator[None, object, object]:
     ]
 
 
+def pytest_report_collectionfinish(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
+    is_asked_for = Stage.SPEED in config.option.markexpr.split()
+    return ["the speed stage needs --cutlass-speed"] * (
+        is_asked_for and not items and not config.option.cutlass_speed
+    )
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if _collected_key in config.stash:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from pytest_cutlass.plugin.collection import suite_of
 from pytest_cutlass.plugin.evidence import evidence_key
 from pytest_cutlass.records import Result
 from pytest_cutlass.reporting import report as schema
@@ -33,8 +34,18 @@ class Reports:
             writable_folder("--cutlass-report", self._folder)
             if config.option.cutlass_append and (self._folder / schema.FILE).exists():
                 self._earlier = schema.load_report(self._folder)
+                self._check_same_cutlass(self._earlier)
         except BadInput as error:
             raise pytest.UsageError(error) from None
+
+    def _check_same_cutlass(self, earlier: Report) -> None:
+        """`compare` would take the results of one CUTLASS for the other's."""
+        headers = suite_of(self._config).setup.headers
+        if other := next((each for each in earlier.setups if each.headers != headers), None):
+            raise BadInput(
+                f"--cutlass-append: the report in {self._folder} is of other CUTLASS headers"
+                f" ({other.cutlass}, {other.headers}); give this run a folder of its own"
+            )
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:

@@ -17,7 +17,7 @@ from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.evidence import evidence_key
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.plugin.workers import is_distributed
-from pytest_cutlass.records import Check, Outcome, Verdict, overall
+from pytest_cutlass.records import WRONG, Check, Outcome, Verdict, overall
 from pytest_cutlass.reporting import trends
 from pytest_cutlass.reporting.history import DeviceHistory, device_folder
 from pytest_cutlass.runtime.device import describe_device
@@ -26,7 +26,6 @@ from pytest_cutlass.toolchain.store import writable_folder
 
 _MEASUREMENTS = 3  # a case is slower only if that many in a row say so
 _WHOLE = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
-_WRONG = Outcome.FAILED, Outcome.KNOWN_FAULT
 _DOUBTFUL = Outcome.FAILED, Outcome.INCONCLUSIVE
 
 
@@ -80,13 +79,13 @@ class Speed:
         """The worker times the case only if its answers are right."""
         suite = suite_of(self._config)
         earlier = suite.outcomes.get(task.id)
-        if earlier in _WRONG:
+        if earlier in WRONG:
             return [Verdict(task.id, Check.SPEED, Outcome.SKIPPED, "its result is wrong")]
         brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
         for attempt in range(_MEASUREMENTS):
             verdicts = suite.run(brief if earlier or attempt else task, None, check_results)
             timed = next((each for each in verdicts if each.check is Check.SPEED), None)
-            if overall(verdicts) in _WRONG or timed is None or timed.timing is None:
+            if overall(verdicts) in WRONG or timed is None or timed.timing is None:
                 return [each for each in verdicts if not each.timing]
             timing, samples = timed.timing, timed.samples
             judged = self._judge(task.id, timing)

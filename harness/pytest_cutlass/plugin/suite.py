@@ -166,7 +166,9 @@ def _stages(case: AnyCase | Search) -> tuple[Stage, ...]:
         return (Stage.HOST,) * (not is_emulated) if case.problem.on_host else (running,)
     if Family.EMULATED in case.subject.families:  # its binary and its speed would say nothing
         return (running,) * (case.checked and case.expect is not Expect.REFUSE)
+    if not case.checked:
+        return (Stage.SPEED,)
     stages = [Stage.BUILD, Stage.HOST] * isinstance(case.subject, CompiledKernel)
     # The host stage shows all there is to show of a problem that must be refused.
     stages += [running] * (case.expect is not Expect.REFUSE or not stages)
-    return *stages * case.checked, *[Stage.SPEED] * case.timed
+    return *stages, *[Stage.SPEED] * case.timed

@@ -8,13 +8,13 @@ from pathlib import Path
 import msgspec
 
 from pytest_cutlass.measurements import Stored, Timing, Trend, WrongTiles
-from pytest_cutlass.records import Check, Outcome, Result, Verdict
+from pytest_cutlass.records import WRONG, Check, Outcome, Result, Verdict
 from pytest_cutlass.reporting.files import read_versioned
 from pytest_cutlass.terms import Family, Stage, Target
 
 FORMAT_VERSION = 1
 FILE = "report.json"
-_WRONG = Outcome.FAILED, Outcome.KNOWN_FAULT
+_NUMBER = re.compile(r"(?<!\w)(?<!\w\.)\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?\b")
 
 
 class Setup(Stored, frozen=True):
@@ -47,16 +47,16 @@ class Finding(Stored, frozen=True):
     """It passed, and fails only for being listed as a known fault."""
 
     @property
-    def cause(self) -> str:
-        """The same for findings that differ only in their numbers and places."""
+    def words(self) -> str:
+        """The likely cause, or else the headline."""
         headline, *lines = self.detail.splitlines() or [""]
-        if self.outcome is not Outcome.FAILED:
-            return headline
-        likely = [
-            line.removeprefix("likely").strip() for line in lines if line.startswith("likely")
-        ]
-        text = likely[0] if likely else headline
-        return re.sub(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?\b", "#", text)
+        likely = (line.removeprefix("likely") for line in lines if line.startswith("likely"))
+        return next(likely, headline).strip() or "no reason was given"
+
+    @property
+    def cause(self) -> str:
+        """The same for failures that differ only in their numbers and places."""
+        return _NUMBER.sub("#", self.words) if self.outcome is Outcome.FAILED else self.words
 
 
 class Entry(Stored, frozen=True):
@@ -116,7 +116,7 @@ class Report(Stored, frozen=True):
 def entry(result: Result) -> Entry:
     verdicts = result.verdicts
     passes = [each for each in verdicts if each.outcome is Outcome.PASSED]
-    digests = {each.check: each.digests for each in verdicts if each.outcome not in _WRONG}
+    digests = {each.check: each.digests for each in verdicts if each.outcome not in WRONG}
     return Entry(
         result.id,
         result.stage,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pytest_cutlass.measurements import State, Timing
 from pytest_cutlass.records import Result
 from pytest_cutlass.reporting.tables import table
+from pytest_cutlass.reporting.wording import counted, duration, figure, times
 
 _MOST_NAMED = 10
 
@@ -21,13 +22,14 @@ def summarise_speed(results: Sequence[Result], vanished: Sequence[str]) -> list[
     if clocks:
         least, most = min(c.least_sm_mhz for c in clocks), max(c.most_sm_mhz for c in clocks)
         reasons = Counter(reason for each in clocks for reason in each.throttling)
-        held = ", ".join(f"{reason} in {count} cases" for reason, count in reasons.items())
+        held = ", ".join(f"{reason} in {counted(n, 'case')}" for reason, n in reasons.items())
         lines.append(f"speed: SM clock {least} to {most} MHz; throttling: {held or 'none'}")
     if waiting := sum(each.waits_for_host for each in timings.values()):
-        lines.append(f"speed: {waiting} cases synchronise, so their times include the host's")
+        lines.append(f"speed: includes the host's time in {counted(waiting, 'case')} that waited")
     if states := Counter(each.trend.state for each in verdicts if each.trend):
         counts = ", ".join(f"{state}: {states[state]}" for state in State if states[state])
-        lines.append(f"history: {counts}")
+        is_first = set(states) == {State.NO_BASELINE}
+        lines.append(f"history: {counts}" + "; later runs are judged against this one" * is_first)
     if vanished:
         lines.append(f"history: vanished: {len(vanished):,}; timed before, and not in this run")
         lines += (f"  {case}" for case in vanished[:_MOST_NAMED])
@@ -35,16 +37,8 @@ def summarise_speed(results: Sequence[Result], vanished: Sequence[str]) -> list[
     return lines
 
 
-def duration(seconds: float) -> str:
-    unit, factor = next(
-        ((unit, factor) for unit, factor in (("s", 1), ("ms", 1e3)) if seconds * factor >= 1),
-        ("us", 1e6),
-    )
-    return f"{seconds * factor:#.4g}".rstrip(".") + f" {unit}"
-
-
 def _figures(timing: Timing) -> list[str]:
-    rate = f"{timing.gigabytes_a_second:.4g} GB/s"
-    rate = f"{timing.tflops:.3g} TFLOP/s, {rate}" if timing.tflops else rate
-    relative = f"{1 / timing.ratio:.2f}x"
+    rate = f"{figure(timing.gigabytes_a_second)} GB/s"
+    rate = f"{figure(timing.tflops)} TFLOP/s, {rate}" if timing.tflops else rate
+    relative = times(1 / timing.ratio)
     return [duration(timing.seconds), rate, timing.peer, duration(timing.peer_seconds), relative]

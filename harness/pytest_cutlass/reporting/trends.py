@@ -9,9 +9,9 @@ from fnmatch import fnmatchcase
 from pytest_cutlass.measurements import State, Timing, Trend
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.reporting.history import DeviceHistory
-from pytest_cutlass.reporting.speed import duration
 from pytest_cutlass.reporting.steps import spell
 from pytest_cutlass.reporting.tables import table
+from pytest_cutlass.reporting.wording import counted, duration
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 24
@@ -80,7 +80,9 @@ class Overview:
         history, order = self._history, list(State)
         cases = sorted(self.trends, key=lambda case: order.index(self.trends[case].state))
         first, last = spell(min(history.runs)), spell(max(history.runs))
-        heading = f"{history.folder.name}: {len(history.runs):,} runs, from {first} to {last} UTC"
+        heading = (
+            f"{history.folder.name}: {counted(len(history.runs), 'run')}, {first} to {last} UTC"
+        )
         rows = [["case", "runs", "time", "trend", "change", "state"], *map(self._row, cases)]
         counts = Counter(trend.state.value for trend in self.trends.values())
         counts["vanished"] = len(self._absent)

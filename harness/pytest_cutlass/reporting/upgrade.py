@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_cutlass.measurements import State
-from pytest_cutlass.records import Check, Outcome
+from pytest_cutlass.records import WRONG, Check, Outcome
 from pytest_cutlass.reporting.report import Entry, Finding, Report
 from pytest_cutlass.reporting.steps import Point, judge
 from pytest_cutlass.terms import Stage
 
-_WRONG = Outcome.FAILED, Outcome.KNOWN_FAULT
 _SPILLS = "resources.spill_bytes"
 
 
@@ -155,7 +154,7 @@ def _by_case(entry: Entry) -> dict[str, list[Finding]]:
 
 def _failure(findings: Sequence[Finding], *outcomes: Outcome) -> Finding | None:
     """The history's opinion is left out, since speed is compared here from the times."""
-    wrong = (each for outcome in outcomes or _WRONG for each in findings if each.outcome is outcome)
+    wrong = (each for outcome in outcomes or WRONG for each in findings if each.outcome is outcome)
     return next((it for it in wrong if not it.stale_fault and it.check is not Check.HISTORY), None)
 
 

@@ -1,13 +1,12 @@
 """What did not pass, grouped by why."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pytest_cutlass.records import Check, Outcome
 from pytest_cutlass.reporting.pages.evidence import grouped, is_slowdown
-from pytest_cutlass.reporting.pages.wording import counted
 from pytest_cutlass.reporting.report import Entry, Finding
+from pytest_cutlass.reporting.wording import counted
 
 
 @dataclass(frozen=True)
@@ -18,13 +17,6 @@ class Example:
     @property
     def id(self) -> str:
         return self.finding.case or self.entry.id
-
-    @property
-    def words(self) -> str:
-        """The finding's cause, with its numbers."""
-        headline, *lines = self.finding.detail.splitlines() or [""]
-        likely = (line.removeprefix("likely") for line in lines if line.startswith("likely"))
-        return next(likely, headline).strip() or "no reason was given"
 
 
 @dataclass(frozen=True)
@@ -55,9 +47,7 @@ def causes(entries: Iterable[Entry], outcome: Outcome) -> tuple[Cause, ...]:
 
 
 def _key(finding: Finding) -> tuple[str, ...]:
-    if finding.outcome is not Outcome.FAILED:
-        return (finding.cause,)
-    return finding.check, re.sub(r"#\.\.[\d,#]+", "#", finding.cause)  # it keeps a range's end
+    return finding.check * (finding.outcome is Outcome.FAILED), finding.cause
 
 
 def _findings(entry: Entry, outcome: Outcome) -> list[Finding]:
@@ -78,8 +68,6 @@ def _cause(found: list[Example]) -> Cause:
     by_kernel = grouped(cases, lambda each: each.entry.subject)
     examples = [alike[0] for alike in by_kernel.values()]
     examples += (each for alike in by_kernel.values() for each in alike[1:])
-    first = examples[0]
-    varies = len({each.words for each in examples}) > 1
-    return Cause(
-        first.finding.outcome, checks, first.words, varies, tuple(by_kernel), tuple(examples)
-    )
+    first = examples[0].finding
+    varies = len({each.finding.words for each in examples}) > 1
+    return Cause(first.outcome, checks, first.words, varies, tuple(by_kernel), tuple(examples))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from pytest_cutlass.records import Check, Outcome
-from pytest_cutlass.reporting.pages.wording import counted
 from pytest_cutlass.reporting.report import Entry, Finding
 from pytest_cutlass.reporting.summary import row_order
+from pytest_cutlass.reporting.wording import counted
 from pytest_cutlass.terms import Family, Stage, Target
 
 SLOWER = "slower"

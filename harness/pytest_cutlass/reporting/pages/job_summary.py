@@ -12,8 +12,8 @@ from pytest_cutlass.reporting.pages.causes import Cause
 from pytest_cutlass.reporting.pages.evidence import STAND_IN, Cell, Row
 from pytest_cutlass.reporting.pages.speed import Slowdown, Timed, movement, since
 from pytest_cutlass.reporting.pages.view import View, view
-from pytest_cutlass.reporting.pages.wording import change, duration, left_out, legible, times
 from pytest_cutlass.reporting.report import Report
+from pytest_cutlass.reporting.wording import change, duration, left_out, legible, times
 from pytest_cutlass.terms import Stage
 
 _LONGEST_NAME, _LONGEST_DETAIL = 240, 1200

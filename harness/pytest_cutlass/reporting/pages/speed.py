@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from pytest_cutlass.measurements import State, Timing, Trend
 from pytest_cutlass.reporting.pages.evidence import is_slowdown
-from pytest_cutlass.reporting.pages.wording import change, counted, figure
 from pytest_cutlass.reporting.report import Entry
+from pytest_cutlass.reporting.wording import change, counted, figure
 from pytest_cutlass.terms import Stage
 
 _STATES = State.SLOWER, State.CANNOT_TELL, State.FASTER, State.STEADY, State.NO_BASELINE

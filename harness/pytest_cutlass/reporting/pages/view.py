@@ -9,8 +9,8 @@ from pytest_cutlass.records import Outcome
 from pytest_cutlass.reporting.pages import evidence, speed
 from pytest_cutlass.reporting.pages.causes import Cause, causes
 from pytest_cutlass.reporting.pages.evidence import SLOWER, Count, Reach
-from pytest_cutlass.reporting.pages.wording import counted, listed
 from pytest_cutlass.reporting.report import Entry, Report, Setup
+from pytest_cutlass.reporting.wording import counted, listed
 from pytest_cutlass.terms import Family, Target
 
 _NOT_SHOWN = Outcome.SKIPPED, Outcome.REFUSED, Outcome.INCONCLUSIVE

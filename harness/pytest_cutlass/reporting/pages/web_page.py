@@ -5,7 +5,8 @@ from functools import cache
 import jinja2
 from markupsafe import Markup
 
-from pytest_cutlass.reporting.pages import drawing, evidence, speed, wording
+from pytest_cutlass.reporting import wording
+from pytest_cutlass.reporting.pages import drawing, evidence, speed
 from pytest_cutlass.reporting.pages.view import view
 from pytest_cutlass.reporting.report import Report
 

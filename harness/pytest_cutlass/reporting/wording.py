@@ -1,4 +1,4 @@
-"""Numbers and users' text, as both pages write them."""
+"""Numbers and users' text, as the terminal and the pages write them."""
 
 from collections.abc import Sequence
 
