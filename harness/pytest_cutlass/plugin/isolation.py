@@ -47,6 +47,14 @@ class Isolation:
         if self._workers:
             self._workers[0].start(*_SLOW_IMPORTS)
 
+    def renew(self) -> None:
+        """Go on in another process. The need seldom comes once, so the next ones are kept ready."""
+        if self._workers:
+            self._workers[0].close()
+        self._workers.rotate(-1)
+        for worker in self._workers:
+            worker.start(*_SLOW_IMPORTS)
+
     def close(self) -> None:
         for each in *self._workers, self._sanitizer:
             if each is not None:
@@ -72,10 +80,7 @@ class Isolation:
         except Fatal as fatal:
             self._hangs[subject] += isinstance(fatal, Hang)
             verdicts = [_verdict(case.id, fatal)]
-            # A fault seldom comes alone, so from now on the next workers are kept ready.
-            self._workers.rotate(-1)
-            for worker in self._workers:
-                worker.start(*_SLOW_IMPORTS)
+            self.renew()
         if self._sanitizer is not None:
             if findings := self._sanitizer.new_findings():
                 verdicts.append(Verdict(case.id, Check.SANITIZER, Outcome.FAILED, findings))

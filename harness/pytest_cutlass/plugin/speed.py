@@ -20,13 +20,12 @@ from pytest_cutlass.plugin.workers import is_distributed
 from pytest_cutlass.records import WRONG, Check, Outcome, Verdict, overall
 from pytest_cutlass.reporting import trends
 from pytest_cutlass.reporting.history import DeviceHistory, device_folder
+from pytest_cutlass.reporting.steps import is_suspect
 from pytest_cutlass.runtime.device import describe_device
 from pytest_cutlass.terms import BadInput, Stage
 from pytest_cutlass.toolchain.store import writable_folder
 
-_MEASUREMENTS = 3  # a case is slower only if that many in a row say so
 _WHOLE = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
-_DOUBTFUL = Outcome.FAILED, Outcome.INCONCLUSIVE
 
 
 class Playback:
@@ -82,14 +81,16 @@ class Speed:
         if earlier in WRONG:
             return [Verdict(task.id, Check.SPEED, Outcome.SKIPPED, "its result is wrong")]
         brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
-        for attempt in range(_MEASUREMENTS):
-            verdicts = suite.run(brief if earlier or attempt else task, None, check_results)
+        for is_second in False, True:
+            if is_second:  # some noise lasts as long as a process does
+                suite.isolation.renew()
+            verdicts = suite.run(brief if earlier or is_second else task, None, check_results)
             timed = next((each for each in verdicts if each.check is Check.SPEED), None)
             if overall(verdicts) in WRONG or timed is None or timed.timing is None:
                 return [each for each in verdicts if not each.timing]
             timing, samples = timed.timing, timed.samples
             judged = self._judge(task.id, timing)
-            if not any(map(_is_suspect, judged)):
+            if not any(each.trend and is_suspect(each.trend) for each in judged):
                 break
         self._record(task, benchmark, timing, samples)
         return [*verdicts, *judged]
@@ -159,11 +160,6 @@ class Speed:
 def _timed_task(item: pytest.Item) -> Task | None:
     task = task_of(item)
     return task if task and task.stage is Stage.SPEED else None
-
-
-def _is_suspect(verdict: Verdict) -> bool:
-    trend = verdict.trend
-    return trend is not None and verdict.outcome in _DOUBTFUL and trend.change > trend.limit / 2
 
 
 def _obstacle(config: pytest.Config) -> str:

@@ -47,14 +47,14 @@ class Suite:
         cutlass = find_cutlass(option.cutlass_dir)
         self.builder = Builder(cutlass, cache, option.cutlass_prebuilt, seat.run)
         self.binaries: Binaries = {}
-        self._isolation = Isolation(
+        self.isolation = Isolation(
             option.cutlass_timeout, option.cutlass_sanitizer, option.usepdb, seat
         )
         self.outcomes: dict[str, Outcome] = {}
         """Of the cases that have had all their checks, by id."""
 
     def close(self) -> None:
-        self._isolation.close()
+        self.isolation.close()
 
     def selected(self, cases: Iterable[AnyCase | Search]) -> list[AnyCase | Search]:
         """Those of this run's level, with its seed."""
@@ -101,7 +101,7 @@ class Suite:
         """Do what is slow before the first test, and all at once. Raises `BadInput`."""
         runnable = [task for task in tasks if not task.lacking_hardware]
         if any(task.launches for task in runnable):
-            self._isolation.start()
+            self.isolation.start()
         if any(isinstance(case.problem, Space) for task in runnable for case in task.cases):
             warm_up()
         self.build(task.kernel for task in runnable if task.kernel)
@@ -121,7 +121,7 @@ class Suite:
         else:
             verdicts = []
             if kernel_check and isinstance(ready, CompiledKernel):
-                verdicts += self._isolation.check_kernel(kernel_check, ready)
+                verdicts += self.isolation.check_kernel(kernel_check, ready)
             if case_check:
                 for case in task.cases:
                     verdicts += self._check(case_check, replace(case, subject=ready))
@@ -132,11 +132,11 @@ class Suite:
 
     def _check(self, check: CaseCheck, case: AnyCase | Search) -> list[Verdict]:
         if not isinstance(case.problem, Space):
-            return self._isolation.check_case(check, case)
+            return self.isolation.check_case(check, case)
 
         def run(drawn: AnyCase) -> list[Verdict]:
             version = self.builder.cutlass.version
-            verdicts = self._isolation.check_case(check, drawn)
+            verdicts = self.isolation.check_case(check, drawn)
             failures = (each for each in verdicts if each.outcome is Outcome.FAILED)
             known = (apply_faults(each, self.faults, version) for each in failures)
             return [] if any(each.outcome is Outcome.KNOWN_FAULT for each in known) else verdicts

@@ -187,7 +187,7 @@ def _products(old: Entry, new: Entry) -> Iterator[Change]:
 
 
 def _speed(id: str, points: tuple[Point, Point], comparisons: int) -> Change:
-    trend = judge(points, comparisons)
+    trend = judge(points, comparisons, measured_again=False)
     kinds = {State.SLOWER: Kind.SLOWER, State.FASTER: Kind.FASTER, State.CANNOT_TELL: Kind.UNSURE}
     detail = f"{trend.change:+.1%} in time; noise explains up to {trend.limit:.1%}"
     return Change(kinds.get(trend.state, Kind.SPEED_UNCHANGED), id, trend.doubt, detail)

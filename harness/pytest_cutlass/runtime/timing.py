@@ -15,11 +15,11 @@ from pytest_cutlass.runtime.sensors import Sensors
 Call = Callable[[], object]
 Guard = Callable[[], contextlib.AbstractContextManager[None]]
 
-SETTLED = 0.001
-"""The relative standard error at which sampling ends, if `_MOST_SECONDS` have not passed first."""
+_SETTLED = 0.001  # the relative standard error that is enough
 _MOST_SECONDS = 1.0
 _WARM_UP_SECONDS = 0.03
-_LEAST_BATCHES = 8
+_LEAST_BATCHES = 6
+_LEAST_SECONDS = 0.3  # neighbouring batches can agree while all are off
 _PAIRS_A_BATCH = 4
 _LEAST_STALL, _MOST_STALL = 100e-6, 20e-3
 
@@ -105,10 +105,8 @@ def interleave(placements: Iterator[tuple[Call, Call]], device: str, guard: Guar
         pair(*first)
     pairs: list[tuple[float, float]] = []
     batches: list[float] = []
-    start, error = time.perf_counter(), math.inf
-    while len(batches) < _LEAST_BATCHES or (
-        error > SETTLED and time.perf_counter() - start < _MOST_SECONDS
-    ):
+    start, error, enough = time.perf_counter(), math.inf, _MOST_SECONDS
+    while len(batches) < _LEAST_BATCHES or time.perf_counter() - start < enough:
         calls = next(placements)
         # The first call on new data also fills the address translation caches.
         batch = [pair(*calls) for _ in range(1 if is_slow else 1 + _PAIRS_A_BATCH)]
@@ -118,6 +116,7 @@ def interleave(placements: Iterator[tuple[Call, Call]], device: str, guard: Guar
         batches.append(_middle([math.log(own / peer) for own, peer in batch]))
         if len(batches) > 1:
             error = statistics.stdev(batches) / math.sqrt(len(batches))
+        enough = _MOST_SECONDS if error > _SETTLED else _LEAST_SECONDS
     own_times, peer_times = map(list, zip(*pairs, strict=True))
     ratio = math.exp(_middle(batches))
     return Samples(own_times, peer_times, ratio, error, sensors.clocks, ours.waits_for_host)
