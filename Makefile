@@ -17,6 +17,7 @@ score: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python tests/benchmarks.py
+	$(BIN)/python tests/benchmark_history.py
 
 lint: .venv/installed
 	$(BIN)/ruff check

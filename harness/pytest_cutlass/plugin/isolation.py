@@ -52,6 +52,7 @@ class Isolation:
         if self._workers:
             self._workers[0].close()
         self._workers.rotate(-1)
+        self._called.clear()  # a candidate may compile again
         for worker in self._workers:
             worker.start(*_SLOW_IMPORTS)
 

@@ -1,0 +1,174 @@
+"""One case's runs on one scale, and the levels that they form. docs/speed.md gives the method.
+
+Times are logarithms throughout, so a difference is a relative change.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+from pytest_cutlass.measurements import Timing
+
+Floats = NDArray[np.float64]
+Runs = NDArray[np.intp]
+"""Indices into a series, in order."""
+
+HELD = 3
+"""The runs that a level must last before it is one to keep up."""
+
+_GUESSED_RUNS = 2  # the weight of a guess at the noise, against a case's own
+_FREEDOM = 8, 14  # of Student's t: the least, and a cap that allows for heavy tails
+_NORMAL_MAD = 0.6745
+_NOISE_AT_USUAL_CLOCKS = 0.005  # of a case's own time, until it has shown its own
+_PREFERENCE = 1.5  # the own time may be this much noisier than the ratio, and still be used
+
+
+@dataclass(frozen=True)
+class Scale:
+    noise: float
+    """Of the ratio from run to run, until a case has shown its own."""
+    drift: float
+    """The same for the case's own time."""
+    least: float
+    """No smaller change fails, however certain it is."""
+    resolution: float
+    """A pass rules out a slowdown this large."""
+
+
+GPU = Scale(noise=0.01, drift=0.02, least=0.015, resolution=0.05)
+CPU = Scale(noise=0.04, drift=0.08, least=0.1, resolution=0.25)
+
+
+class Series:
+    """`chance` is that of a false step. In the latest runs, `suspects` times that is allowed."""
+
+    def __init__(self, timings: Sequence[Timing], chance: float, suspects: float) -> None:
+        self.scale = GPU if timings[-1].driver else CPU
+        self._own, ratio = np.log([(each.seconds, each.ratio) for each in timings]).T
+        self._setting = _settings(timings)
+        past = np.flatnonzero(np.diff(self._setting[:-1]) == 0)
+        freedom = min(_FREEDOM[0] + len(past), _FREEDOM[1])
+        self._sigmas, self._sigmas_of_latest = -stdtrit(freedom, [chance, chance / suspects])
+        noise = _noise(np.diff(ratio)[past], self.scale.noise)
+        errors = np.array([each.error for each in timings])
+
+        # First as if only the ratios could be compared.
+        self.values, self._weights = ratio, np.maximum(errors, noise) ** -2.0
+        self._witness = self._own, _noise(np.diff(self._own)[past], self.scale.drift)
+        """A second series, with its noise, that must bear a change out."""
+        self.floor = self._least_change(noise)
+        usual = _at_usual_clocks(timings)
+        own_noise = _noise(np.diff(self._own[:-1][usual[:-1]]), _NOISE_AT_USUAL_CLOCKS)
+        self._is_direct = usual & (own_noise < _PREFERENCE * noise)
+        """The runs whose own time can be compared as it is: there the peer only adds noise."""
+        self.unsure_before = 0
+        """The first run under a new setting, if a slowdown might have come with it unseen."""
+        for setting in range(1, self._setting.max() + 1):
+            self._join(setting)
+
+        if self._is_direct.any():
+            peer = median((self._own - ratio)[self._is_direct])
+            self.values = np.where(self._is_direct, self._own, ratio + peer)
+            self._weights[self._is_direct] = np.maximum(errors, own_noise)[self._is_direct] ** -2.0
+        if self._is_direct[-1]:
+            self._witness, self.floor = (ratio, noise), self._least_change(own_noise)
+
+    def levels(self, runs: Runs) -> list[Runs]:
+        """Cut at the clearest step, and go on in both parts."""
+        levels, pending = [], [runs]
+        while pending:
+            part = pending.pop()
+            weights = self._weights[part].cumsum()
+            sums = (self._weights[part] * self.values[part]).cumsum()
+            left, right = weights[:-1], weights[-1] - weights[:-1]
+            steps = np.abs((sums[-1] - sums[:-1]) / right - sums[:-1] / left)
+            # A run that was fast by luck is not measured again, and must not become a baseline.
+            steps[: HELD - 1] *= steps[: HELD - 1] > 2 / 3 * self.scale.resolution
+            scores = steps / np.sqrt(1 / left + 1 / right)
+            needed = np.full(len(scores), self._sigmas)
+            needed[1 - HELD :] = self._sigmas_of_latest
+            if (scores > needed).any():
+                cut = int((scores * (scores > needed)).argmax()) + 1
+                pending += part[cut:], part[:cut]
+            else:
+                levels.append(part)
+        return levels
+
+    def change(self, old: Runs, new: Runs) -> float:
+        """No more than the witness bears out: the rest is the peer's doing, or the card's."""
+        seen, error = self._witnessed(old, new)
+        least, most = min(seen - 3 * error, 0), max(seen + 3 * error, 0)
+        return min(max(_difference(self.values, old, new), least), most)
+
+    def error(self, old: Runs, new: Runs) -> float:
+        return math.sqrt(1 / self._weights[old].sum() + 1 / self._weights[new].sum())
+
+    def limit(self, old: Runs, new: Runs) -> float:
+        """The largest change that noise explains."""
+        return max(float(self._sigmas_of_latest) * self.error(old, new), self.floor)
+
+    def _join(self, setting: int) -> None:
+        """Ratios under two settings cannot be compared, so the step between is the own time's."""
+        runs = np.flatnonzero(self._setting == setting)
+        before = np.flatnonzero(self._setting[: runs[0]] == self._setting[runs[0] - 1])
+        old, new = (each[self._is_direct[each]] for each in (before, runs))
+        if len(old) and len(new):
+            self.values[runs] += _difference(self._own - self.values, old, new)
+            self.unsure_before = 0
+            return
+        old, new = self.levels(before)[-1], self.levels(runs)[0]
+        step, error = self._witnessed(old, new)
+        is_real = abs(step) > max(self._sigmas * error, self.floor, 3 * self._witness[1])
+        self.values[runs] += step * is_real - _difference(self.values, old, new)
+        is_unsure = not is_real and step + 2 * error > self.scale.resolution
+        self.unsure_before = int(runs[0]) * is_unsure
+
+    def _witnessed(self, old: Runs, new: Runs) -> tuple[float, float]:
+        values, noise = self._witness
+        return _difference(values, old, new), noise * math.sqrt(1 / len(old) + 1 / len(new))
+
+    def _least_change(self, noise: float) -> float:
+        return max(self.scale.least, 3 * noise)  # noise also wanders, over weeks
+
+
+def median(values: Floats) -> float:
+    """Several times as fast as NumPy's on a short array."""
+    ordered = np.sort(values)
+    return float(ordered[len(ordered) // 2] + ordered[~(len(ordered) // 2)]) / 2
+
+
+def _settings(timings: Sequence[Timing]) -> Runs:
+    """For each run, a number that stands for its peer and its driver."""
+    numbers: dict[tuple[str, ...], int] = {}
+    settings = ((each.peer, each.peer_version, each.driver) for each in timings)
+    return np.array([numbers.setdefault(each, len(numbers)) for each in settings])
+
+
+def _at_usual_clocks(timings: Sequence[Timing]) -> NDArray[np.bool_]:
+    """Whether each ran, with no throttling, at the clocks that most such runs had."""
+    held = [
+        (it.least_sm_mhz, it.memory_mhz)
+        if it and it.least_sm_mhz == it.most_sm_mhz and not it.throttling
+        else None
+        for it in (each.clocks for each in timings)
+    ]
+    usual = statistics.multimode(filter(None, held))[:1]
+    return np.array([each in usual for each in held])
+
+
+def _noise(differences: Floats, guess: float) -> float:
+    """A run's standard deviation, from the differences of neighbours. Large steps are left out."""
+    sizes = np.abs(differences) / math.sqrt(2)
+    typical = median(np.append(sizes, [guess * _NORMAL_MAD] * 3)) / _NORMAL_MAD
+    kept = sizes[sizes < max(5 * typical, 2.5 * guess)]
+    share = _GUESSED_RUNS / (_GUESSED_RUNS + len(kept))
+    return math.sqrt((share * guess) ** 2 + (kept**2).sum() / max(len(kept), 1))
+
+
+def _difference(values: Floats, old: Runs, new: Runs) -> float:
+    return median(values[new]) - median(values[old])
