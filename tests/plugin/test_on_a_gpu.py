@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from planting import edited_cutlass
 
+from pytest_cutlass.reporting.report import load_report
 from pytest_cutlass.runtime.device import Gpu, find_gpu
 
 pytestmark = pytest.mark.skipif(not isinstance(find_gpu(), Gpu), reason="needs a GPU")
@@ -30,6 +31,28 @@ def waits(a, b):
 @candidate("gemm", a="f32", capturable=True)
 def does_not(a, b):
     return a @ b
+"""
+TIMED = """
+import time, torch
+from pytest_cutlass import candidate
+
+declare = candidate("gemm", a="f16", d="f16", timed="1024x1024x1024")
+product = lambda a, b, d: torch.mm(a, b, out=d)
+
+@declare
+def plain(a, b, d):
+    product(a, b, d)
+
+@declare
+def dawdles(a, b, d):
+    time.sleep(0.005)
+    product(a, b, d)
+
+@declare
+def waits(a, b, d):
+    torch.cuda.synchronize()
+    time.sleep(0.005)
+    product(a, b, d)
 """
 REGISTRY = """
 [[kernels]]
@@ -79,3 +102,14 @@ def test_a_capture_that_fails_spoils_no_later_case(pytester):
     result = pytester.runpytest_subprocess("--cutlass-level=smoke")
     result.assert_outcomes(passed=5, failed=5)
     assert sum(line.startswith("graph: it cannot be captured") for line in result.outlines) == 5
+
+
+def test_a_time_leaves_the_host_out_or_says_that_it_cannot(pytester):
+    pytester.makepyfile(TIMED)
+    result = pytester.runpytest_subprocess("-m", "speed", "--cutlass-speed", "--cutlass-report=out")
+    result.assert_outcomes(passed=3)
+    dawdles, plain, waits = (each.timing for each in load_report(pytester.path / "out").tests)
+    assert dawdles.seconds < 0.001 < waits.seconds
+    assert [each.waits_for_host for each in (dawdles, plain, waits)] == [False, False, True]
+    assert plain.peer_version.startswith("cuBLAS 1")
+    assert plain.clocks.least_sm_mhz > 0

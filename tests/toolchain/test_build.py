@@ -211,3 +211,10 @@ def test_headers_behind_a_linked_folder_count(tmp_path):
     before = find_cutlass(tmp_path).digest
     (real / "cutlass.h").write_text("#error")
     assert find_cutlass(tmp_path).digest != before
+
+
+def test_the_digest_of_machine_code_ignores_names_and_neighbours(tmp_path, compiled):
+    first, changed, twin = build(tmp_path, source(1, MMA), source(2, "*p = 2;"), source(3, MMA))
+    alone, other = (build(tmp_path, each)[0] for each in (source(4, MMA), source(5, "*p = 3;")))
+    assert first.code.digest == twin.code.digest == alone.code.digest
+    assert len({first.code.digest, changed.code.digest, other.code.digest}) == 3

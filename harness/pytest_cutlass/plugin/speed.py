@@ -72,6 +72,7 @@ class Speed:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for item in filter(_timed_task, session.items):
             item.add_marker(pytest.mark.benchmark(timer=self._playback.device_time))
+            item.add_marker(pytest.mark.filterwarnings("ignore:Benchmark fixture was not used"))
             self._count += 1
 
     def run(self, task: Task, benchmark: BenchmarkFixture) -> list[Verdict]:

@@ -1,0 +1,107 @@
+import socket
+import subprocess
+import sys
+
+import pytest
+from planting import edited_cutlass
+from typer.testing import CliRunner
+
+from pytest_cutlass.cli import app
+from pytest_cutlass.reporting.report import load_report
+
+MODULE = """
+import os
+from pytest_cutlass import candidate
+
+@candidate("gemm", a="f32", device="cpu")
+def mine(a, b):
+    d = a @ b
+    if os.getenv("FAULT") == "row" and len(d) == 127:
+        d[-1] += 1
+    if os.getenv("FAULT") == "order":
+        d = a.flip(1) @ b.flip(0)
+    return d
+
+def test_of_the_set_up():
+    assert os.getenv("FAULT") != "set-up"
+"""
+SMOKE = "--cutlass-level=smoke"
+SUBJECT = "gemm-cpu-f32-f32-f32-mine"
+
+
+@pytest.fixture
+def run(pytester, monkeypatch):
+    pytester.makepyfile(test_mine=MODULE)
+
+    def run(folder, *arguments, fault=""):
+        monkeypatch.setenv("FAULT", fault)
+        return pytester.runpytest_subprocess(SMOKE, f"--cutlass-report={folder}", *arguments)
+
+    return run
+
+
+def compare(*arguments):
+    return CliRunner().invoke(app, ["compare", *arguments])
+
+
+def test_compare_tells_a_wrong_result_from_other_bits_and_from_a_broken_set_up(run, pytester):
+    run("good").stdout.fnmatch_lines(["*report: */good/report.html*"])
+    for fault in "row", "order", "set-up":
+        run(fault, fault=fault)
+    wrong, reordered, broken = (compare("good", each) for each in ("row", "order", "set-up"))
+    assert (wrong.exit_code, reordered.exit_code, broken.exit_code) == (1, 0, 125)
+    assert "newly failing: 1\n" in wrong.stdout
+    assert "output bits unchanged: 4\n" in wrong.stdout
+    assert "output bits changed within bounds: 0" not in reordered.stdout
+    assert "fixed: 1\n" in compare("row", "good").stdout
+
+    (failure,) = (each for each in load_report(pytester.path / "row").tests if each.rerun)
+    assert failure.id == f"{SUBJECT}/127x129x255-ldpad1"
+    *right, last = failure.findings[0].tiles.rows
+    assert (set("".join(right)), "0" in last) == ({"0"}, False)
+    for page in "report.md", "report.html":
+        assert "127x129x255-ldpad1" in (pytester.path / "row" / page).read_text()
+
+
+def test_a_run_is_added_only_to_a_report_of_the_same_cutlass(run, pytester):
+    run("out", "-k", "127x")
+    run("out", "-k", "not 127x", "--cutlass-append")
+    assert len(load_report(pytester.path / "out").tests) == 5
+    tree = edited_cutlass(pytester.path / "tree", "cutlass/cutlass.h", "#pragma", "\n#pragma")
+    result = run("out", "--cutlass-append", f"--cutlass-dir={tree}")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "is of other CUTLASS headers" in result.stderr.str()
+    assert len(load_report(pytester.path / "out").tests) == 5
+
+
+def test_local_and_socket_workers_give_the_report_of_a_serial_run(run, pytester):
+    cases = "--pyargs", "pytest_cutlass.cases", "-m", "cpu"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    command = sys.executable, "-um", "execnet.script.socketserver", address
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            next(line for line in server.stdout if "Accept" in line)
+            result = run("shared", *cases, "-vd", "--tx=popen", f"--tx=socket={address}")
+        finally:
+            server.kill()
+    result.stdout.fnmatch_lines_random(["[[]gw0]*PASSED*", "[[]gw1]*PASSED*"])
+    run("serial", *cases)
+    shared, serial = (load_report(pytester.path / each) for each in ("shared", "serial"))
+    assert len(serial.tests) == 16
+    assert (shared.tests, shared.setups) == (serial.tests, serial.setups)
+
+
+def test_workers_compile_each_kernel_once_even_if_it_fails(compiler, suite, tmp_path, monkeypatch):
+    log, nvcc = tmp_path / "log", tmp_path / "bin/nvcc"
+    nvcc.parent.mkdir()
+    nvcc.write_text(
+        f'#!/bin/sh\ncase "$*" in *.cu*) echo call >>{log}; echo "error: planted"; exit 1;; esac\n'
+        f'exec {compiler.nvcc.path} "$@"\n'
+    )
+    nvcc.chmod(0o755)
+    monkeypatch.setenv("CUDACXX", str(nvcc))
+    cases = '[[kernels]]\nop = "gemm"\narch = "sm80"\na = "f16"\nshapes = "8x8x8"'
+    result = suite("-n2", "-m", "not gpu", f"--cutlass-cache={tmp_path / 'cache'}", cases=cases)
+    result.assert_outcomes(failed=2)
+    assert log.read_text() == "call\n"

@@ -1,0 +1,144 @@
+import json
+import shlex
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+from pytest_cutlass.reporting.report import load_report
+
+MODULE = """
+import functools, os, time
+from pytest_cutlass import candidate
+
+def seconds():
+    return float(os.environ["SLEEP"])
+
+@candidate("gemm", a="f32", device="cpu", timed="8x8x8")
+def sleeps(a, b):
+    time.sleep(seconds())
+    return a @ b
+
+@candidate("gemm", a="f32", device="cpu", timed="8x8x8")
+def wrong(a, b):
+    return a @ b + 1
+"""
+SLOW_IN_THE_FIRST_PROCESS = """
+@functools.cache
+def seconds():
+    with open("calls", "a") as calls:
+        is_first = not calls.tell()
+        print("slow" if is_first else "fast", file=calls)
+    return 0.1 * is_first
+"""
+CASE = "gemm-cpu-f32-f32-f32-sleeps/8x8x8"
+HISTORY = "--cutlass-history=history"
+
+
+@pytest.fixture
+def run(pytester, monkeypatch):
+    """The speed stage, with a subject that takes at least that many seconds."""
+    pytester.makepyfile(test_mine=MODULE)
+
+    def run(*arguments, sleep=0.002):
+        monkeypatch.setenv("SLEEP", str(sleep))
+        return pytester.runpytest_subprocess("-m", "speed", *arguments)
+
+    return run
+
+
+def rewrite(pytester, **factors):
+    """Replace the history by ten quiet nights, each a multiple of its last run."""
+    *_, last = files = sorted(pytester.path.glob("history/*/*.json"))
+    run = json.loads(last.read_text())
+    for each in files:
+        each.unlink()
+    for name, factor in factors.items():
+        run["benchmarks"][0]["extra_info"][name] *= factor
+    for day in range(10, 20):
+        run["datetime"] = f"2020-01-{day}T03:10:00+00:00"
+        last.with_name(f"00{day}_made_up.json").write_text(json.dumps(run))
+
+
+def test_only_a_right_case_is_timed_and_pytest_benchmark_holds_its_samples(run, pytester):
+    result = run("--cutlass-speed", "--benchmark-json=out.json", "--cutlass-report=report")
+    result.assert_outcomes(passed=1, failed=1, warnings=0)
+    result.stdout.fnmatch_lines(["exact: 64 of 64 elements wrong", f"{CASE} * ms *torch f32 *"])
+    saved = json.loads((pytester.path / "out.json").read_text())
+    (benchmark,) = saved["benchmarks"]
+    assert benchmark["fullname"] == CASE
+    assert benchmark["stats"]["min"] >= 0.002
+    assert benchmark["stats"]["median"] == pytest.approx(benchmark["extra_info"]["seconds"], 1e-4)
+    assert benchmark["extra_info"]["tflops"] == pytest.approx(
+        2 * 8**3 / benchmark["stats"]["median"] / 1e12, 1e-3
+    )
+    assert {"cutlass", "gpu", "driver", "cuda"} <= saved["machine_info"].keys()
+    timings = {each.id: each.timing for each in load_report(pytester.path / "report").tests}
+    assert [id for id, timing in timings.items() if timing] == [CASE]
+
+
+def test_a_regression_fails_each_night_until_it_is_accepted(run, pytester):
+    selection = HISTORY, "test_mine.py::sleeps[speed-8x8x8]"
+    first = run(*selection)
+    first.assert_outcomes(passed=1)
+    first.stdout.fnmatch_lines(["history: no baseline: 1; later runs are judged against this one"])
+    rewrite(pytester, seconds=0.01, ratio=0.01)
+
+    run(*selection).stdout.fnmatch_lines(["history: *% slower as of this run"])
+    again = run(HISTORY, "-k", "sleeps", "--lf", "--junitxml=out.xml")
+    again.assert_outcomes(failed=1)
+    failure = ElementTree.parse(pytester.path / "out.xml").find(".//failure")
+    assert "for 2 runs" in failure.text
+
+    command = next(line for line in again.outlines if line.startswith("  accept"))
+    cli = sys.executable, "-c", "from pytest_cutlass.cli import app; app()"
+    assert pytester.run(*cli, *shlex.split(command)[2:]).ret == 0
+    assert run(*selection, sleep=0).ret == pytest.ExitCode.OK
+    listed = pytester.run(sys.executable, "-m", "pytest_benchmark", "-s", "history", "compare")
+    assert sum(line.startswith(CASE) for line in listed.outlines) == 13
+
+
+def test_a_suspect_is_measured_again_in_another_process(run, pytester):
+    selection = HISTORY, "-k", "sleeps"
+    run(*selection)
+    rewrite(pytester)
+    pytester.makepyfile(test_mine=MODULE + SLOW_IN_THE_FIRST_PROCESS)
+    assert run(*selection, sleep=0).ret == pytest.ExitCode.OK
+    assert (pytester.path / "calls").read_text() == "slow\nfast\n"
+
+
+def test_vanished_cases_and_damaged_files_are_named(run, pytester):
+    run(HISTORY, "-k", "sleeps")
+    damaged = next(pytester.path.glob("history/*")) / "0002.json"
+    damaged.write_text("{")
+    assert "vanished:" not in run(HISTORY, "-k", "wrong").stdout.str()
+    pytester.makepyfile(test_mine=MODULE.replace("sleeps", "renamed"))
+    result = run(HISTORY, "-k", "renamed", "--cutlass-report=report")
+    result.stdout.fnmatch_lines(["history: vanished: 1;*", f"  {CASE}", f"{damaged} is not *"])
+    assert load_report(pytester.path / "report").vanished == (CASE,)
+    assert damaged.read_text() == "{"
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--cutlass-speed -n2", "time in a run of its own, without -n"),
+        (f"{HISTORY} -n2", "time in a run of its own, without -n"),
+        ("--cutlass-speed --benchmark-disable", "add --benchmark-enable"),
+        ("--cutlass-speed -p no:benchmark", "needs the pytest-benchmark plugin"),
+        ("--cutlass-speed --cutlass-sanitizer=memcheck", "would time the sanitizer"),
+        ("--cutlass-history=test_mine.py", "--cutlass-history: cannot write to a folder"),
+        ("--cutlass-append", "needs a --cutlass-report"),
+    ],
+)
+def test_options_that_would_record_nothing_true_are_refused(run, options, words):
+    result = run(*options.split())
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert words in result.stderr.str()
+
+
+def test_the_stage_needs_its_option_and_ids_that_tell_candidates_apart(run, pytester):
+    run().stdout.fnmatch_lines(["the speed stage needs --cutlass-speed"])
+    pytester.makepyfile(test_twin=MODULE)
+    result = run("--cutlass-speed")
+    result.stdout.fnmatch_lines(["*test_mine.py has a candidate with the same id*"])

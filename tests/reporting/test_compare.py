@@ -1,0 +1,135 @@
+import pytest
+from made_up import SETUP, bad_night, ending, failed, healthy_night, passed, report, timed
+from msgspec.structs import replace
+from nights import USUAL
+from typer.testing import CliRunner
+
+from pytest_cutlass.cli import app
+from pytest_cutlass.records import Check, Outcome
+from pytest_cutlass.reporting.report import encode, merged
+from pytest_cutlass.reporting.upgrade import compare
+from pytest_cutlass.terms import Stage
+
+OTHER = passed("other/1x1x1")
+OK = passed()
+WRONG = failed(OK.id, "3 of 64 elements wrong")
+KNOWN = ending(OK, Outcome.KNOWN_FAULT, "It loses weights.")
+STALE = failed(OK.id, "passed, and is listed as a known fault", stale_fault=True)
+REFUSED = ending(OK, Outcome.REFUSED, "refused (misaligned)", Check.ACCEPTS)
+SKIPPED = ending(OK, Outcome.SKIPPED, "needs a GPU", Check.COMPLETES)
+HOST = passed("k", Stage.HOST, accepted=("8x8x8",))
+HOST_REFUSES = replace(HOST, accepted=(), findings=(replace(*REFUSED.findings, case=OK.id),))
+
+
+def built(id="k", spills=0, code=""):
+    return passed(id, Stage.BUILD, measures={"resources.spill_bytes": spills}, code=code)
+
+
+def broken(entry):
+    return ending(entry, Outcome.FAILED, "mma.hpp(212): error: no such type", Check.COMPILES)
+
+
+def taking(seconds, peer=1.0, **fields):
+    return timed(OK.id, seconds * 1e-4, peer * 1e-4, driver="580", clocks=USUAL, **fields)
+
+
+@pytest.fixture
+def command(tmp_path):
+    def run(old, new, *options):
+        for name, each in ("old.json", old), ("report.json", new):
+            (tmp_path / name).write_bytes(each if isinstance(each, bytes) else encode(each))
+        paths = str(tmp_path / "old.json"), str(tmp_path)
+        return CliRunner().invoke(app, ["compare", *paths, *options])
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "status", "strictly"),
+    [
+        (OK, WRONG, "newly failing", 1, 1),
+        (OK, KNOWN, "newly failing", 1, 1),
+        (KNOWN, WRONG, "newly failing", 1, 1),
+        (WRONG, failed(OK.id, "SIGSEGV", Check.COMPLETES), "newly failing", 1, 1),
+        (None, WRONG, "newly failing", 1, 1),
+        (built(), broken(built()), "newly failing", 1, 1),
+        (WRONG, WRONG, "still failing", 0, 0),
+        (WRONG, KNOWN, "still failing", 0, 0),
+        (WRONG, OK, "fixed", 0, 0),
+        (KNOWN, OK, "fixed", 0, 0),
+        (KNOWN, STALE, "fixed", 0, 0),
+        (OK, REFUSED, "newly refused", 1, 1),
+        (HOST, HOST_REFUSES, "newly refused", 1, 1),
+        (REFUSED, OK, "newly accepted", 0, 0),
+        (OK, None, "missing", 125, 125),
+        (WRONG, SKIPPED, "missing", 125, 125),
+        (SKIPPED, OK, "only in the new report", 0, 0),
+        (built(), built(spills=64), "new spills", 0, 1),
+        (built(spills=64, code="a"), built(code="b"), "machine code changed", 0, 0),
+        (built(code="a"), built(code="a"), "machine code unchanged", 0, 0),
+        (passed(bits=("in", "a")), passed(bits=("in", "b")), "output bits changed", 0, 1),
+        (passed(bits=("in", "a")), passed(bits=("in", "a")), "output bits unchanged", 0, 0),
+        (passed(bits=("in", "a")), passed(bits=("other", "b")), "output bits not", 0, 0),
+        (taking(1), taking(1.1), "slower", 1, 1),
+        (taking(1), taking(0.9), "faster", 0, 0),
+        (taking(1), taking(1.005), "speed unchanged", 0, 0),
+        (taking(1), taking(1, 0.8, peer_version="14"), "speed unchanged", 0, 0),
+        (taking(1), taking(1.03), "speed: cannot tell", 0, 0),
+        (taking(1), taking(2, device="A100"), "speed: cannot tell", 0, 0),
+    ],
+)
+def test_each_change_has_its_kind_and_its_exit_status(old, new, kind, status, strictly):
+    found = compare(*(report(OTHER, *filter(None, [each])) for each in (old, new)))
+    assert [each.kind[: len(kind)] for each in found.changes] == [kind]
+    assert (found.status(), found.status(strict=True)) == (status, strictly)
+
+
+def test_a_broken_set_up_is_no_verdict_and_hides_no_wrong_result(command):
+    kernels = built("a"), built("b")
+    for old, new, trouble in (
+        (report(*kernels), report(*map(broken, kernels)), "no kernel compiles"),
+        (report(OK), report(OK, troubles=("the run was cut short",)), "the run was cut short"),
+        (report(OK), report(OTHER), "no test ran in both"),
+    ):
+        result = command(old, new)
+        assert result.exit_code == 125
+        assert f"trouble: {trouble}" in result.stdout
+    assert command(report(OK, OTHER), report(WRONG, troubles=("cut short",))).exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "is not UTF-8 JSON"), (b'{"version": 2}', "is of version 2"), (b"[]", "`object`")],
+)
+def test_a_report_that_cannot_be_read_is_no_verdict(command, content, cause):
+    result = command(report(OK), content)
+    assert result.exit_code == 125
+    assert "report.json" in result.stderr
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize("arguments", [["absent", "absent"], ["one"], ["a", "b", "--typo"]])
+def test_a_mistyped_command_does_not_blame_a_commit(arguments):
+    assert CliRunner().invoke(app, ["compare", *arguments]).exit_code == 125
+
+
+def test_the_account_groups_by_cause_and_names_what_else_differs(command):
+    new = replace(bad_night(), setups=(replace(SETUP, cutlass="4.7.0"),))
+    lines = [" ".join(each.split()) for each in command(healthy_night(), new).stdout.splitlines()]
+    assert {"cutlass 4.2.0 4.7.0", "nvcc 13.0.88 same"} <= set(lines)
+    assert sum(each.startswith("exact: one K tile is missing") for each in lines) == 1
+    assert lines[-1] == "verdict: REGRESSION"
+    in_full = command(healthy_night(), new, "--all").stdout
+    wrong = [each for each in new.tests if each.rerun and each.stage is Stage.GPU]
+    assert wrong
+    assert all(each.id in in_full for each in wrong)
+
+
+def test_a_report_is_no_regression_from_itself(command):
+    result = command(bad_night(), bad_night(), "--strict")
+    assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "verdict: no regression")
+
+
+def test_an_appended_run_replaces_results_and_a_skip_does_not():
+    assert merged(report(WRONG, OTHER), report(OK)).tests == (OK, OTHER)
+    assert merged(report(WRONG), report(SKIPPED)).tests == (WRONG,)

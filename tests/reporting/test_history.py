@@ -1,0 +1,127 @@
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from nights import night, points, store, timing
+from typer.testing import CliRunner
+
+from pytest_cutlass.cli import app
+from pytest_cutlass.reporting.history import DeviceHistory
+
+STEADY, SLOW, GONE = "kernel/64x64x64", "kernel/128x128x128", "old/64x64x64"
+
+
+def history(*arguments):
+    return CliRunner().invoke(app, ["history", *map(str, arguments)])
+
+
+def row(result, case):
+    (line,) = (line for line in result.stdout.splitlines() if line.startswith(case))
+    return " ".join(line.split())
+
+
+def empty_run(number):
+    return {"machine_info": {}, "commit_info": {}, "benchmarks": [], "datetime": night(number)}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    steps = [timing()] * 10 + [timing(1.1, driver="590")] * 3
+    series = {STEADY: [timing()] * 13, SLOW: steps, GONE: [timing()] * 4}
+    return store(tmp_path, {case: points(timings) for case, timings in series.items()})
+
+
+def test_it_names_the_run_at_which_a_step_began_and_what_changed_there(folder):
+    result = history(folder.parent)
+    (file,) = folder.glob("0011_*")
+    assert result.exit_code == 1
+    assert row(result, SLOW).endswith(
+        "13 55.0 µs ▁▁▁▁▁▁▁▁▁▁███ +10.0% slower since 2026-01-11 03:10"
+    )
+    assert row(result, STEADY).endswith("+0.0% steady")
+    assert row(result, GONE).endswith("vanished after 2026-01-04 03:10")
+    assert result.stdout.splitlines()[-2:] == [
+        f"1 slower since 2026-01-11 03:10, in {file.name}; changed: commit from 0000009 to 0000010;"
+        " driver from 580 to 590",
+        "slower: 1, steady: 2, vanished: 1",
+    ]
+    assert history(folder).stdout == result.stdout
+    assert history(folder, "--case", STEADY.upper()).exit_code == 0
+
+
+def test_accepting_changes_only_what_needs_it_and_no_file(folder):
+    before = {file: file.read_bytes() for file in folder.iterdir()}
+    assert "nothing to accept" in history(folder, "--accept", STEADY).stdout
+    assert history(folder, "--accept", "*").exit_code == 0
+    result = history(folder)
+    assert result.exit_code == 0
+    assert GONE not in result.stdout
+    assert row(result, STEADY).endswith("steady")
+    assert {file: file.read_bytes() for file in before} == before
+    read = DeviceHistory.read(folder)
+    assert read.trend(SLOW, 3, timing(1.1, driver="590")).state == "steady"
+    assert read.trend(SLOW, 3, timing(1.3, driver="590")).state == "slower"
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:100], "is not UTF-8 JSON"),
+        (lambda text: "", "is not UTF-8 JSON"),
+        (lambda text: f"<<<<<<< HEAD\n{text}", "is not UTF-8 JSON"),
+        (lambda text: text.replace('"ratio":1.0', '"ratio":0'), "ratio"),
+        (lambda text: text.replace('history":1', 'history":2'), "is of version 2"),
+    ],
+)
+def test_a_damaged_file_is_named_and_left_alone(folder, damage, cause):
+    (file,) = folder.glob("0002_*")
+    file.write_text(text := damage(file.read_text()))
+    result = history(folder)
+    assert str(file) in result.stderr
+    assert cause in result.stderr
+    assert "12 runs" in result.stdout
+    assert row(result, SLOW).endswith("slower since 2026-01-11 03:10")
+    DeviceHistory.read(folder).add(empty_run(20))
+    assert file.read_text() == text
+
+
+def test_copied_renamed_and_reformatted_files_change_nothing(folder):
+    before = row(history(folder), SLOW)
+    first, second, third, *_ = sorted(folder.iterdir())
+    shutil.copy(first, folder / "copy.json")
+    second.rename(folder / "9999.json")
+    third.write_text(
+        json.dumps(json.loads(third.read_text()), indent=2), "utf-8-sig", newline="\r\n"
+    )
+    (folder / "._0001.json").write_bytes(b"\0\5\26\7")
+    result = history(folder)
+    assert (row(result, SLOW), result.stderr) == (before, "")
+
+
+def test_writers_at_the_same_moment_all_keep_their_runs(tmp_path):
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: DeviceHistory(tmp_path).add(empty_run(n)), range(32)))
+    assert sorted(DeviceHistory.read(tmp_path).runs) == [night(n) for n in range(32)]
+
+
+def test_an_interrupted_write_leaves_no_trace(folder, monkeypatch):
+    def interrupt(descriptor):
+        assert DeviceHistory.read(folder).runs.keys() == {night(n) for n in range(13)}
+        raise KeyboardInterrupt
+
+    before = sorted(folder.iterdir())
+    monkeypatch.setattr(os, "fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        DeviceHistory(folder).add(empty_run(20))
+    assert sorted(folder.iterdir()) == before
+
+
+def test_a_wrong_folder_or_glob_is_a_usage_error(folder):
+    for result, words in (
+        (history(folder / "absent"), "holds no run"),
+        (history(folder, "--accept", "*typo*"), "matches *typo*"),
+    ):
+        assert result.exit_code == pytest.ExitCode.USAGE_ERROR
+        assert words in result.stderr
