@@ -82,7 +82,7 @@ def test_local_and_socket_workers_give_the_report_of_a_serial_run(run, pytester)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             next(line for line in server.stdout if "Accept" in line)
-            result = run("shared", *cases, "-vd", "--tx=popen", f"--tx=socket={address}")
+            result = run("shared", *cases, "-v", "-d", "--tx=popen", f"--tx=socket={address}")
         finally:
             server.kill()
     result.stdout.fnmatch_lines_random(["[[]gw0]*PASSED*", "[[]gw1]*PASSED*"])
