@@ -83,7 +83,8 @@ def store(root, series):
             runs.setdefault(point.when, []).append(_benchmark(case, point.timing))
     for number, (when, benchmarks) in enumerate(sorted(runs.items())):
         run = {"machine_info": {"cutlass": "4.2.0"}, "commit_info": {"id": f"{number:07}"}}
-        history.add({**run, "benchmarks": benchmarks, "datetime": when, "version": "5.2.3"})
+        vanished = [case for case, each in series.items() if each[-1].when < when]
+        history.add({**run, "benchmarks": benchmarks, "datetime": when, "version": "5"}, vanished)
     return history.folder
 
 

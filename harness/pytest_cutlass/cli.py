@@ -129,7 +129,7 @@ def compare(
     old: Annotated[Path, typer.Argument(metavar="OLD", help="A report.json, or its folder.")],
     new: Annotated[Path, typer.Argument(metavar="NEW", help="The same, after the change.")],
     strict: Annotated[
-        bool, typer.Option("--strict", help="Other output bits and new spills fail too.")
+        bool, typer.Option("--strict", help="Fail on other bits and new spills; doubt is 125.")
     ] = False,
     in_full: Annotated[bool, typer.Option("--all", help="Name every case.")] = False,
 ) -> None:
@@ -163,10 +163,11 @@ def history(
             typer.echo(sentence, err=True)
         if not any(each.runs for each in histories):
             raise BadInput(f"{folder} holds no run; make one with --cutlass-history={folder}")
-        globs = accept or cases or ["*"]
-        overviews = [it for each in histories if (it := Overview(each, globs)).trends]
+        globs = [each for each in (cases, accept) if each]
+        overviews = [it for each in histories if (it := Overview(each, *globs)).trends]
         if not overviews:
-            raise BadInput(f"no case in {folder} matches {' or '.join(globs)}")
+            wanted = " and ".join(map(" or ".join, globs)) or "*"
+            raise BadInput(f"no case in {folder} matches {wanted}")
         texts = ["\n".join(each.accept() if accept else each.lines()) for each in overviews]
     print(*texts, sep="\n\n")
     raise typer.Exit(not accept and any(each.is_slower for each in overviews))

@@ -13,17 +13,19 @@ MODULE = """
 import os
 from pytest_cutlass import candidate
 
-@candidate("gemm", a="f32", device="cpu")
+@candidate("gemm", a="f32", device="cpu", deterministic=True)
 def mine(a, b):
     d = a @ b
     if os.getenv("FAULT") == "row" and len(d) == 127:
         d[-1] += 1
     if os.getenv("FAULT") == "order":
         d = a.flip(1) @ b.flip(0)
+    if os.getenv("FAULT") == "set-up":
+        import a_library_that_is_absent
     return d
 
-def test_of_the_set_up():
-    assert os.getenv("FAULT") != "set-up"
+def test_unrelated():
+    assert os.getenv("FAULT") != "order"
 """
 SMOKE = "--cutlass-level=smoke"
 SUBJECT = "gemm-cpu-f32-f32-f32-mine"
@@ -53,6 +55,8 @@ def test_compare_tells_a_wrong_result_from_other_bits_and_from_a_broken_set_up(r
     assert "newly failing: 1\n" in wrong.stdout
     assert "output bits unchanged: 4\n" in wrong.stdout
     assert "output bits changed within bounds: 0" not in reordered.stdout
+    assert "No module named" in broken.stdout
+    assert "test_unrelated" in load_report(pytester.path / "order").notes[0]
     assert "fixed: 1\n" in compare("row", "good").stdout
 
     (failure,) = (each for each in load_report(pytester.path / "row").tests if each.rerun)
@@ -72,6 +76,16 @@ def test_a_run_is_added_only_to_a_report_of_the_same_cutlass(run, pytester):
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     assert "is of other CUTLASS headers" in result.stderr.str()
     assert len(load_report(pytester.path / "out").tests) == 5
+
+
+def test_a_run_that_cannot_start_neither_loses_nor_inherits_a_report(run, pytester):
+    (folder := pytester.mkdir("out")).joinpath("report.json").write_text("earlier")
+    run("out", "--fixtures")
+    assert (folder / "report.json").read_text() == "earlier"
+    assert run("out", "--cutlass-dir=absent").ret == pytest.ExitCode.USAGE_ERROR
+    assert {each.name: each.read_text() for each in folder.iterdir()} == {
+        "report.json.old": "earlier"
+    }
 
 
 def test_local_and_socket_workers_give_the_report_of_a_serial_run(run, pytester):

@@ -111,7 +111,9 @@ def test_vanished_cases_and_damaged_files_are_named(run, pytester):
     run(HISTORY, "-k", "sleeps")
     damaged = next(pytester.path.glob("history/*")) / "0002.json"
     damaged.write_text("{")
-    assert "vanished:" not in run(HISTORY, "-k", "wrong").stdout.str()
+    pytester.makepyfile(test_mine=MODULE.replace("a @ b\n", "a @ b + 1\n", 1))
+    for selection in "wrong", "sleeps":
+        assert "vanished:" not in run(HISTORY, "-k", selection).stdout.str()
     pytester.makepyfile(test_mine=MODULE.replace("sleeps", "renamed"))
     result = run(HISTORY, "-k", "renamed", "--cutlass-report=report")
     result.stdout.fnmatch_lines(["history: vanished: 1;*", f"  {CASE}", f"{damaged} is not *"])

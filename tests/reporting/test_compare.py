@@ -51,7 +51,7 @@ def command(tmp_path):
         (OK, KNOWN, "newly failing", 1, 1),
         (KNOWN, WRONG, "newly failing", 1, 1),
         (WRONG, failed(OK.id, "SIGSEGV", Check.COMPLETES), "newly failing", 1, 1),
-        (None, WRONG, "newly failing", 1, 1),
+        (SKIPPED, WRONG, "failing, and not run before", 125, 125),
         (built(), broken(built()), "newly failing", 1, 1),
         (WRONG, WRONG, "still failing", 0, 0),
         (WRONG, KNOWN, "still failing", 0, 0),
@@ -74,8 +74,9 @@ def command(tmp_path):
         (taking(1), taking(0.9), "faster", 0, 0),
         (taking(1), taking(1.005), "speed unchanged", 0, 0),
         (taking(1), taking(1, 0.8, peer_version="14"), "speed unchanged", 0, 0),
-        (taking(1), taking(1.03), "speed: cannot tell", 0, 0),
-        (taking(1), taking(2, device="A100"), "speed: cannot tell", 0, 0),
+        (taking(1), taking(1.035), "speed: cannot tell", 0, 125),
+        (taking(1), taking(1.3, 1.3), "speed: cannot tell", 0, 125),
+        (taking(1), taking(2, device="A100"), "speed: cannot tell", 0, 125),
     ],
 )
 def test_each_change_has_its_kind_and_its_exit_status(old, new, kind, status, strictly):
@@ -133,3 +134,4 @@ def test_a_report_is_no_regression_from_itself(command):
 def test_an_appended_run_replaces_results_and_a_skip_does_not():
     assert merged(report(WRONG, OTHER), report(OK)).tests == (OK, OTHER)
     assert merged(report(WRONG), report(SKIPPED)).tests == (WRONG,)
+    assert merged(report(taking(1)), report(vanished=(OK.id, "x"))).vanished == ("x",)

@@ -54,6 +54,7 @@ def test_it_names_the_run_at_which_a_step_began_and_what_changed_there(folder):
 def test_accepting_changes_only_what_needs_it_and_no_file(folder):
     before = {file: file.read_bytes() for file in folder.iterdir()}
     assert "nothing to accept" in history(folder, "--accept", STEADY).stdout
+    assert "nothing to accept" in history(folder, "--accept", "*", "--case", STEADY).stdout
     assert history(folder, "--accept", "*").exit_code == 0
     result = history(folder)
     assert result.exit_code == 0
@@ -63,6 +64,7 @@ def test_accepting_changes_only_what_needs_it_and_no_file(folder):
     read = DeviceHistory.read(folder)
     assert read.trend(SLOW, 3, timing(1.1, driver="590")).state == "steady"
     assert read.trend(SLOW, 3, timing(1.3, driver="590")).state == "slower"
+    assert read.trend(GONE, 3, timing(1.3)).state == "slower"
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,27 @@ def test_a_repair_or_an_acceptance_ends_the_failure():
     assert trend(*history, timing(1.1), accepted=31).runs_since == 1
 
 
+@pytest.mark.parametrize("step", [1.02, 1.025, 1.03, 1.05])
+def test_against_one_run_a_step_fails_for_good_or_not_at_all(step):
+    history = *[timing()] * 20, timing(1.1), *[timing(1.1 * step)] * 12
+    fails = [trend(*history[:end], accepted=20).state is State.SLOWER for end in range(22, 34)]
+    assert set(fails) == {step > 1.026}
+
+
+def test_a_peer_that_slows_down_too_casts_doubt_and_ends_no_failure():
+    found = trend(*runs(12), timing(1.3, 1.3))
+    assert (found.state, found.change) == (State.CANNOT_TELL, pytest.approx(0.3, abs=0.01))
+    assert trend(*runs(12), *runs(3, 1.05), *runs(30, 1.05, 1.05)).state is State.SLOWER
+
+
+def test_a_new_driver_at_other_clocks_neither_fakes_nor_ends_a_regression():
+    hot = *runs(20), *runs(4, 1.12, 1.12, driver="590", clocks=THROTTLED)
+    assert trend(*hot).state is State.CANNOT_TELL
+    assert trend(*hot, timing(driver="590")).state is State.STEADY
+    failing = *runs(20, 1.1, 1.1, clocks=THROTTLED), *runs(3, 1.19, 1.1, clocks=THROTTLED)
+    assert trend(*failing, *runs(10, 1.08, driver="590")).state is State.SLOWER
+
+
 def test_half_a_repair_still_fails_and_keeps_its_date():
     found = trend(*runs(12), *runs(5, 1.2), *runs(4, 1.1))
     assert (found.state, found.runs_since) == (State.SLOWER, 9)

@@ -11,7 +11,7 @@ from pytest_cutlass.numerics.storage import POISON
 from pytest_cutlass.records import Check, Outcome, Reduction, Verdict
 from pytest_cutlass.runtime import streams
 from pytest_cutlass.runtime.memory import download
-from pytest_cutlass.subjects.protocol import LaunchError
+from pytest_cutlass.subjects.protocol import AnyCase, LaunchError
 
 _LAUNCHES = {False: 4, True: 64}
 """Of the same data, by whether there is a workspace, through which blocks can race."""
@@ -23,6 +23,11 @@ _CAUSES = {
     Check.STREAM: "some work is not ordered on the current stream",
     Check.GRAPH: "it waits for the GPU, uses another stream, or keeps data from the capture",
 }
+
+
+def is_ordered(case: AnyCase) -> bool:
+    """Whether the same inputs must give the same bits."""
+    return case.subject.deterministic and case.options.reduction is Reduction.DETERMINISTIC
 
 
 @dataclass(frozen=True)
@@ -39,9 +44,8 @@ class Conditions:
     def verdicts(self) -> Iterator[Verdict]:
         """These come last, so they include those of the checks that each launch has had."""
         subject, case = self.bench.subject, self.bench.case
-        is_ordered = subject.deterministic and case.options.reduction is Reduction.DETERMINISTIC
         for check, run, applies in (
-            (Check.REPEAT, self._repeat, is_ordered),
+            (Check.REPEAT, self._repeat, is_ordered(case)),
             (Check.WORKSPACE, self._workspace, "workspace" in self.bench.memory),
             (Check.STREAM, self._stream, subject.device == "cuda"),
             (Check.GRAPH, self._graph, subject.capturable),

@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_cutlass.checks.bench import AT_START, ProductBench
 from pytest_cutlass.checks.comparison import zeros_would_pass
-from pytest_cutlass.checks.conditions import Conditions
+from pytest_cutlass.checks.conditions import Conditions, is_ordered
 from pytest_cutlass.checks.diagnosis import describe, has_share, likely_cause
 from pytest_cutlass.checks.huge import check_huge
 from pytest_cutlass.checks.location import picture
@@ -16,7 +16,7 @@ from pytest_cutlass.checks.speed import measure
 from pytest_cutlass.checks.trials import PROBES, Trial
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.records import Check, Outcome, Reduction, Verdict
+from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.subjects.protocol import ProductCase
 
 
@@ -34,8 +34,7 @@ def check_product(case: ProductCase) -> Iterator[Verdict]:
         return
     random = Trial.draw(case, Check.BOUND)
     actual = bench.multiply(random)
-    # Where the order is not fixed, other bits would be no news.
-    digests = bench.digests(random) if case.options.reduction is Reduction.DETERMINISTIC else ()
+    digests = bench.digests(random) if is_ordered(case) else ()
     bound = replace(judge(bench, random, actual, diagnose=not is_wrong), digests=digests)
     has_failed = is_wrong or bound.outcome is Outcome.FAILED
     model = None if has_failed else check_model(case, random, actual.values)

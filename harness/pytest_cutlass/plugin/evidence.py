@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pytest_cutlass.reporting.report import Setup
 
 _RESULT, _SETUP = "cutlass_result", "cutlass_setup"
+_RUN_NO_TEST = "collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test"
 
 evidence_key = pytest.StashKey["Evidence"]()
 
@@ -40,8 +41,12 @@ def pytest_runtest_makereport(
     return report
 
 
+def is_ours(report: pytest.TestReport) -> bool:
+    return hasattr(report, _RESULT)
+
+
 def pytest_configure(config: pytest.Config) -> None:
-    if hasattr(config, "workerinput") or config.option.collectonly:
+    if hasattr(config, "workerinput") or any(map(config.getoption, _RUN_NO_TEST)):
         return
     config.stash[evidence_key] = Evidence(config.option.cutlass_require)
     config.pluginmanager.register(config.stash[evidence_key])
@@ -78,7 +83,7 @@ class Evidence:
 
     def explains(self, report: pytest.TestReport) -> bool:
         """Whether the failure that was last logged is that of a check."""
-        return hasattr(report, _RESULT) and self.results[-1].has_failed
+        return is_ours(report) and self.results[-1].has_failed
 
     def fail(self, session: pytest.Session, trouble: str) -> None:
         self.troubles.append(trouble)
@@ -92,13 +97,13 @@ class Evidence:
                 self.fail(session, f"--cutlass-require {target}: no {target} case ran")
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self.results:
+        if self.results or self.vanished or self.notes:
             from pytest_cutlass.reporting.speed import summarise_speed
             from pytest_cutlass.reporting.summary import summarise
 
             terminalreporter.section("what was shown")
             speed = summarise_speed(self.results, self.vanished)
-            for line in *summarise(self.results), *speed, *self.notes:
+            for line in *(self.results and summarise(self.results)), *speed, *self.notes:
                 terminalreporter.line(line)
         for trouble in self.troubles:
             terminalreporter.line(f"FAILED {trouble}", red=True, bold=True)

@@ -1,18 +1,20 @@
 """`--cutlass-report`: what the run showed, as three files."""
 
+import contextlib
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
 from pytest_cutlass.plugin.collection import suite_of
-from pytest_cutlass.plugin.evidence import evidence_key
+from pytest_cutlass.plugin.evidence import evidence_key, is_ours
 from pytest_cutlass.records import Result
 from pytest_cutlass.reporting import report as schema
 from pytest_cutlass.reporting.report import Report
 from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.store import writable_folder, write_whole
 
+_FILES = schema.FILE, "report.md", "report.html"
 _ENDINGS = {
     pytest.ExitCode.INTERRUPTED: "the run was cut short",
     pytest.ExitCode.INTERNAL_ERROR: "pytest ended with an internal error",
@@ -28,6 +30,7 @@ class Reports:
         self._config = config
         self._folder: Path = config.option.cutlass_report
         self._troubles: list[str] = []
+        self._notes: list[str] = []
         self._earlier: Report | None = None
         self._is_written = False
         try:
@@ -47,13 +50,24 @@ class Reports:
                 f" ({other.cutlass}, {other.headers}); give this run a folder of its own"
             )
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        """Should this run die, the last one's report is not lost, and cannot pass for its own."""
+        for name in _FILES * (not self._config.option.cutlass_append):
+            with contextlib.suppress(FileNotFoundError):
+                (self._folder / name).replace(self._folder / f"{name}.old")
+
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._troubles.append(f"cannot collect {report.nodeid}: {_last_line(report)}")
+            self._troubles.append(f"cannot collect {report.nodeid}: {_reason(report)}")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.failed and not self._config.stash[evidence_key].explains(report):
-            self._troubles.append(f"{report.nodeid} ended in an error: {_last_line(report)}")
+        if not report.failed or self._config.stash[evidence_key].explains(report):
+            return
+        if report.when == "call" and not is_ours(report):
+            self._notes.append(f"another test failed, {report.nodeid}: {_reason(report)}")
+        else:
+            self._troubles.append(f"{report.nodeid} ended in an error: {_reason(report)}")
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: pytest.ExitCode) -> None:
@@ -76,13 +90,14 @@ class Reports:
             tuple(sorted(entries, key=lambda entry: entry.order)),
             tuple(dict.fromkeys(troubles)),
             tuple(evidence.vanished),
-            tuple(evidence.notes),
+            (*self._notes, *evidence.notes),
         )
         report = schema.merged(self._earlier, report) if self._earlier else report
         try:
-            write_whole(self._folder / schema.FILE, schema.encode(report))
-            write_whole(self._folder / "report.md", pages.markdown(report).encode())
-            write_whole(self._folder / "report.html", pages.html(report).encode())
+            texts = pages.markdown(report).encode(), pages.html(report).encode()
+            for name, content in zip(_FILES, (schema.encode(report), *texts), strict=True):
+                write_whole(self._folder / name, content)
+                (self._folder / f"{name}.old").unlink(missing_ok=True)
             self._is_written = True
         except OSError as error:
             evidence.fail(session, f"cannot write to {self._folder}: {error.strerror}")
@@ -96,7 +111,7 @@ def _trouble(result: Result) -> str:
     return next((each.detail for each in result.verdicts if each.setup_fault), "")
 
 
-def _last_line(report: pytest.CollectReport | pytest.TestReport) -> str:
+def _reason(report: pytest.CollectReport | pytest.TestReport) -> str:
     crash = getattr(report.longrepr, "reprcrash", None)
     lines = (crash.message if crash else report.longreprtext).strip().splitlines() or [""]
-    return lines[-1].removeprefix("E ").strip()
+    return lines[0 if crash else -1].removeprefix("E ").strip()

@@ -56,7 +56,8 @@ class Speed:
         self._histories: dict[str, DeviceHistory] = {}
         self._benchmarks: dict[str, dict[str, Any]] = {}
         """By device and case."""
-        self._deselected: set[str] = set()
+        self._excused: set[str] = set()
+        """Deselected, or wrong: not timed, and yet not vanished."""
         self._count = 0
         if obstacle := _obstacle(config):
             raise pytest.UsageError(f"--cutlass-speed {obstacle}")
@@ -67,7 +68,7 @@ class Speed:
                 raise pytest.UsageError(error) from None
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        self._deselected.update(task.id for task in map(_timed_task, items) if task)
+        self._excused.update(task.id for task in map(_timed_task, items) if task)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for item in filter(_timed_task, session.items):
@@ -80,6 +81,7 @@ class Speed:
         suite = suite_of(self._config)
         earlier = suite.outcomes.get(task.id)
         if earlier in WRONG:
+            self._excused.add(task.id)
             return [Verdict(task.id, Check.SPEED, Outcome.SKIPPED, "its result is wrong")]
         brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
         for is_second in False, True:
@@ -88,6 +90,7 @@ class Speed:
             verdicts = suite.run(brief if earlier or is_second else task, None, check_results)
             timed = next((each for each in verdicts if each.check is Check.SPEED), None)
             if overall(verdicts) in WRONG or timed is None or timed.timing is None:
+                self._excused.update([task.id] * (overall(verdicts) in WRONG))
                 return [each for each in verdicts if not each.timing]
             timing, samples = timed.timing, timed.samples
             judged = self._judge(task.id, timing)
@@ -130,17 +133,18 @@ class Speed:
 
     @pytest.hookimpl(tryfirst=True)  # before the report is written
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._folder is None or self._config.option.collectonly:
+        if self._folder is None or evidence_key not in self._config.stash:
             return
         evidence = self._config.stash[evidence_key]
         is_whole = session.exitstatus in _WHOLE and not session.shouldfail
         for device in dict.fromkeys(describe_device(each)[0] for each in ("cuda", "cpu")):
             history, benchmarks = self._history(device), self._benchmarks.get(device, {})
             evidence.notes += history.damaged
-            evidence.vanished += history.absent({*benchmarks, *self._deselected}) * is_whole
+            vanished = sorted({*history.cases} - {*benchmarks, *self._excused}) * is_whole
+            evidence.vanished += vanished
             try:
                 if benchmarks:
-                    history.add(self._as_json(list(benchmarks.values())))
+                    history.add(self._as_json(list(benchmarks.values())), vanished)
             except OSError as error:
                 evidence.fail(session, f"cannot write to {history.folder}: {error.strerror}")
 

@@ -5,13 +5,14 @@ from collections import defaultdict
 from pytest_cutlass.reporting.report import Report, Setup
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.reporting.upgrade import Change, Comparison, Kind, Status
+from pytest_cutlass.reporting.wording import counted
 
 _MOST_CAUSES, _MOST_NAMED = 20, 5
 _ONLY_COUNTED = list(Kind)[list(Kind).index(Kind.STILL_FAILING) :]
 _VERDICTS = {
     Status.GOOD: "no regression",
     Status.BAD: "REGRESSION",
-    Status.UNTESTABLE: "no verdict: the set-up is broken",
+    Status.UNTESTABLE: "none; the reports leave it open",
 }
 
 
@@ -26,7 +27,9 @@ def account(comparison: Comparison, status: Status, in_full: bool) -> list[str]:
         if in_full or kind not in _ONLY_COUNTED:
             lines += _listed(changes, in_full)
     troubles = [f"trouble: {each}" for each in comparison.troubles]
-    return [*lines, "", *troubles, f"verdict: {_VERDICTS[status]}"]
+    unsure = len(by_kind[Kind.UNSURE])
+    doubt = f"; cannot tell for the speed of {counted(unsure, 'case')}" * bool(unsure)
+    return [*lines, "", *troubles, f"verdict: {_VERDICTS[status]}{doubt}"]
 
 
 def _setups(old: Report, new: Report) -> list[list[str]]:

@@ -1,7 +1,7 @@
 """A folder of timed runs, which pytest-benchmark can read as its storage.
 
     <device>/0007_<time>_<random>.json    one run, in pytest-benchmark's format
-    <device>/accepted/<time>_<random>.json    cases whose baseline starts anew
+    <device>/accepted/<time>_<random>.json    cases whose slowdown or absence is meant
 
 Files are only ever added, each whole and under a name of its own. So writers need no lock, and two
 copies of a history merge by copying.
@@ -9,7 +9,7 @@ copies of a history merge by copying.
 
 import re
 import secrets
-from bisect import bisect_left
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -51,12 +51,14 @@ class _RunFile(Stored, frozen=True):
     benchmarks: list[_Benchmark]
     machine_info: _Machine
     commit_info: _Commit
+    cutlass_vanished: list[str] = []
 
 
 class _Acceptance(Stored, frozen=True):
     version: int
     since: Moment
     cases: list[str]
+    vanished: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Run:
     file: Path
     circumstances: Mapping[str, str]
     """What may explain a step."""
+    vanished: Collection[str]
 
 
 @dataclass
@@ -73,6 +76,8 @@ class DeviceHistory:
     series: dict[str, list[Point]] = field(default_factory=lambda: defaultdict(list))
     """By case id, oldest first."""
     accepted: dict[str, datetime] = field(default_factory=dict)
+    retired: dict[str, datetime] = field(default_factory=dict)
+    """When each case's absence was accepted."""
     damaged: list[str] = field(default_factory=list)
     """A sentence for each file that was left out."""
 
@@ -96,39 +101,42 @@ class DeviceHistory:
     def trend(self, case: str, comparisons: int, new: Timing | None = None) -> Trend:
         """Of a case's last run, or of a new one."""
         points = [*self.series.get(case, ()), *([Point(datetime.now(UTC), new)] if new else [])]
-        return judge(points, comparisons, min(self._accepted_at(case), len(points) - 1))
-
-    def absent(self, present: Collection[str]) -> list[str]:
-        """The other cases, but for those whose absence has been accepted."""
-        live = (
-            case for case, points in self.series.items() if self._accepted_at(case) < len(points)
-        )
-        return sorted(case for case in live if case not in present)
+        return judge(points, comparisons, self._first_baseline(case))
 
     @property
-    def latest(self) -> set[str]:
-        """The cases of the last run."""
-        last = max(self.runs, default=None)
-        return {case for case, points in self.series.items() if points[-1].when == last}
+    def cases(self) -> list[str]:
+        """But for those whose absence has been accepted."""
+        return sorted(
+            case
+            for case, points in self.series.items()
+            if case not in self.retired or self.retired[case] < points[-1].when
+        )
 
-    def add(self, run: Mapping[str, Any]) -> Path:
+    @property
+    def vanished(self) -> set[str]:
+        """As the last run found."""
+        return set(self.runs[max(self.runs)].vanished if self.runs else ()) & set(self.cases)
+
+    def add(self, run: Mapping[str, Any], vanished: Collection[str] = ()) -> Path:
         """`run` is pytest-benchmark's JSON, with a `Timing` in each "extra_info"."""
         numbers = (re.match(r"\d*", each.name) for each in self.folder.glob("*.json"))
         number = 1 + max((int(each[0] or 0) for each in numbers if each), default=0)
         file = self.folder / f"{number:04}_{_unique_name()}"
-        write_whole(file, msgspec.json.encode({"cutlass_history": FORMAT_VERSION, **run}) + b"\n")
+        ours = {"cutlass_history": FORMAT_VERSION, "cutlass_vanished": sorted(vanished)}
+        write_whole(file, msgspec.json.encode({**ours, **run}) + b"\n")
         return file
 
-    def accept(self, cases: Collection[str]) -> None:
-        """Their baselines start at the last run. One that was not in it is forgotten."""
-        acceptance = _Acceptance(FORMAT_VERSION, max(self.runs), sorted(cases))
+    def accept(self, cases: Collection[str], vanished: Collection[str]) -> None:
+        """The baselines of `cases` start at their last runs. A vanished case keeps its own."""
+        acceptance = _Acceptance(FORMAT_VERSION, max(self.runs), sorted(cases), sorted(vanished))
         content = msgspec.json.format(msgspec.json.encode(acceptance)) + b"\n"
         write_whole(writable_folder("--accept", self.folder / "accepted") / _unique_name(), content)
 
-    def _accepted_at(self, case: str) -> int:
+    def _first_baseline(self, case: str) -> int:
         if case not in self.accepted:
             return 0
-        return bisect_left(self.series.get(case, ()), self.accepted[case], key=lambda it: it.when)
+        points, since = self.series.get(case, ()), self.accepted[case]
+        return max(bisect_right(points, since, key=lambda it: it.when) - 1, 0)
 
     def _add_run(self, file: Path) -> None:
         run = files.read_versioned(file, _RunFile, FORMAT_VERSION, "cutlass_history")
@@ -137,14 +145,15 @@ class DeviceHistory:
         circumstances = {"commit": run.commit_info.id[:12]} | msgspec.structs.asdict(
             run.machine_info
         )
-        self.runs[run.datetime] = Run(file, circumstances)
+        self.runs[run.datetime] = Run(file, circumstances, run.cutlass_vanished)
         for each in run.benchmarks:
             self.series[each.fullname].append(Point(run.datetime, each.extra_info))
 
     def _add_accepted(self, file: Path) -> None:
         acceptance = files.read_versioned(file, _Acceptance, FORMAT_VERSION)
-        for case in acceptance.cases:
-            self.accepted[case] = max(self.accepted.get(case, acceptance.since), acceptance.since)
+        for times, cases in (self.accepted, acceptance.cases), (self.retired, acceptance.vanished):
+            for case in cases:
+                times[case] = max(times.get(case, acceptance.since), acceptance.since)
 
 
 def device_folder(root: Path, device: str) -> Path:

@@ -161,6 +161,8 @@ def merged(earlier: Report, later: Report) -> Report:
         name: tuple(dict.fromkeys(getattr(earlier, name) + getattr(later, name)))
         for name in ("setups", "troubles", "vanished", "notes")
     }
+    timed = {each.id for each in tests.values() if each.timing}
+    lists["vanished"] = tuple(each for each in lists["vanished"] if each not in timed)
     ordered = sorted(tests.values(), key=lambda entry: entry.order)
     return msgspec.structs.replace(later, tests=tuple(ordered), **lists)
 

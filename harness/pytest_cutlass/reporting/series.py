@@ -4,8 +4,7 @@ Times are logarithms throughout, so a difference is a relative change.
 """
 
 import math
-import statistics
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,7 +49,9 @@ class Series:
     def __init__(self, timings: Sequence[Timing], chance: float, suspects: float) -> None:
         self.scale = GPU if timings[-1].driver else CPU
         self._own, ratio = np.log([(each.seconds, each.ratio) for each in timings]).T
-        self._setting = _settings(timings)
+        # A run that was fast by luck is not measured again, and must not become a baseline.
+        self._beyond_luck = self.scale.resolution / 2
+        self._setting = _numbered((it.peer, it.peer_version, it.driver) for it in timings)
         past = np.flatnonzero(np.diff(self._setting[:-1]) == 0)
         freedom = min(_FREEDOM[0] + len(past), _FREEDOM[1])
         self._sigmas, self._sigmas_of_latest = -stdtrit(freedom, [chance, chance / suspects])
@@ -62,20 +63,22 @@ class Series:
         self._witness = self._own, _noise(np.diff(self._own)[past], self.scale.drift)
         """A second series, with its noise, that must bear a change out."""
         self.floor = self._least_change(noise)
-        usual = _at_usual_clocks(timings)
+        self._clocks = _numbered(map(_held_clocks, timings), None)
+        counts = np.bincount(self._clocks, minlength=2)
+        usual = self._clocks == 1 + counts[1:].argmax()
         own_noise = _noise(np.diff(self._own[:-1][usual[:-1]]), _NOISE_AT_USUAL_CLOCKS)
-        self._is_direct = usual & (own_noise < _PREFERENCE * noise)
+        self.is_direct = usual & (own_noise < _PREFERENCE * noise)
         """The runs whose own time can be compared as it is: there the peer only adds noise."""
         self.unsure_before = 0
         """The first run under a new setting, if a slowdown might have come with it unseen."""
         for setting in range(1, self._setting.max() + 1):
             self._join(setting)
 
-        if self._is_direct.any():
-            peer = median((self._own - ratio)[self._is_direct])
-            self.values = np.where(self._is_direct, self._own, ratio + peer)
-            self._weights[self._is_direct] = np.maximum(errors, own_noise)[self._is_direct] ** -2.0
-        if self._is_direct[-1]:
+        if self.is_direct.any():
+            peer = median((self._own - ratio)[self.is_direct])
+            self.values = np.where(self.is_direct, self._own, ratio + peer)
+            self._weights[self.is_direct] = np.maximum(errors, own_noise)[self.is_direct] ** -2.0
+        if self.is_direct[-1]:
             self._witness, self.floor = (ratio, noise), self._least_change(own_noise)
 
     def levels(self, runs: Runs) -> list[Runs]:
@@ -87,8 +90,7 @@ class Series:
             sums = (self._weights[part] * self.values[part]).cumsum()
             left, right = weights[:-1], weights[-1] - weights[:-1]
             steps = np.abs((sums[-1] - sums[:-1]) / right - sums[:-1] / left)
-            # A run that was fast by luck is not measured again, and must not become a baseline.
-            steps[: HELD - 1] *= steps[: HELD - 1] > 2 / 3 * self.scale.resolution
+            steps[: HELD - 1] *= steps[: HELD - 1] > self._beyond_luck
             scores = steps / np.sqrt(1 / left + 1 / right)
             needed = np.full(len(scores), self._sigmas)
             needed[1 - HELD :] = self._sigmas_of_latest
@@ -101,30 +103,37 @@ class Series:
 
     def change(self, old: Runs, new: Runs) -> float:
         """No more than the witness bears out: the rest is the peer's doing, or the card's."""
-        seen, error = self._witnessed(old, new)
-        least, most = min(seen - 3 * error, 0), max(seen + 3 * error, 0)
-        return min(max(_difference(self.values, old, new), least), most)
+        whole, start = self._witnessed(old, new), self._witnessed(old, new[:HELD])
+        # What it bore out at the start stands, whatever the peer does later.
+        least, most = whole[0] - 3 * whole[1], max(it[0] + 3 * it[1] for it in (whole, start))
+        return min(max(self.difference(old, new), min(least, 0)), max(most, 0))
+
+    def difference(self, old: Runs, new: Runs) -> float:
+        return _difference(self.values, old, new)
 
     def error(self, old: Runs, new: Runs) -> float:
         return math.sqrt(1 / self._weights[old].sum() + 1 / self._weights[new].sum())
 
     def limit(self, old: Runs, new: Runs) -> float:
         """The largest change that noise explains."""
-        return max(float(self._sigmas_of_latest) * self.error(old, new), self.floor)
+        floor = max(self.floor, self._beyond_luck * (len(old) < HELD))
+        return max(float(self._sigmas_of_latest) * self.error(old, new), floor)
 
     def _join(self, setting: int) -> None:
         """Ratios under two settings cannot be compared, so the step between is the own time's."""
         runs = np.flatnonzero(self._setting == setting)
         before = np.flatnonzero(self._setting[: runs[0]] == self._setting[runs[0] - 1])
-        old, new = (each[self._is_direct[each]] for each in (before, runs))
+        old, new = (each[self.is_direct[each]] for each in (before, runs))
         if len(old) and len(new):
             self.values[runs] += _difference(self._own - self.values, old, new)
             self.unsure_before = 0
             return
         old, new = self.levels(before)[-1], self.levels(runs)[0]
-        step, error = self._witnessed(old, new)
+        shared = np.intersect1d(self._clocks[old], self._clocks[new])
+        alike = (each[np.isin(self._clocks[each], shared)] for each in (old, new))
+        step, error = self._witnessed(*alike) if len(shared) else (0, math.inf)
         is_real = abs(step) > max(self._sigmas * error, self.floor, 3 * self._witness[1])
-        self.values[runs] += step * is_real - _difference(self.values, old, new)
+        self.values[runs] += step * is_real - self.difference(old, new)
         is_unsure = not is_real and step + 2 * error > self.scale.resolution
         self.unsure_before = int(runs[0]) * is_unsure
 
@@ -142,23 +151,18 @@ def median(values: Floats) -> float:
     return float(ordered[len(ordered) // 2] + ordered[~(len(ordered) // 2)]) / 2
 
 
-def _settings(timings: Sequence[Timing]) -> Runs:
-    """For each run, a number that stands for its peer and its driver."""
-    numbers: dict[tuple[str, ...], int] = {}
-    settings = ((each.peer, each.peer_version, each.driver) for each in timings)
-    return np.array([numbers.setdefault(each, len(numbers)) for each in settings])
+def _numbered(keys: Iterable[Hashable], *first: Hashable) -> NDArray[np.intp]:
+    """From 0, in the order in which they come after `first`."""
+    numbers = {key: number for number, key in enumerate(first)}
+    return np.array([numbers.setdefault(each, len(numbers)) for each in keys])
 
 
-def _at_usual_clocks(timings: Sequence[Timing]) -> NDArray[np.bool_]:
-    """Whether each ran, with no throttling, at the clocks that most such runs had."""
-    held = [
-        (it.least_sm_mhz, it.memory_mhz)
-        if it and it.least_sm_mhz == it.most_sm_mhz and not it.throttling
-        else None
-        for it in (each.clocks for each in timings)
-    ]
-    usual = statistics.multimode(filter(None, held))[:1]
-    return np.array([each in usual for each in held])
+def _held_clocks(timing: Timing) -> tuple[int, int] | None:
+    """None if they moved, were throttled or are unknown."""
+    clocks = timing.clocks
+    if clocks and clocks.least_sm_mhz == clocks.most_sm_mhz and not clocks.throttling:
+        return clocks.least_sm_mhz, clocks.memory_mhz
+    return None
 
 
 def _noise(differences: Floats, guess: float) -> float:

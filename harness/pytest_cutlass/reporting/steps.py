@@ -74,7 +74,8 @@ def _judge(series: Series, runs: Runs) -> _Judgement:
     baseline = max(held, key=lambda it: series.change(it, latest) / series.limit(it, latest))
     change, limit = series.change(baseline, latest), series.limit(baseline, latest)
     now, error = series.change(baseline, last), series.error(baseline, last)
-    if abs(change) > limit and now / change > 1 / 2:
+    as_measured = series.difference(baseline, last)
+    if abs(change) > limit and as_measured / change > 1 / 2:
         since = latest
         for level in reversed(earlier):
             if series.change(baseline, level) * math.copysign(1, change) < series.floor:
@@ -83,7 +84,9 @@ def _judge(series: Series, runs: Runs) -> _Judgement:
         state = State.SLOWER if change > 0 else State.FASTER
         return _Judgement(state, baseline, change, limit, int(since[0]))
     if runs[0] < series.unsure_before:
-        doubt = "the peer or the driver has changed, and its own time is too noisy to go by"
+        doubt = "the peer or the driver has changed, and noise or other clocks blur its own time"
+    elif series.is_direct[-1] and now < series.limit(baseline, last) < as_measured:
+        doubt, now = "its peer has slowed down too, at the usual clocks", as_measured
     elif now > max(series.floor, 3 * error):
         doubt = "it seems so, but not beyond what noise does to one of many cases"
     elif now + 2 * error > series.scale.resolution:

@@ -48,28 +48,24 @@ def verdict(
 
 
 class Overview:
-    """Of the cases of one device whose ids match one of some globs."""
+    """Of the cases of one device whose ids match a glob of each list."""
 
-    def __init__(self, history: DeviceHistory, globs: list[str]) -> None:
+    def __init__(self, history: DeviceHistory, *lists: list[str]) -> None:
         def is_wanted(case: str) -> bool:
-            return any(fnmatchcase(case.lower(), glob.lower()) for glob in globs)
+            return all(any(fnmatchcase(case.lower(), it.lower()) for it in each) for each in lists)
 
-        self._history, self._present = history, history.latest
-        self._absent = list(filter(is_wanted, history.absent(self._present)))
-        cases = [*filter(is_wanted, sorted(self._present)), *self._absent]
-        self.trends = {case: history.trend(case, len(self._present)) for case in cases}
+        cases = history.cases
+        self.trends = {case: history.trend(case, len(cases)) for case in filter(is_wanted, cases)}
+        self._history, self._vanished = history, history.vanished & self.trends.keys()
 
     def accept(self) -> list[str]:
         """The others keep their baselines. Says what it did. Raises `BadInput`."""
-        cases = [
-            case
-            for case, trend in self.trends.items()
-            if trend.state in (State.SLOWER, State.CANNOT_TELL) or case not in self._present
-        ]
-        if not cases:
+        states = State.SLOWER, State.CANNOT_TELL
+        cases = {case for case, it in self.trends.items() if it.state in states} - self._vanished
+        if not (rows := list(map(self._row, sorted(cases | self._vanished)))):
             return [f"{self._history.folder.name}: nothing to accept"]
-        self._history.accept(cases)
-        return [f"{self._history.folder.name}: accepted", *table(list(map(self._row, cases)))]
+        self._history.accept(cases, self._vanished)
+        return [f"{self._history.folder.name}: accepted", *table(rows)]
 
     @property
     def is_slower(self) -> bool:
@@ -85,14 +81,14 @@ class Overview:
         )
         rows = [["case", "runs", "time", "trend", "change", "state"], *map(self._row, cases)]
         counts = Counter(trend.state.value for trend in self.trends.values())
-        counts["vanished"] = len(self._absent)
+        counts["vanished"] = len(self._vanished)
         total = ", ".join(f"{state}: {count:,}" for state, count in counts.items() if count)
         return [heading, "", *table(rows), "", *self._steps(), total]
 
     def _row(self, case: str) -> list[str]:
         trend, points = self.trends[case], self._history.series[case]
         state = trend.state + f" since {trend.since}" * bool(trend.since)
-        if case not in self._present:
+        if case in self._vanished:
             state += f"; vanished after {spell(points[-1].when)}"
         change = f"{trend.change:+.1%}" * (trend.state is not State.NO_BASELINE)
         time = duration(points[-1].timing.seconds)

@@ -8,6 +8,7 @@ from pytest_cutlass.measurements import State
 from pytest_cutlass.records import WRONG, Check, Outcome
 from pytest_cutlass.reporting.report import Entry, Finding, Report
 from pytest_cutlass.reporting.steps import Point, judge
+from pytest_cutlass.reporting.wording import counted
 from pytest_cutlass.terms import Stage
 
 _SPILLS = "resources.spill_bytes"
@@ -17,6 +18,7 @@ class Kind(enum.StrEnum):
     NEWLY_FAILING = "newly failing"
     NEWLY_REFUSED = "newly refused"
     SLOWER = "slower"
+    UNTRIED = "failing, and not run before"
     MISSING = "missing"
     NEW_SPILLS = "new spills"
     BITS_CHANGED = "output bits changed within bounds"
@@ -57,7 +59,7 @@ class Comparison:
     new: Report
     changes: tuple[Change, ...]
     troubles: tuple[str, ...]
-    """Why the new report cannot vouch for all that the old one did."""
+    """Why the two reports leave something open."""
 
     def status(self, strict: bool = False) -> Status:
         kinds = {each.kind for each in self.changes}
@@ -65,18 +67,18 @@ class Comparison:
         bad |= {Kind.NEW_SPILLS, Kind.BITS_CHANGED} if strict else set()
         if kinds & bad and not _nothing_compiles(self.old, self.new):
             return Status.BAD
-        return Status.UNTESTABLE if self.troubles else Status.GOOD
+        is_open = self.troubles or (strict and Kind.UNSURE in kinds)
+        return Status.UNTESTABLE if is_open else Status.GOOD
 
 
 def compare(old: Report, new: Report) -> Comparison:
     before, after = (_shown(report) for report in (old, new))
-    skipped = {each.key: each for each in new.tests if each.key not in after}
+    skips = {each.key: it.cause for each in new.tests for it in each.findings[:1]}
     timed = sum(bool(each.timing) for each in new.tests)
     changes = []
     for key, entry in before.items():
         if key not in after:
-            reason = skipped[key].findings[0].cause if key in skipped else "not in the new report"
-            changes.append(Change(Kind.MISSING, entry.id, reason))
+            changes.append(Change(Kind.MISSING, entry.id, skips.get(key, "not in the new report")))
             continue
         changes += *_outcomes(entry, after[key]), *_products(entry, after[key])
         if entry.timing and (timing := after[key].timing):
@@ -88,8 +90,11 @@ def compare(old: Report, new: Report) -> Comparison:
     for key, entry in after.items():
         if key not in before:
             failure = _failure(entry.findings, Outcome.FAILED)
-            changes.append(_about(Kind.NEWLY_FAILING if failure else Kind.ADDED, entry.id, failure))
+            changes.append(_about(Kind.UNTRIED if failure else Kind.ADDED, entry.id, failure))
     troubles = list(new.troubles)
+    if untried := sum(each.kind is Kind.UNTRIED for each in changes):
+        troubles.append(f"the old report has no result for {counted(untried, 'failing test')}")
+        troubles += (f"in the old run: {each}" for each in old.troubles)
     if _nothing_compiles(old, new):
         troubles.append("no kernel compiles, which points to the tree or the compiler")
     if before.keys().isdisjoint(after):
@@ -189,5 +194,9 @@ def _products(old: Entry, new: Entry) -> Iterator[Change]:
 def _speed(id: str, points: tuple[Point, Point], comparisons: int) -> Change:
     trend = judge(points, comparisons, measured_again=False)
     kinds = {State.SLOWER: Kind.SLOWER, State.FASTER: Kind.FASTER, State.CANNOT_TELL: Kind.UNSURE}
-    detail = f"{trend.change:+.1%} in time; noise explains up to {trend.limit:.1%}"
+    old, new = (each.timing for each in points)
+    detail = (
+        f"{new.seconds / old.seconds - 1:+.1%} in time, {new.ratio / old.ratio - 1:+.1%} beside"
+        f" its peer; noise explains up to {trend.limit:.1%}"
+    )
     return Change(kinds.get(trend.state, Kind.SPEED_UNCHANGED), id, trend.doubt, detail)
