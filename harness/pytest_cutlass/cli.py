@@ -141,7 +141,7 @@ def compare(
     with _usage_errors(upgrade.Status.UNTESTABLE):
         comparison = upgrade.compare(load_report(old.expanduser()), load_report(new.expanduser()))
     status = comparison.status(strict)
-    print(*account(comparison, status, in_full), sep="\n")
+    typer.echo("\n".join(account(comparison, status, in_full)))
     raise typer.Exit(status)
 
 
@@ -169,7 +169,7 @@ def history(
             wanted = " and ".join(map(" or ".join, globs)) or "*"
             raise BadInput(f"no case in {folder} matches {wanted}")
         texts = ["\n".join(each.accept() if accept else each.lines()) for each in overviews]
-    print(*texts, sep="\n\n")
+    typer.echo("\n\n".join(texts))
     raise typer.Exit(not accept and any(each.is_slower for each in overviews))
 
 
