@@ -58,3 +58,28 @@ def test_sampling_goes_on_while_there_is_noise_and_then_states_it(machine):
 
 def test_a_slow_call_is_made_only_a_few_times(machine):
     assert len(interleave(itertools.repeat((machine.call(5), machine.call(1)))).own) == 6
+
+
+class IdealRig:
+    """A call gives its times on the host and on the device. The GPU idles until it is queued."""
+
+    def sample(self, call, stall):
+        on_host, seconds = call()
+        return seconds + max(on_host - stall, 0), on_host, on_host < stall
+
+
+def on_the_device(*host_times):
+    calls = ((each, 5e-5) for each in itertools.chain([1e-5] * 4, *host_times))
+    return timing.DeviceStopwatch(itertools.repeat(IdealRig()), calls.__next__), calls.__next__
+
+
+def test_a_host_that_slows_down_after_the_first_calls_stays_out_of_the_time():
+    stopwatch, call = on_the_device(itertools.cycle([4e-4, 3e-3, 1e-5]))
+    assert {stopwatch.time(call) for _ in range(20)} == {5e-5}
+    assert not stopwatch.waits_for_host
+
+
+def test_a_call_that_begins_to_wait_for_the_host_is_marked():
+    stopwatch, call = on_the_device(itertools.repeat(1.0))
+    assert stopwatch.time(call) > 0.9
+    assert stopwatch.waits_for_host

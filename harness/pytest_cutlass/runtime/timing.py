@@ -1,11 +1,13 @@
 """Time two calls in turn, so that the device's drift reaches both alike."""
 
 import contextlib
+import itertools
 import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from pytest_cutlass.measurements import Clocks
 from pytest_cutlass.runtime import streams
@@ -22,6 +24,7 @@ _LEAST_BATCHES = 6
 _LEAST_SECONDS = 0.3  # neighbouring batches can agree while all are off
 _PAIRS_A_BATCH = 4
 _LEAST_STALL, _MOST_STALL = 100e-6, 20e-3
+_RIGS = 7  # odd, so that each of two calls in turn meets them all
 
 
 class Stopwatch:
@@ -33,43 +36,53 @@ class Stopwatch:
         self.time(typical)  # a first call may load or compile
 
     def time(self, call: Call) -> float:
-        start = time.perf_counter()
-        call()
-        return time.perf_counter() - start
+        return _on_host(call)
 
 
-class DeviceStopwatch(Stopwatch):
-    """Events around the call. All three are queued while the GPU is kept busy, so that the time
-    holds none of the host's work. The wait also lets the card cool, which steadies its clock."""
+class Rig:
+    """Events around a call. All three are queued while the GPU is kept busy, so that the time holds
+    none of the host's work. The wait also lets the card cool, which steadies its clock."""
 
-    def __init__(self, typical: Call) -> None:
+    def __init__(self) -> None:
         import torch
 
         cache_bytes = torch.cuda.get_device_properties(0).L2_cache_size
         self._evictor = torch.zeros(2 * cache_bytes // 4, dtype=torch.int32, device="cuda")
         self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-        self._stall = _LEAST_STALL
-        super().__init__(typical)
-        self._stall = _MOST_STALL
-        trials = [self._sample(typical) for _ in range(3)]
+
+    def sample(self, call: Call, stall: float) -> tuple[float, float, bool]:
+        """The device's time, the host's, and whether the stall outlasted the latter."""
+        streams.stall(stall)
+        self._evictor.max()  # a write would leave L2 full of lines for the call to write back
+        self._start.record()
+        on_host = _on_host(call)
+        self._end.record()
+        is_hidden = not self._start.query()  # type: ignore[no-untyped-call]
+        synchronize()
+        return self._start.elapsed_time(self._end) / 1000, on_host, is_hidden
+
+
+class DeviceStopwatch(Stopwatch):
+    """Takes a new rig for each sample, since each adds a little time of its own."""
+
+    def __init__(self, rigs: Iterator[Rig], typical: Call) -> None:
+        self._rigs = rigs
+        next(rigs).sample(typical, _LEAST_STALL)  # a first call may load or compile
+        trials = [next(rigs).sample(typical, _MOST_STALL) for _ in range(3)]
         self.waits_for_host = not any(is_hidden for _, _, is_hidden in trials)
         seconds, on_host, _ = map(min, zip(*trials, strict=True))
         needed = seconds if self.waits_for_host else max(seconds, 2 * on_host)
         self._stall = min(_LEAST_STALL + needed, _MOST_STALL)
 
     def time(self, call: Call) -> float:
-        return self._sample(call)[0]
-
-    def _sample(self, call: Call) -> tuple[float, float, bool]:
-        """The device's time, the host's, and whether the stall outlasted the latter."""
-        streams.stall(self._stall)
-        self._evictor.max()  # a write would leave L2 full of lines for the call to write back
-        self._start.record()
-        on_host = super().time(call)
-        self._end.record()
-        is_hidden = not self._start.query()  # type: ignore[no-untyped-call]
-        synchronize()
-        return self._start.elapsed_time(self._end) / 1000, on_host, is_hidden
+        """The host can be several times slower after other work, so a late call is made again."""
+        rig, stall = next(self._rigs), self._stall
+        while True:
+            seconds, _, is_hidden = rig.sample(call, stall)
+            self.waits_for_host |= not is_hidden and stall > _MOST_STALL
+            if is_hidden or self.waits_for_host:
+                return seconds
+            stall *= 2
 
 
 @dataclass(frozen=True)
@@ -88,8 +101,10 @@ def interleave(placements: Iterator[tuple[Call, Call]], device: str, guard: Guar
 
     Where data lies in memory moves a kernel's time by percents, so each batch takes a new pair.
     """
-    kind, sensors = DeviceStopwatch if device == "cuda" else Stopwatch, Sensors(device)
-    first = next(placements)
+    rigs = itertools.cycle(Rig() for _ in range(_RIGS))
+    kind: Callable[[Call], Stopwatch]
+    kind = partial(DeviceStopwatch, rigs) if device == "cuda" else Stopwatch
+    first, sensors = next(placements), Sensors(device)
     with guard():
         ours = kind(first[0])
     theirs = kind(first[1])
@@ -120,6 +135,12 @@ def interleave(placements: Iterator[tuple[Call, Call]], device: str, guard: Guar
     own_times, peer_times = map(list, zip(*pairs, strict=True))
     ratio = math.exp(_middle(batches))
     return Samples(own_times, peer_times, ratio, error, sensors.clocks, ours.waits_for_host)
+
+
+def _on_host(call: Call) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
 def _middle(values: list[float]) -> float:
