@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_cutlass.measurements import Clocks, Timing
 from pytest_cutlass.reporting.history import DeviceHistory, device_folder
-from pytest_cutlass.reporting.steps import Point, is_suspect, judge
+from pytest_cutlass.reporting.steps import Point, judge, to_keep
 
 DEVICE = "NVIDIA H100 80GB HBM3"
 USUAL = Clocks(1980, 1980, 2619, 40)
@@ -18,12 +18,13 @@ def night(number):
     return datetime(2026, 1, 1, 3, 10, tzinfo=UTC) + timedelta(days=number)
 
 
-def timing(own=1.0, peer=1.0, peer_version="13.0", driver="580", clocks=USUAL, error=0.001):
+def timing(
+    own=1.0, peer=1.0, peer_version="13.0", driver="580", clocks=USUAL, error=0.001, card=""
+):
     """Times are in units of 50 µs."""
     own, peer = float(own) * 5e-5, float(peer) * 5e-5
-    return Timing(
-        DEVICE, own, "cuBLAS f16", peer_version, peer, own / peer, error, 0, 0, driver, clocks
-    )
+    times = own, "cuBLAS f16", peer_version, peer, own / peer, error
+    return Timing(DEVICE, *times, driver=driver, clocks=clocks, card=card)
 
 
 def points(timings):
@@ -36,9 +37,10 @@ def slowed(point, factor):
 
 
 def noisy(cases, nights, seed=0, throttled_share=0.1):
-    """For each case, a night's two measurements, for each night. No case ever changes.
+    """For each case, a night's three measurements, for each night. No case ever changes.
 
-    The noise has heavy tails and wanders over weeks, and one case in ten has a second, slower mode.
+    The noise has heavy tails and wanders over weeks. One case in ten has a second mode, 1.4%
+    slower. On one night in a hundred, all of a case's measurements are 2.4% slower.
     A throttled night costs both sides up to 15%, unequally. Every 90 nights a new peer is up to 10%
     faster or slower, and every 120 there is a new driver.
     """
@@ -48,29 +50,30 @@ def noisy(cases, nights, seed=0, throttled_share=0.1):
     def noise(typical, most):
         size = min(typical * rng.lognormal(0, 0.6), most)
         weeks = np.convolve(rng.normal(size=nights + 20), np.ones(21) / 21**0.5, "valid")
-        return size * (0.8 * rng.standard_t(6, (2, nights)) + 0.2 * weeks)
+        return size * (0.8 * rng.standard_t(6, (3, nights)) + 0.2 * weeks)
 
     for _ in range(cases):
-        own = noise(0.0025, 0.006) + drift * rng.uniform(0.95, 1.05)
-        own += 0.014 * (rng.random() < 0.1) * (rng.random((2, nights)) < 0.3)
+        own = noise(0.004, 0.011) + drift * rng.uniform(0.95, 1.05)
+        mode = 0.014 * (rng.random() < 0.1) * (rng.random((3, nights)) < 0.3)
+        own += np.where(rng.random(nights) < 0.01, 0.024, mode)
         peer = noise(0.0055, 0.02) + drift + rng.uniform(-0.1, 0.1, nights)[np.arange(nights) // 90]
         settings = [
             (f"13.{n // 90}", f"58{n // 120}", THROTTLED if drift[n] else USUAL)
             for n in range(nights)
         ]
-        first, second = (
+        tries = (
             points(timing(a, b, *setting) for a, b, setting in zip(*times, settings, strict=True))
             for times in zip(np.exp(own), np.exp(peer), strict=True)
         )
-        yield list(zip(first, second, strict=True))
+        yield list(zip(*tries, strict=True))
 
 
 def as_a_run_would(series, measurements, cases):
     """The point that it keeps, and its trend."""
-    for point in measurements:
-        if not is_suspect(trend := judge([*series, point], cases)):
-            break
-    return point, trend
+    trends = []
+    while not trends or (kept := to_keep(trends)) is None:
+        trends.append(judge([*series, measurements[len(trends)]], cases))
+    return measurements[kept], trends[kept]
 
 
 def store(root, series):

@@ -54,6 +54,8 @@ class Timing(Stored, frozen=True):
     clocks: Clocks | None = None
     waits_for_host: bool = False
     """The subject synchronises, so its time includes some of the host's."""
+    card: str = ""
+    """The start of the GPU's UUID."""
 
 
 class State(enum.StrEnum):

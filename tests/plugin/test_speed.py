@@ -39,6 +39,7 @@ HISTORY = "--cutlass-history=history"
 def run(pytester, monkeypatch):
     """The speed stage, with a subject that takes at least that many seconds."""
     pytester.makepyfile(test_mine=MODULE)
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
 
     def run(*arguments, sleep=0.002):
         monkeypatch.setenv("SLEEP", str(sleep))
@@ -125,7 +126,7 @@ def test_vanished_cases_and_damaged_files_are_named(run, pytester):
     ("options", "words"),
     [
         ("--cutlass-speed -n2", "time in a run of its own, without -n"),
-        (f"{HISTORY} -n2", "time in a run of its own, without -n"),
+        (f"{HISTORY} --dist=load", "without -n or --dist"),
         ("--cutlass-speed --benchmark-disable", "add --benchmark-enable"),
         ("--cutlass-speed -p no:benchmark", "needs the pytest-benchmark plugin"),
         ("--cutlass-speed --cutlass-sanitizer=memcheck", "would time the sanitizer"),

@@ -5,7 +5,7 @@ import pytest
 from nights import THROTTLED, USUAL, as_a_run_would, noisy, points, slowed, timing
 
 from pytest_cutlass.measurements import Clocks, State
-from pytest_cutlass.reporting.steps import is_suspect, judge
+from pytest_cutlass.reporting.steps import judge, to_keep
 
 CASES = 500
 at_any_clocks = pytest.mark.parametrize(
@@ -37,6 +37,15 @@ def test_a_step_fails_on_its_night_and_on_every_later_one(clocks, nights):
     assert found.change == pytest.approx(0.05, abs=0.01)
 
 
+def test_a_step_is_not_taken_for_the_noise_of_a_short_history():
+    """Ten runs of one kernel on an H100, in µs, and then four that take 5% more."""
+    own = [28.64, 29.22, 28.90, 29.34, 28.62, 29.22, 28.62, 28.83, 28.67, 28.64]
+    peer = [17.25, 16.74, 17.18, 16.90, 17.50, 16.74, 17.38, 17.55, 17.41, 17.34]
+    history = [*map(timing, own, peer), *[timing(28.7 * 1.05, 17.3)] * 4]
+    fails = [trend(*history[:end]).state is State.SLOWER for end in range(2, 15)]
+    assert fails == [False] * 9 + [True] * 4
+
+
 def test_a_repair_or_an_acceptance_ends_the_failure():
     history = *runs(12), *runs(20, 1.05)
     assert trend(*history, timing()).state is State.STEADY
@@ -44,11 +53,11 @@ def test_a_repair_or_an_acceptance_ends_the_failure():
     assert trend(*history, timing(1.1), accepted=31).runs_since == 1
 
 
-@pytest.mark.parametrize("step", [1.02, 1.025, 1.03, 1.05])
+@pytest.mark.parametrize("step", [1.02, 1.035, 1.055, 1.06])
 def test_against_one_run_a_step_fails_for_good_or_not_at_all(step):
     history = *[timing()] * 20, timing(1.1), *[timing(1.1 * step)] * 12
     fails = [trend(*history[:end], accepted=20).state is State.SLOWER for end in range(22, 34)]
-    assert set(fails) == {step > 1.026}
+    assert set(fails) == {step > 1.036}
 
 
 def test_a_peer_that_slows_down_too_casts_doubt_and_ends_no_failure():
@@ -129,9 +138,28 @@ def test_more_comparisons_need_a_larger_change():
 
 
 def test_only_a_case_that_looks_slower_is_measured_again():
-    assert is_suspect(trend(*runs(12), timing(1.05)))
-    assert not is_suspect(trend(*runs(12), timing(0.9)))
-    assert not is_suspect(trend(*runs(12), timing(1.003)))
+    def kept(*times, before=()):
+        return to_keep([trend(*runs(12), *before, timing(each)) for each in times])
+
+    assert kept(0.9) == kept(1.003) == 0
+    assert kept(1.05) is kept(1.05, 1.05) is None
+    assert kept(1.05, 1) == 1
+    assert [kept(1.05, 1.07, 1), kept(1.09, 1.07, 1.05), kept(1.05, 1.07, 1.06)] == [0, 1, 2]
+    assert kept(1.05, before=runs(5, 1.05)) == 0
+
+
+def test_a_small_change_fails_only_once_three_runs_have_shown_it():
+    states = [trend(*runs(12), *[timing(1.024)] * nights).state for nights in (1, 2, 3, 30)]
+    assert states == [State.CANNOT_TELL] * 2 + [State.SLOWER] * 2
+    assert trend(*runs(12), *map(timing, [1.024, 1.012, 1.024])).state is State.CANNOT_TELL
+
+
+def test_another_card_explains_a_small_change_and_no_large_one():
+    before = runs(12, card="one")
+    found = trend(*before, *runs(30, 1.024, card="two"))
+    assert (found.state, "another card" in found.doubt) == (State.CANNOT_TELL, True)
+    assert trend(*before, timing(1.05, card="two")).state is State.SLOWER
+    assert trend(*before, *runs(5, card="two"), *runs(5, 1.024, card="two")).state is State.SLOWER
 
 
 def test_a_made_up_season_raises_no_alarm_and_finds_a_step_on_its_night():
@@ -139,13 +167,13 @@ def test_a_made_up_season_raises_no_alarm_and_finds_a_step_on_its_night():
     unchanged, planted = Counter(), Counter()
     for measurements in noisy(cases=100, nights=100):
         series = []
-        for night, pair in enumerate(measurements):
-            if night % 10 == 9 and pair[0].timing.clocks == USUAL:
-                _, found = as_a_run_would(series, [slowed(each, 1.05) for each in pair], CASES)
+        for night, tries in enumerate(measurements):
+            if night % 10 == 9 and tries[0].timing.clocks == USUAL:
+                _, found = as_a_run_would(series, [slowed(each, 1.05) for each in tries], CASES)
                 planted[found.state, found.runs_since] += 1
-            point, found = as_a_run_would(series, pair, CASES)
+            point, found = as_a_run_would(series, tries, CASES)
             series.append(point)
             unchanged[found.state] += 1
     assert unchanged[State.SLOWER] == 0
-    assert unchanged[State.CANNOT_TELL] < 0.01 * unchanged.total()
-    assert planted[State.SLOWER, 1] > 0.99 * planted.total()
+    assert unchanged[State.CANNOT_TELL] < 0.02 * unchanged.total()  # half are the slow nights
+    assert planted[State.SLOWER, 1] > 0.95 * planted.total()

@@ -10,6 +10,7 @@ from pytest_cutlass.measurements import Timing
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.runtime.device import describe_device
 from pytest_cutlass.runtime.memory import free_bytes
+from pytest_cutlass.runtime.sensors import card
 from pytest_cutlass.runtime.timing import Call, interleave
 
 _MOST_COPIED_BYTES = 2**32
@@ -40,6 +41,7 @@ def measure(bench: Bench, random: Data) -> Verdict:
         driver,
         samples.clocks,
         samples.waits_for_host,
+        card(device)[:12],
     )
     names = "seconds", "peer_seconds", "tflops", "gigabytes_a_second"
     measures = {name: getattr(timing, name) for name in names}

@@ -1,6 +1,7 @@
 """`--cutlass-speed` and `--cutlass-history`: timed cases into pytest-benchmark and the history."""
 
 import itertools
+import os
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,15 +13,14 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from pytest_cutlass.checks.results import check_results
-from pytest_cutlass.measurements import Timing
+from pytest_cutlass.measurements import Timing, Trend
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.evidence import evidence_key
 from pytest_cutlass.plugin.tasks import Task
-from pytest_cutlass.plugin.workers import is_distributed
 from pytest_cutlass.records import WRONG, Check, Outcome, Verdict, overall
 from pytest_cutlass.reporting import trends
 from pytest_cutlass.reporting.history import DeviceHistory, device_folder
-from pytest_cutlass.reporting.steps import is_suspect
+from pytest_cutlass.reporting.steps import to_keep
 from pytest_cutlass.runtime.device import describe_device
 from pytest_cutlass.terms import BadInput, Stage
 from pytest_cutlass.toolchain.store import writable_folder
@@ -84,20 +84,22 @@ class Speed:
             self._excused.add(task.id)
             return [Verdict(task.id, Check.SPEED, Outcome.SKIPPED, "its result is wrong")]
         brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
-        for is_second in False, True:
-            if is_second:  # some noise lasts as long as a process does
-                suite.isolation.renew()
-            verdicts = suite.run(brief if earlier or is_second else task, None, check_results)
+        tries: list[tuple[Timing, Sequence[float], list[Verdict]]] = []
+        found: list[Trend] = []
+        while True:
+            verdicts = suite.run(brief if earlier or tries else task, None, check_results)
             timed = next((each for each in verdicts if each.check is Check.SPEED), None)
             if overall(verdicts) in WRONG or timed is None or timed.timing is None:
                 self._excused.update([task.id] * (overall(verdicts) in WRONG))
                 return [each for each in verdicts if not each.timing]
-            timing, samples = timed.timing, timed.samples
-            judged = self._judge(task.id, timing)
-            if not any(each.trend and is_suspect(each.trend) for each in judged):
-                break
-        self._record(task, benchmark, timing, samples)
-        return [*verdicts, *judged]
+            judged = self._judge(task.id, timed.timing)
+            tries.append((timed.timing, timed.samples, verdicts + judged))
+            found += (each.trend for each in judged if each.trend)
+            if (kept := to_keep(found) if found else 0) is not None:
+                timing, samples, verdicts = tries[kept]
+                self._record(task, benchmark, timing, samples)
+                return verdicts
+            suite.isolation.renew()  # some noise lasts as long as a process does
 
     def _judge(self, case: str, timing: Timing) -> list[Verdict]:
         if self._folder is None:
@@ -169,8 +171,9 @@ def _timed_task(item: pytest.Item) -> Task | None:
 
 def _obstacle(config: pytest.Config) -> str:
     option = config.option
-    if is_distributed(config):
-        return "cannot share the machine with xdist's workers; time in a run of its own, without -n"
+    # At either sign, pytest-benchmark turns itself off.
+    if config.getoption("dist", "no") != "no" or os.getenv("PYTEST_XDIST_WORKER"):
+        return "cannot share the machine with xdist; time in a run of its own, without -n or --dist"
     if option.cutlass_sanitizer:
         return "would time the sanitizer; leave --cutlass-sanitizer out"
     if not hasattr(option, "benchmark_disable"):

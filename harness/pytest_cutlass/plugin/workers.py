@@ -21,10 +21,6 @@ def seat_of(config: pytest.Config) -> Seat:
     return Seat(*getattr(config, "workerinput", {}).get(_KEY, ()))
 
 
-def is_distributed(config: pytest.Config) -> bool:
-    return bool(config.getoption("dist", "no") != "no" and config.getoption("tx", None))
-
-
 @pytest.hookimpl(optionalhook=True)
 def pytest_configure_node(node: Any) -> None:
     spec = node.gateway.spec

@@ -23,7 +23,7 @@ HELD = 3
 _GUESSED_RUNS = 2  # the weight of a guess at the noise, against a case's own
 _FREEDOM = 8, 14  # of Student's t: the least, and a cap that allows for heavy tails
 _NORMAL_MAD = 0.6745
-_NOISE_AT_USUAL_CLOCKS = 0.005  # of a case's own time, until it has shown its own
+_NOISE_AT_USUAL_CLOCKS = 0.007  # of a case's own time, until it has shown its own
 _PREFERENCE = 1.5  # the own time may be this much noisier than the ratio, and still be used
 
 
@@ -35,26 +35,27 @@ class Scale:
     """The same for the case's own time."""
     least: float
     """No smaller change fails, however certain it is."""
+    luck: float
+    """What a process or another card can do, to a case that is otherwise quiet."""
     resolution: float
     """A pass rules out a slowdown this large."""
 
 
-GPU = Scale(noise=0.01, drift=0.02, least=0.015, resolution=0.05)
-CPU = Scale(noise=0.04, drift=0.08, least=0.1, resolution=0.25)
+GPU = Scale(noise=0.01, drift=0.02, least=0.015, luck=0.035, resolution=0.05)
+CPU = Scale(noise=0.04, drift=0.08, least=0.1, luck=0.125, resolution=0.25)
 
 
 class Series:
-    """`chance` is that of a false step. In the latest runs, `suspects` times that is allowed."""
+    """`chance` is that of a false step. In the latest runs, only the share `confirmed` counts."""
 
-    def __init__(self, timings: Sequence[Timing], chance: float, suspects: float) -> None:
+    def __init__(self, timings: Sequence[Timing], chance: float, confirmed: float) -> None:
         self.scale = GPU if timings[-1].driver else CPU
         self._own, ratio = np.log([(each.seconds, each.ratio) for each in timings]).T
-        # A run that was fast by luck is not measured again, and must not become a baseline.
-        self._beyond_luck = self.scale.resolution / 2
+        self._cards = _numbered(each.card for each in timings)
         self._setting = _numbered((it.peer, it.peer_version, it.driver) for it in timings)
         past = np.flatnonzero(np.diff(self._setting[:-1]) == 0)
         freedom = min(_FREEDOM[0] + len(past), _FREEDOM[1])
-        self._sigmas, self._sigmas_of_latest = -stdtrit(freedom, [chance, chance / suspects])
+        self._sigmas, self._sigmas_of_latest = -stdtrit(freedom, [chance, chance / confirmed])
         noise = _noise(np.diff(ratio)[past], self.scale.noise)
         errors = np.array([each.error for each in timings])
 
@@ -90,7 +91,7 @@ class Series:
             sums = (self._weights[part] * self.values[part]).cumsum()
             left, right = weights[:-1], weights[-1] - weights[:-1]
             steps = np.abs((sums[-1] - sums[:-1]) / right - sums[:-1] / left)
-            steps[: HELD - 1] *= steps[: HELD - 1] > self._beyond_luck
+            steps[: HELD - 1] *= steps[: HELD - 1] > self.scale.luck
             scores = steps / np.sqrt(1 / left + 1 / right)
             needed = np.full(len(scores), self._sigmas)
             needed[1 - HELD :] = self._sigmas_of_latest
@@ -116,8 +117,13 @@ class Series:
 
     def limit(self, old: Runs, new: Runs) -> float:
         """The largest change that noise explains."""
-        floor = max(self.floor, self._beyond_luck * (len(old) < HELD))
+        apart = (np.abs(self.values[new] - median(self.values[old])) > self.floor).sum()
+        may_be_luck = min(len(old), apart) < HELD or not self.share_a_card(old, new)
+        floor = max(self.floor, self.scale.luck * may_be_luck)
         return max(float(self._sigmas_of_latest) * self.error(old, new), floor)
+
+    def share_a_card(self, old: Runs, new: Runs) -> bool:
+        return not {*self._cards[old].tolist()}.isdisjoint(self._cards[new].tolist())
 
     def _join(self, setting: int) -> None:
         """Ratios under two settings cannot be compared, so the step between is the own time's."""
@@ -169,7 +175,8 @@ def _noise(differences: Floats, guess: float) -> float:
     """A run's standard deviation, from the differences of neighbours. Large steps are left out."""
     sizes = np.abs(differences) / math.sqrt(2)
     typical = median(np.append(sizes, [guess * _NORMAL_MAD] * 3)) / _NORMAL_MAD
-    kept = sizes[sizes < max(5 * typical, 2.5 * guess)]
+    largest_fall = sizes[differences < 0].max(initial=0)  # noise that goes up also comes down
+    kept = sizes[sizes < max(min(5 * typical, 1.5 * largest_fall), 2.5 * guess)]
     share = _GUESSED_RUNS / (_GUESSED_RUNS + len(kept))
     return math.sqrt((share * guess) ** 2 + (kept**2).sum() / max(len(kept), 1))
 

@@ -13,7 +13,8 @@ from pytest_cutlass.reporting.series import HELD, Runs, Series, median
 MOST_POINTS = 120
 _ALARMS_A_RUN = 1 / 60  # for all cases together
 _LEAST_COMPARISONS = 200  # so that a few cases raise far fewer alarms than that
-_SUSPECTS = 1 / 10  # at most this share of unchanged cases is measured again
+_CONFIRMED = 1 / 40  # at most this share of false alarms outlasts being measured again
+_MOST_MEASUREMENTS = 3
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,10 @@ def judge(
 ) -> Trend:
     """Of the last point, as one of that many cases. Points before `accepted` are no baseline.
 
-    With `measured_again`, a point that `is_suspect` gave way to a second measurement.
+    With `measured_again`, the point is the one that `to_keep` chose.
     """
     chance = _ALARMS_A_RUN / max(comparisons, _LEAST_COMPARISONS)
-    series = Series([each.timing for each in points], chance, _SUSPECTS if measured_again else 1)
+    series = Series([each.timing for each in points], chance, _CONFIRMED if measured_again else 1)
     found = _judge(series, np.arange(accepted, len(points)))
     first, step = max(len(points) - MOST_POINTS, 0), found.step
     changes = np.expm1(series.values[first:] - median(series.values[found.baseline]))
@@ -57,8 +58,13 @@ def judge(
     )
 
 
-def is_suspect(trend: Trend) -> bool:
-    return trend.state in (State.SLOWER, State.CANNOT_TELL) and trend.change > trend.limit / 2
+def to_keep(trends: Sequence[Trend]) -> int | None:
+    """Which of a run's measurements of a case counts; None if it needs another."""
+    if len(trends) == _MOST_MEASUREMENTS:
+        return sorted(range(len(trends)), key=lambda it: trends[it].points[-1])[len(trends) // 2]
+    last = trends[-1]
+    is_suspect = last.state in (State.SLOWER, State.CANNOT_TELL) and last.change > last.limit / 2
+    return None if is_suspect and last.runs_since <= HELD else len(trends) - 1
 
 
 def spell(when: datetime) -> str:
@@ -88,7 +94,8 @@ def _judge(series: Series, runs: Runs) -> _Judgement:
     elif series.is_direct[-1] and now < series.limit(baseline, last) < as_measured:
         doubt, now = "its peer has slowed down too, at the usual clocks", as_measured
     elif now > max(series.floor, 3 * error):
-        doubt = "it seems so, but not beyond what noise does to one of many cases"
+        cause = "noise" if series.share_a_card(baseline, last) else "another card"
+        doubt = f"it seems so, but not beyond what {cause} does to one of many cases"
     elif now + 2 * error > series.scale.resolution:
         doubt = f"the noise could hide a slowdown of {series.scale.resolution:.0%}"
     else:

@@ -119,7 +119,8 @@ def _changes(history: DeviceHistory, case: str, trend: Trend, *new: Circumstance
 
 
 def _with_peer(circumstances: Circumstances, timing: Timing) -> Circumstances:
-    return {**circumstances, "peer": timing.peer_version, "driver": timing.driver}
+    timed = {"peer": timing.peer_version, "driver": timing.driver, "card": timing.card}
+    return {**circumstances, **timed}
 
 
 def _sparkline(trend: Trend) -> str:

@@ -15,6 +15,13 @@ _REASONS = {
 """By their bits in nvml.h."""
 
 
+def card(device: str) -> str:
+    """The GPU's UUID, as `nvidia-smi -L` gives it. Empty for a processor."""
+    import torch
+
+    return f"GPU-{torch.cuda.get_device_properties(0).uuid}" if device == "cuda" else ""
+
+
 class Sensors:
     """Reads nothing on a processor, or where NVML will not answer, as in some containers."""
 
@@ -26,12 +33,10 @@ class Sensors:
         if self._device != "cuda":
             return
         import pynvml as nvml
-        import torch
 
         with contextlib.suppress(nvml.NVMLError):
             nvml.nvmlInit()
-            # NVML has its own order of GPUs.
-            gpu = nvml.nvmlDeviceGetHandleByUUID(f"GPU-{torch.cuda.get_device_properties(0).uuid}")
+            gpu = nvml.nvmlDeviceGetHandleByUUID(card(self._device))  # NVML has its own order
             reading = (
                 nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
                 nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM),

@@ -63,7 +63,7 @@ class Rig:
 
 
 class DeviceStopwatch(Stopwatch):
-    """Takes a new rig for each sample, since each adds a little time of its own."""
+    """Takes the rigs in turn, so that no time depends on where one of them lies in memory."""
 
     def __init__(self, rigs: Iterator[Rig], typical: Call) -> None:
         self._rigs = rigs
