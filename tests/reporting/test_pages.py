@@ -320,11 +320,12 @@ def test_speed_is_given_beside_the_peer():
         ending(passed("broken/1", Stage.SPEED), Outcome.FAILED, "wrong"),
     )
     assert section(night, "speed").rows[1:] == [
-        ["copy/1", "4.00 ms", "87.7 GB/s", "1.00 ms cuBLAS 13.1.0", f"0.25{TIMES}"],
-        ["fast/1", "25.0 µs", "1,234 TFLOP/s", "50.0 µs cuBLAS 13.1.0", f"2.00{TIMES}"],
+        ["copy/1", "4.00 ms", "87.7 GB/s", "1.00 ms cuBLAS", f"0.25{TIMES}"],
+        ["fast/1", "25.0 µs", "1,234 TFLOP/s", "50.0 µs cuBLAS", f"2.00{TIMES}"],
     ]
-    last = ["fast/1", "25.0 µs", "1,234 TFLOP/s", "cuBLAS 13.1.0 50.0 µs", f"2.00{TIMES}"]
+    last = ["fast/1", "25.0 µs", "1,234 TFLOP/s", "cuBLAS 50.0 µs", f"2.00{TIMES}"]
     assert summary(night).rows[-1] == last
+    assert "Peers: 13.1.0" in section(night, "speed").text
 
 
 @pytest.mark.parametrize(

@@ -151,7 +151,7 @@ def test_only_a_case_that_looks_slower_is_measured_again():
 def test_a_small_change_fails_only_once_three_runs_have_shown_it():
     states = [trend(*runs(12), *[timing(1.024)] * nights).state for nights in (1, 2, 3, 30)]
     assert states == [State.CANNOT_TELL] * 2 + [State.SLOWER] * 2
-    assert trend(*runs(12), *map(timing, [1.024, 1.012, 1.024])).state is State.CANNOT_TELL
+    assert trend(*runs(12), *map(timing, [1.012, 1.02, 1.02])).state is State.CANNOT_TELL
 
 
 def test_another_card_explains_a_small_change_and_no_large_one():

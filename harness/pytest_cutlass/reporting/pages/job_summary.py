@@ -94,7 +94,7 @@ def _matrix(view: View) -> Iterator[str]:
 def _speed(view: View) -> Iterator[str]:
     def line(case: Timed) -> list[str]:
         timing = case.timing
-        peer = f"{_code(f'{timing.peer} {timing.peer_version}')} {duration(timing.peer_seconds)}"
+        peer = f"{_code(timing.peer)} {duration(timing.peer_seconds)}"
         cells = [_code(case.id), duration(timing.seconds), case.rate, peer, times(case.speed)]
         return cells + [movement(case.trend) if case.trend else ""] * bool(view.histories)
 
