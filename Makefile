@@ -10,7 +10,7 @@ suite: .venv/installed
 	$(BIN)/pytest -q --cutlass-level smoke
 
 test: .venv/installed
-	$(BIN)/pytest -q tests
+	$(BIN)/pytest -q -n 2 --dist loadfile tests
 
 score: .venv/installed
 	cd tests && ../$(BIN)/python -m mutants

@@ -149,7 +149,7 @@ def test_a_failure_explains_itself_and_reruns_and_the_search_shrinks_it(run, pyt
 
 def test_a_first_call_may_compile_and_a_function_that_keeps_hanging_is_given_up(run):
     text = f"""{CPU}def hangs(a, b, calls=[]):
-    time.sleep(1.5 if not calls else 0 if len(a) == 64 else 5)
+    time.sleep(7 if len(a) != 64 else 0 if calls else 1.5)
     calls.append(1)
     return a @ b
 """

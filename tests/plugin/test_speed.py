@@ -39,7 +39,6 @@ HISTORY = "--cutlass-history=history"
 def run(pytester, monkeypatch):
     """The speed stage, with a subject that takes at least that many seconds."""
     pytester.makepyfile(test_mine=MODULE)
-    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)
 
     def run(*arguments, sleep=0.002):
         monkeypatch.setenv("SLEEP", str(sleep))

@@ -1,5 +1,6 @@
 import re
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -207,7 +208,10 @@ def test_every_registry_in_the_manual_and_the_examples_loads(registry):
 def test_a_listed_shape_may_be_an_edge_too(load):
     edges = load(shapes=None)
     assert "/128x256x64" in "".join(ids(edges))
-    assert load(shapes='["edges", "128x256x64"]') == edges
+    both = load(shapes='["edges", "128x256x64"]')
+    (listed,) = (case for case, edge in zip(both, edges, strict=True) if case != edge)
+    assert listed.timed
+    assert replace(listed, timed=False) in edges
 
 
 def test_an_edge_that_a_setting_makes_impossible_is_left_out(load):

@@ -33,7 +33,8 @@ def test_an_entrys_own_options_reach_every_edge_and_replace_the_sweep():
     cases = cases_of(STREAMK | {"decomposition": "Split-K", "splits": 3})
     listed = [case for case in cases if not isinstance(case.problem, Space)]
     assert all(case.id.endswith("-splitk-splits3") for case in listed)
-    assert len(listed) == len(cases_of(STREAMK | {"streamk": False})) - 1
+    plain = cases_of(STREAMK | {"streamk": False})
+    assert sum(case.checked for case in listed) == sum(case.checked for case in plain) - 1
 
 
 @pytest.mark.parametrize("entry", [STREAMK | {"cluster": "2x2"}, SM80])

@@ -179,10 +179,10 @@ class Entry:
         # If no edge is possible, the first one's objection is the error.
         possible = [case for case in made if not objection(case)] or made
         cases: list[AnyCase | Search] = list(map(_valid, possible))
+        cases += workloads(subject, self.operation, self.level, settings, options)
         for kind in spaces:
             space = kind(self.operation, settings, options, choices)
             cases.append(Case(subject, space, level=max(self.level, Level.STANDARD)))
-        cases += workloads(subject, self.operation, self.level, settings, options)
         chosen = "".join(f" with {key} = {value}" for key, value in fixed.items())
         return f"{subject.id}/edges{chosen}", cases
 
