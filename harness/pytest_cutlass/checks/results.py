@@ -30,7 +30,7 @@ def check_results(case: AnyCase) -> list[Verdict]:
     if overall([acceptance, *verdicts]) is not Outcome.PASSED:
         return verdicts or [acceptance]
     (check,) = (check for kind, check in _CHECKS.items() if isinstance(case.problem, kind))
-    outcome, detail, is_set_up = Outcome.PASSED, "", False
+    outcome, detail, no_module = Outcome.PASSED, "", False
     try:
         for verdict in check(case):
             verdicts.append(verdict)
@@ -43,5 +43,5 @@ def check_results(case: AnyCase) -> list[Verdict]:
             reason = f"refused a problem that it may refuse: {str(error).splitlines()[0]}"
             return [Verdict(case.id, Check.ACCEPTS, Outcome.REFUSED, reason)]
         outcome, detail = Outcome.FAILED, str(error)
-        is_set_up = isinstance(error.__context__, ImportError)
-    return [*verdicts, Verdict(case.id, Check.COMPLETES, outcome, detail, setup_fault=is_set_up)]
+        no_module = isinstance(error.__context__, ImportError)
+    return [*verdicts, Verdict(case.id, Check.COMPLETES, outcome, detail, setup_fault=no_module)]

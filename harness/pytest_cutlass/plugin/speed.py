@@ -13,7 +13,7 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from pytest_cutlass.checks.results import check_results
-from pytest_cutlass.measurements import Timing, Trend
+from pytest_cutlass.measurements import Timing
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.evidence import evidence_key
 from pytest_cutlass.plugin.tasks import Task
@@ -84,22 +84,22 @@ class Speed:
             self._excused.add(task.id)
             return [Verdict(task.id, Check.SPEED, Outcome.SKIPPED, "its result is wrong")]
         brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
-        tries: list[tuple[Timing, Sequence[float], list[Verdict]]] = []
-        found: list[Trend] = []
+        tries: list[list[Verdict]] = []
         while True:
             verdicts = suite.run(brief if earlier or tries else task, None, check_results)
-            timed = next((each for each in verdicts if each.check is Check.SPEED), None)
-            if overall(verdicts) in WRONG or timed is None or timed.timing is None:
-                self._excused.update([task.id] * (overall(verdicts) in WRONG))
+            if overall(verdicts) in WRONG:
+                self._excused.add(task.id)
                 return [each for each in verdicts if not each.timing]
-            judged = self._judge(task.id, timed.timing)
-            tries.append((timed.timing, timed.samples, verdicts + judged))
-            found += (each.trend for each in judged if each.trend)
-            if (kept := to_keep(found) if found else 0) is not None:
-                timing, samples, verdicts = tries[kept]
-                self._record(task, benchmark, timing, samples)
+            if (timing := next((each.timing for each in verdicts if each.timing), None)) is None:
                 return verdicts
+            tries.append(verdicts + self._judge(task.id, timing))
+            found = [each.trend for each in itertools.chain(*tries) if each.trend]
+            if (kept := to_keep(found) if found else 0) is not None:
+                break
             suite.isolation.renew()  # some noise lasts as long as a process does
+        timing, samples = next((each.timing, each.samples) for each in tries[kept] if each.timing)
+        self._record(task, benchmark, timing, samples)
+        return tries[kept]
 
     def _judge(self, case: str, timing: Timing) -> list[Verdict]:
         if self._folder is None:

@@ -51,7 +51,7 @@ class Series:
     def __init__(self, timings: Sequence[Timing], chance: float, confirmed: float) -> None:
         self.scale = GPU if timings[-1].driver else CPU
         self._own, ratio = np.log([(each.seconds, each.ratio) for each in timings]).T
-        self._cards = _numbered(each.card for each in timings)
+        self._cards = [each.card for each in timings]
         self._setting = _numbered((it.peer, it.peer_version, it.driver) for it in timings)
         past = np.flatnonzero(np.diff(self._setting[:-1]) == 0)
         freedom = min(_FREEDOM[0] + len(past), _FREEDOM[1])
@@ -123,7 +123,7 @@ class Series:
         return max(float(self._sigmas_of_latest) * self.error(old, new), floor)
 
     def share_a_card(self, old: Runs, new: Runs) -> bool:
-        return not {*self._cards[old].tolist()}.isdisjoint(self._cards[new].tolist())
+        return not {self._cards[it] for it in old}.isdisjoint(self._cards[it] for it in new)
 
     def _join(self, setting: int) -> None:
         """Ratios under two settings cannot be compared, so the step between is the own time's."""

@@ -89,9 +89,10 @@ def _judge(series: Series, runs: Runs) -> _Judgement:
             since = level
         state = State.SLOWER if change > 0 else State.FASTER
         return _Judgement(state, baseline, change, limit, int(since[0]))
+    limit = series.limit(baseline, last)
     if runs[0] < series.unsure_before:
         doubt = "the peer or the driver has changed, and noise or other clocks blur its own time"
-    elif series.is_direct[-1] and now < series.limit(baseline, last) < as_measured:
+    elif series.is_direct[-1] and now < limit < as_measured:
         doubt, now = "its peer has slowed down too, at the usual clocks", as_measured
     elif now > max(series.floor, 3 * error):
         cause = "noise" if series.share_a_card(baseline, last) else "another card"
@@ -101,4 +102,4 @@ def _judge(series: Series, runs: Runs) -> _Judgement:
     else:
         doubt = ""
     state = State.CANNOT_TELL if doubt else State.STEADY
-    return _Judgement(state, baseline, now, series.limit(baseline, last), doubt=doubt)
+    return _Judgement(state, baseline, now, limit, doubt=doubt)
