@@ -1,8 +1,9 @@
-// Launches implicit-GEMM 2-D forward convolutions of CUTLASS's 3.x API.
-// The GEMM's M runs over output pixels, N over filters, and K over taps and channels.
+// Launches implicit-GEMM convolutions of CUTLASS's 3.x API on sm90 and sm100.
+// TMA gathers the pixels behind each tap, and fills the padding with zeros.
 #pragma once
 
 #include "collective.cuh"  // first: the convolution headers use CuTe without including it
+#include "conv_call.cuh"
 
 #include "cutlass/conv/collective/collective_builder.hpp"
 #include "cutlass/conv/device/conv_universal_adapter.hpp"
@@ -10,49 +11,72 @@
 
 namespace pytest_cutlass {
 
-// launch/conv.py mirrors this structure.
-struct ConvCall {
-  Tensor a, b, c, d;  // activations [N, H, W, C], filters [K, R, S, C], and twice [N, P, Q, K]
-  double alpha, beta;
-  int activations[4], filters[4];
-  int stride[2], padding[2], dilation[2];
-};
-
 template <class Kernel>
-struct Conv2d {
+struct Conv3x {
   using Adapter = cutlass::conv::device::ConvUniversalAdapter<Kernel>;
   using Call = ConvCall;
+  using Shape = typename Kernel::ProblemShape;
   static constexpr int shared_bytes = Kernel::SharedStorageSize;
+  static constexpr int kRank = Shape::RankS;
+  static constexpr bool kIsFprop = Shape::ConvOp == cutlass::conv::Operator::kFprop;
+  static constexpr bool kIsWgrad = Shape::ConvOp == cutlass::conv::Operator::kWgrad;
 
-  template <int Rank, class T>
-  static cute::array<T, Rank> array(T const* values) {
-    cute::array<T, Rank> result;
-    for (int i = 0; i < Rank; ++i) {
+  template <int Length>
+  static cute::array<int, Length> array(int const* values) {
+    cute::array<int, Length> result;
+    for (int i = 0; i < Length; ++i) {
       result[i] = values[i];
     }
     return result;
   }
 
-  // The epilogue sees the output as a matrix whose rows are (Q, P, N).
+  static typename Shape::TensorStride strides(Tensor const& tensor) {
+    typename Shape::TensorStride result;
+    for (int i = 0; i < Shape::RankT; ++i) {
+      result[i] = i <= kRank ? tensor.strides[i] : 1;
+    }
+    return result;
+  }
+
+  static Shape shape(Call const& call) {
+    Tensor const& x = kIsFprop ? call.a : kIsWgrad ? call.b : call.d;
+    return Shape(cutlass::conv::Mode::kCrossCorrelation,
+                 array<kRank + 2>(call.x), strides(x),
+                 array<kRank + 2>(call.w), strides(kIsWgrad ? call.d : call.b),
+                 strides(kIsFprop ? call.d : call.a),
+                 array<kRank>(call.padding), array<kRank>(call.padding),
+                 array<kRank>(call.stride), array<kRank>(call.dilation),
+                 /*groups=*/1);
+  }
+
+  static void extents(Call const& call, int* pixels) {
+    Shape const found = shape(call);
+    for (int i = 0; i < kRank; ++i) {
+      pixels[i] = (kIsFprop ? found.shape_C : found.shape_A)[i + 1];
+    }
+  }
+
+  // The epilogue sees a matrix, (Q, P, Z, N) by channels or else K by (C, S, R, T).
   template <class Stride>
-  static void set_pixel_stride(Stride& stride, Tensor const& tensor) {
-    cute::get<0>(stride) =
-        cute::make_stride(tensor.strides[2], tensor.strides[1], tensor.strides[0]);
+  static void set_stride(Stride& stride, Tensor const& tensor) {
+    if constexpr (kIsWgrad) {
+      cute::get<0>(stride) = tensor.strides[0];
+      cute::for_each(cute::make_seq<kRank>{}, [&](auto i) {
+        cute::get<1, decltype(i)::value + 1>(stride) = tensor.strides[kRank - i];
+      });
+    } else {
+      cute::for_each(cute::make_seq<kRank + 1>{}, [&](auto i) {
+        cute::get<0, decltype(i)::value>(stride) = tensor.strides[kRank - i];
+      });
+    }
   }
 
   static typename Adapter::Arguments arguments(Call const& call, Context const& context) {
     typename Adapter::Arguments arguments{};
-    arguments.problem_shape = typename Kernel::ProblemShape(
-        cutlass::conv::Mode::kCrossCorrelation,
-        array<4>(call.activations), array<4>(call.a.strides),
-        array<4>(call.filters), array<4>(call.b.strides),
-        array<4>(call.d.strides),
-        array<2>(call.padding), array<2>(call.padding),
-        array<2>(call.stride), array<2>(call.dilation),
-        /*groups=*/1);
+    arguments.problem_shape = shape(call);
     fill_collective(arguments, call, context);
-    set_pixel_stride(arguments.epilogue.dC, call.c);
-    set_pixel_stride(arguments.epilogue.dD, call.d);
+    set_stride(arguments.epilogue.dC, call.c);
+    set_stride(arguments.epilogue.dD, call.d);
     return arguments;
   }
 };

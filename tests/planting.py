@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
+from pytest_cutlass.subjects.candidate import Function
 from pytest_cutlass.subjects.protocol import LaunchError
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
 from pytest_cutlass.toolchain.cutlass import INCLUDES, find_cutlass
@@ -32,6 +33,16 @@ class FaultyByM(TorchGemm):
             tensors["d"].view(torch.float32)[problem.n + 2] += 1
         if problem.m == NO_LAUNCH:
             raise LaunchError("out of resources")
+
+
+@dataclass(frozen=True)
+class Given(Function):
+    """A candidate's function that no module has."""
+
+    function: object
+
+    def load(self):
+        return self.function
 
 
 def edited_cutlass(folder, header=None, old=None, new=None):

@@ -38,17 +38,21 @@ def candidate(
     writes there, and otherwise it returns its result. It stays callable.
 
     Args:
-        operation: "gemm"; "sparse_gemm", whose dense `a` has zeros in its type's pattern; or
-            "blockscaled_gemm", which also gets `scale_a` and `scale_b`, and `b` as [N, K].
+        operation: "gemm"; "sparse_gemm", whose dense `a` has zeros in its type's pattern;
+            "blockscaled_gemm", which also gets `scale_a` and `scale_b`, and `b` as [N, K];
+            "conv2d" or "conv3d", which get `x`, `w`, `stride`, `padding` and `dilation` as in
+            `torch.nn.functional`; or their gradients, such as "conv2d_dgrad" and "conv3d_wgrad".
         device: Where its tensors live.
         accumulate: The type of its sums, if that is not the tensor cores' own.
-        multiple_of: What "m", "n" and "k" must be multiples of.
+        multiple_of: What "m", "n" and "k", or a convolution's "c" and "k", must be multiples of.
         contiguous: It cannot take padded leading dimensions.
         deterministic: It gives the same bits on every call.
         capturable: It can be captured in a CUDA graph.
         timed: Shapes such as "4096x4096x4096" for `--cutlass-speed`, in place of the usual ones.
-        types: Of `a`, `b`, `c` and `d`, as names or torch dtypes. Only `a` is required.
-            "blockscaled_gemm" also takes `scale_layout="swizzled"` and `scale_padding="zero"`.
+        types: Of the operands, `c` and `d`, as names or torch dtypes. Only the first operand's is
+            required. "blockscaled_gemm" also takes `scale_layout="swizzled"` and
+            `scale_padding="zero"`. A convolution takes `memory_format="channels_last"`, and the
+            one `filter`, `stride`, `padding` or `dilation` that the function is written for.
     """
     if callable(operation):
         raise TypeError('write the operation and its types, as in @candidate("gemm", a="f16")')

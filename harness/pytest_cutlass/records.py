@@ -18,6 +18,7 @@ class Check(enum.StrEnum):
     RESOURCES = "resources"
     PIPELINE = "pipeline"
     ACCEPTS = "accepts"
+    EXTENTS = "extents"
     LAYOUT = "layout"
     PARTITION = "partition"
     REFERENCE = "reference"

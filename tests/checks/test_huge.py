@@ -60,5 +60,5 @@ def test_each_product_has_one_whose_operand_and_output_pass_2_to_the_31():
         each for each in OPERATIONS if issubclass(each, Product)
     }
     for each in problems:
-        stored = each.frame.rows * each.depth.length
+        stored = each.frame.rows * each.frame.depth.length
         assert min(stored, each.view.rows * each.view.columns) > 2**31

@@ -8,7 +8,15 @@ SM90_SPARSE = "sparse_gemm-sm90-f16-f16-f32-tnt-128x128x64-cooperative-streamk"
 SM80_SPARSE = "sparse_gemm-sm80-f16-f16-f32-tnt-64x64x64-multistage"
 SM80_STREAMK = "gemm-sm80-f16-f16-f32-tnt-64x64x32-multistage-streamk"
 SM100_SCALED = "blockscaled_gemm-sm100-nvfp4-nvfp4-f32-tnt-128x64x256-1sm-direct"
+SM80_CONV = "conv2d-sm80-f16-f16-f32-64x64x32-analytic"
 REGISTRY = """
+[[kernels]]
+op = "conv2d"
+arch = "sm80"
+x = "f16"
+tile = "64x64x32"
+schedule = "analytic"
+
 [[kernels]]
 op = "blockscaled_gemm"
 arch = "sm100"
@@ -36,6 +44,11 @@ tile = "64x64x32"
 streamk = true
 """
 CHANGES = [
+    (
+        "include/cutlass/conv/conv2d_problem_size.h",
+        "W + pad_w + padding[3]",
+        "W + pad_w + padding[1]",
+    ),
     (
         # One more atom in each row of them, which shows only past row 128.
         "include/cutlass/detail/sm100_blockscaled_layout.hpp",
@@ -71,9 +84,10 @@ def test_changed_layouts_and_partitions_each_fail(compiler, suite, tmp_path):
         edit(tree / path, old, new)
     options = f"--cutlass-dir={tree}", f"--cutlass-cache={tmp_path / 'cache'}"
     result = suite("-m", "build or host", *options, cases=REGISTRY)
-    result.assert_outcomes(passed=4, failed=4)
+    result.assert_outcomes(passed=5, failed=5)
     for headline, kernel in (
         ("reference: CUTLASS's host reference, through the kernel's layouts: *", SM100_SCALED),
+        ("extents: CUTLASS makes an image of y 1x62, and it is 1x63*", SM80_CONV),
         ("layout: the kernel looks elsewhere for the metadata of *", SM90_SPARSE),
         ("partition: K tile * is done 2 times; *", SM90_SPARSE),
         ("layout: the kernel looks elsewhere for the metadata of *", SM80_SPARSE),

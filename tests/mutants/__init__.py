@@ -6,11 +6,12 @@ make score
 from pytest_cutlass import candidate, declaration
 
 
-def mutant(check=None, cause="", *, operation="gemm", a="f16", device="cpu", **contract):
+def mutant(check=None, cause="", *, operation="gemm", device="cpu", **contract):
     """A candidate that must first fail `check`, with `cause` in the message; or fail nothing."""
+    types = {"a": "f16"} if operation.endswith("gemm") else {}
 
     def declare(function):
-        declared = candidate(operation, a=a, device=device, **contract)(function)
+        declared = candidate(operation, device=device, **types | contract)(function)
         declared.expected = check, cause
         return declared
 

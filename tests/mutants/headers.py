@@ -6,6 +6,7 @@ SM80 = {"op": "gemm", "arch": "sm80", "a": "f16", "d": "f16", "tile": "128x128x3
 FP8 = {"op": "gemm", "arch": "sm90", "a": "e4m3", "schedule": "pingpong"}
 STREAMK = {"op": "gemm", "arch": "sm90", "a": "f16", "streamk": True}
 SPARSE = {"op": "sparse_gemm", "arch": "sm90", "a": "f16"}
+CONV = {"op": "conv2d", "arch": "sm80", "x": "f16", "tile": "64x64x32"}
 COMPRESSOR = {"op": "compress", "arch": "sm90", "a": "f16"}
 
 
@@ -107,6 +108,20 @@ CHANGES = {
         "int64_t(M_AlignedE * K))",
         "layout",
         "metadata",
+    ),
+    "cutlass_conv_dilates_rows_like_columns": Change(
+        CONV,
+        "conv/threadblock/conv2d_params.h",
+        "int64_t(layout.stride()[1]) * problem_size.dilation_h\n",
+        "int64_t(layout.stride()[1]) * problem_size.dilation_w\n",
+        "*",
+    ),
+    "cutlass_conv_takes_a_column_of_padding_for_the_image": Change(
+        CONV,
+        "conv/threadblock/conv2d_fprop_activation_tile_access_iterator_optimized.h",
+        "(w >= 0 && w < problem_size_.W)",
+        "(w >= 0 && w <= problem_size_.W)",
+        "*",
     ),
 }
 

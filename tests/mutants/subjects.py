@@ -11,6 +11,7 @@ from planting import edited_cutlass
 
 from mutants import (
     candidates_in,
+    cpu_conv,
     cpu_correct,
     cpu_precision,
     cpu_scaled,
@@ -44,7 +45,7 @@ class Specimen:
 
 
 def on_cpu():
-    modules = cpu_structure, cpu_precision, cpu_scaled, cpu_sparse, cpu_correct
+    modules = cpu_structure, cpu_precision, cpu_scaled, cpu_sparse, cpu_conv, cpu_correct
     return [each for module in modules for each in _functions(module)]
 
 

@@ -1,6 +1,6 @@
 """No legitimate arithmetic may fail on any kind of data, whatever the types and the operation."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from planting import Given
 
 from pytest_cutlass import candidate
 from pytest_cutlass.checks.model import predict
@@ -19,19 +20,10 @@ from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.records import Check, Outcome
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.subjects.candidate import Function
 from pytest_cutlass.subjects.tensors import dtype
 from pytest_cutlass.terms import BadInput
 
 FLOATS = ["f16", "bf16", "f32", "e4m3", "e5m2"]
-
-
-@dataclass(frozen=True)
-class Given(Function):
-    function: object
-
-    def load(self):
-        return self.function
 
 
 @settings(max_examples=150)
@@ -78,6 +70,8 @@ def test_a_loop_in_the_declared_type_or_a_wider_one_passes(a, b, c, d, accumulat
         {"op": "blockwise_gemm", "a": "e4m3", "shapes": "40x24x2320"},
         {"op": "blockwise_gemm", "a": "e5m2", "scale_block": "1x1x128", "shapes": "40x24x272"},
         {"op": "conv2d", "x": "bf16", "shapes": "2x6x5x24*20x3x3", "padding": 1},
+        {"op": "conv3d_dgrad", "dy": "f16", "shapes": "2x3x4x5x16*40x2x1x3", "padding": 1},
+        {"op": "conv2d_wgrad", "x": "f16", "d": "f16", "shapes": "24x4x5x8*24x2x3"},
     ],
     ids=lambda entry: entry["shapes"],
 )

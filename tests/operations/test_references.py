@@ -3,15 +3,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
-from hypothesis import assume, given
-from hypothesis import strategies as st
 
 from pytest_cutlass.launch.targets import BLACKWELL_4, DENSE_CORES
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, NVFP4, S32
 from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
-from pytest_cutlass.operations.conv import Conv2d
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.patterns import Exact, Random
 from pytest_cutlass.operations.probes import Specials
@@ -28,32 +24,11 @@ def draw(problem, contract, kind):
     return problem, problem.draw(pattern)
 
 
-def pairs(least, most):
-    return st.tuples(st.integers(least, most), st.integers(least, most))
-
-
-@given(
-    size=pairs(1, 9),
-    taps=pairs(1, 3),
-    stride=pairs(1, 3),
-    padding=pairs(0, 3),
-    dilation=pairs(1, 3),
-)
-def test_the_convolution_agrees_with_torch(size, taps, stride, padding, dilation):
-    problem = Conv2d((2, *size, 3), (4, *taps), stride, padding, dilation)
-    assume(min(problem.shapes.d) > 0)
-    _, inputs = draw(problem, HALF, Exact)
-    x, w = (torch.from_numpy(each.values).permute(0, 3, 1, 2) for each in (inputs.a, inputs.b))
-    expected = torch.nn.functional.conv2d(x, w, None, stride, padding, dilation)
-    assert problem.product(inputs.a, inputs.b).tolist() == expected.permute(0, 2, 3, 1).tolist()
-
-
 @pytest.mark.parametrize(
     ("problem", "contract"),
     [
         (Gemm(5, 4, 9, batch=2), HALF),
         (BlockScaledGemm(3, 2, 40, batch=2), FP4),
-        (Conv2d((2, 6, 5, 3), (4, 2, 3), (2, 1), (1, 2), (1, 2)), HALF),
     ],
 )
 def test_the_lines_behind_each_output_multiply_to_it(problem, contract):

@@ -34,6 +34,7 @@ def test_the_examples_pass_on_the_cpu_and_skip_without_a_gpu(run):
             "dense *cpu *- * passed",
             "dense *cuda *skipped*",
             "blockscaled *cpu *- * passed",
+            "conv *cpu *- * passed",
             "*needs a GPU: *",
             "checks that applied to no case: model, repeat, workspace, stream, graph",
         ]
@@ -67,6 +68,23 @@ def test_it_stays_callable():
     result.stdout.fnmatch_lines(["dense *cpu *15 passed, 5 known fault*"])
     result = pytester.runpytest_subprocess("test_mine.py::renamed", "-m", "cpu and dense", "--co")
     result.stdout.fnmatch_lines(["* tests collected*"])
+
+
+def test_a_convolution_gets_what_it_declares_and_is_timed_beside_torch(run):
+    text = """
+LAST = dict(device="cpu", memory_format=torch.channels_last, contiguous=True, multiple_of={"c": 4})
+
+@candidate("conv2d_wgrad", x="f32", filter=(1, 2), stride=2, timed="2x8x8x4*5x1x2", **LAST)
+def mine(x, dy, shape):
+    assert x.is_contiguous(memory_format=torch.channels_last)
+    assert shape == (dy.shape[1], x.shape[1], 1, 2) and x.shape[1] % 4 == 0
+    return torch.nn.grad.conv2d_weight(x.double(), shape, dy.double(), 2).float()
+"""
+    result = run(text, SMOKE, "--cutlass-speed")
+    result.assert_outcomes(passed=6)
+    id = "conv2d_wgrad-cpu-f32-f32-f32-channelslast-filter1x2-stride2x2-mine"
+    result.stdout.fnmatch_lines([f"{id}*"])
+    result.stdout.fnmatch_lines(["*2x8x8x4-5x1x2-stride2x2 *torch f32*"])
 
 
 def test_a_relative_import_works_in_importlib_mode(pytester):
@@ -170,9 +188,24 @@ def test_bad_declarations_are_collection_errors_that_name_the_cause(pytester):
         (f"class TestIt:\n  {CPU}  {right}", "move it out of its class*"),
         (f'@candidate("gem", a="f16")\n{right}', "unknown operation 'gem'; did you mean gemm?*"),
         (SCALED + ")\n" + right, "the function must name its operands' scales, `scale_a` *"),
-        (SCALED + ', scale_layout="tiled")\n' + right, "unknown scale_layout 'tiled'*"),
+        (
+            SCALED + ', scale_layout="tiled")\ndef f(a, b, scale_a, scale_b): pass',
+            "unknown scale_layout 'tiled'*",
+        ),
         (SCALED + ', b="mxfp4")\n' + right, "nvfp4 blockscaled_gemm cannot have b = mxfp4*"),
         (f'@candidate("gemm")\n{right}', "the type of `a` is missing*"),
+        (f'@candidate("conv2d", x="f16")\n{right}', "unknown parameter `a`; * one of x, w, *"),
+        *(
+            (f'@candidate("conv2d", x="f16", {arguments})\ndef f(x, w): pass', message)
+            for arguments, message in (
+                ('multiple_of={"m": 8}', "multiple_of: unknown key 'm' (valid: k, c)"),
+                ('memory_format="nhwc"', "unknown memory_format 'nhwc'*channels_last)"),
+                ("filter=(3, 3, 3)", "filter: '3x3x3' is not of the form N or HxW*"),
+                ("stride=0", "stride: expected a whole number from 1 *"),
+                ('timed="1x2x2x8*8x3x3"', "timed: *larger than the padded image"),
+                ('filter=3, timed="1x9x9x8*8x5x5"', "timed: *cannot take *; try 1x9x9x8*8x3x3"),
+            )
+        ),
         *(
             (f'@candidate("gemm", a="f16", {arguments})\n{right}', message)
             for arguments, message in (

@@ -108,7 +108,7 @@ def test_a_required_target_that_only_skipped_fails_the_run(suite, monkeypatch):
 def test_without_a_compiler_builds_skip_and_say_how_to_get_it(suite, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("NVCC_CCBIN", raising=False)
-    result = suite("-m", "conv and not gpu")
+    result = suite("-m", "conv and not gpu", "--cutlass-level=smoke")
     result.assert_outcomes(skipped=2)
     result.stdout.fnmatch_lines(["[[]1] * was not found: *install *"])
 

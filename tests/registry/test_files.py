@@ -48,6 +48,29 @@ def test_a_convolution_names_its_operands_and_settings(load):
     assert case.problem.shapes.d == (2, 5, 9, 16)
 
 
+def test_a_gradient_takes_the_forward_problem_and_a_setting_for_each_of_three_axes(load):
+    keys = {"op": '"conv3d_dgrad"', "a": None, "dy": '"f16"', "shapes": '"2x4x9x9x8*16x1x3x3"'}
+    (case,) = load(**keys, dilation='"1x2x1"', padding=1)
+    assert case.id.endswith("/2x4x9x9x8-16x1x3x3-padding1x1x1-dilation1x2x1")
+    assert case.problem.shapes == ((2, 6, 7, 9, 16), (16, 1, 3, 3, 8), (2, 4, 9, 9, 8))
+    for change, message in (
+        ({"stride": '"2x2"'}, "not of the form N or DxHxW"),
+        ({"shapes": '"2x9x9x8*16x3x3"'}, "not of the form NxDxHxWxC"),
+        ({"dy": '"tf32"'}, "conv3d_dgrad on sm90 cannot have dy = tf32"),
+        ({"arch": '"sm80"', "alignment": 2}, "cannot have alignment = 2"),
+    ):
+        with pytest.raises(BadInput, match=message):
+            load(**keys | change)
+
+
+def test_an_entrys_own_stride_leaves_out_the_edge_that_is_refused_for_one(load):
+    keys = {"op": '"conv2d_dgrad"', "a": None, "dy": '"f16"', "shapes": None}
+    refused = [
+        [it for it in load(**keys, stride=n) if it.expect is Expect.REFUSE] for n in (None, 1)
+    ]
+    assert [len(each) for each in refused] == [3, 2]
+
+
 @pytest.mark.parametrize(
     "spelling",
     [
@@ -187,7 +210,7 @@ def test_the_built_in_levels_keep_their_budgets_and_smoke_has_every_family_and_t
     cases = [case for case in load_cases(BUILT_IN) if case.subject.target is not Target.CPU]
     smoke, standard = ({c.subject.kernel for c in cases if c.level <= n} for n in list(Level)[:2])
     assert len(smoke) <= 10
-    assert len(standard) <= 80
+    assert len(standard) <= 85
     assert Counter(each.target for each in standard)[Target.SM100] <= 24
     assert {each.target for each in smoke} == {each for each in Target if each.is_architecture}
     assert {family for each in smoke for family in each.families} == set(list(Family)[:6])

@@ -14,7 +14,7 @@ from pytest_cutlass.checks.trials import PROBES, Trial
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.problem import Tiling
 from pytest_cutlass.records import Check
-from pytest_cutlass.subjects.candidate import GemmCandidate
+from pytest_cutlass.subjects.gemm_candidate import GemmCandidate
 from pytest_cutlass.subjects.protocol import LaunchError, Skipped
 
 _MARK = 3.0  # any number that every format holds

@@ -1,17 +1,26 @@
 """The `host` stage: a kernel's own host code against our model of it."""
 
+from collections.abc import Callable
 from typing import Any, cast
 
+from pytest_cutlass.checks.extents import check_extents
 from pytest_cutlass.checks.host_reference import check_reference
 from pytest_cutlass.checks.layout import check_layout
 from pytest_cutlass.checks.partition import check_partition
 from pytest_cutlass.launch import library
+from pytest_cutlass.operations.problem import spell_extents
 from pytest_cutlass.records import Check, Expect, Outcome, Verdict
 from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.subjects.compiled import AnyCompiled, CompiledKernel
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import AnyCase
 from pytest_cutlass.terms import Family, Target
+
+_QUERIES: dict[str, Callable[[Any], list[Verdict]]] = {
+    "reference": check_reference,
+    "extents": check_extents,
+}
+"""The checks that only this stage has, by the launcher's entry point that they need."""
 
 
 def check_pipeline(subject: AnyCompiled) -> list[Verdict]:
@@ -29,11 +38,10 @@ def check_pipeline(subject: AnyCompiled) -> list[Verdict]:
 
 def check_host_stage(case: AnyCase) -> list[Verdict]:
     verdicts, subject = check_on_host(case), case.subject
-    has_reference = (
-        isinstance(subject, CompiledKernel) and "reference" in subject.kernel.launcher.queries
-    )
-    if has_reference and verdicts[0].outcome is Outcome.PASSED and not case.problem.is_empty:
-        verdicts += check_reference(cast(Any, case))
+    queries = subject.kernel.launcher.queries if isinstance(subject, CompiledKernel) else ()
+    if verdicts[0].outcome is Outcome.PASSED and not case.problem.is_empty:
+        for query in filter(_QUERIES.get, queries):
+            verdicts += _QUERIES[query](case)
     return verdicts
 
 
@@ -56,8 +64,10 @@ def _acceptance(case: AnyCase) -> Verdict:
         refusal = case.subject.refusal(case.problem, case.options)
     if refusal and case.expect in (Expect.ACCEPT, Expect.SPLIT):
         outcome = Outcome.FAILED
-        steps = zip("MNK", case.subject.tiling.step, strict=True)
+        tiling = case.subject.tiling
+        steps = zip(case.problem.step_names(), tiling.step, strict=True)
         rules = [f"{name} must be a multiple of {step}" for name, step in steps if step > 1]
+        rules += (f"`{name}` must be {spell_extents(it)}" for name, it in tiling.fixed.items())
         rules += ["`splits` goes with split_k or heuristic"] * (case.options.splits != 1)
         advice = "list a shape under `refused` if that is the right answer"
         detail = f"refused ({refusal}), and the case expects it to be accepted\n"

@@ -15,6 +15,8 @@ def element(problem: Product, place: int) -> str:
     """Such as "d[128, 0]", from a flat index. A GEMM of one batch has no batch index."""
     shape = problem.shapes.d
     index = [int(each) for each in np.unravel_index(place, shape)]
+    if names := problem.index_names:
+        return f"d[{', '.join(f'{name}={at}' for name, at in zip(names, index, strict=True))}]"
     return f"d{index[1:] if shape == problem.view and shape[0] == 1 else index}"
 
 

@@ -17,6 +17,7 @@ from pytest_cutlass.records import Check
 
 _WITNESSES = 8, 48  # elements: with fewer than the first, a signature could fit by chance
 _SLIGHT = 2**-7
+_BY_CHANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,24 @@ def _misread_operand(s: Symptoms) -> str:
             if np.array_equal(trial.contract.d.round(result), s.actual):
                 return cause
     return ""
+
+
+def _lookalike(s: Symptoms) -> str:
+    problem, inputs = s.trial.problem, s.trial.inputs
+    for cause, product in problem.lookalikes(inputs.a, inputs.b):
+        result = s.trial.contract.d.round(problem.alpha * product + problem.addend(inputs))
+        if np.array_equal(result, s.actual):
+            return cause
+    return ""
+
+
+def _at_the_border(s: Symptoms) -> str:
+    """Do all the wrong elements have fewer products than others, and not by chance?"""
+    problem = s.trial.problem
+    counts = problem.product(*(Operand(np.ones(shape)) for shape in problem.shapes[:2]))
+    has_fewer = counts < counts.max()
+    fits = has_fewer.take(s.wrong).all() and has_fewer.mean() ** len(s.wrong) < _BY_CHANCE
+    return "the padding is not taken for zeros: only sums that reach it are wrong" * bool(fits)
 
 
 def _misreadings(name: str, operand: Operand, format: Format) -> Iterator[tuple[str, Operand]]:
@@ -210,6 +229,7 @@ def _narrow_scalars(s: Symptoms) -> str:
 SIGNATURES: Mapping[Check, tuple[Callable[[Symptoms], str], ...]] = {
     Check.EXACT: (
         _zeros,
+        _lookalike,
         _misplaced,
         _narrow_output,
         _rounded_before_c,
@@ -218,6 +238,7 @@ SIGNATURES: Mapping[Check, tuple[Callable[[Symptoms], str], ...]] = {
         _stretch_of_k,
         _misread_operand,
         _slightly_off,
+        _at_the_border,
     ),
     Check.ACCUMULATOR: (_narrow_accumulator,),
     Check.ROUNDING: (_rounded_before_c, _wrong_rounding),

@@ -11,6 +11,8 @@ from functools import partial
 from typing import Any
 
 from cutlass_library import library
+from cutlass_library.conv2d_operation import Conv2dOperation, EmitConv2dInstance
+from cutlass_library.conv3d_operation import Conv3dOperation, EmitConv3dInstance
 from cutlass_library.conv3x_emitter import EmitConv3xInstance
 from cutlass_library.gemm_operation import (
     EmitGemmUniversal3xInstance,
@@ -24,7 +26,9 @@ from pytest_cutlass.launch.mma import AnyMma
 from pytest_cutlass.numerics.formats import S8, TF32, Format
 from pytest_cutlass.terms import Target
 
-_LAYOUTS = {"t": "RowMajor", "n": "ColumnMajor", "nhwc": "TensorNHWC"}
+_LAYOUTS = {"t": "RowMajor", "n": "ColumnMajor"}
+_IMAGES = {2: "TensorNHWC", 3: "TensorNDHWC"}
+_FILTERS = {2: "TensorKCSR", 3: "TensorKCSRT"}
 _WARP_TILE = 64
 
 
@@ -101,10 +105,31 @@ def _as_sparse(kernel: AnyMma, emit: Callable[[AnyMma], tuple[str, str]]) -> tup
     return name, text
 
 
-def conv_3x(kernel: AnyMma) -> tuple[str, str]:
-    a, b, c, d = _operands(kernel, "nhwc", "nhwc", "nhwc")
+def conv_2x(kernel: AnyMma, direction: str, is_strided: bool) -> tuple[str, str]:
+    rank = kernel.problem_type.rank
+    # Only in 2-D does a strided dgrad have a kernel of its own, with a block for each residue.
+    is_own = is_strided and (direction, rank) == ("Dgrad", 2)
+    operation = {2: Conv2dOperation, 3: Conv3dOperation}[rank](
+        library.ConvKind[direction],
+        library.IteratorAlgorithm[kernel.schedule.mainloop],
+        kernel.architecture.capability,
+        _tile_2x(kernel),
+        *_operands(kernel, *[_IMAGES[rank]] * 3)[:3],
+        _type(kernel.contract.epilogue),
+        library.StrideSupport["Strided" if is_strided else "Unity"],
+        swizzling_functor=library.SwizzlingFunctor[
+            "StridedDgradIdentity1" if is_own else "Identity4"
+        ],
+    )
+    return _derived(operation, {2: EmitConv2dInstance, 3: EmitConv3dInstance}[rank]())
+
+
+def conv_3x(kernel: AnyMma, direction: str) -> tuple[str, str]:
+    rank = kernel.problem_type.rank
+    output = (_FILTERS if direction == "Wgrad" else _IMAGES)[rank]
+    a, b, c, d = _operands(kernel, _IMAGES[rank], _IMAGES[rank], output)
     operation = ConvOperation3x(
-        library.ConvKind.Fprop,
+        library.ConvKind[direction],
         _tile(kernel, "TensorOp"),
         a,
         b,
@@ -113,8 +138,13 @@ def conv_3x(kernel: AnyMma) -> tuple[str, str]:
         d,
         **_schedules(kernel),
     )
+    return _derived(operation, EmitConv3xInstance())
+
+
+def _derived(operation: Any, emitter: Any) -> tuple[str, str]:
+    """A convolution's emitter makes only the base of the kernel's type."""
     name = operation.procedural_name()
-    return name, f"{EmitConv3xInstance().emit(operation)}\nstruct {name} : {name}_base {{}};\n"
+    return name, f"{emitter.emit(operation)}\nstruct {name} : {name}_base {{}};\n"
 
 
 def element(format: Format, at_run_time: bool) -> str:
@@ -125,17 +155,21 @@ def element(format: Format, at_run_time: bool) -> str:
 
 
 def _operation_2x(kernel: AnyMma, kind: str, *layouts: str) -> Any:
+    return GemmOperation(
+        library.GemmKind[kind],
+        kernel.architecture.capability,
+        _tile_2x(kernel),
+        *_operands(kernel, *layouts)[:3],
+        _type(kernel.contract.epilogue),
+    )
+
+
+def _tile_2x(kernel: AnyMma) -> Any:
     m, n, _ = kernel.tile
     # f64 accumulators take twice the registers.
     warp_m = _WARP_TILE * 32 // kernel.contract.accumulator.format.bits
     warps = [max(2, min(4, m // warp_m)), max(2, n // _WARP_TILE), 1]
-    return GemmOperation(
-        library.GemmKind[kind],
-        kernel.architecture.capability,
-        _tile(kernel, "TensorOp", kernel.core.shape, warps),
-        *_operands(kernel, *layouts)[:3],
-        _type(kernel.contract.epilogue),
-    )
+    return _tile(kernel, "TensorOp", kernel.core.shape, warps)
 
 
 def _type(format: Format) -> Any:
@@ -146,7 +180,9 @@ def _operands(kernel: AnyMma, a: str, b: str, d: str) -> list[Any]:
     # The 3.x API counts a's alignment along K before compression.
     spread = kernel.sparsity if a == "t" and not kernel.is_2x else 1
     return [
-        library.TensorDescription(_type(format), library.LayoutType[_LAYOUTS[layout]], alignment)
+        library.TensorDescription(
+            _type(format), library.LayoutType[_LAYOUTS.get(layout, layout)], alignment
+        )
         for format, layout, alignment in (
             (kernel.a, a, kernel.operand_alignment(kernel.a) * spread),
             (kernel.b, b, kernel.operand_alignment(kernel.b)),

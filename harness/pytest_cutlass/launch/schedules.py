@@ -10,7 +10,7 @@ from pytest_cutlass.terms import Target
 class Schedule:
     name: str
     mainloop: str
-    """A member of `cutlass_library.KernelScheduleType`."""
+    """A member of `cutlass_library.KernelScheduleType`; for a 2.x convolution, its iterators."""
     tile_m: tuple[int, ...]
     epilogues: tuple[tuple[str, str], ...]
     """Our name and the member of `EpilogueScheduleType`, the default first."""
@@ -30,10 +30,8 @@ class Schedule:
     """SMs that share a tile."""
     tiles_at_once: int = 1
     """Tiles in flight in one thread block."""
-
-    @property
-    def is_2x(self) -> bool:
-        return self.name == MULTISTAGE.name
+    is_2x: bool = False
+    """Of CUTLASS's 2.x API."""
 
 
 Schedules = Mapping[Target, tuple[Schedule, ...]]
@@ -54,6 +52,7 @@ MULTISTAGE = Schedule(
     narrow_loads=True,
     cluster_side=1,
     streamk=True,
+    is_2x=True,
 )
 COOPERATIVE = Schedule(
     "cooperative",

@@ -1,6 +1,7 @@
 """How a tensor's values lie in memory."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -47,13 +48,21 @@ class Strided:
 
     @classmethod
     def row_major(
-        cls, format: Format, shape: tuple[int, ...], alignment: int = 1, pad: int = 0
+        cls,
+        format: Format,
+        shape: tuple[int, ...],
+        alignment: int = 1,
+        pad: int = 0,
+        gap: int | None = None,
     ) -> Self:
-        """Rows start on multiples of `alignment`, with `pad` more such steps between them."""
+        """Rows start on multiples of `alignment`, with `pad` more such steps between them.
+
+        Batches have `gap` steps between them, and by default `pad` as well.
+        """
         strides = [1, round_up(max(shape[-1], 1), alignment) + pad * alignment]
         for extent in shape[-2:0:-1]:
             strides.append(strides[-1] * max(extent, 1))
-        strides[-1] += pad * alignment  # nor do batches follow each other closely
+        strides[-1] += (pad if gap is None else gap) * alignment
         return cls(format, shape, tuple(reversed(strides)))
 
     @classmethod
@@ -68,6 +77,11 @@ class Strided:
     def transposed(self) -> "Strided":
         """The same memory with the last two dimensions exchanged."""
         shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
+        return Strided(self.format, shape, strides)
+
+    def permuted(self, order: Sequence[int]) -> "Strided":
+        """The same memory, with the dimension `order[i]` in place i."""
+        shape, strides = (tuple(each[i] for i in order) for each in (self.shape, self.strides))
         return Strided(self.format, shape, strides)
 
     @property

@@ -41,6 +41,16 @@ class Residue(enum.Enum):
     """Of the last part, if K is split."""
 
 
+class Walk(enum.Enum):
+    """How K goes through the runs of a line, which are a convolution's taps."""
+
+    RUN_BY_RUN = enum.auto()
+    TILE_BY_TILE = enum.auto()
+    """The first K tile of every run, then the second."""
+    END_TO_END = enum.auto()
+    """As one run, with no zeros in between."""
+
+
 @dataclass(frozen=True)
 class Summation:
     unit: Accumulator
@@ -54,6 +64,7 @@ class Summation:
     """The rows and columns of a tile that `cuts` names."""
     scales_apart: bool = False
     """A K tile's sum is multiplied by one scale after the other, and not by their product."""
+    walk: Walk = Walk.RUN_BY_RUN
 
     def product(
         self,
@@ -92,6 +103,8 @@ class Summation:
         return total
 
     def _as_read(self, lines: Values, format: Format, last_part: int) -> Values:
+        if self.walk is Walk.END_TO_END:
+            lines = lines.reshape(len(lines), 1, -1)
         length = lines.shape[-1]
         at = {
             Residue.ZEROS_LAST: length,
@@ -100,6 +113,8 @@ class Summation:
         }[self.residue]
         zeros = np.zeros((*lines.shape[:-1], -length % self.tile_k))
         filled = np.concatenate([lines[..., :at], zeros, lines[..., at:]], axis=-1)
+        if self.walk is Walk.TILE_BY_TILE:
+            filled = filled.reshape(*lines.shape[:2], -1, self.tile_k).swapaxes(1, 2)
         return self.narrowing.apply(filled.reshape(len(lines), -1), format)
 
 

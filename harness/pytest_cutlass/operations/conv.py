@@ -1,171 +1,190 @@
-"""The 2-D forward convolution, as in `torch.nn.functional.conv2d` but with channels last."""
+"""Convolutions in two or three dimensions, as in `torch.nn.functional`, and their gradients."""
 
+import abc
 import math
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
 from pytest_cutlass.numerics.bounds import Depth
 from pytest_cutlass.numerics.formats import Values
-from pytest_cutlass.numerics.storage import ceil_div, round_up
+from pytest_cutlass.operations import conv_edges
+from pytest_cutlass.operations.conv_geometry import Conv
 from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.operations.patterns import Indices, Pattern
+from pytest_cutlass.operations.patterns import Frame, Indices, Pattern, Shape
 from pytest_cutlass.operations.problem import (
-    MNK,
-    Choose,
     Edge,
     Tiling,
-    parse_extents,
-    spell_extents,
 )
-from pytest_cutlass.operations.product import HUGE_ELEMENTS, Inputs, Product, Shapes, View
-from pytest_cutlass.records import Expect, Options
-from pytest_cutlass.terms import BadInput, Family, Level
+from pytest_cutlass.operations.product import Inputs
 
 
-@dataclass(frozen=True)
-class Conv2d(Product):
-    operation: ClassVar[str] = "conv2d"
-    families: ClassVar[tuple[Family, ...]] = (Family.CONV,)
-    operand_names: ClassVar[tuple[str, str]] = ("x", "w")
-    settings: ClassVar[tuple[str, ...]] = ("stride", "padding", "dilation", *Product.settings)
-    implicit_zeros: ClassVar[bool] = True
+class _OverTaps(Conv):
+    """Each pixel of d sums a line of a's channels for each tap."""
+
     outer_axis: ClassVar[int] = 0
+    summed_axis: ClassVar[int]
+    """Of w."""
 
-    image: tuple[int, ...]
-    """N, H, W, C."""
-    filters: tuple[int, ...]
-    """K, R, S."""
-    stride: tuple[int, ...] = (1, 1)
-    padding: tuple[int, ...] = (0, 0)
-    dilation: tuple[int, ...] = (1, 1)
-
-    @classmethod
-    def parse(cls, shape: str, **settings: Any) -> Self:
-        image, star, filters = shape.partition("*")
-        if not star:
-            raise BadInput(
-                f"{shape!r} is not of the form NxHxWxC*KxRxS, as '2x14x14x64*128x3x3' is"
-            )
-        return cls(parse_extents(image, "NxHxWxC"), parse_extents(filters, "KxRxS"), **settings)
+    @abc.abstractmethod
+    def _source(self, tap: Indices, pixel: Indices) -> Indices:
+        """The pixel of a that a tap brings to a pixel of d."""
 
     @classmethod
     def edges(cls, tiling: Tiling) -> list[Edge]:
-        (tm, tn, tk), (_, sn, sk) = tiling.tile, tiling.step
-        _, short_n, short_k = tiling.short_of_a_tile
-        cm, cn = tiling.cluster
-        wave_m, wave_n = tiling.past_one_wave
-        c, k = tk + sk, tn + sn
-        deep = ceil_div(2 * tiling.stages + 1, 9) * tk + sk
-        same: dict[str, Any] = {"padding": (1, 1)}
-        return [
-            # Smaller than a tile; whole tiles; one pixel and one step either side.
-            Edge(cls((1, 1, 1, sk), (sn, 1, 1))),
-            Edge(cls((1, tm // 8, 8, tk), (2 * tn, 1, 1))),
-            Edge(cls((1, 1, tm - 1, short_k), (short_n, 1, 3), padding=(0, 1), beta=1)),
-            Edge(cls((1, tm + 1, 1, c), (k, 3, 1), padding=(1, 0), alpha=-2), Options(ld_pad=1)),
-            # Odd tile counts under a cluster; K twice round the pipeline; more than one wave.
-            Edge(cls((2 * cm + 1, tm // 8, 8, sk), ((2 * cn + 1) * tn, 3, 3), **same)),
-            Edge(cls((2, 9, 11, deep), (k, 3, 3), alpha=2, beta=-1, **same)),
-            Edge(
-                cls((ceil_div(wave_m, tm), tm // 8, 8, sk), (wave_n, 1, 2), padding=(0, 1), beta=1)
-            ),
-            # Tiles that span images, with each setting unequal in its two directions.
-            Edge(cls((3, 13, 18, c), (k, 3, 2), stride=(2, 3), padding=(1, 0), beta=2)),
-            Edge(
-                cls((2, 15, 12, c), (k, 2, 3), dilation=(3, 2), padding=(0, 2)), Options(ld_pad=2)
-            ),
-            Edge(cls((2, 5, 4, c), (sn, 5, 3), stride=(1, 2), dilation=(1, 2), padding=(5, 3))),
-            Edge(cls((0, 5, 7, c), (k, 3, 3)), expect=Expect.EITHER),
-            Edge(cls((1, 5, 7, c + sk // 2), (k, 3, 3)), expect=Expect.REFUSE),
-            Edge(cls((1, 5, 7, c), (k + sn // 2, 3, 3)), expect=Expect.REFUSE),
-        ]
+        return conv_edges.over_taps(cls, tiling)
 
     @classmethod
     def huge(cls, tiling: Tiling) -> Edge:
-        image, period = (11, 16, tiling.tile.k + tiling.step.k), 3
-        images = round_up(HUGE_ELEMENTS // math.prod(image), period)
-        filters = round_up(image[-1] + 1, tiling.step.n), 3, 3
-        problem = cls((images, *image), filters, padding=(1, 1), beta=1)
-        return Edge(problem, Options(period=period), Expect.EITHER)
-
-    @classmethod
-    def drawn(cls, tiling: Tiling, choose: Choose) -> Self:
-        def pair(least: int, count: int) -> tuple[int, ...]:
-            return least + choose(count), least + choose(count)
-
-        taps, stride, padding, dilation = pair(1, 4), pair(1, 3), pair(0, 4), pair(1, 3)
-        axes = zip(taps, padding, dilation, strict=True)
-        sizes = [max(gap * (count - 1) + 1 - 2 * pad, 1) + choose(16) for count, pad, gap in axes]
-        filters, channels = (tiling.drawn_extent(axis, 2, choose) for axis in (1, 2))
-        return cls((1 + choose(3), *sizes, channels), (filters, *taps), stride, padding, dilation)
-
-    @classmethod
-    def workloads(cls, step: MNK, on_gpu: bool) -> list[tuple[Level, Self]]:
-        return [(Level.SMOKE, cls((32, 28, 28, 256), (256, 3, 3), padding=(1, 1)))]
+        return conv_edges.many_images(cls, tiling)
 
     def with_outer(self, extent: int) -> Self:
         return replace(self, image=(extent, *self.image[1:]))
 
     @property
-    def impossibility(self) -> str:
-        if 0 in self.filters[1:]:
-            return "a filter has at least one row and one column"
-        if min(self._output_size) < 1:
-            return "the dilated filter is larger than the padded image"
-        return ""
-
-    @property
-    def shape_id(self) -> str:
-        return f"{spell_extents(self.image)}-{spell_extents(self.filters)}"
-
-    @property
-    def shape_text(self) -> str:
-        return self.shape_id.replace("-", "*")
-
-    @property
-    def view(self) -> View:
-        return View(1, math.prod(self.shapes.d[:-1]), self.filters[0])
-
-    @property
-    def shapes(self) -> Shapes:
-        batch, *_, channels = self.image
-        output = (batch, *self._output_size, self.filters[0])
-        return Shapes(self.image, (*self.filters, channels), output)
-
-    @property
     def depth(self) -> Depth:
-        return Depth(self.image[-1], runs=self.filters[1] * self.filters[2])
+        return Depth(self.shapes.a[-1], runs=math.prod(self.taps))
 
     def product(self, a: Operand, b: Operand) -> Values:
-        padded = self._padded(a)
-        (p, q), (u, v) = self._output_size, self.stride
-        output = np.zeros(self.shapes.d)
-        for r, s in np.ndindex(*self.filters[1:]):
-            shifted = padded[:, r * self.dilation[0] :: u, s * self.dilation[1] :: v]
-            output += np.tensordot(shifted[:, :p, :q], b.values[:, r, s], axes=(-1, -1))
-        return output
+        source, pixels = _with_zeros(a.values, 1, self.rank), math.prod(self.shapes.d[1:-1])
+        output = np.zeros((len(source), pixels, self.view.columns))
+        for tap, lines in enumerate(self._by_tap(b)):
+            gathered = source.take(self._source(np.array(tap), np.arange(pixels)), axis=1)
+            output += np.tensordot(gathered, lines, axes=(-1, -1))
+        return output.reshape(self.shapes.d)
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
-        x, w = pattern.factors()
-        return Operand(x.reshape(self.image)), Operand(w[0].swapaxes(0, 1).reshape(self.shapes.b))
+        a, (b,) = pattern.factors()
+        w = np.moveaxis(b, (1, 2), (-1 - self.summed_axis, self.summed_axis))
+        return Operand(a.reshape(self.shapes.a)), Operand(w.reshape(self.shapes.b))
 
     def lines(
         self, inputs: Inputs, batch: int, rows: Indices, columns: Indices
     ) -> tuple[Values, Values]:
-        image, p, q = np.unravel_index(rows[:, None], self.shapes.d[:-1])
-        r, s = np.unravel_index(np.arange(self.depth.runs), self.filters[1:])
-        h, w = p * self.stride[0] + r * self.dilation[0], q * self.stride[1] + s * self.dilation[1]
-        return self._padded(inputs.a)[image, h, w], inputs.b.values[columns][:, r, s]
+        image, pixel = np.divmod(rows[:, None], math.prod(self.shapes.d[1:-1]))
+        sources = self._source(np.arange(self.depth.runs), pixel)
+        a = _with_zeros(inputs.a.values, 1, self.rank)[image, sources]
+        return a, self._by_tap(inputs.b)[:, columns].swapaxes(0, 1)
 
-    def _padded(self, x: Operand) -> Values:
-        return np.pad(x.values, [(0, 0), *((pad, pad) for pad in self.padding), (0, 0)])
+    def _by_tap(self, b: Operand) -> Values:
+        """[taps, columns, length]."""
+        w = b.values.reshape(self.filters[0], self.depth.runs, self.image[-1])
+        return np.moveaxis(w, (-1 - self.summed_axis, self.summed_axis), (1, 2))
+
+
+class Conv2d(_OverTaps):
+    operation: ClassVar[str] = "conv2d"
+    operand_names: ClassVar[tuple[str, ...]] = ("x", "w")
+    direction: ClassVar[str] = "Fprop"
+    roles: ClassVar[str] = "xwy"
+    channel_axes: ClassVar[tuple[int, int]] = (2, 1)
+    summed_axis: ClassVar[int] = -1
+
+    _source = Conv.pixel_of_x
+
+
+class Conv2dDgrad(_OverTaps):
+    operation: ClassVar[str] = "conv2d_dgrad"
+    operand_names: ClassVar[tuple[str, ...]] = ("dy", "w")
+    direction: ClassVar[str] = "Dgrad"
+    roles: ClassVar[str] = "ywx"
+    channel_axes: ClassVar[tuple[int, int]] = (1, 2)
+    summed_axis: ClassVar[int] = 0
+
+    _source = Conv.pixel_of_y
+
+
+class Conv2dWgrad(Conv):
+    """dw [R, S, C, K] from x [H, W, C, N] and dy [P, Q, K, N].
+
+    In that order it looks to a pattern like a forward convolution, with dy for its filters and
+    images for its channels. Only along the images does every tap pair the same places of a and b.
+    """
+
+    operation: ClassVar[str] = "conv2d_wgrad"
+    operand_names: ClassVar[tuple[str, ...]] = ("x", "dy")
+    direction: ClassVar[str] = "Wgrad"
+    roles: ClassVar[str] = "xyw"
+    channel_axes: ClassVar[tuple[int, int]] = (0, 1)
+    outer_axis: ClassVar[int] = -2
+
+    @classmethod
+    def edges(cls, tiling: Tiling) -> list[Edge]:
+        return conv_edges.over_pixels(cls, tiling)
+
+    @classmethod
+    def huge(cls, tiling: Tiling) -> Edge:
+        return conv_edges.many_channels(cls, tiling)
+
+    def with_outer(self, extent: int) -> Self:
+        return replace(self, image=(*self.image[:-1], extent))
 
     @property
-    def _output_size(self) -> tuple[int, ...]:
-        axes = self.image[1:3], self.filters[1:], self.stride, self.padding, self.dilation
-        return tuple(
-            (size + 2 * padding - dilation * (taps - 1) - 1) // stride + 1
-            for size, taps, stride, padding, dilation in zip(*axes, strict=True)
+    def order(self) -> Shape:
+        return *range(1, self.rank + 2), 0
+
+    @property
+    def depth(self) -> Depth:
+        return Depth(math.prod(self.tensors.y[:-1]))
+
+    @property
+    def frame(self) -> Frame:
+        return replace(super().frame, depth=Depth(self.image[0], math.prod(self.output_size)))
+
+    def product(self, a: Operand, b: Operand) -> Values:
+        source, dy = _with_zeros(a.values, 0, self.rank), self._by_pixel(b)
+        gathered = (
+            source.take(self.pixel_of_x(np.array(tap), np.arange(len(dy))), axis=0)
+            for tap in range(math.prod(self.taps))
         )
+        sums = [np.tensordot(x, dy, axes=((0, 2), (0, 2))) for x in gathered]
+        return np.reshape(sums, self.shapes.d)
+
+    def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
+        x, dy = pattern.factors()
+        return Operand(x.reshape(self.shapes.a)), Operand(dy.reshape(self.shapes.b))
+
+    def lines(
+        self, inputs: Inputs, batch: int, rows: Indices, columns: Indices
+    ) -> tuple[Values, Values]:
+        """One run, image by image."""
+        tap, channel = np.divmod(rows[:, None], self.image[-1])
+        dy = self._by_pixel(inputs.b)[:, columns]
+        sources = self.pixel_of_x(tap, np.arange(len(dy)))
+        x = _with_zeros(inputs.a.values, 0, self.rank)[sources, channel]
+        return x.mT.reshape(len(rows), 1, -1), np.moveaxis(dy, 0, 2).reshape(len(columns), 1, -1)
+
+    def _by_pixel(self, b: Operand) -> Values:
+        return b.values.reshape(math.prod(self.output_size), *self.shapes.b[-2:])
+
+
+@dataclass(frozen=True)
+class _Volume(Conv):
+    rank: ClassVar[int] = 3
+
+    stride: Shape = (1, 1, 1)
+    padding: Shape = (0, 0, 0)
+    dilation: Shape = (1, 1, 1)
+
+
+class Conv3d(_Volume, Conv2d):
+    operation: ClassVar[str] = "conv3d"
+
+
+class Conv3dDgrad(_Volume, Conv2dDgrad):
+    operation: ClassVar[str] = "conv3d_dgrad"
+
+
+class Conv3dWgrad(_Volume, Conv2dWgrad):
+    operation: ClassVar[str] = "conv3d_wgrad"
+
+
+CONVOLUTIONS = Conv2d, Conv2dDgrad, Conv2dWgrad, Conv3d, Conv3dDgrad, Conv3dWgrad
+
+
+def _with_zeros(values: Values, first: int, rank: int) -> Values:
+    """The spatial axes, from `first` on, as one, with zeros at its end for `NOWHERE`."""
+    before, after = values.shape[:first], values.shape[first + rank :]
+    flat = values.reshape(*before, math.prod(values.shape[first : first + rank]), *after)
+    return np.concatenate([flat, np.zeros((*before, 1, *after))], axis=first)

@@ -4,7 +4,7 @@ import abc
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, NamedTuple, Self
 
 from pytest_cutlass.numerics.storage import round_up
@@ -37,6 +37,8 @@ class Tiling:
     """No fewer than the pipeline has."""
     wave: int
     """No fewer tiles than run at once."""
+    fixed: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The settings of which it takes only one value, such as a stride of 1."""
 
     @property
     def short_of_a_tile(self) -> MNK:
@@ -68,6 +70,8 @@ class Problem(abc.ABC):
     operand_names: ClassVar[tuple[str, ...]] = ("a", "b")
     settings: ClassVar[tuple[str, ...]]
     """The fields that a registry sets by name, beside the shape."""
+    rank: ClassVar[int] = 0
+    """Its spatial axes. A setting such as a stride has a number for each."""
 
     @classmethod
     @abc.abstractmethod
@@ -87,6 +91,11 @@ class Problem(abc.ABC):
     @abc.abstractmethod
     def workloads(cls, step: MNK, on_gpu: bool) -> list[tuple[Level, Self]]:
         """The problems on which a subject is timed. Their ids are in users' histories."""
+
+    @classmethod
+    def step_names(cls) -> tuple[str, ...]:
+        """Of the extents that a tiling's steps along M, N and K apply to."""
+        return "M", "N", "K"
 
     @property
     def flops(self) -> int:

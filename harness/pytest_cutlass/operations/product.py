@@ -2,7 +2,7 @@
 
 import abc
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple, Self
 
@@ -151,6 +151,11 @@ class Product(Problem):
         return 2 * math.prod(self.shapes.d) * self.depth.products * self.sparsity
 
     @property
+    def index_names(self) -> str:
+        """A letter for each axis of d, where their order is not plain."""
+        return ""
+
+    @property
     def unread(self) -> tuple[str, ...]:
         return () if self.beta else ("c",)
 
@@ -160,6 +165,10 @@ class Product(Problem):
     def magnitude(self, a: Operand, b: Operand) -> Values:
         """What the error of each output is proportional to, given non-negative operands."""
         return self.product(a, b)
+
+    def lookalikes(self, a: Operand, b: Operand) -> Iterator[tuple[str, Values]]:
+        """Mistakes that only this operation invites, each with the product that it gives."""
+        yield from ()
 
     @property
     def frame(self) -> Frame:

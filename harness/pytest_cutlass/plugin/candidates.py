@@ -13,7 +13,7 @@ from pytest_cutlass.plugin.collection import suite_of, task_key
 from pytest_cutlass.plugin.outcome import RunningTask
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.registry.candidates import candidate_cases
-from pytest_cutlass.subjects.candidate import Function, GemmCandidate
+from pytest_cutlass.subjects.candidate import AnyCandidate, Function
 from pytest_cutlass.terms import BadInput, Stage
 
 _owners_key = pytest.StashKey[dict[str, str]]()
@@ -54,7 +54,7 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
     tasks = [task for stage in Stage for task in suite.tasks(stage, cases)]
 
     def label(task: Task) -> str:
-        subject = cast(GemmCandidate, task.subject)
+        subject = cast(AnyCandidate, task.subject)
         text = task.id.removeprefix(f"{subject.id}/")
         if len(listings) > 1:
             text = f"{subject.variant}/{text}"

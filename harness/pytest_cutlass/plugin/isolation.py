@@ -10,7 +10,7 @@ from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.runtime.child import Child, Fatal, Hang
 from pytest_cutlass.runtime.device import Gpu, find_gpu
 from pytest_cutlass.runtime.sanitizer import Sanitizer
-from pytest_cutlass.subjects.candidate import GemmCandidate
+from pytest_cutlass.subjects.candidate import Candidate
 from pytest_cutlass.subjects.compiled import AnyCompiled
 from pytest_cutlass.subjects.protocol import AnyCase
 from pytest_cutlass.terms import BadInput
@@ -70,7 +70,7 @@ class Isolation:
             return [_verdict(kernel.id, fatal)]
 
     def check_case(self, check: Callable[[AnyCase], list[Verdict]], case: AnyCase) -> list[Verdict]:
-        subject, is_candidate = case.subject.id, isinstance(case.subject, GemmCandidate)
+        subject, is_candidate = case.subject.id, isinstance(case.subject, Candidate)
         if is_candidate and self._hangs[subject] >= _MOST_HANGS:
             reason = f"{subject} has hung {_MOST_HANGS} times in this run"
             return [Verdict(case.id, Check.COMPLETES, Outcome.SKIPPED, reason)]

@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from pytest_cutlass.declaration import Declaration
 from pytest_cutlass.launch.targets import ADA_8
@@ -21,35 +21,26 @@ from pytest_cutlass.numerics.formats import (
     TF32,
     Format,
 )
-from pytest_cutlass.numerics.sparsity import group_size
-from pytest_cutlass.numerics.storage import POISON, round_up
 from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import MAX_ELEMENTS, MNK, Edge, parse_extents, spell_extents
-from pytest_cutlass.operations.sparse_gemm import SparseGemm
-from pytest_cutlass.operations.survey import gemm_survey
+from pytest_cutlass.operations.problem import MAX_ELEMENTS, Edge
+from pytest_cutlass.operations.product import Product
 from pytest_cutlass.operations.types import partners, pick_type
 from pytest_cutlass.records import Case, Options
 from pytest_cutlass.registry import values
+from pytest_cutlass.registry.forms import FORMS, Form
 from pytest_cutlass.registry.space import Search, Space
 from pytest_cutlass.registry.values import within
 from pytest_cutlass.registry.workloads import timed_case, workloads
 from pytest_cutlass.spelling import lookup, pick
-from pytest_cutlass.subjects.candidate import PARAMETERS, SCALES, Function, GemmCandidate
+from pytest_cutlass.subjects.candidate import AnyCandidate, Function
 from pytest_cutlass.subjects.protocol import AnyCase
 from pytest_cutlass.terms import BadInput, Level
 
-MAX_MULTIPLE = 512
-
-_OPERATIONS = {each.operation: each for each in (Gemm, SparseGemm, BlockScaledGemm)}
+_OPERATIONS = {each.operation: each for each in FORMS}
 _FLOATS = F32, F16, BF16, *FP8
 _FLAGS = "contiguous", "deterministic", "capturable"
-_KEYS = dict.fromkeys(("a", "b", "c", "d", "device", "accumulate", "multiple_of", "timed", *_FLAGS))
-_SCALE_KEYS: Mapping[str, Mapping[str, Any]] = {
-    "scale_layout": {"plain": False, "swizzled": True},
-    "scale_padding": {"poisoned": POISON, "zero": 0, "zeros": 0},
-}
-"""Their choices, the default first."""
+_KEYS = "c", "d", "device", "accumulate", "multiple_of", "timed", *_FLAGS
+_PARAMETERS = "c", "d", "alpha", "beta"
 
 
 def candidate_cases(
@@ -57,37 +48,27 @@ def candidate_cases(
 ) -> list[AnyCase | Search]:
     """Every case of every level. Raises `BadInput`."""
     kind = lookup("operation", str(declaration.operation), _OPERATIONS)
-    has_scales = kind is BlockScaledGemm
-    arguments = values.known_keys(
-        declaration.arguments, _KEYS | dict(_SCALE_KEYS if has_scales else {})
-    )
-    swizzled, padding = (
-        lookup(key, str(arguments.get(key, next(iter(choices)))), choices)
-        for key, choices in _SCALE_KEYS.items()
-    )
+    form = FORMS[kind]
+    keys = dict.fromkeys((*kind.operand_names, *_KEYS, *form.keys))
+    arguments = values.known_keys(declaration.arguments, keys)
     for flag in _FLAGS:
         if not isinstance(arguments[flag], bool):
             raise BadInput(f"`{flag}` is True or False, and not {arguments[flag]!r}")
     device = lookup("device", str(arguments["device"]), {"cuda": "cuda", "cpu": "cpu"})
     if arguments["capturable"] and device == "cpu":
         raise BadInput('a CUDA graph needs device="cuda"; leave `capturable` out')
-    contract, step = _contract(arguments, kind), _step(arguments["multiple_of"] or {})
-    whole = group_size(contract.a) if kind.sparsity > 1 else contract.a.scale_vector or 1
-    step = step._replace(k=math.lcm(step.k, whole))
-    subject = GemmCandidate(
-        kind,
-        where,
-        _parameters(function, SCALES if has_scales else ()),
-        device,
-        arguments["accumulate"] is not None,
-        contract,
-        step,
-        arguments["deterministic"],
-        arguments["capturable"],
-        swizzled,
-        padding,
+    subject = form.make(
+        arguments,
+        operation=kind,
+        function=where,
+        contract=_contract(arguments, kind),
+        parameters=_parameters(function, kind, form),
+        device=device,
+        names_accumulator=arguments["accumulate"] is not None,
+        deterministic=arguments["deterministic"],
+        capturable=arguments["capturable"],
     )
-    settings: dict[str, Any] = {"batch": 1}
+    settings: dict[str, Any] = {"batch": 1} if "batch" in kind.settings else {}
     if "alpha" not in subject.parameters:
         settings["alpha"] = 1
     if "beta" not in subject.parameters:
@@ -95,14 +76,14 @@ def candidate_cases(
     options: dict[str, Any] = {"ld_pad": 0} if arguments["contiguous"] else {}
 
     def case(level: Level, edge: Edge) -> AnyCase:
-        problem = cast(Gemm, edge.problem)
+        problem = subject.fitted(edge.problem)
         if subject.contract.epilogue.is_integer:
             problem = replace(problem, alpha=_whole(problem.alpha), beta=_whole(problem.beta))
         problem = replace(problem, **settings)
         return Case(subject, problem, replace(edge.options, **options), edge.expect, level)
 
     cases: list[AnyCase | Search] = [
-        *(case(*each) for each in gemm_survey(kind, subject.step, on_gpu=device == "cuda")),
+        *(case(*each) for each in subject.survey()),
         Case(subject, Space(kind, settings, options), level=Level.STANDARD),
         case(Level.NIGHTLY, kind.huge(subject.tiling)),
     ]
@@ -111,7 +92,8 @@ def candidate_cases(
         distinct.setdefault(each.id, each)
     with within("timed"):
         named = [_timed(subject, shape) for shape in _shapes(arguments["timed"])]
-    for each in named or workloads(subject, kind, Level.SMOKE, {}, {}):
+    usual = workloads(subject, kind, Level.SMOKE, {}, {})
+    for each in named or (replace(it, problem=subject.fitted(it.problem)) for it in usual):
         distinct[each.id] = replace(each, checked=each.id in distinct)
     return list(distinct.values())
 
@@ -120,12 +102,10 @@ def _shapes(given: Any) -> list[str]:
     return list(map(values.text, given if isinstance(given, list | tuple) else [given]))
 
 
-def _timed(subject: GemmCandidate, shape: str) -> AnyCase:
-    problem = subject.operation(*(extents := parse_extents(shape, "MxNxK")))
+def _timed(subject: AnyCandidate, shape: str) -> AnyCase:
+    problem = subject.timed_problem(shape)
     if problem.is_too_large:
         raise BadInput(f"{shape} is past the limit of {MAX_ELEMENTS:,} elements a tensor")
-    if (nearest := tuple(map(round_up, extents, subject.step))) != extents:
-        raise BadInput(f"the function cannot take {shape}; try {spell_extents(nearest)}")
     return timed_case(subject, problem, Options(), Level.SMOKE)
 
 
@@ -133,13 +113,16 @@ def _whole(scalar: float) -> float:
     return math.copysign(math.ceil(abs(scalar)), scalar)
 
 
-def _parameters(function: Callable[..., Any], scales: tuple[str, ...]) -> tuple[str, ...]:
+def _parameters(function: Callable[..., Any], kind: type[Product], form: Form) -> tuple[str, ...]:
     """Like fixtures: by name, and one with a default or a star may be unknown."""
+    a, b = kind.operand_names
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
-        raise BadInput("it has no signature; wrap it in a function that names a and b") from None
-    named, valid = [], (*PARAMETERS, *scales)
+        raise BadInput(
+            f"it has no signature; wrap it in a function that names {a} and {b}"
+        ) from None
+    named, valid = [], (a, b, *_PARAMETERS, *form.scales, *form.parameters)
     for each in parameters:
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             continue
@@ -152,26 +135,29 @@ def _parameters(function: Callable[..., Any], scales: tuple[str, ...]) -> tuple[
                 f"unknown parameter `{each.name}`; rename it to one of {', '.join(valid)},"
                 " or give it a default"
             )
-    if not {"a", "b"} <= set(named):
-        raise BadInput("the function must name its operands `a` and `b`")
-    if not set(scales) <= set(named):
+    if not {a, b} <= set(named):
+        raise BadInput(f"the function must name its operands `{a}` and `{b}`")
+    if not set(form.scales) <= set(named):
         raise BadInput("the function must name its operands' scales, `scale_a` and `scale_b`")
     if "beta" in named and "c" not in named:
         raise BadInput("`beta` scales `c`, so name that too; to work in place, copy c into d first")
     return tuple(named)
 
 
-def _contract(arguments: Mapping[str, Any], kind: type[Gemm]) -> Contract:
+def _contract(arguments: Mapping[str, Any], kind: type[Product]) -> Contract:
     def given(name: str) -> Format | None:
         with within(name):
             return None if arguments.get(name) is None else values.format(str(arguments[name]))
 
-    if (a := given("a")) is None:
-        raise BadInput('the type of `a` is missing, as in a="f16" or a="nvfp4"')
+    first, second = kind.operand_names
+    if (a := given(first)) is None:
+        example = "nvfp4" if kind is BlockScaledGemm else "f16"
+        raise BadInput(f'the type of `{first}` is missing, as in {first}="{example}"')
     narrow = TF32, *_FLOATS, S8
     operands = BLOCK_SCALED if kind is BlockScaledGemm else narrow + (F64,) * (kind.sparsity == 1)
-    pick_type(kind.operation, "a", a, operands)
-    b = pick(f"{a} {kind.operation}", "b", given("b") or a, narrow if a in narrow else partners(a))
+    pick_type(kind.operation, first, a, operands)
+    others = narrow if a in narrow else partners(a)
+    b = pick(f"{a} {kind.operation}", second, given(second) or a, others)
     where, integers = f"{a} by {b} {kind.operation}", (S32,) * (a == b == S8)
     outputs = (F64,) if a == F64 else (*integers, *_FLOATS)
     d = pick(where, "d", F32 if given("d") == TF32 else given("d"), outputs)
@@ -181,12 +167,3 @@ def _contract(arguments: Mapping[str, Any], kind: type[Gemm]) -> Contract:
     if a in FP8 and b in FP8 and given("accumulate") is None:
         accumulator = ADA_8  # like Hopper's, with a bound that covers both
     return Contract(a, b, c, d, accumulator, open_epilogue=True)
-
-
-def _step(multiples: Any) -> MNK:
-    with within("multiple_of"):
-        if not isinstance(multiples, Mapping):
-            raise BadInput(f'expected a dict such as {{"k": 8}}, and got {multiples!r}')
-        table = {str(key): value for key, value in multiples.items()}
-        steps = values.known_keys(table, dict.fromkeys(MNK._fields))
-        return MNK(*(values.count(1, MAX_MULTIPLE)(steps.get(name, 1)) for name in MNK._fields))

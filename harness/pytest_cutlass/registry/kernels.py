@@ -56,11 +56,10 @@ _SETTINGS: Mapping[str, Reader] = {
     "alpha": values.scalar,
     "beta": values.scalar,
     "batch": values.count(1, 2**16 - 1),
-    "stride": values.pair(least=1),
-    "padding": values.pair(least=0),
-    "dilation": values.pair(least=1),
     "negative_zeros": values.flag,
 }
+LEAST_PER_AXIS = {"stride": 1, "padding": 0, "dilation": 1}
+"""The settings with a number for each spatial axis."""
 _OPTIONS: Mapping[str, Reader] = {
     "ld_pad": values.count(0, 64),
     "decomposition": values.member("decomposition", Decomposition),
@@ -105,7 +104,10 @@ class Entry:
     def _read(cls, operation: type[Problem], table: Mapping[str, Any]) -> Self:
         spelled = dict(zip("ab", operation.operand_names, strict=False))
         describing = {spelled.get(key, key): _KERNEL_KEYS[key] for key in kernel_keys(operation)}
-        settings = {name: _SETTINGS[name] for name in operation.settings}
+        settings = {
+            name: _SETTINGS.get(name) or values.per_axis(LEAST_PER_AXIS[name], operation.rank)
+            for name in operation.settings
+        }
         shape_keys = dict.fromkeys((*_SHAPE_KEYS, "timed"), values.text)
         groups = describing, settings, _OPTIONS, shape_keys, _LEVEL
         valid = {"op": None} | {key: None for group in groups for key in group}
@@ -175,6 +177,9 @@ class Entry:
                 max(level, self.level),
             )
             for level, edge in edges
+            # One that is refused for a setting might not be under the entry's own.
+            if edge.expect is not Expect.REFUSE
+            or settings.keys().isdisjoint(edge.problem.changed_settings)
         ]
         # If no edge is possible, the first one's objection is the error.
         possible = [case for case in made if not objection(case)] or made

@@ -99,11 +99,11 @@ def cluster(value: Any) -> tuple[int, int]:
     return m, n
 
 
-def pair(least: int) -> Callable[[Any], tuple[int, ...]]:
-    """One number for both directions, or "HxW"."""
+def per_axis(least: int, rank: int) -> Callable[[Any], tuple[int, ...]]:
+    """One number for every direction, or one for each, as in "HxW"."""
 
     def read(value: Any) -> tuple[int, ...]:
-        extents = parse_extents(str(value), "N", "HxW")
-        return tuple(map(count(least, 2**15), extents * (2 // len(extents))))
+        extents = parse_extents(str(value), "N", "x".join("DHW"[-rank:]))
+        return tuple(map(count(least, 2**15), extents * (rank // len(extents))))
 
     return read

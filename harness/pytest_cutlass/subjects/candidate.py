@@ -1,34 +1,30 @@
 """A user's function as a subject."""
 
+import abc
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from pytest_cutlass.launch.targets import modelled_unit
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import Bytes, Format
-from pytest_cutlass.numerics.scaling import Interleaved
-from pytest_cutlass.numerics.storage import POISON, Strided, round_up
+from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.numerics.storage import round_up
 from pytest_cutlass.numerics.summation import Summation
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import MNK, Tiling
-from pytest_cutlass.operations.product import Inputs, Layout, Storage
+from pytest_cutlass.operations.problem import MNK, Edge, Tiling
+from pytest_cutlass.operations.product import Inputs, Product, Storage
 from pytest_cutlass.records import Options
-from pytest_cutlass.runtime.device import Gpu, find_gpu
 from pytest_cutlass.subjects.protocol import Raised, Skipped
-from pytest_cutlass.subjects.tensors import dtype, view
-from pytest_cutlass.terms import Family, Target
+from pytest_cutlass.terms import Family, Level, Target
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-PARAMETERS = "a", "b", "c", "d", "alpha", "beta"
-SCALES = "scale_a", "scale_b"
+ProblemT = TypeVar("ProblemT", bound=Product)
+
 _NOMINAL_TILE = 32
 _TRACEBACK_FRAMES = 3
 
@@ -59,21 +55,20 @@ class Function:
         return function
 
 
-@dataclass(frozen=True)
-class GemmCandidate:
-    operation: type[Gemm]
+@dataclass(frozen=True, kw_only=True)
+class Candidate(abc.ABC, Generic[ProblemT]):
+    """Each kind of operation has a subclass, which knows its problems and its tensors."""
+
+    operation: type[ProblemT]
     function: Function
     parameters: tuple[str, ...]
-    """Those of `PARAMETERS` and `SCALES` that it names."""
+    """Those that it names, of the ones that it can be given."""
     device: str
     names_accumulator: bool
     contract: Contract
     step: MNK
     deterministic: bool
     capturable: bool
-    swizzled: bool = False
-    """It takes its scales, if it has any, in Blackwell's layout."""
-    scale_padding: int = POISON
 
     @property
     def id(self) -> str:
@@ -87,8 +82,7 @@ class GemmCandidate:
     def variant(self) -> str:
         """What tells one function's declarations apart."""
         sums = f"-acc_{self.contract.accumulator.format}" * self.names_accumulator
-        scales = "-swizzled" * self.swizzled + "-zeros" * (self.scale_padding == 0)
-        return f"{self.device}-{self.contract.id}{sums}{scales}"
+        return f"{self.device}-{self.contract.id}{sums}"
 
     @property
     def target(self) -> Target:
@@ -100,69 +94,75 @@ class GemmCandidate:
         tile = MNK(*(round_up(_NOMINAL_TILE, step) for step in self.step))
         return Tiling(tile, self.step, cluster=(4, 4), stages=8, wave=16)
 
+    @abc.abstractmethod
+    def survey(self) -> Iterator[tuple[Level, Edge]]:
+        """Its problems, besides the drawn, the huge and the timed ones."""
+
+    @abc.abstractmethod
+    def timed_problem(self, shape: str) -> ProblemT:
+        """Raises `BadInput` if the function cannot take it."""
+
+    def fitted(self, problem: ProblemT) -> ProblemT:
+        """The nearest problem that the declaration allows."""
+        return problem
+
+    @abc.abstractmethod
+    def storage(self, problem: ProblemT, options: Options) -> Storage: ...
+
+    @abc.abstractmethod
+    def offer(
+        self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]"
+    ) -> dict[str, Any]:
+        """The buffers as it takes them, under their own names, and any other arguments."""
+
+    @abc.abstractmethod
+    def explain_shape(self, shape: list[int]) -> str:
+        """Completes "d is ", for a function that has returned another shape."""
+
     def obstacle(self) -> str:
         return ""
 
-    def refusal(self, problem: Gemm, options: Options) -> str:
+    def refusal(self, problem: ProblemT, options: Options) -> str:
         return ""
 
-    def summation(self, problem: Gemm, options: Options) -> Summation | None:
-        """That of a plain loop over K on this GPU's tensor cores, which the function may be."""
-        gpu = find_gpu() if self.device == "cuda" else None
-        unit = modelled_unit(gpu.capability, self.contract.a) if isinstance(gpu, Gpu) else None
-        if unit is None:
-            return None
-        block = unit.block * self.operation.sparsity
-        return Summation(replace(unit, block=block), block)
+    def summation(self, problem: ProblemT, options: Options) -> Summation | None:
+        return None
 
-    def storage(self, problem: Gemm, options: Options) -> Storage:
-        """A leading dimension is a multiple of whatever its row's length is a multiple of."""
-        _, n, k = self.step
-        if not self.contract.a.scale:
-            return problem.storage(self.contract, "ttt", (k, n, n, n), options)
-
-        def lay_out(tensor: str, format: Format, shape: tuple[int, ...]) -> Layout:
-            if self.swizzled:
-                return Interleaved(format, shape)
-            blocks = k // self.contract.a.scale_vector
-            return Strided.row_major(format, shape, blocks, options.padding(tensor))
-
-        storage = problem.storage(self.contract, "tnt", (k, k, n, n), options)
-        return storage.with_scales(problem, self.contract, lay_out, self.scale_padding)
-
-    def workspace_bytes(self, problem: Gemm, options: Options) -> int:
+    def workspace_bytes(self, problem: ProblemT, options: Options) -> int:
         return 0
 
-    def pack(self, problem: Gemm, options: Options, inputs: Inputs) -> dict[str, Bytes]:
+    def pack(self, problem: ProblemT, options: Options, inputs: Inputs) -> dict[str, Bytes]:
         packed = self.storage(problem, options).encode(inputs)
-        return {name: memory for name, memory in packed.items() if name in self.parameters}
+        return {name: each for name, each in packed.items() if self._known(name) in self.parameters}
 
     def bind(
-        self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]"
+        self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]"
     ) -> Callable[[], object]:
         offered = self._offered(problem, options, tensors)
         return partial(self._call, {name: offered[name] for name in self.parameters}, settle=False)
 
-    def launch(self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]") -> None:
-        offered = self._offered(problem, options, tensors)
-        layouts = {name: (offered[name].shape, offered[name].stride()) for name in tensors}
+    def launch(self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+        offered, names = self._offered(problem, options, tensors), map(self._known, tensors)
+        layouts = {name: (offered[name].shape, offered[name].stride()) for name in names}
         result = self._call({name: offered[name] for name in self.parameters}, settle=True)
         for name, layout in layouts.items():
             if (offered[name].shape, offered[name].stride()) != layout:
                 raise Raised(f"changed the shape or the strides of {name} in place; use a view")
         if "d" not in self.parameters:
-            _validate(result, offered["d"], "[N, K]" if self.contract.a.scale else "[K, N]")
+            _validate(result, offered["d"], self.explain_shape)
             offered["d"].copy_(result.detach())
 
+    def _known(self, buffer: str) -> str:
+        """Its name among the function's parameters."""
+        return dict(zip("ab", self.operation.operand_names, strict=True)).get(buffer, buffer)
+
     def _offered(
-        self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]"
+        self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]"
     ) -> dict[str, Any]:
-        storage = self.storage(problem, options)
-        places: dict[str, Layout] = {**storage.matrices, **storage.scales}
-        if storage.scales:
-            places["b"] = storage.b.transposed()
         number = int if self.contract.epilogue.is_integer else float
-        offered = {name: _offer(buffer, places[name]) for name, buffer in tensors.items()}
+        offered = {
+            self._known(name): x for name, x in self.offer(problem, options, tensors).items()
+        }
         return {"alpha": number(problem.alpha), "beta": number(problem.beta), **offered}
 
     def _call(self, arguments: dict[str, Any], settle: bool) -> Any:
@@ -179,10 +179,7 @@ class GemmCandidate:
         return result
 
 
-def _offer(buffer: "Tensor", place: Layout) -> "Tensor":
-    if isinstance(place, Interleaved):
-        return buffer[: place.size].view(dtype(place.format))
-    return view(buffer, place)[0]
+AnyCandidate = Candidate[Any]
 
 
 def _as_outcome(error: BaseException) -> Exception:
@@ -201,15 +198,15 @@ def _as_outcome(error: BaseException) -> Exception:
     return Raised(f"raised {headline}\n{where}{hint * may_be_a_limit}".rstrip())
 
 
-def _validate(result: object, like: "Tensor", b: str) -> None:
+def _validate(result: object, like: "Tensor", explain_shape: Callable[[list[int]], str]) -> None:
     import torch
 
     if not isinstance(result, torch.Tensor):
         found = "None" if result is None else f"a {type(result).__name__}"
         raise Raised(f"returned {found}; return a torch tensor, or name `d` and write into it")
     if result.shape != like.shape:
-        shapes = f"shape {list(result.shape)}, and d is [M, N] = {list(like.shape)}"
-        raise Raised(f"returned {shapes}; a is [M, K], and b is {b}")
+        expected = explain_shape(list(like.shape))
+        raise Raised(f"returned shape {list(result.shape)}, and d is {expected}")
     if result.dtype != like.dtype:
         raise Raised(
             f"returned dtype {result.dtype}, and d is declared as {like.dtype};"

@@ -11,7 +11,7 @@ from pytest_cutlass.launch.blockscaled_gemm import (
 )
 from pytest_cutlass.launch.blockwise_gemm import BlockwiseGemmKernel
 from pytest_cutlass.launch.compressor import CompressorKernel
-from pytest_cutlass.launch.conv import Conv2dKernel
+from pytest_cutlass.launch.conv import CONV_KERNELS
 from pytest_cutlass.launch.gemm import GemmKernel
 from pytest_cutlass.launch.mma import AnyMma
 from pytest_cutlass.launch.options import configure
@@ -56,7 +56,7 @@ def _keys(function: Callable[..., Any], *more: str) -> tuple[str, ...]:
 OPERATIONS: dict[type[Problem], tuple[Callable[..., Subject], tuple[str, ...]]] = {
     **{
         kind.problem_type: (partial(_emitted, kind), _keys(configure))
-        for kind in (GemmKernel, SparseGemmKernel, Conv2dKernel)
+        for kind in (GemmKernel, SparseGemmKernel, *CONV_KERNELS)
     },
     **{
         kind.problem_type: (partial(_block_scaled, kind), _keys(configure, "emulated"))

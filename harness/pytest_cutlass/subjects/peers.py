@@ -16,7 +16,7 @@ from torch import Tensor
 
 from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32, F64, FP8, S8, TF32, Format
 from pytest_cutlass.operations.compress import Compress
-from pytest_cutlass.operations.conv import Conv2d
+from pytest_cutlass.operations.conv_geometry import Conv
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.records import Case
 from pytest_cutlass.runtime.timing import Call
@@ -124,14 +124,26 @@ def _gemm(case: Case[Multiplier, Gemm]) -> list[Recipe]:
     return recipes * is_sparse + [("cuBLAS", each, dense) for each in nearest]
 
 
-def _conv2d(case: Case[Multiplier, Conv2d]) -> list[Recipe]:
-    problem = case.problem
+def _conv(case: Case[Multiplier, Conv]) -> list[Recipe]:
+    problem, contract = case.problem, case.subject.contract
+    geometry = problem.stride, problem.padding, problem.dilation
+    a = case.subject.storage(problem, case.options).a.permuted(problem.torch_order)
 
     def convolve(format: Format) -> Call:
-        x, w = (_random(format, shape).permute(0, 3, 1, 2) for shape in problem.shapes[:2])
-        return partial(torch.conv2d, x, w, None, problem.stride, problem.padding, problem.dilation)
+        x, w, y = (_random(format, shape).movedim(-1, 1) for shape in problem.tensors)
+        if a.strides[1] != 1:
+            x, w, y = x.contiguous(), w.contiguous(), y.contiguous()
+        plain = False, [0] * problem.rank, 1  # not transposed, so no output padding; one group
+        if (output := problem.roles[2]) == "y":
+            return partial(torch.convolution, x, w, None, *geometry, *plain)
+        wanted = [output == "x", output == "w", False]
+        backward = torch.ops.aten.convolution_backward
+        return partial(backward, y, x, w, None, *geometry, *plain, wanted)
 
-    return [("cuDNN", each, convolve) for each in _nearest(case.subject.contract.a)]
+    if case.subject.device == "cpu":
+        return [("torch", F64 if contract.a == F64 else F32, convolve)]
+    # torch convolves no 8-bit type.
+    return [("cuDNN", each, convolve) for each in _nearest(contract.a) if each.bits > 8]
 
 
 def _compress(case: Case[Compressor, Compress]) -> list[Recipe]:
@@ -154,6 +166,6 @@ def _nearest(format: Format) -> list[Format]:
 
 _RECIPES: dict[type, Callable[[Any], list[Recipe]]] = {
     Gemm: _gemm,
-    Conv2d: _conv2d,
+    Conv: _conv,
     Compress: _compress,
 }

@@ -1,0 +1,96 @@
+"""What a `@candidate` of each operation may declare and name, besides what all may."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_cutlass.numerics.sparsity import group_size
+from pytest_cutlass.numerics.storage import POISON
+from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
+from pytest_cutlass.operations.conv import CONVOLUTIONS
+from pytest_cutlass.operations.conv_geometry import GEOMETRY
+from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.problem import MNK, spell_extents
+from pytest_cutlass.operations.product import Product
+from pytest_cutlass.operations.sparse_gemm import SparseGemm
+from pytest_cutlass.registry import values
+from pytest_cutlass.registry.kernels import LEAST_PER_AXIS
+from pytest_cutlass.registry.values import within
+from pytest_cutlass.spelling import lookup
+from pytest_cutlass.subjects.candidate import AnyCandidate
+from pytest_cutlass.subjects.conv_candidate import ConvCandidate
+from pytest_cutlass.subjects.gemm_candidate import GemmCandidate
+from pytest_cutlass.terms import BadInput
+
+MAX_MULTIPLE = 512
+
+_CHOICES: Mapping[str, Mapping[str, Any]] = {
+    "scale_layout": {"plain": False, "swizzled": True},
+    "scale_padding": {"poisoned": POISON, "zero": 0, "zeros": 0},
+    "memory_format": {"contiguous_format": False, "channels_last": True, "channels_last_3d": True},
+}
+"""The default first."""
+_DECLARABLE = {"filter": 1, **LEAST_PER_AXIS}
+
+
+@dataclass(frozen=True)
+class Form:
+    make: Callable[..., AnyCandidate]
+    """From the declaration's arguments, and by name the fields of `Candidate` but its `step`."""
+    keys: tuple[str, ...] = ()
+    """Of the declaration."""
+    parameters: tuple[str, ...] = ()
+    scales: tuple[str, ...] = ()
+    """Parameters that the function must name."""
+
+
+def _gemm(arguments: Mapping[str, Any], **fields: Any) -> AnyCandidate:
+    kind, a = fields["operation"], fields["contract"].a
+    step = _step(kind, arguments)
+    whole = group_size(a) if kind.sparsity > 1 else a.scale_vector or 1
+    return GemmCandidate(
+        step=step._replace(k=math.lcm(step.k, whole)),
+        swizzled=_chosen("scale_layout", arguments),
+        scale_padding=_chosen("scale_padding", arguments),
+        **fields,
+    )
+
+
+def _conv(arguments: Mapping[str, Any], **fields: Any) -> AnyCandidate:
+    kind, declared = fields["operation"], {}
+    for name, least in _DECLARABLE.items():
+        if (value := arguments.get(name)) is not None:
+            with within(name):
+                text = spell_extents(tuple(value)) if isinstance(value, tuple | list) else value
+                declared[name] = values.per_axis(least, kind.rank)(text)
+    return ConvCandidate(
+        step=_step(kind, arguments),
+        channels_last=_chosen("memory_format", arguments),
+        declared=declared,
+        **fields,
+    )
+
+
+def _chosen(key: str, arguments: Mapping[str, Any]) -> Any:
+    return lookup(key, str(arguments.get(key, next(iter(_CHOICES[key])))), _CHOICES[key])
+
+
+def _step(kind: type[Product], arguments: Mapping[str, Any]) -> MNK:
+    multiples, names = arguments["multiple_of"] or {}, [it.lower() for it in kind.step_names()]
+    with within("multiple_of"):
+        if not isinstance(multiples, Mapping):
+            raise BadInput(f'expected a dict such as {{"k": 8}}, and got {multiples!r}')
+        table = {str(key): value for key, value in multiples.items()}
+        steps = values.known_keys(table, dict.fromkeys(filter(None, names)))
+        return MNK(*(values.count(1, MAX_MULTIPLE)(steps.get(name, 1)) for name in names))
+
+
+FORMS: dict[type[Product], Form] = {
+    Gemm: Form(_gemm),
+    SparseGemm: Form(_gemm),
+    BlockScaledGemm: Form(_gemm, ("scale_layout", "scale_padding"), scales=("scale_a", "scale_b")),
+    **dict.fromkeys(
+        CONVOLUTIONS, Form(_conv, ("memory_format", *_DECLARABLE), (*GEOMETRY, "shape"))
+    ),
+}

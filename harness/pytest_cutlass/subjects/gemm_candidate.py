@@ -1,0 +1,86 @@
+"""A user's function that multiplies matrices."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from pytest_cutlass.launch.targets import modelled_unit
+from pytest_cutlass.numerics.formats import Format
+from pytest_cutlass.numerics.scaling import Interleaved
+from pytest_cutlass.numerics.storage import POISON, Strided, round_up
+from pytest_cutlass.numerics.summation import Summation
+from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.problem import Edge, parse_extents, spell_extents
+from pytest_cutlass.operations.product import Layout, Storage
+from pytest_cutlass.operations.survey import gemm_survey
+from pytest_cutlass.records import Options
+from pytest_cutlass.runtime.device import Gpu, find_gpu
+from pytest_cutlass.subjects.candidate import Candidate
+from pytest_cutlass.subjects.tensors import dtype, view
+from pytest_cutlass.terms import BadInput, Level
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+@dataclass(frozen=True, kw_only=True)
+class GemmCandidate(Candidate[Gemm]):
+    swizzled: bool = False
+    """It takes its scales, if it has any, in Blackwell's layout."""
+    scale_padding: int = POISON
+
+    @property
+    def variant(self) -> str:
+        return super().variant + "-swizzled" * self.swizzled + "-zeros" * (self.scale_padding == 0)
+
+    def survey(self) -> Iterator[tuple[Level, Edge]]:
+        return gemm_survey(self.operation, self.step, on_gpu=self.device == "cuda")
+
+    def timed_problem(self, shape: str) -> Gemm:
+        extents = parse_extents(shape, "MxNxK")
+        if (nearest := tuple(map(round_up, extents, self.step))) != extents:
+            raise BadInput(f"the function cannot take {shape}; try {spell_extents(nearest)}")
+        return self.operation(*extents)
+
+    def summation(self, problem: Gemm, options: Options) -> Summation | None:
+        """That of a plain loop over K on this GPU's tensor cores, which the function may be."""
+        gpu = find_gpu() if self.device == "cuda" else None
+        unit = modelled_unit(gpu.capability, self.contract.a) if isinstance(gpu, Gpu) else None
+        if unit is None:
+            return None
+        block = unit.block * self.operation.sparsity
+        return Summation(replace(unit, block=block), block)
+
+    def storage(self, problem: Gemm, options: Options) -> Storage:
+        """A leading dimension is a multiple of whatever its row's length is a multiple of."""
+        _, n, k = self.step
+        if not self.contract.a.scale:
+            return problem.storage(self.contract, "ttt", (k, n, n, n), options)
+
+        def lay_out(tensor: str, format: Format, shape: tuple[int, ...]) -> Layout:
+            if self.swizzled:
+                return Interleaved(format, shape)
+            blocks = k // self.contract.a.scale_vector
+            return Strided.row_major(format, shape, blocks, options.padding(tensor))
+
+        storage = problem.storage(self.contract, "tnt", (k, k, n, n), options)
+        return storage.with_scales(problem, self.contract, lay_out, self.scale_padding)
+
+    def offer(
+        self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]"
+    ) -> dict[str, Any]:
+        storage = self.storage(problem, options)
+        places: dict[str, Layout] = {**storage.matrices, **storage.scales}
+        if storage.scales:
+            places["b"] = storage.b.transposed()
+        return {name: _matrix(buffer, places[name]) for name, buffer in tensors.items()}
+
+    def explain_shape(self, shape: list[int]) -> str:
+        b = "[N, K]" if self.contract.a.scale else "[K, N]"
+        return f"[M, N] = {shape}; a is [M, K], and b is {b}"
+
+
+def _matrix(buffer: "Tensor", place: Layout) -> "Tensor":
+    if isinstance(place, Interleaved):
+        return buffer[: place.size].view(dtype(place.format))
+    return view(buffer, place)[0]
