@@ -12,9 +12,10 @@ from pytest_cutlass.numerics.formats import F64
 from pytest_cutlass.numerics.sparsity import group_size
 from pytest_cutlass.operations.operand import Operand, scales_shape
 from pytest_cutlass.operations.product import Inputs
-from pytest_cutlass.records import Check
+from pytest_cutlass.records import Check, Expect
 from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.runtime.device import synchronize
+from pytest_cutlass.subjects.protocol import Raised
 from pytest_cutlass.subjects.tensors import dtype
 
 SLACK_BYTES = 2**20  # an allocator's neighbouring blocks, which make a stray access harmless
@@ -98,7 +99,10 @@ def passes(name, case):
         for name in wanted
     }
     with watched(Check.COMPLETES):
-        subject.launch(problem, case.options, tensors)
+        try:
+            subject.launch(problem, case.options, tensors)
+        except Raised:
+            return case.expect is Expect.EITHER
         if subject.device == "cuda":
             synchronize()
     actual = storage.d.decode(tensors["d"].cpu().numpy())

@@ -71,6 +71,15 @@ def test_the_reference_and_its_lines_agree_with_autograd(kind, size, taps, setti
 
 
 @every_kind
+@pytest.mark.parametrize("empty", range(4), ids=["N", "W", "C", "K"])
+def test_an_empty_extent_leaves_zeros_or_nothing(kind, empty):
+    n, w, c, k = (0 if index == empty else 2 for index in range(4))
+    problem = kind.of(n, (3, 3, w), c, k, (2, 2, 2), padding=(1, 1, 1))
+    inputs = problem.draw(Exact(HALF, problem.frame, np.random.default_rng(0)))
+    assert np.array_equal(problem.product(inputs.a, inputs.b), np.zeros(problem.shapes.d))
+
+
+@every_kind
 def test_edges_are_valid_deep_wide_and_uneven(kind):
     edges = kind.edges(TILING)
     problems = [edge.problem for edge in edges if edge.expect is Expect.ACCEPT]
