@@ -1,6 +1,6 @@
 """torch's convolutions as candidates: on a GPU, that is cuDNN.
 
-pytest examples/test_torch_conv.py
+pytest examples/test_torch_conv.py --cutlass-faults=examples/torch_conv_faults.toml
 """
 
 import torch

@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional, grad
 
 from mutants import mutant
+from mutants.arithmetic import rounded_away
 
 conv = partial(mutant, operation="conv2d", x="f16")
 volume = partial(mutant, operation="conv3d", x="bf16")
@@ -163,6 +164,12 @@ def wgrad_flips_its_output(x, dy, shape, padding):
 @wgrad("exact", "the end of K is missing")
 def wgrad_drops_the_last_image(x, dy, shape, padding):
     return of_w(x[:-1], dy[:-1], shape, 1, padding)
+
+
+@wgrad("rounding", "ties are rounded away from zero", d="f16")
+def wgrad_rounds_ties_away(x, dy, shape, padding):
+    total = of_w(x, dy, shape, 1, padding)
+    return torch.where(total.abs() < 2048, total, rounded_away(total, 10)).half()
 
 
 @wgrad("*", "precision is lost")

@@ -114,14 +114,14 @@ CHANGES = {
         "conv/threadblock/conv2d_params.h",
         "int64_t(layout.stride()[1]) * problem_size.dilation_h\n",
         "int64_t(layout.stride()[1]) * problem_size.dilation_w\n",
-        "*",
+        "exact",
     ),
     "cutlass_conv_takes_a_column_of_padding_for_the_image": Change(
         CONV,
         "conv/threadblock/conv2d_fprop_activation_tile_access_iterator_optimized.h",
         "(w >= 0 && w < problem_size_.W)",
         "(w >= 0 && w <= problem_size_.W)",
-        "*",
+        "completes",
     ),
 }
 

@@ -164,7 +164,9 @@ class Conv2dKernel(ConvKernel):
         return self.problem_type.rank == 3 or self.schedule.name == "few_channels"
 
     def spacing(self, buffer: str) -> tuple[bool, bool]:
-        return (True, True) if self.is_strided else super().spacing(buffer)
+        """Only one of the 2.x kernels passes `is_strided` on to its epilogue."""
+        is_honoured = self.is_strided and self.schedule.name == "optimized" and self.stages > 2
+        return (True, True) if is_honoured else super().spacing(buffer)
 
 
 class Conv2dDgradKernel(ConvKernel):
@@ -197,8 +199,9 @@ class Conv2dWgradKernel(ConvKernel):
 
     def spacing(self, buffer: str) -> tuple[bool, bool]:
         """dy is read as a matrix with a row for each pixel, and dw has one for each filter."""
-        as_matrix = self.is_2x and buffer == "b", self.is_2x and buffer in "cd"
-        return (True, True) if buffer == "a" else as_matrix
+        if buffer == "a" or (buffer, self.schedule.name) == ("b", "analytic"):
+            return True, True
+        return self.is_2x and buffer == "b", self.is_2x and buffer in "cd"
 
 
 class Conv3dKernel(Conv2dKernel):

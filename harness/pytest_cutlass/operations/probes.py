@@ -112,9 +112,8 @@ class Ties(_HeavyAndLight):
         limit = min(contract.accumulator.exact_below, contract.epilogue.largest_count)
         budget = self._budget(limit)
         wanted = contract.d.largest_count * 2**self._EXTRA_BITS
-        exponent_a, exponent_b, count = self._exponents(
-            min(budget * 3 / 4, wanted, contract.d.largest / 2)
-        )
+        in_range = contract.d.largest / 2 / math.sqrt(frame.depth.runs)  # their signs are random
+        exponent_a, exponent_b, count = self._exponents(min(budget * 3 / 4, wanted, in_range))
         spread = min(max(exponent_a + exponent_b - contract.d.precision, 0), exponent_a)
         heavy_places = min(max(count, self._LEAST_PLACES), frame.length // 2)
         a, b, places = self._lights(heavy_places, budget / 4)
