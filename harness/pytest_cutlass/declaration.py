@@ -41,10 +41,12 @@ def candidate(
         operation: "gemm"; "sparse_gemm", whose dense `a` has zeros in its type's pattern;
             "blockscaled_gemm", which also gets `scale_a` and `scale_b`, and `b` as [N, K];
             "conv2d" or "conv3d", which get `x`, `w`, `stride`, `padding` and `dilation` as in
-            `torch.nn.functional`; or their gradients, such as "conv2d_dgrad" and "conv3d_wgrad".
+            `torch.nn.functional`; their gradients, such as "conv2d_dgrad" and "conv3d_wgrad"; or
+            "voxel_conv", which gets `coords`, `features`, `weights`, `out_coords` and `stride`.
         device: Where its tensors live.
         accumulate: The type of its sums, if that is not the tensor cores' own.
-        multiple_of: What "m", "n" and "k", or a convolution's "c" and "k", must be multiples of.
+        multiple_of: What "m", "n" and "k" must be multiples of; a convolution's "c" and "k"; or a
+            voxel convolution's "cin" and "cout".
         contiguous: It cannot take padded leading dimensions.
         deterministic: It gives the same bits on every call.
         capturable: It can be captured in a CUDA graph.
@@ -53,6 +55,7 @@ def candidate(
             required. "blockscaled_gemm" also takes `scale_layout="swizzled"` and
             `scale_padding="zero"`. A convolution takes `memory_format="channels_last"`, and the
             one `filter`, `stride`, `padding` or `dilation` that the function is written for.
+            "voxel_conv" takes its `kernel_size`s and `stride`s, and `differentiable=True`.
     """
     if callable(operation):
         raise TypeError('write the operation and its types, as in @candidate("gemm", a="f16")')

@@ -37,6 +37,7 @@ class Check(enum.StrEnum):
     WORKSPACE = "workspace"
     STREAM = "stream"
     GRAPH = "graph"
+    GRADIENTS = "gradients"
     SANITIZER = "sanitizer"
     SEARCH = "search"
     SPEED = "speed"

@@ -17,6 +17,7 @@ from mutants import (
     cpu_scaled,
     cpu_sparse,
     cpu_structure,
+    cpu_voxel,
     gpu,
 )
 from mutants.headers import CHANGES, COMPRESSOR_CHANGES
@@ -45,7 +46,7 @@ class Specimen:
 
 
 def on_cpu():
-    modules = cpu_structure, cpu_precision, cpu_scaled, cpu_sparse, cpu_conv, cpu_correct
+    modules = cpu_structure, cpu_precision, cpu_scaled, cpu_sparse, cpu_conv, cpu_voxel, cpu_correct
     return [each for module in modules for each in _functions(module)]
 
 

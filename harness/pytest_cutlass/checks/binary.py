@@ -13,21 +13,22 @@ from pytest_cutlass.toolchain.binary import PtxMma
 def check_binary(subject: AnyCompiled) -> list[Verdict]:
     return [
         Verdict(subject.id, Check.COMPILES, Outcome.PASSED, digests=(subject.binary.code.digest,)),
-        *([_instruction(subject)] if isinstance(subject, EmittedKernel) else []),
+        *([_instruction(subject)] if subject.instruction else []),
         _resources(subject),
     ]
 
 
-def _instruction(subject: EmittedKernel) -> Verdict:
-    kernel, code = subject.kernel, subject.binary.code
-    matching = [name for name in code.mma if fnmatchcase(name, kernel.instruction)]
-    in_ptx = code.ptx_mma if kernel.ptx_instruction else ()
+def _instruction(subject: AnyCompiled) -> Verdict:
+    code = subject.binary.code
+    wanted = subject.kernel.ptx_instruction if isinstance(subject, EmittedKernel) else None
+    matching = [name for name in code.mma if fnmatchcase(name, subject.instruction)]
+    in_ptx = code.ptx_mma if wanted else ()
     if not matching:
         found = ", ".join(code.mma) or "none"
-        detail = f"the SASS has no {kernel.instruction}; its MMA instructions are: {found}"
-    elif kernel.ptx_instruction and set(map(PtxMma.parse, in_ptx)) != {kernel.ptx_instruction}:
+        detail = f"the SASS has no {subject.instruction}; its MMA instructions are: {found}"
+    elif wanted and set(map(PtxMma.parse, in_ptx)) != {wanted}:
         found = ", ".join(f"{name}, which is {PtxMma.parse(name)}" for name in in_ptx) or "none"
-        detail = f"each MMA of the PTX should be {kernel.ptx_instruction}; it has {found}"
+        detail = f"each MMA of the PTX should be {wanted}; it has {found}"
     else:
         detail = ", ".join([*matching, *in_ptx])
         return Verdict(subject.id, Check.INSTRUCTION, Outcome.PASSED, detail)

@@ -68,6 +68,7 @@ def _acceptance(case: AnyCase) -> Verdict:
         steps = zip(case.problem.step_names(), tiling.step, strict=True)
         rules = [f"{name} must be a multiple of {step}" for name, step in steps if step > 1]
         rules += (f"`{name}` must be {spell_extents(it)}" for name, it in tiling.fixed.items())
+        rules += (f"{name} must be among {list(it)}" for name, it in tiling.offered.items())
         rules += ["`splits` goes with split_k or heuristic"] * (case.options.splits != 1)
         advice = "list a shape under `refused` if that is the right answer"
         detail = f"refused ({refusal}), and the case expects it to be accepted\n"

@@ -8,15 +8,18 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from pytest_cutlass.checks.compression import check_compression
+from pytest_cutlass.checks.gradients import check_voxel_conv
 from pytest_cutlass.checks.host import check_on_host
 from pytest_cutlass.checks.product import check_product
 from pytest_cutlass.operations.compress import Compress
 from pytest_cutlass.operations.product import Product
+from pytest_cutlass.operations.voxel_conv import VoxelConv
 from pytest_cutlass.records import Check, Expect, Outcome, Verdict, overall
 from pytest_cutlass.runtime.memory import unusable
 from pytest_cutlass.subjects.protocol import AnyCase, LaunchError, Raised, Skipped
 
 _CHECKS: dict[type, Callable[[Any], Iterator[Verdict]]] = {
+    VoxelConv: check_voxel_conv,
     Product: check_product,
     Compress: check_compression,
 }
@@ -29,7 +32,7 @@ def check_results(case: AnyCase) -> list[Verdict]:
     acceptance, *verdicts = check_on_host(case)
     if overall([acceptance, *verdicts]) is not Outcome.PASSED:
         return verdicts or [acceptance]
-    (check,) = (check for kind, check in _CHECKS.items() if isinstance(case.problem, kind))
+    check = next(check for kind, check in _CHECKS.items() if isinstance(case.problem, kind))
     outcome, detail, no_module = Outcome.PASSED, "", False
     try:
         for verdict in check(case):

@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
+
 from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.runtime.child import Child, ChildError
 from pytest_cutlass.spelling import dotted
@@ -18,6 +20,10 @@ from pytest_cutlass.toolchain.store import Store
 from pytest_cutlass.toolchain.unit import Source
 
 Binaries = dict[AnyKernel, Binary | NotBuilt]
+
+
+def default_cache() -> Path:
+    return platformdirs.user_cache_path("pytest-cutlass")
 
 
 @dataclass(frozen=True)

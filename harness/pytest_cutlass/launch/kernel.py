@@ -21,7 +21,7 @@ class Launcher(NamedTuple):
     files: tuple[str, ...]
     """In `kernels/`."""
     queries: tuple[str, ...] = ()
-    """Its entry points besides those that all have: "locate", "partition", "reference"."""
+    """Its entry points besides those that all have, such as "locate" or "extents"."""
 
 
 @dataclass(frozen=True)

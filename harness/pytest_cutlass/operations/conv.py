@@ -23,7 +23,6 @@ from pytest_cutlass.operations.product import Inputs
 class _OverTaps(Conv):
     """Each pixel of d sums a line of a's channels for each tap."""
 
-    outer_axis: ClassVar[int] = 0
     summed_axis: ClassVar[int]
     """Of w."""
 

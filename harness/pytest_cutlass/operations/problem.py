@@ -39,6 +39,8 @@ class Tiling:
     """No fewer tiles than run at once."""
     fixed: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The settings of which it takes only one value, such as a stride of 1."""
+    offered: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    """The fields of a problem of which it takes only some values."""
 
     @property
     def short_of_a_tile(self) -> MNK:
@@ -91,6 +93,11 @@ class Problem(abc.ABC):
     @abc.abstractmethod
     def workloads(cls, step: MNK, on_gpu: bool) -> list[tuple[Level, Self]]:
         """The problems on which a subject is timed. Their ids are in users' histories."""
+
+    @classmethod
+    def huge(cls, tiling: Tiling) -> "Edge | None":
+        """A problem past 2^31 elements, and the period of its data. None if no data can repeat."""
+        return None
 
     @classmethod
     def step_names(cls) -> tuple[str, ...]:

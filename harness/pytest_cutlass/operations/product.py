@@ -14,7 +14,7 @@ from pytest_cutlass.numerics.scaling import Interleaved
 from pytest_cutlass.numerics.storage import POISON, Strided
 from pytest_cutlass.operations.operand import Operand, scales_shape
 from pytest_cutlass.operations.patterns import Frame, Indices, Pattern
-from pytest_cutlass.operations.problem import Edge, Problem, Tiling
+from pytest_cutlass.operations.problem import Problem
 
 HUGE_ELEMENTS = 2**31 + 2**24
 """Well past where a 32-bit offset wraps."""
@@ -109,19 +109,15 @@ class Product(Problem):
     """a has zeros that a subject may skip, so their product with an Inf has no one answer."""
     sparsity: ClassVar[int] = 1
     """Elements of K for each one that is stored and multiplied."""
-    outer_axis: ClassVar[int]
+    outer_axis: ClassVar[int] = 0
     """Of a and of d: the axis along which a huge problem's data repeats."""
 
     alpha: float = 1
     beta: float = 0
 
-    @classmethod
-    @abc.abstractmethod
-    def huge(cls, tiling: Tiling) -> Edge:
-        """A problem with `HUGE_ELEMENTS` in a and in d, and the period of its data."""
-
-    @abc.abstractmethod
-    def with_outer(self, extent: int) -> Self: ...
+    def with_outer(self, extent: int) -> Self:
+        """Only for an operation that has a `huge` problem."""
+        raise NotImplementedError
 
     @property
     @abc.abstractmethod

@@ -1,4 +1,4 @@
-"""Format helpers for ordinary torch code, on CPU and CUDA tensors. The submodules are internal."""
+"""Our kernels and format helpers for ordinary torch code. The submodules are internal."""
 
 from pytest_cutlass.ops.scaled import (
     Quantized,
@@ -8,10 +8,14 @@ from pytest_cutlass.ops.scaled import (
     unswizzle_scales,
 )
 from pytest_cutlass.ops.sparse import Compressed, compress, decompress, prune
+from pytest_cutlass.ops.voxel.grid import VoxelGrid
+from pytest_cutlass.ops.voxel.plan import ConvolutionPlan
 
 __all__ = [
     "Compressed",
+    "ConvolutionPlan",
     "Quantized",
+    "VoxelGrid",
     "compress",
     "decompress",
     "dequantize",

@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import cached_property
 
 import msgspec
-import platformdirs
 import pytest
 
 from pytest_cutlass.checks.search import search, warm_up
-from pytest_cutlass.launch.builder import Binaries, Builder
+from pytest_cutlass.launch.builder import Binaries, Builder, default_cache
 from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.plugin.isolation import Isolation
 from pytest_cutlass.plugin.tasks import Task
@@ -42,7 +41,7 @@ class Suite:
         self._listed = option.cutlass_cases and load_cases(option.cutlass_cases)
         fault_files = option.cutlass_faults, option.cutlass_cases, BUILT_IN_FAULTS
         self.faults = load_faults([path for path in fault_files if path and not option.runxfail])
-        cache = option.cutlass_cache or platformdirs.user_cache_path("pytest-cutlass")
+        cache = option.cutlass_cache or default_cache()
         self._seat = seat = seat_of(config)
         cutlass = find_cutlass(option.cutlass_dir)
         self.builder = Builder(cutlass, cache, option.cutlass_prebuilt, seat.run)

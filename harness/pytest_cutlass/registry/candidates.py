@@ -85,7 +85,7 @@ def candidate_cases(
     cases: list[AnyCase | Search] = [
         *(case(*each) for each in subject.survey()),
         Case(subject, Space(kind, settings, options), level=Level.STANDARD),
-        case(Level.NIGHTLY, kind.huge(subject.tiling)),
+        *(case(Level.NIGHTLY, huge) for huge in [kind.huge(subject.tiling)] if huge),
     ]
     distinct: dict[str, AnyCase | Search] = {}
     for each in cases:
@@ -122,7 +122,8 @@ def _parameters(function: Callable[..., Any], kind: type[Product], form: Form) -
         raise BadInput(
             f"it has no signature; wrap it in a function that names {a} and {b}"
         ) from None
-    named, valid = [], (a, b, *_PARAMETERS, *form.scales, *form.parameters)
+    epilogue = _PARAMETERS if "alpha" in kind.settings else ()
+    named, valid = [], (a, b, *epilogue, *form.scales, *form.parameters)
     for each in parameters:
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             continue

@@ -14,6 +14,7 @@ from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import MNK, spell_extents
 from pytest_cutlass.operations.product import Product
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
+from pytest_cutlass.operations.voxel_conv import Outputs, VoxelConv
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.kernels import LEAST_PER_AXIS
 from pytest_cutlass.registry.values import within
@@ -21,6 +22,7 @@ from pytest_cutlass.spelling import lookup
 from pytest_cutlass.subjects.candidate import AnyCandidate
 from pytest_cutlass.subjects.conv_candidate import ConvCandidate
 from pytest_cutlass.subjects.gemm_candidate import GemmCandidate
+from pytest_cutlass.subjects.voxel_candidate import COORDS, VoxelCandidate
 from pytest_cutlass.terms import BadInput
 
 MAX_MULTIPLE = 512
@@ -31,6 +33,7 @@ _CHOICES: Mapping[str, Mapping[str, Any]] = {
     "memory_format": {"contiguous_format": False, "channels_last": True, "channels_last_3d": True},
 }
 """The default first."""
+_MOST_VOXEL_TAPS = 9  # along an axis
 _DECLARABLE = {"filter": 1, **LEAST_PER_AXIS}
 
 
@@ -72,6 +75,28 @@ def _conv(arguments: Mapping[str, Any], **fields: Any) -> AnyCandidate:
     )
 
 
+def _voxel(arguments: Mapping[str, Any], **fields: Any) -> AnyCandidate:
+    named, offered = fields["parameters"], dict[str, tuple[Any, ...]]()
+    if "coords" not in named:
+        raise BadInput("the function must name `coords`, the voxels that the features belong to")
+    if "out_coords" not in named:
+        if "stride" in named or "stride" in arguments:
+            raise BadInput("with a stride the output has voxels of its own, so name `out_coords`")
+        offered["outputs"] = (Outputs.SAME,)
+    usual = {"kernel_size": (3, 5, 7), "stride": (1, 2) if "stride" in named else 1}
+    for name, default in usual.items():
+        with within(name):
+            given = arguments.get(name, default)
+            listed = list(given) if isinstance(given, tuple | list | range) else given
+            offered[name] = tuple(map(values.count(1, _MOST_VOXEL_TAPS), values.as_list(listed)))
+    if len(set(offered["stride"])) > 1 and "stride" not in named:
+        raise BadInput("it is declared for several strides, so name `stride`")
+    with within("differentiable"):
+        differentiable = values.flag(arguments.get("differentiable", False))
+    step = _step(fields["operation"], arguments)
+    return VoxelCandidate(step=step, offered=offered, differentiable=differentiable, **fields)
+
+
 def _chosen(key: str, arguments: Mapping[str, Any]) -> Any:
     return lookup(key, str(arguments.get(key, next(iter(_CHOICES[key])))), _CHOICES[key])
 
@@ -93,4 +118,5 @@ FORMS: dict[type[Product], Form] = {
     **dict.fromkeys(
         CONVOLUTIONS, Form(_conv, ("memory_format", *_DECLARABLE), (*GEOMETRY, "shape"))
     ),
+    VoxelConv: Form(_voxel, ("kernel_size", "stride", "differentiable"), (*COORDS, "stride")),
 }

@@ -8,6 +8,7 @@ from typing import Any, Self, cast
 
 from pytest_cutlass.operations.problem import MAX_ELEMENTS, Problem
 from pytest_cutlass.operations.product import Product
+from pytest_cutlass.operations.voxel_conv import Outputs
 from pytest_cutlass.records import (
     SCHEDULING,
     Case,
@@ -51,12 +52,14 @@ _KERNEL_KEYS: Mapping[str, Reader] = {
     "config": lambda value: parse_target(str(value)),
     "tile_k": values.count(1, 4096),
     "runtime_type": values.flag,
+    "backend": values.text,
 }
 _SETTINGS: Mapping[str, Reader] = {
     "alpha": values.scalar,
     "beta": values.scalar,
     "batch": values.count(1, 2**16 - 1),
     "negative_zeros": values.flag,
+    "outputs": values.member("outputs", Outputs),
 }
 LEAST_PER_AXIS = {"stride": 1, "padding": 0, "dilation": 1}
 """The settings with a number for each spatial axis."""
@@ -194,9 +197,8 @@ class Entry:
     def _huge(self, subject: Subject, settings: Choices, options: Choices) -> Listing:
         if fixed := sorted((settings | options).keys() - {"alpha", "beta"}):
             raise BadInput(f'"huge" sets its own `{fixed[0]}`; give it an entry of its own')
-        if not issubclass(self.operation, Product):
+        if not (edge := self.operation.huge(subject.tiling)):
             raise BadInput(f'{self.operation.operation} has no "huge" shape')
-        edge = self.operation.huge(subject.tiling)
         case = Case(
             subject, replace(edge.problem, **settings), edge.options, edge.expect, self.level
         )

@@ -71,7 +71,7 @@ class Space:
 
     def _draw(self, subject: Subject, choose: Choose) -> tuple[Problem, Options]:
         problem = self.operation.drawn(subject.tiling, choose)
-        if isinstance(problem, Product):
+        if isinstance(problem, Product) and "alpha" in problem.settings:
             whole = cast(Multiplier, subject).contract.epilogue.is_integer
             alphas = [each for each in _SCALARS if not whole or each == int(each)]
             alpha, beta = (one_of(each, choose) for each in (alphas, [0, 0, *filter(None, alphas)]))

@@ -99,8 +99,10 @@ def cluster(value: Any) -> tuple[int, int]:
     return m, n
 
 
-def per_axis(least: int, rank: int) -> Callable[[Any], tuple[int, ...]]:
-    """One number for every direction, or one for each, as in "HxW"."""
+def per_axis(least: int, rank: int) -> Reader:
+    """One number for every direction, or one for each, as in "HxW". Of rank 0, just a number."""
+    if not rank:
+        return count(least, 2**15)
 
     def read(value: Any) -> tuple[int, ...]:
         extents = parse_extents(str(value), "N", "x".join("DHW"[-rank:]))

@@ -19,6 +19,8 @@ from pytest_cutlass.launch.sparse_gemm import SparseGemmKernel
 from pytest_cutlass.operations.compress import Compress
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import MNK, Problem
+from pytest_cutlass.operations.voxel_conv import VoxelConv
+from pytest_cutlass.subjects import voxel
 from pytest_cutlass.subjects.compressor import Compressor
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.emulated import EmulatedKernel
@@ -63,6 +65,7 @@ OPERATIONS: dict[type[Problem], tuple[Callable[..., Subject], tuple[str, ...]]] 
         for kind in (BlockScaledGemmKernel, SparseBlockScaledGemmKernel)
     },
     BlockwiseGemmKernel.problem_type: (_blockwise, _keys(configure, "scale_block")),
+    VoxelConv: (voxel.configure, _keys(voxel.configure)),
     Compress: (_compressor, _keys(CompressorKernel.configure)),
 }
 """What makes a subject from a registry's keys, and those keys."""

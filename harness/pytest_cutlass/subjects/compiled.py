@@ -53,6 +53,11 @@ class CompiledKernel(Generic[KernelT]):
         return self.kernel.tiling
 
     @property
+    def instruction(self) -> str:
+        """A glob of the MMA that its SASS must hold; empty if it need have none."""
+        return ""
+
+    @property
     def binary(self) -> Binary:
         assert self.built is not None
         return self.built

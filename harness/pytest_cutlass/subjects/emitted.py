@@ -17,6 +17,10 @@ class EmittedKernel(CompiledKernel[AnyMma]):
     def contract(self) -> Contract:
         return self.kernel.contract
 
+    @property
+    def instruction(self) -> str:
+        return self.kernel.instruction
+
     def storage(self, problem: Product, options: Options) -> Storage:
         return self.kernel.storage(problem, options)
 

@@ -15,9 +15,11 @@ import torch
 from torch import Tensor
 
 from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32, F64, FP8, S8, TF32, Format
+from pytest_cutlass.numerics.storage import ceil_div, round_up
 from pytest_cutlass.operations.compress import Compress
 from pytest_cutlass.operations.conv_geometry import Conv
 from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.voxel_conv import VoxelConv
 from pytest_cutlass.records import Case
 from pytest_cutlass.runtime.timing import Call
 from pytest_cutlass.subjects.compressor import Compressor
@@ -146,6 +148,19 @@ def _conv(case: Case[Multiplier, Conv]) -> list[Recipe]:
     return [("cuDNN", each, convolve) for each in _nearest(contract.a) if each.bits > 8]
 
 
+def _voxel(case: Case[Multiplier, VoxelConv]) -> list[Recipe]:
+    """torch has no such convolution. A dense product with as many flops and outputs stands in."""
+    (rows, columns), format = case.problem.shapes.d, case.subject.contract.a
+    depth = round_up(ceil_div(case.problem.flops, 2 * max(rows * columns, 1)), 16)
+
+    def multiply(format: Format) -> Call:
+        return partial(torch.mm, _random(format, (rows, depth)), _random(format, (depth, columns)))
+
+    if case.subject.device == "cpu":
+        return [("torch", F64 if format == F64 else F32, multiply)]
+    return [("cuBLAS", each, multiply) for each in _nearest(format) if each.bits > 8]
+
+
 def _compress(case: Case[Compressor, Compress]) -> list[Recipe]:
     (shape,), own = case.problem.shapes, case.subject.kernel.layout.format
 
@@ -167,5 +182,6 @@ def _nearest(format: Format) -> list[Format]:
 _RECIPES: dict[type, Callable[[Any], list[Recipe]]] = {
     Gemm: _gemm,
     Conv: _conv,
+    VoxelConv: _voxel,
     Compress: _compress,
 }

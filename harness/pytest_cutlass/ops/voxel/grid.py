@@ -1,0 +1,84 @@
+"""A set of voxels, and the set that a convolution reaches from it."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from pytest_cutlass.ops.arguments import plain
+from pytest_cutlass.ops.voxel.index import LEAST, MOST, SortedIndex
+from pytest_cutlass.ops.voxel.kernels import kernels_for
+from pytest_cutlass.ops.voxel.leaves import Leaves
+
+MOST_VOXELS = 100_000_000
+
+
+class VoxelGrid:
+    """The voxels at `coords`, an integer tensor [N, 3] of distinct x, y and z in int32's range.
+
+    Row i of any features on this grid belongs to `coords[i]`. The grid lives on their device.
+    """
+
+    def __init__(self, coords: Tensor) -> None:
+        coords = plain(coords)
+        if coords.is_floating_point() or coords.is_complex() or coords.dtype == torch.bool:
+            raise TypeError(f"coordinates are integers, and these are {coords.dtype}")
+        if coords.ndim != 2 or coords.shape[1] != 3:
+            has_batch = coords.shape[1:] == (4,)
+            hint = "; a grid holds a batch of 1, so leave out the batch index" * has_batch
+            raise ValueError(f"coordinates are [N, 3], and these are {list(coords.shape)}{hint}")
+        if len(coords) > MOST_VOXELS:
+            raise ValueError(f"{len(coords):,} voxels are past the limit of {MOST_VOXELS:,}")
+        self._coords = coords.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
+        if coords.dtype != torch.int32 and not self._coords.long().equal(coords.long()):
+            raise ValueError(f"a coordinate is outside int32's range, {LEAST} to {MOST}")
+        kernels = kernels_for(coords.device)
+        self._leaves = Leaves(kernels, self._coords) if kernels and len(self) else None
+        if (row := (self._leaves or self._index).duplicate) is not None:
+            site = self._coords[row]
+            first, second = (self._coords == site).all(1).nonzero()[:2, 0].tolist()
+            raise ValueError(
+                f"duplicate coordinates: rows {first} and {second} are both {site.tolist()}"
+            )
+
+    @property
+    def coords(self) -> Tensor:
+        """A copy, as int32 [N, 3]."""
+        return self._coords.clone()
+
+    @property
+    def device(self) -> torch.device:
+        return self._coords.device
+
+    def __len__(self) -> int:
+        return self._coords.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<VoxelGrid of {len(self):,} voxels on {self.device}>"
+
+    def __reduce__(self) -> tuple[type, tuple[Tensor]]:
+        """A copy is built anew, since the leaves hold addresses."""
+        return VoxelGrid, (self._coords,)
+
+    @cached_property
+    def _index(self) -> SortedIndex:
+        return SortedIndex(self._coords)
+
+
+def offsets(kernel_size: int, device: torch.device) -> Tensor:
+    """Along one axis: each tap, less the padding."""
+    return torch.arange(kernel_size, device=device) - (kernel_size - 1) // 2
+
+
+def reached(source: VoxelGrid, kernel_size: int, stride: int) -> VoxelGrid:
+    """Every output that has an input, ordered by x, y and z. One axis at a time is enough."""
+    sites = source._coords.long()
+    for axis in range(3):
+        scaled = sites[:, axis, None] - offsets(kernel_size, source.device)
+        rows, taps = (scaled % stride == 0).nonzero().unbind(1)
+        sites = sites[rows]
+        sites[:, axis] = scaled[rows, taps] // stride
+        if not sites.equal(sites.int().long()):
+            raise ValueError("an output would lie outside int32's range; give a `target`")
+        sites = sites[SortedIndex(sites).distinct]
+    return VoxelGrid(sites)

@@ -1,0 +1,64 @@
+"""gather_scatter: for each tap, gather its inputs, multiply, and add to its outputs."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pytest_cutlass.ops.voxel.grid import VoxelGrid, offsets
+
+_SITES_AT_ONCE = 2**22
+
+
+class TapPairs(NamedTuple):
+    """Neither side repeats a row, so the sums are the same on every run."""
+
+    tap: int
+    inputs: Tensor
+    outputs: Tensor
+
+
+def find_pairs(
+    source: VoxelGrid, target: VoxelGrid, kernel_size: int, stride: int
+) -> Iterator[TapPairs]:
+    """Of the taps that have any."""
+    if not len(source) or not len(target):
+        return
+    taps = torch.cartesian_prod(*[offsets(kernel_size, source.device)] * 3)
+    centres, at_once = stride * target._coords.long(), max(_SITES_AT_ONCE // len(target), 1)
+    for first in range(0, len(taps), at_once):
+        found, rows = source._index.find(centres + taps[first : first + at_once, None])
+        counts = found.sum(1).tolist()
+        sides = (torch.split(each, counts) for each in (rows[found], found.nonzero()[:, 1].clone()))
+        for tap, (inputs, outputs) in enumerate(zip(*sides, strict=True), first):
+            if len(inputs):
+                yield TapPairs(tap, inputs, outputs)
+
+
+def convolve(pairs: list[TapPairs], features: Tensor, weights: Tensor, rows: int) -> Tensor:
+    """[rows, Cout]. 16-bit types are multiplied and added as float32, and rounded once."""
+    by_tap = _widened(weights).flatten(2).permute(2, 1, 0).contiguous()
+    output = by_tap.new_zeros(rows, len(weights))
+    with torch.autocast(features.device.type, enabled=False):
+        for tap, inputs, outputs in pairs:
+            output.index_add_(0, outputs, _widened(features.index_select(0, inputs)) @ by_tap[tap])
+    return output.to(features.dtype)
+
+
+def feature_gradient(pairs: list[TapPairs], upstream: Tensor, weights: Tensor, rows: int) -> Tensor:
+    reverse = [TapPairs(tap, outputs, inputs) for tap, inputs, outputs in pairs]
+    return convolve(reverse, upstream, weights.transpose(0, 1), rows)
+
+
+def weight_gradient(pairs: list[TapPairs], upstream: Tensor, features: Tensor, size: int) -> Tensor:
+    upstream, wide = _widened(upstream), _widened(features)
+    by_tap = wide.new_zeros(size**3, upstream.shape[1], features.shape[1])
+    with torch.autocast(features.device.type, enabled=False):
+        for tap, inputs, outputs in pairs:
+            by_tap[tap] = upstream.index_select(0, outputs).T @ wide.index_select(0, inputs)
+    return torch.unflatten(by_tap.permute(1, 2, 0), 2, (size,) * 3).to(features.dtype)
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

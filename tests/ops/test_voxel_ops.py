@@ -1,0 +1,265 @@
+import copy
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from pytest_cutlass import ops
+from pytest_cutlass.launch.voxel import VoxelKernel
+from pytest_cutlass.launch.voxel_backends import Backend, Request, choose, leaves_pay
+from pytest_cutlass.operations import voxel_sets
+from pytest_cutlass.operations.operand import Operand
+from pytest_cutlass.operations.voxel_conv import VoxelConv
+from pytest_cutlass.terms import Target
+
+CAPABILITY = torch.cuda.get_device_capability() if torch.cuda.is_available() else (0, 0)
+on_a_gpu = pytest.mark.skipif(CAPABILITY < (8, 0), reason="needs a GPU of sm80 or later")
+on_hopper = pytest.mark.skipif(CAPABILITY != (9, 0), reason="needs an sm90 GPU")
+devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=on_a_gpu)])
+kernels = pytest.mark.parametrize(
+    "backend",
+    [
+        pytest.param("pred_gather_igemm", marks=on_a_gpu),
+        pytest.param("wgmma_igemm", marks=on_hopper),
+    ],
+)
+
+
+def grid(coords, device="cpu"):
+    return ops.VoxelGrid(torch.as_tensor(coords, device=device).reshape(-1, 3))
+
+
+def integers(*shape, device="cpu"):
+    """Every backend is exact on them."""
+    generator = torch.Generator(device).manual_seed(len(shape))
+    return torch.randint(-4, 5, shape, generator=generator, device=device).float()
+
+
+def expected(problem, features, weights):
+    operands = (Operand(each.double().cpu().numpy()) for each in (features, weights))
+    return torch.from_numpy(problem.product(*operands)).float()
+
+
+def submanifold(device, backend="auto", name="shell", channels=(32, 64)):
+    problem = VoxelConv(name, *channels, 3)
+    source = grid(problem.geometry.source, device)
+    plan = ops.ConvolutionPlan(source, 3, target=source, backend=backend)
+    return problem, plan, *(integers(*shape, device=device) for shape in problem.shapes[:2])
+
+
+sites = st.tuples(*[st.integers(-9, 9)] * 3)
+
+
+@given(
+    st.lists(sites, unique=True, max_size=30),
+    st.none() | st.lists(sites, unique=True, max_size=30),
+    st.integers(1, 5),
+    st.integers(1, 3),
+)
+def test_a_plan_follows_the_definition(source, target, size, stride):
+    features, weights = integers(len(source), 2), integers(3, 2, size, size, size)
+    sums = {}
+    for (row, site), tap in itertools.product(enumerate(source), np.ndindex(size, size, size)):
+        scaled = np.array(site) - tap + (size - 1) // 2
+        if not (scaled % stride).any():
+            output = tuple((scaled // stride).tolist())
+            sums[output] = sums.get(output, 0) + weights[:, :, *tap] @ features[row]
+    source, given_target = (
+        None if each is None else grid(torch.tensor(each, dtype=torch.int32))
+        for each in (source, target)
+    )
+    plan = ops.ConvolutionPlan(source, size, stride, given_target)
+    target = sorted(sums) if target is None else target
+    assert plan.target.coords.tolist() == [list(each) for each in target]
+    rows = [sums.get(each, torch.zeros(3)).tolist() for each in target]
+    assert plan.execute(features, weights).tolist() == rows
+
+
+def test_a_stride_of_two_reaches_more_than_the_halved_coordinates():
+    assert ops.ConvolutionPlan(grid([-3, 2, 0]), 3, 2).target.coords.tolist() == [
+        [-2, 1, 0],
+        [-1, 1, 0],
+    ]
+
+
+@devices
+def test_coordinates_do_not_wrap_at_the_ends_of_int32(device):
+    ends = grid([[2**31 - 1, 0, 0], [-(2**31), 0, 0], [0, 0, 2**31 - 1], [0, 1, -(2**31)]], device)
+    plan = ops.ConvolutionPlan(ends, 3, target=ends)
+    output = plan.execute(*(torch.ones(s, device=device) for s in ((4, 32), (32, 32, 3, 3, 3))))
+    assert output.unique().tolist() == [32]
+    with pytest.raises(ValueError, match="outside int32's range; give a `target`"):
+        ops.ConvolutionPlan(ends, 3)
+
+
+def test_gradients_and_their_gradients_match_finite_differences():
+    plan = ops.ConvolutionPlan(grid(voxel_sets.voxels("9of64")), 2, 2)
+    inputs = [integers(*shape).double().requires_grad_() for shape in ((9, 2), (2, 2, 2, 2, 2))]
+    assert torch.autograd.gradcheck(plan.execute, inputs)
+    assert torch.autograd.gradgradcheck(plan.execute, inputs)
+
+
+@devices
+def test_a_plan_from_inference_mode_trains_later_and_ignores_autocast(device):
+    with torch.inference_mode():
+        problem, plan, *_ = submanifold(device)
+    features, weights = (101 * integers(*s, device=device) for s in problem.shapes[:2])
+    with torch.autocast(device, torch.bfloat16):
+        output = plan.execute(features.requires_grad_(), weights)
+        output.sum().backward()
+    x, w = (each.detach().double().cpu().numpy() for each in (features, weights))
+    assert output.detach().cpu().equal(expected(problem, features.detach(), weights))
+    assert np.array_equal(features.grad.cpu(), problem.gradients(x, w, np.ones(output.shape))[0])
+
+
+@devices
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_auto_takes_other_types_and_rounds_once(device, dtype):
+    problem, plan, features, weights = submanifold(device, channels=(50, 3))
+    output = plan.execute(features.to(dtype), weights.to(dtype))
+    assert output.cpu().equal(expected(problem, features, weights).to(dtype))
+
+
+@devices
+def test_a_plan_outlives_its_coordinates_and_can_be_copied(device):
+    problem, _, features, weights = submanifold(device)
+    coords = torch.as_tensor(problem.geometry.source, device=device).int()
+    source = ops.VoxelGrid(coords)
+    coords.zero_()
+    source.coords.zero_()
+    plan = ops.ConvolutionPlan(source, (3, 3, 3), [1, 1, 1], source)
+    copies = copy.deepcopy(plan), pickle.loads(pickle.dumps(plan))
+    del plan, source
+    for each in copies:
+        assert each.execute(features, weights).cpu().equal(expected(problem, features, weights))
+
+
+@devices
+def test_duplicate_coordinates_are_named(device):
+    coords = voxel_sets.voxels("shell").copy()
+    coords[[5, 900]] = -40, 7, 3
+    with pytest.raises(ValueError, match=r"duplicate.*rows 5 and 900 are both \[-40, 7, 3\]"):
+        grid(coords, device)
+
+
+@pytest.mark.parametrize(
+    ("coords", "error", "message"),
+    [
+        ([[0, 0, 0]], TypeError, "expected a strided torch tensor, and got list"),
+        (torch.zeros(1, 3), TypeError, "integers, and these are torch.float32"),
+        (torch.zeros(3, 2, dtype=torch.int32), ValueError, r"\[N, 3\], and these are \[3, 2\]$"),
+        (torch.zeros(1, 4, dtype=torch.int32), ValueError, "a batch of 1"),
+        (torch.tensor([[0, 2**31, 0]]), ValueError, "outside int32's range"),
+        (torch.zeros(3, dtype=torch.int32).expand(10**9, 3), ValueError, "limit of 100,000,000"),
+    ],
+)
+def test_bad_coordinates_are_refused(coords, error, message):
+    with pytest.raises(error, match=message):
+        ops.VoxelGrid(coords)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"kernel_size": 0}, ValueError, "`kernel_size` is from 1 to 63"),
+        ({"kernel_size": (3, 3, 1)}, ValueError, "the same on each axis"),
+        ({"stride": 1.5}, TypeError, "`stride` is a whole number"),
+        ({"target": torch.zeros(1, 3)}, TypeError, r"`target` is a Tensor; give VoxelGrid"),
+        ({"backend": "gather_scater"}, ValueError, "did you mean gather_scatter"),
+        ({"backend": "pred_gather_igemm"}, ValueError, "needs grids on a GPU of sm80 or later"),
+        ({"backend": "wgmma_igemm"}, ValueError, "needs grids on an sm90 GPU"),
+    ],
+)
+def test_a_bad_plan_is_refused(arguments, error, message):
+    with pytest.raises(error, match=message):
+        ops.ConvolutionPlan(grid([0, 0, 0]), **{"kernel_size": 3} | arguments)
+
+
+@pytest.mark.parametrize(
+    ("features", "weights", "error", "message"),
+    [
+        (torch.ones(2, 4), torch.ones(5, 4, 3, 3, 3), ValueError, r"\[1, Cin\].*got \[2, 4\]"),
+        (torch.ones(1, 4), torch.ones(5, 3, 3, 3, 4), ValueError, "Cin = 4 and k = 3; got"),
+        (torch.ones(1, 4), torch.ones(5, 4, 3, 3, 3).half(), TypeError, "float32 and float16"),
+        (torch.ones(1, 4, device="meta"), torch.ones(5, 4, 3, 3, 3), ValueError, "are on meta"),
+    ],
+)
+def test_mismatched_operands_are_refused(features, weights, error, message):
+    with pytest.raises(error, match=message):
+        ops.ConvolutionPlan(grid([0, 0, 0]), 3).execute(features, weights)
+
+
+@pytest.mark.parametrize(
+    ("target", "request_", "voxels_a_leaf", "fastest", "leaf_limit"),
+    [
+        ("sm90", (3, 1), 1, "wgmma_igemm", ""),
+        ("sm90", (2, 2), 1, "wgmma_igemm", "kernel_size of 3, 5 or 7, and not 2"),
+        ("sm90", (9, 1), 512, "gather_scatter", "kernel_size of 3, 5 or 7, and not 9"),
+        ("sm90", (3, 1, False), 512, "gather_scatter", "only float32"),
+        ("sm90", (3, 1, True, 48, 32), 512, "gather_scatter", "of 32, and not 48 in and 32 out"),
+        ("sm80", (3, 3), 512, "gather_scatter", "stride of 1 or 2, and not 3"),
+        ("sm120", (7, 2), 512, "pred_gather_igemm", ""),
+        ("sm80", (3, 1), 1, "gather_scatter", ""),
+    ],
+)
+def test_auto_keeps_to_each_backends_limits(target, request_, voxels_a_leaf, fastest, leaf_limit):
+    request = Request(VoxelKernel(Target(target)), *request_)
+    assert choose(request, Backend.AUTO, leaves_pay(10**5 * voxels_a_leaf, 10**5)) == fastest
+    assert request.limit(Backend.PRED_GATHER_IGEMM).endswith(leaf_limit)
+    assert bool(request.limit(Backend.PRED_GATHER_IGEMM)) == bool(leaf_limit)
+
+
+@kernels
+def test_a_kernel_names_the_limit_that_operands_break(backend):
+    _, plan, features, weights = submanifold("cuda", backend)
+    with pytest.raises(ValueError, match=f"{backend} takes only float32"):
+        plan.execute(features.half(), weights.half())
+    with pytest.raises(ValueError, match="multiples of 32, and not 32 in and 5 out"):
+        plan.execute(features, weights[:5])
+
+
+@kernels
+def test_a_kernel_takes_views_that_are_not_aligned_or_contiguous(backend):
+    problem, plan, features, weights = submanifold("cuda", backend)
+    shifted = torch.cat([features.new_zeros(1), features.flatten()])[1:].view_as(features)
+    permuted = weights.contiguous(memory_format=torch.channels_last_3d)
+    assert plan.execute(shifted, permuted).cpu().equal(expected(problem, features, weights))
+
+
+@kernels
+def test_a_kernel_addresses_past_2_to_the_31_elements(backend):
+    """Tap (2, 1, 1) copies the next voxel along x, and rows run along x."""
+    count, channels = 2**23 + 2**16, 256
+    if torch.cuda.mem_get_info()[0] < 5 * 4 * count * channels:
+        pytest.skip("needs 45 GB of GPU memory")
+    rows = torch.arange(count, device="cuda")
+    source = ops.VoxelGrid(torch.stack([rows % 128, rows // 128 % 256, rows // 2**15], 1))
+    features = torch.empty(count, channels, device="cuda").random_(-1000, 1000)
+    weights = torch.zeros(channels, channels, 3, 3, 3, device="cuda")
+    weights[:, :, 2, 1, 1] = torch.eye(channels)
+    output = ops.ConvolutionPlan(source, 3, target=source, backend=backend).execute(
+        features, weights
+    )
+    output, features = (each.view(-1, 128, channels) for each in (output, features))
+    assert output[:, :-1].equal(features[:, 1:])
+    assert not output[:, -1].any()
+
+
+@kernels
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (5, 2)])
+def test_a_kernel_agrees_with_gather_scatter_over_many_windows(backend, size, stride):
+    source = grid(voxel_sets.voxels(f"{2**21 + 77}of{2**24}"), "cuda")
+    target = source if stride == 1 else ops.ConvolutionPlan(source, 2, 2).target
+    operands = (
+        integers(len(source), 64, device="cuda"),
+        integers(160, 64, *[size] * 3, device="cuda"),
+    )
+    ours, theirs = (
+        ops.ConvolutionPlan(source, size, stride, target, backend=each).execute(*operands)
+        for each in (backend, "gather_scatter")
+    )
+    assert ours.equal(theirs)
