@@ -1,6 +1,6 @@
 """spconv-triton's submanifold convolution as a candidate.
 
-pip install spconv-triton
+pip install spconv-triton==1.0.0
 pytest examples/test_spconv.py
 """
 
@@ -12,9 +12,13 @@ from pytest_cutlass import candidate
 spconv_triton = pytest.importorskip("spconv_triton")
 
 
-@candidate("voxel_conv", features="tf32", kernel_size=3, multiple_of={"cin": 16, "cout": 16})
+@candidate("voxel_conv", features="tf32", kernel_size=3)
 def submanifold(coords, features, weights):
     from spconv_triton.pytorch import SparseConvTensor, SubMConv3d
+    from spconv_triton.pytorch._impl.gemm import _gather_gemm_kernel
+
+    # Its autotuner takes 20 s for each pair of channel counts, so only its first tiling is checked.
+    del _gather_gemm_kernel.configs[1:]
 
     # It takes a batch index, and coordinates from 0 within a box.
     shifted = coords.long() - coords.amin(0)

@@ -9,7 +9,7 @@ All are submanifold, since spconv-triton can be given no other target. It needs 
 import argparse
 import contextlib
 import statistics
-import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from pytest_cutlass import ops
+from pytest_cutlass.launch.builder import default_cache
 from pytest_cutlass.operations.voxel_sets import morton
 from pytest_cutlass.runtime.child import Child
 
@@ -29,7 +30,7 @@ SCENARIOS = {
 BACKENDS = "auto", "wgmma_igemm", "pred_gather_igemm", "gather_scatter"
 PEER = "spconv-triton"
 IN, OUT, SIZE = 64, 128, 3
-ROUNDS = 21
+LEAST_ROUNDS, LEAST_SECONDS = 21, 0.7
 
 
 def scenario(sites, occupancy):
@@ -80,8 +81,8 @@ def milliseconds(calls, evictor, hide_host=True):
     """Medians, of the calls in turn. Each starts on a cold L2."""
     times = {name: [] for name in calls}
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    order = np.random.default_rng(0)
-    for _ in range(ROUNDS):
+    order, began, rounds = np.random.default_rng(0), time.perf_counter(), 0
+    while (rounds := rounds + 1) <= LEAST_ROUNDS or time.perf_counter() - began < LEAST_SECONDS:
         for name in order.permutation(list(calls)):
             torch.cuda._sleep(1_000_000)  # the host queues what it can behind this
             evictor.max()
@@ -175,10 +176,9 @@ def main():
         print("the voxel benchmark needs a GPU")
         return
 
-    cache = tempfile.TemporaryDirectory()
     for name, make in inputs.items():
         coords = make()
-        columns, floor, extra, rates = measure_afresh(coords, Path(cache.name))
+        columns, floor, extra, rates = measure_afresh(coords, default_cache() / "triton")
         print(f"\n{name}: {len(coords):,} voxels; auto takes {extra:.0f} more bytes for each")
         print(f"  {'ms, and speed-up':18}", *(f"{title:>16}" for title in columns))
         for each in next(iter(columns.values())):

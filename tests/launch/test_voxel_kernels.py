@@ -1,8 +1,10 @@
 """What can be shown of our own kernels without a GPU."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from pytest_cutlass.checks.binary import check_binary
 from pytest_cutlass.checks.host import check_host_stage
@@ -11,6 +13,7 @@ from pytest_cutlass.launch.builder import Builder, default_cache
 from pytest_cutlass.launch.voxel import VoxelKernel
 from pytest_cutlass.launch.voxel_backends import IGEMMS, Request
 from pytest_cutlass.operations.voxel_conv import VoxelConv
+from pytest_cutlass.ops.voxel import kernels
 from pytest_cutlass.records import Case, Check, Expect, Options, Outcome
 from pytest_cutlass.subjects.voxel import VoxelBackend
 from pytest_cutlass.terms import Target
@@ -51,3 +54,13 @@ def test_the_packed_weights_fill_whole_column_tiles(subject):
     call = subject.call(VoxelConv("single", 64, 160, 5), Options(), {})
     answer = library.query(subject.binary, call, library.Context())
     assert answer.workspace_bytes == 256 * 64 * 125 * 4
+
+
+def test_ops_take_the_build_that_a_subject_names(subject, monkeypatch):
+    gpu = SimpleNamespace(major=9, minor=0, multi_processor_count=7)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
+    device = torch.device("cuda", 99)
+    named = VoxelKernel(Target.SM80), replace(subject.binary, symbol="other")
+    with kernels.using(*named):
+        assert kernels.kernels_for(device) == kernels.Kernels(device, *named, sm_count=7)
+    assert kernels.kernels_for(device) == kernels.Kernels(device, subject.kernel, subject.binary, 7)

@@ -55,7 +55,8 @@ class Kernels:
 
 def kernels_for(device: torch.device) -> Kernels | None:
     """None for a device that has no TF32 tensor cores."""
-    return _kernels(device, _chosen.get()) if device.type == "cuda" else None
+    newest, sm_count = _describe(device) if device.type == "cuda" else (None, 0)
+    return Kernels(device, *(_chosen.get() or _build(newest)), sm_count) if newest else None
 
 
 @contextlib.contextmanager
@@ -69,17 +70,17 @@ def using(description: VoxelKernel, binary: Binary) -> Iterator[None]:
 
 
 @cache
-def _kernels(device: torch.device, chosen: tuple[VoxelKernel, Binary] | None) -> Kernels | None:
+def _describe(device: torch.device) -> tuple[VoxelKernel | None, int]:
+    """The newest kernels that the GPU runs, and its SMs."""
     gpu = torch.cuda.get_device_properties(device)
     targets = [t for t, it in ARCHITECTURES.items() if it.runs_on(10 * gpu.major + gpu.minor)]
-    if not targets:
-        return None
-    return Kernels(device, *(chosen or _build(VoxelKernel(targets[-1]))), gpu.multi_processor_count)
+    return VoxelKernel(targets[-1]) if targets else None, gpu.multi_processor_count
 
 
+@cache
 def _build(description: VoxelKernel) -> tuple[VoxelKernel, Binary]:
     builder = Builder(find_cutlass(), default_cache())
     binary = builder.build([description], lambda done, total: None)[description]
     if isinstance(binary, NotBuilt):
-        raise RuntimeError(f"a voxel grid on a GPU needs kernels, and {binary.reason}")
+        raise RuntimeError(f"a voxel grid on a GPU needs its kernels compiled: {binary.reason}")
     return description, binary
