@@ -2,7 +2,7 @@
 
     python tests/benchmark_voxel.py [COORDS ...]
 
-It runs fVDB's four scenarios, and each file: .npy, or .npz with one array, of integer [N, 3].
+It runs fVDB's four scenarios, and each file: .npy or .npz, with one array of integer [N, 3].
 All are submanifold, since spconv-triton can be given no other target. It needs a GPU.
 """
 
@@ -12,6 +12,7 @@ import statistics
 import time
 from functools import partial
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 import torch
@@ -43,10 +44,11 @@ def load(path):
     with path.open("rb") as file:
         stored = np.load(file)
         arrays = [stored] if isinstance(stored, np.ndarray) else list(stored.values())
-    if len(arrays) != 1 or arrays[0].shape[1:] != (3,) or arrays[0].dtype.kind not in "iu":
+    fitting = [it for it in arrays if it.shape[1:] == (3,) and it.dtype.kind in "iu" and len(it)]
+    if len(fitting) != 1:
         found = ", ".join(f"{each.dtype} {list(each.shape)}" for each in arrays)
         raise ValueError(f"expected one array of integer [N, 3], and found {found}")
-    return arrays[0].astype(np.int64)
+    return fitting[0].astype(np.int64)
 
 
 def ours(backend, coords, features, weights):
@@ -113,9 +115,8 @@ def measure(coords):
     calls = {}
     for name in *BACKENDS, PEER:
         try:
-            calls[name] = (spconv if name == PEER else partial(ours, name))(
-                coords, features, weights
-            )
+            make = spconv if name == PEER else partial(ours, name)
+            calls[name] = make(coords, features, weights)
         except (ImportError, ValueError) as error:
             print(f"{name} is left out: {error}")
 
@@ -124,9 +125,8 @@ def measure(coords):
         errors = [float((call() - wide).norm() / wide.norm()) for call in both]
         assert max(errors) < 2e-3, f"{name} is wrong: its relative errors are {errors}"
     one = torch.ones(1, 1, *[SIZE] * 3, device="cuda")
-    pairs = (
-        ours("gather_scatter", coords, torch.ones_like(features[:, :1]), one)[0]().double().sum()
-    )
+    count_inputs, _ = ours("gather_scatter", coords, torch.ones_like(features[:, :1]), one)
+    pairs = float(count_inputs().double().sum())
 
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
@@ -134,7 +134,7 @@ def measure(coords):
     extra = torch.cuda.max_memory_allocated() - before - output.nbytes
     flops, bandwidth = ceilings(evictor)
     moved = features.nbytes + weights.nbytes + output.nbytes
-    floor = max(2 * float(pairs) * IN * OUT / flops, moved / bandwidth)
+    floor = max(2 * pairs * IN * OUT / flops, moved / bandwidth)
     cached, built = ({name: both[i] for name, both in calls.items()} for i in (0, 1))
     columns = {
         "cached, device": milliseconds(cached, evictor),
@@ -156,9 +156,8 @@ def measure_afresh(coords, triton_cache):
 
 
 def cell(times, name):
-    return f"{times[name]:9.3f} " + (
-        f"{times[PEER] / times[name]:5.2f}x" if PEER in times else " " * 6
-    )
+    speed_up = f"{times[PEER] / times[name]:5.2f}x" if PEER in times else ""
+    return f"{times[name]:9.3f} {speed_up:6}"
 
 
 def main():
@@ -169,7 +168,7 @@ def main():
         try:
             coords = load(path)
             ops.VoxelGrid(torch.from_numpy(coords))
-        except (OSError, ValueError, EOFError) as error:
+        except (OSError, ValueError, EOFError, BadZipFile) as error:
             parser.error(f"{path}: {error}")
         inputs[path.stem] = coords.copy
     if not torch.cuda.is_available():
