@@ -18,6 +18,7 @@ score: .venv/installed
 bench: .venv/installed
 	$(BIN)/python tests/benchmarks.py
 	$(BIN)/python tests/benchmark_history.py
+	$(BIN)/python tests/benchmark_voxel.py
 
 lint: .venv/installed
 	$(BIN)/ruff check

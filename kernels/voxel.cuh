@@ -55,17 +55,14 @@ class Adapter {
     return refuses ? cutlass::Status::kErrorInvalidProblem : cutlass::Status::kSuccess;
   }
 
-  // Without a workspace, each of CUB's algorithms only tells what it needs.
   static size_t get_workspace_size(Arguments const& call) {
-    Arguments dry = call;
-    dry.workspace = nullptr;
     switch (call.job) {
       case Job::kCensus:
         return 0;
       case Job::kGrid:
-        return std::max(sort_leaves(dry), add_counts(dry));
+        return std::max(bytes_for(sort_leaves, call), bytes_for(add_counts, call));
       case Job::kTiles:
-        return sort_rows(dry);
+        return bytes_for(sort_rows, call);
       default:
         return Convolution{call.topology, call.operands, nullptr}.packed_size() * sizeof(float);
     }
@@ -90,37 +87,44 @@ class Adapter {
       default:
         convolve({call_.topology, call_.operands, static_cast<float*>(call_.workspace)});
     }
-    return cudaGetLastError() == cudaSuccess ? cutlass::Status::kSuccess
-                                             : cutlass::Status::kErrorInternal;
+    has_failed_ |= cudaGetLastError() != cudaSuccess;
+    return has_failed_ ? cutlass::Status::kErrorInternal : cutlass::Status::kSuccess;
   }
 
  private:
-  static constexpr size_t kEnough = SIZE_MAX / 2;  // bytes: the caller has asked for the size
+  using Algorithm = cudaError_t(Arguments const&, void* workspace, size_t& bytes);
 
-  static size_t sort_leaves(Arguments const& call) {
-    size_t bytes = kEnough;
+  static cudaError_t sort_leaves(Arguments const& call, void* workspace, size_t& bytes) {
     Construction const& work = call.construction;
-    cub::DeviceRadixSort::SortPairs(call.workspace, bytes, work.codes, work.sorted_codes,
-                                    work.heads, work.sorted_heads, call.topology.source.leaves, 0,
-                                    kCodeBits, call.stream);
-    return bytes;
+    return cub::DeviceRadixSort::SortPairs(workspace, bytes, work.codes, work.sorted_codes,
+                                           work.heads, work.sorted_heads,
+                                           call.topology.source.leaves, 0, kCodeBits, call.stream);
   }
 
-  static size_t add_counts(Arguments const& call) {
-    size_t bytes = kEnough;
+  static cudaError_t add_counts(Arguments const& call, void* workspace, size_t& bytes) {
     Grid const& grid = call.topology.source;
-    cub::DeviceScan::InclusiveScan(call.workspace, bytes, grid.words, grid.words, AddCounts{},
-                                   grid.leaves * kLeafWords, call.stream);
+    return cub::DeviceScan::InclusiveScan(workspace, bytes, grid.words, grid.words, AddCounts{},
+                                          grid.leaves * kLeafWords, call.stream);
+  }
+
+  static cudaError_t sort_rows(Arguments const& call, void* workspace, size_t& bytes) {
+    Grid const& grid = call.topology.target;
+    return cub::DeviceRadixSort::SortPairs(workspace, bytes, call.sorting.keys,
+                                           call.sorting.sorted_keys, grid.rows, call.tiles.outputs,
+                                           grid.voxels, 0, 32, call.stream);
+  }
+
+  static size_t bytes_for(Algorithm algorithm, Arguments const& call) {
+    size_t bytes = 0;
+    algorithm(call, nullptr, bytes);
     return bytes;
   }
 
-  static size_t sort_rows(Arguments const& call) {
-    size_t bytes = kEnough;
-    Grid const& grid = call.topology.target;
-    cub::DeviceRadixSort::SortPairs(call.workspace, bytes, call.sorting.keys,
-                                    call.sorting.sorted_keys, grid.rows, call.tiles.outputs,
-                                    grid.voxels, 0, 32, call.stream);
-    return bytes;
+  // CUB clears the last error, also that of an earlier launch, so its answer must be kept.
+  bool apply(Algorithm algorithm) {
+    size_t bytes = SIZE_MAX / 2;  // the caller has asked for the size
+    has_failed_ = !call_.workspace || algorithm(call_, call_.workspace, bytes) != cudaSuccess;
+    return !has_failed_;
   }
 
   // Waits for the GPU, since the count of leaves sizes the grid.
@@ -135,19 +139,24 @@ class Adapter {
 
   void make_grid() {
     Grid const& grid = call_.topology.source;
-    sort_leaves(call_);
+    if (!apply(sort_leaves)) {
+      return;
+    }
     fill(grid.slots, grid.slot_count, kAbsent);
     fill(grid.words, grid.leaves * kLeafWords, 0);
     each(grid.leaves, EnterLeaf{grid, call_.construction});
     each(grid.voxels, MarkVoxel{grid});
-    add_counts(call_);
-    each(grid.voxels, PlaceVoxel{grid});
+    if (apply(add_counts)) {
+      each(grid.voxels, PlaceVoxel{grid});
+    }
   }
 
   void make_tiles() {
     Topology const& topology = call_.topology;
     each(topology.target.voxels, KeyRow{topology, call_.sorting});
-    sort_rows(call_);
+    if (!apply(sort_rows)) {
+      return;
+    }
     fill(call_.tiles.live, topology.tiles() * topology.tap_words() * kSlabs, 0);
     each(topology.tiles() * kTileRows, TabulateRow{topology, call_.sorting, call_.tiles});
     if (int const blocks = call_.tiles.blocks; topology.tiles() > blocks) {
@@ -199,6 +208,7 @@ class Adapter {
   }
 
   Arguments call_;
+  bool has_failed_ = false;
 };
 
 }  // namespace voxel

@@ -100,6 +100,11 @@ def ignores_the_voxel_stride(coords, features, weights, out_coords, stride):
     return convolved(coords, features, weights, out_coords)
 
 
+@voxel("exact", stride=(1, 4))
+def gives_zeros_at_a_declared_stride(coords, features, weights, out_coords, stride):
+    return convolved(coords, features, weights, out_coords, stride) * (stride != 4)
+
+
 @voxel("exact")
 def reads_row_0_for_an_absent_voxel(coords, features, weights):
     return product(neighbours(coords, coords, 3, 1).clamp(0), features, weights)

@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 
 from pytest_cutlass import ops
 from pytest_cutlass.launch.voxel import VoxelKernel
@@ -14,6 +15,7 @@ from pytest_cutlass.launch.voxel_backends import Backend, Request, choose, leave
 from pytest_cutlass.operations import voxel_sets
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.voxel_conv import VoxelConv
+from pytest_cutlass.runtime import streams
 from pytest_cutlass.terms import Target
 
 CAPABILITY = torch.cuda.get_device_capability() if torch.cuda.is_available() else (0, 0)
@@ -117,6 +119,24 @@ def test_a_plan_from_inference_mode_trains_later_and_ignores_autocast(device):
 
 
 @devices
+def test_under_autocast_narrow_features_meet_float32_weights(device):
+    problem, plan, features, weights = submanifold(device)
+    with torch.autocast(device, torch.bfloat16):
+        output = plan.execute(features.bfloat16(), weights)
+    assert output.cpu().equal(expected(problem, features, weights))
+
+
+@devices
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # by torch itself
+def test_a_forward_mode_tangent_is_kept(device):
+    problem, plan, features, weights = submanifold(device)
+    with forward_ad.dual_level():
+        output = plan.execute(forward_ad.make_dual(0 * features, features), weights)
+        tangent = forward_ad.unpack_dual(output).tangent
+    assert tangent.cpu().equal(expected(problem, features, weights))
+
+
+@devices
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
 def test_auto_takes_other_types_and_rounds_once(device, dtype):
     problem, plan, features, weights = submanifold(device, channels=(50, 3))
@@ -150,7 +170,7 @@ def test_duplicate_coordinates_are_named(device):
     ("coords", "error", "message"),
     [
         ([[0, 0, 0]], TypeError, "expected a strided torch tensor, and got list"),
-        (torch.zeros(1, 3), TypeError, "integers, and these are torch.float32"),
+        (torch.zeros(1, 3), TypeError, "int32, int64.*and not torch.float32"),
         (torch.zeros(3, 2, dtype=torch.int32), ValueError, r"\[N, 3\], and these are \[3, 2\]$"),
         (torch.zeros(1, 4, dtype=torch.int32), ValueError, "a batch of 1"),
         (torch.tensor([[0, 2**31, 0]]), ValueError, "outside int32's range"),
@@ -228,6 +248,25 @@ def test_a_kernel_takes_views_that_are_not_aligned_or_contiguous(backend):
     shifted = torch.cat([features.new_zeros(1), features.flatten()])[1:].view_as(features)
     permuted = weights.contiguous(memory_format=torch.channels_last_3d)
     assert plan.execute(shifted, permuted).cpu().equal(expected(problem, features, weights))
+
+
+@kernels
+def test_grids_and_plans_are_made_on_the_current_stream(backend):
+    """Work on the default stream would come too late. The first round only loads the kernels."""
+    side = torch.cuda.Stream()
+    for name, stall in ("full", 0), ("shell", 2 * 10**9):
+        torch.cuda._sleep(stall)
+        with torch.cuda.stream(side):
+            problem, plan, features, weights = submanifold("cuda", backend, name)
+            output = plan.execute(features, weights).cpu()
+            assert output.equal(expected(problem, features, weights))
+
+
+@on_a_gpu
+def test_a_capture_that_would_have_to_find_pairs_says_so():
+    _, plan, features, weights = submanifold("cuda", channels=(3, 5))
+    with pytest.raises(RuntimeError, match="before capturing"):
+        streams.capture(lambda: plan.execute(features, weights))
 
 
 @kernels

@@ -194,6 +194,17 @@ def test_bad_declarations_are_collection_errors_that_name_the_cause(pytester):
         ),
         (SCALED + ', b="mxfp4")\n' + right, "nvfp4 blockscaled_gemm cannot have b = mxfp4*"),
         (f'@candidate("gemm")\n{right}', "the type of `a` is missing*"),
+        *(
+            (f'@candidate("voxel_conv", {arguments})\ndef f(features, weights, {more}): pass', text)
+            for arguments, more, text in (
+                ('features="f32"', "", "the function must name `coords`*"),
+                ('features="f32"', "coords, alpha", "unknown parameter `alpha`*"),
+                ('features="f32"', "coords, stride", "with a stride *, so name `out_coords`"),
+                ('features="f32", stride=(1, 2)', "coords, out_coords", "* so name `stride`"),
+                ('features="f32", kernel_size=[]', "coords", "kernel_size: an empty list*"),
+                ('features="s8", differentiable=True', "coords", "differentiable: *8-bit types"),
+            )
+        ),
         (f'@candidate("conv2d", x="f16")\n{right}', "unknown parameter `a`; * one of x, w, *"),
         *(
             (f'@candidate("conv2d", x="f16", {arguments})\ndef f(x, w): pass', message)

@@ -21,6 +21,8 @@ from pytest_cutlass.operations.voxel_sets import ABSENT, Coords
 from pytest_cutlass.records import Expect, Options
 from pytest_cutlass.terms import BadInput, Family, Level
 
+MOST_KERNEL_SIZE = 63
+
 
 class Outputs(enum.StrEnum):
     """Which voxels make the target."""
@@ -89,6 +91,8 @@ class VoxelConv(Product):
             Edge(cls("full", tk + sk, sn, 7, 2, reached)),
             # No centre; only a centre; wider than a leaf; more than a wave, with few live taps.
             Edge(cls("shell", sk, sn, 2, 2, reached)),
+            Edge(cls("far", tk, tn, 4)),
+            Edge(cls("90of1024", tk, tn, 6, 3, reached)),
             Edge(cls(f"{tm}of1024", sk, sn, 1, 3, mixed)),
             Edge(cls("40of512", sk, sn, 9)),
             Edge(cls(f"{wave}of{16 * wave}", sk, sn, 3, outputs=mixed)),
@@ -124,8 +128,8 @@ class VoxelConv(Product):
 
     @property
     def impossibility(self) -> str:
-        if not self.kernel_size:
-            return "a kernel has at least one tap"
+        if not 1 <= self.kernel_size <= MOST_KERNEL_SIZE:
+            return f"a kernel's size is from 1 to {MOST_KERNEL_SIZE}"
         if self.voxels == "extremes" and self.outputs is Outputs.REACHED:
             return "the outputs would lie outside int32's range"
         return ""

@@ -22,7 +22,7 @@ from pytest_cutlass.spelling import lookup
 from pytest_cutlass.subjects.candidate import AnyCandidate
 from pytest_cutlass.subjects.conv_candidate import ConvCandidate
 from pytest_cutlass.subjects.gemm_candidate import GemmCandidate
-from pytest_cutlass.subjects.voxel_candidate import COORDS, VoxelCandidate
+from pytest_cutlass.subjects.voxel_candidate import COORDS, DECLARABLE, VoxelCandidate
 from pytest_cutlass.terms import BadInput
 
 MAX_MULTIPLE = 512
@@ -93,6 +93,9 @@ def _voxel(arguments: Mapping[str, Any], **fields: Any) -> AnyCandidate:
         raise BadInput("it is declared for several strides, so name `stride`")
     with within("differentiable"):
         differentiable = values.flag(arguments.get("differentiable", False))
+        contract = fields["contract"]
+        if differentiable and any(it.bits <= 8 for it in (contract.a, contract.b, contract.d)):
+            raise BadInput("torch has no gradients for 8-bit types")
     step = _step(fields["operation"], arguments)
     return VoxelCandidate(step=step, offered=offered, differentiable=differentiable, **fields)
 
@@ -118,5 +121,5 @@ FORMS: dict[type[Product], Form] = {
     **dict.fromkeys(
         CONVOLUTIONS, Form(_conv, ("memory_format", *_DECLARABLE), (*GEOMETRY, "shape"))
     ),
-    VoxelConv: Form(_voxel, ("kernel_size", "stride", "differentiable"), (*COORDS, "stride")),
+    VoxelConv: Form(_voxel, (*DECLARABLE, "differentiable"), (*COORDS, "stride")),
 }

@@ -194,7 +194,7 @@ def _as_outcome(error: BaseException) -> Exception:
     headline = "".join(traceback.format_exception_only(error)).strip()
     where = "".join(traceback.format_list(shown))
     may_be_a_limit = isinstance(error, AssertionError | ValueError | RuntimeError)
-    hint = "if that is a limit of the function, declare it with `multiple_of=` or `contiguous=True`"
+    hint = "if that is a limit of the function, declare it, as with `multiple_of=` or `contiguous=`"
     return Raised(f"raised {headline}\n{where}{hint * may_be_a_limit}".rstrip())
 
 

@@ -132,7 +132,7 @@ class VoxelBackend(CompiledKernel[VoxelKernel]):
         try:
             if _last_plan is None or not torch.cuda.is_current_stream_capturing():
                 _last_plan = self._plan(problem, given)
-            given["d"].copy_(_last_plan.execute(given["a"], given["b"]))
+            _last_plan._forward(given["a"], given["b"], given["d"])
         except (ValueError, RuntimeError) as error:
             raise LaunchError(f"accepted, then raised: {error}") from None
 

@@ -1,14 +1,15 @@
 """A user's function that convolves over voxels."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from pytest_cutlass.numerics.formats import S32, Bytes
 from pytest_cutlass.numerics.storage import Strided, round_up
 from pytest_cutlass.operations.problem import Edge, Tiling
 from pytest_cutlass.operations.product import Inputs, Storage
-from pytest_cutlass.operations.voxel_conv import VoxelConv
+from pytest_cutlass.operations.voxel_conv import Outputs, VoxelConv
 from pytest_cutlass.records import Expect, Options
 from pytest_cutlass.subjects.candidate import Candidate
 from pytest_cutlass.subjects.protocol import Raised
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 COORDS = "coords", "out_coords"
+DECLARABLE = "kernel_size", "stride"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +34,12 @@ class VoxelCandidate(Candidate[VoxelConv]):
 
     def survey(self) -> Iterator[tuple[Level, Edge]]:
         for edge in self.operation.edges(replace(self.tiling, offered={})):
-            if edge.expect is not Expect.REFUSE:
+            if cast(VoxelConv, edge.problem).voxels == "far":  # too large a box for some
+                yield Level.SMOKE, replace(edge, expect=Expect.EITHER)
+            elif edge.expect is not Expect.REFUSE:
                 yield Level.SMOKE, edge
+        for size, stride in itertools.product(*map(self.offered.__getitem__, DECLARABLE)):
+            yield Level.SMOKE, Edge(VoxelConv("90of1024", 3, 5, size, stride, Outputs.MIXED))
 
     def timed_problem(self, shape: str) -> VoxelConv:
         problem = self.operation.parse(shape)

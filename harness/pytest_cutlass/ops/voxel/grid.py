@@ -5,12 +5,13 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pytest_cutlass.ops.arguments import plain
+from pytest_cutlass.ops.arguments import listed, plain
 from pytest_cutlass.ops.voxel.index import LEAST, MOST, SortedIndex
 from pytest_cutlass.ops.voxel.kernels import kernels_for
 from pytest_cutlass.ops.voxel.leaves import Leaves
 
 MOST_VOXELS = 100_000_000
+_DTYPES = torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8
 
 
 class VoxelGrid:
@@ -21,8 +22,8 @@ class VoxelGrid:
 
     def __init__(self, coords: Tensor) -> None:
         coords = plain(coords)
-        if coords.is_floating_point() or coords.is_complex() or coords.dtype == torch.bool:
-            raise TypeError(f"coordinates are integers, and these are {coords.dtype}")
+        if coords.dtype not in _DTYPES:
+            raise TypeError(f"coordinates are one of {listed(_DTYPES)}, and not {coords.dtype}")
         if coords.ndim != 2 or coords.shape[1] != 3:
             has_batch = coords.shape[1:] == (4,)
             hint = "; a grid holds a batch of 1, so leave out the batch index" * has_batch

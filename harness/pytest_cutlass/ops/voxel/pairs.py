@@ -22,18 +22,24 @@ class TapPairs(NamedTuple):
 def find_pairs(
     source: VoxelGrid, target: VoxelGrid, kernel_size: int, stride: int
 ) -> Iterator[TapPairs]:
-    """Of the taps that have any."""
-    if not len(source) or not len(target):
+    """Of the taps that have any. Each voxel of the smaller grid looks for its partners."""
+    if not (voxels := min(len(source), len(target))):
         return
-    taps = torch.cartesian_prod(*[offsets(kernel_size, source.device)] * 3)
-    centres, at_once = stride * target._coords.long(), max(_SITES_AT_ONCE // len(target), 1)
+    taps = torch.cartesian_prod(*[offsets(kernel_size, source.device)] * 3)[:, None]
+    from_target, at_once = len(target) == voxels, max(_SITES_AT_ONCE // voxels, 1)
     for first in range(0, len(taps), at_once):
-        found, rows = source._index.find(centres + taps[first : first + at_once, None])
+        some = taps[first : first + at_once]
+        if from_target:
+            found, rows = source._index.find(stride * target._coords.long() + some)
+        else:
+            scaled = source._coords - some
+            found, rows = target._index.find(scaled // stride)
+            found &= (scaled % stride == 0).all(-1)
         counts = found.sum(1).tolist()
-        sides = (torch.split(each, counts) for each in (rows[found], found.nonzero()[:, 1].clone()))
-        for tap, (inputs, outputs) in enumerate(zip(*sides, strict=True), first):
-            if len(inputs):
-                yield TapPairs(tap, inputs, outputs)
+        sides = [torch.split(it, counts) for it in (rows[found], found.nonzero()[:, 1].clone())]
+        for tap, (partners, own) in enumerate(zip(*sides, strict=True), first):
+            if len(own):
+                yield TapPairs(tap, *((partners, own) if from_target else (own, partners)))
 
 
 def convolve(pairs: list[TapPairs], features: Tensor, weights: Tensor, rows: int) -> Tensor:

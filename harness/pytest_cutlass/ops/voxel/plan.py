@@ -6,9 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from pytest_cutlass.launch import voxel
 from pytest_cutlass.launch.voxel_backends import IGEMMS, Backend, Request, choose, leaves_pay
+from pytest_cutlass.operations.voxel_conv import MOST_KERNEL_SIZE
 from pytest_cutlass.ops.arguments import listed, plain, value_errors
 from pytest_cutlass.ops.voxel import pairs
 from pytest_cutlass.ops.voxel.grid import VoxelGrid, reached
@@ -18,7 +20,7 @@ from pytest_cutlass.spelling import lookup
 
 _BACKENDS = {each.value: each for each in Backend}
 _DTYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16
-_MOST_KERNEL_SIZE, _MOST_STRIDE = 63, 2**16
+_MOST_STRIDE = 2**16
 _ALIGNMENT = 16  # bytes, of a cp.async
 
 
@@ -29,7 +31,8 @@ class ConvolutionPlan:
 
     Absent inputs count as zero. By default the target is every output that has an input, and
     `target=source` makes the convolution submanifold. `backend` is "auto", "wgmma_igemm",
-    "pred_gather_igemm" or "gather_scatter".
+    "pred_gather_igemm" or "gather_scatter". The two kernels multiply float32 as TF32, whatever
+    torch's settings, and "auto" takes one where it can.
     """
 
     def __init__(
@@ -48,7 +51,7 @@ class ConvolutionPlan:
                 raise ValueError(
                     f"the source is on {source.device}, and the target on {grid.device}"
                 )
-        self._size = _count("kernel_size", kernel_size, _MOST_KERNEL_SIZE)
+        self._size = _count("kernel_size", kernel_size, MOST_KERNEL_SIZE)
         self._stride = _count("stride", stride, _MOST_STRIDE)
         with value_errors():
             self._backend = lookup("backend", str(backend), _BACKENDS)
@@ -56,7 +59,7 @@ class ConvolutionPlan:
         self._source = self._target = source
         self._choose()  # a broken limit is named before any work is done
         self._target = reached(source, self._size, self._stride) if target is None else target
-        # The usual backend's part now, so that `execute` never waits and can be captured.
+        # The likely backend's part now. Another's is made when operands first need it.
         usual = self._choose()
         if usual is Backend.WGMMA_IGEMM:
             _ = self._tiles
@@ -77,7 +80,12 @@ class ConvolutionPlan:
 
         Both get gradients under autograd.
         """
-        self._check(plain(features), plain(weights))
+        types = plain(features).dtype, plain(weights).dtype
+        if types[0] != types[1] and torch.is_autocast_enabled(features.device.type):
+            features, weights = (it.to(torch.promote_types(*types)) for it in (features, weights))
+        self._check(features, weights)
+        if any(unpack_dual(each).tangent is not None for each in (features, weights)):  # type: ignore[no-untyped-call]
+            return pairs.convolve(self._pairs, features, weights, len(self._target))
         if torch.is_grad_enabled() and (features.requires_grad or weights.requires_grad):
             output: Tensor = _Convolution.apply(self, features, weights)  # type: ignore[no-untyped-call]
             return output
@@ -121,16 +129,19 @@ class ConvolutionPlan:
         )
         return chosen if leaves and self._source._leaves else Backend.GATHER_SCATTER
 
-    def _forward(self, features: Tensor, weights: Tensor) -> Tensor:
+    def _forward(self, features: Tensor, weights: Tensor, output: Tensor | None = None) -> Tensor:
+        """The suite gives a contiguous `output` of its own, which lies between guards."""
         out_channels, in_channels = weights.shape[:2]
         backend = self._choose(features.dtype == torch.float32, in_channels, out_channels)
         if backend is Backend.GATHER_SCATTER:
-            return pairs.convolve(self._pairs, features, weights, len(self._target))
+            result = pairs.convolve(self._pairs, features, weights, len(self._target))
+            return result if output is None else output.copy_(result)
         assert self._kernels is not None
         features, weights = features.resolve_neg().contiguous(), weights.resolve_neg().contiguous()
         if features.data_ptr() % _ALIGNMENT:
             features = features.clone()
-        output = features.new_empty(len(self._target), out_channels)
+        if output is None:
+            output = features.new_empty(len(self._target), out_channels)
         addresses = features.data_ptr(), weights.data_ptr(), output.data_ptr()
         operands = voxel.Operands(*addresses, in_channels, out_channels)
         call = voxel.Call(IGEMMS[backend].job, self._topology, operands=operands)
@@ -152,6 +163,8 @@ class ConvolutionPlan:
 
     @cached_property
     def _pairs(self) -> list[pairs.TapPairs]:
+        if self._source.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError("the plan must first find its pairs: run this once before capturing")
         # Not as inference tensors, which a later backward pass could not save.
         with torch.inference_mode(False):
             return list(pairs.find_pairs(self._source, self._target, self._size, self._stride))
