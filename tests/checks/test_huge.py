@@ -10,6 +10,7 @@ from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.numerics.formats import F16
 from pytest_cutlass.operations import gemm
 from pytest_cutlass.operations.product import Product
+from pytest_cutlass.operations.voxel_conv import VoxelConv
 from pytest_cutlass.records import Case, Outcome, overall
 from pytest_cutlass.registry.files import BUILT_IN, load_cases
 from pytest_cutlass.subjects.catalog import OPERATIONS
@@ -56,9 +57,9 @@ def test_too_little_memory_is_a_skip(verdicts, monkeypatch):
 
 def test_each_product_has_one_whose_operand_and_output_pass_2_to_the_31():
     problems = [case.problem for case in load_cases(BUILT_IN) if case.options.period]
-    assert {type(each) for each in problems} == {
-        each for each in OPERATIONS if issubclass(each, Product)
-    }
+    products = {each for each in OPERATIONS if issubclass(each, Product)}
+    # Coordinates cannot repeat. test_voxel_ops.py takes those kernels past 2^31 elements.
+    assert {type(each) for each in problems} == products - {VoxelConv}
     for each in problems:
         stored = each.frame.rows * each.frame.depth.length
         assert min(stored, each.view.rows * each.view.columns) > 2**31
