@@ -9,8 +9,9 @@ EXTRAS := dev$(if $(NVCC),,,nvcc)
 suite: .venv/installed
 	$(BIN)/pytest -q --cutlass-level smoke
 
+# Reordered by their counts of tests, the files that compile would come last and run alone.
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile tests
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests
 
 score: .venv/installed
 	cd tests && ../$(BIN)/python -m mutants
