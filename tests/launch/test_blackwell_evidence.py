@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import platformdirs
 import pytest
 
 from pytest_cutlass.checks.binary import check_binary
@@ -12,7 +11,7 @@ from pytest_cutlass.launch.blockscaled_gemm import (
     BlockScaledGemmKernel,
     SparseBlockScaledGemmKernel,
 )
-from pytest_cutlass.launch.builder import Builder
+from pytest_cutlass.launch.builder import Builder, default_cache
 from pytest_cutlass.launch.options import configure
 from pytest_cutlass.numerics.formats import NVFP4
 from pytest_cutlass.records import Check, Outcome
@@ -29,7 +28,7 @@ ENTRY = {"op": "sparse_blockscaled_gemm", "arch": "sm100", "a": "nvfp4", "d": "n
 def case(compiler):
     table = ENTRY | {"streamk": True, "shapes": "131x160x320x2", "beta": 2, "ld_pad": 1}
     ((_, (case,)),) = Entry.read(table)[0].listings()
-    builder = Builder(find_cutlass(), platformdirs.user_cache_path("pytest-cutlass"))
+    builder = Builder(find_cutlass(), default_cache())
     (binary,) = builder.build([case.subject.kernel], print).values()
     return replace(case, subject=replace(case.subject, built=binary))
 

@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 
 import filelock
-import platformdirs
 import torch
 
 from mutants import mutant
+from pytest_cutlass.launch.builder import default_cache
 from pytest_cutlass.toolchain.compiler import find_compiler
 
 SOURCE = Path(__file__).with_name("kernel.cu")
@@ -19,7 +19,7 @@ SOURCE = Path(__file__).with_name("kernel.cu")
 @functools.cache
 def library():
     name = hashlib.sha256(SOURCE.read_bytes()).hexdigest()
-    path = platformdirs.user_cache_path("pytest-cutlass") / "mutants" / f"{name}.so"
+    path = default_cache() / "mutants" / f"{name}.so"
     flags = "-shared", "-Xcompiler=-fPIC", "-arch=compute_80"
     with filelock.FileLock(path.with_suffix(".lock")):
         if not path.exists():

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import platformdirs
 from planting import edited_cutlass
 
 from mutants import (
@@ -24,7 +23,7 @@ from mutants.headers import CHANGES, COMPRESSOR_CHANGES
 from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.checks.search import search
 from pytest_cutlass.declaration import declarations
-from pytest_cutlass.launch.builder import Builder
+from pytest_cutlass.launch.builder import Builder, default_cache
 from pytest_cutlass.records import Expect, Outcome
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.registry.kernels import Entry
@@ -91,7 +90,7 @@ def _changed(change):
     kernel = cases[0].subject.kernel
     with tempfile.TemporaryDirectory() as folder:
         tree = edited_cutlass(Path(folder), f"cutlass/{change.header}", change.old, change.new)
-        builder = Builder(find_cutlass(tree), platformdirs.user_cache_path("pytest-cutlass"))
+        builder = Builder(find_cutlass(tree), default_cache())
         binary = builder.build([kernel], lambda done, total: None)[kernel]
     assert isinstance(binary, Binary), binary
     subject = replace(cases[0].subject, built=binary, gpu=find_gpu())

@@ -8,11 +8,10 @@ import sys
 from dataclasses import replace
 
 import numpy as np
-import platformdirs
 
 from pytest_cutlass.checks.bench import ProductBench
 from pytest_cutlass.checks.trials import Trial
-from pytest_cutlass.launch.builder import Builder
+from pytest_cutlass.launch.builder import Builder, default_cache
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.records import Check
@@ -83,4 +82,4 @@ def record(builder, path):
 
 
 if __name__ == "__main__":
-    record(Builder(find_cutlass(), platformdirs.user_cache_path("pytest-cutlass")), sys.argv[1])
+    record(Builder(find_cutlass(), default_cache()), sys.argv[1])

@@ -4,7 +4,6 @@ import os
 from dataclasses import replace
 
 import numpy as np
-import platformdirs
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -13,7 +12,7 @@ from typer.testing import CliRunner
 from pytest_cutlass import ops
 from pytest_cutlass.checks.comparison import compare
 from pytest_cutlass.cli import app
-from pytest_cutlass.launch.builder import Builder
+from pytest_cutlass.launch.builder import Builder, default_cache
 from pytest_cutlass.operations.product import Inputs, Operand
 from pytest_cutlass.operations.reference import bounded_reference
 from pytest_cutlass.registry.kernels import Entry
@@ -104,7 +103,7 @@ def test_a_layer_multiplies_correctly_straight_from_the_file(files, compiler):
     entry = {"op": "sparse_gemm", "arch": "sm90", "a": "f16", "shapes": f"{m}x{n}x{k}"}
     ((_, (case,)),) = Entry.read(entry)[0].listings()
     kernel, problem = case.subject.kernel, case.problem
-    builder = Builder(find_cutlass(), platformdirs.user_cache_path("pytest-cutlass"))
+    builder = Builder(find_cutlass(), default_cache())
     subject = replace(case.subject, built=builder.build([kernel], print)[kernel], gpu=find_gpu())
     tokens = torch.randn(n, k, generator=torch.Generator().manual_seed(0)).half()
     tensors = {"a": packed[f"{LAYER}.values"], "metadata": packed[f"{LAYER}.metadata"]}
