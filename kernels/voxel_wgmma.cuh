@@ -6,9 +6,9 @@
 // Sums stay in registers, and are stored once.
 #pragma once
 
+#include "ring.cuh"
 #include "voxel_operands.cuh"
 
-#include "cutlass/arch/barrier.h"
 #include "cutlass/arch/reg_reconfig.h"
 
 namespace pytest_cutlass::voxel::wgmma {
@@ -23,45 +23,12 @@ constexpr int kGatherers = kSlabs * kWarpsASlab * 32 / kWarpgroup;
 constexpr int kThreads = (kMultipliers + kGatherers + 1) * kWarpgroup;
 constexpr int kMultiplierRegisters = 168, kGathererRegisters = 56, kLoaderRegisters = 32;
 
-struct Barriers {
-  cutlass::arch::ClusterTransactionBarrier full;
-  cutlass::arch::ClusterBarrier empty;
-};
-
 template <int Columns>
 struct Shared {
   Step<kSlabRows> features[kSlabs][kFeatureStages];
   Step<Columns> weights[kWeightStages];
   Barriers feature_ring[kSlabs][kFeatureStages];
   Barriers weight_ring[kWeightStages];
-};
-
-// One side's place in a ring.
-template <int Stages>
-struct Cursor {
-  Barriers* ring;
-  int stage = 0;
-  unsigned phase = 0;
-
-  __device__ uint64_t* await_empty() const {
-    ring[stage].empty.wait(phase ^ 1);
-    return reinterpret_cast<uint64_t*>(&ring[stage].full);
-  }
-  __device__ void await_full() const { ring[stage].full.wait(phase); }
-  __device__ void advance() {
-    if (++stage == Stages) {
-      stage = 0;
-      phase ^= 1;
-    }
-  }
-  // By each warp that reads the ring.
-  __device__ void release() {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) {
-      ring[stage].empty.arrive();
-    }
-    advance();
-  }
 };
 
 // A block's tiles. Its column tile is blockIdx.y.

@@ -8,14 +8,13 @@ All are submanifold, since spconv-triton can be given no other target. It needs 
 
 import argparse
 import contextlib
-import statistics
-import time
 from functools import partial
 from pathlib import Path
 from zipfile import BadZipFile
 
 import numpy as np
 import torch
+from stopwatch import milliseconds
 
 from pytest_cutlass import ops
 from pytest_cutlass.launch.builder import default_cache
@@ -31,7 +30,6 @@ SCENARIOS = {
 BACKENDS = "auto", "wgmma_igemm", "pred_gather_igemm", "gather_scatter"
 PEER = "spconv-triton"
 IN, OUT, SIZE = 64, 128, 3
-LEAST_ROUNDS, LEAST_SECONDS = 21, 0.7
 
 
 def scenario(sites, occupancy):
@@ -79,29 +77,10 @@ def spconv(coords, features, weights):
     return lambda: run(known).features, lambda: run().features
 
 
-def milliseconds(calls, evictor, hide_host=True):
-    """Medians, of the calls in turn. Each starts on a cold L2."""
-    times = {name: [] for name in calls}
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-    order, began, rounds = np.random.default_rng(0), time.perf_counter(), 0
-    while (rounds := rounds + 1) <= LEAST_ROUNDS or time.perf_counter() - began < LEAST_SECONDS:
-        for name in order.permutation(list(calls)):
-            torch.cuda._sleep(1_000_000)  # the host queues what it can behind this
-            evictor.max()
-            if not hide_host:
-                torch.cuda.synchronize()
-            start.record()
-            calls[name]()
-            end.record()
-            end.synchronize()
-            times[name].append(start.elapsed_time(end))
-    return {name: statistics.median(each) for name, each in times.items()}
-
-
-def ceilings(evictor):
+def ceilings():
     """FLOP and bytes a millisecond, of a large product and of a large copy."""
     a, data = torch.randn(8192, 8192, device="cuda"), torch.randn(2**28, device="cuda")
-    times = milliseconds({"product": lambda: a @ a.T, "copy": data.clone}, evictor)
+    times = milliseconds({"product": lambda: a @ a.T, "copy": data.clone})
     return 2 * len(a) ** 3 / times["product"], 2 * data.nbytes / times["copy"]
 
 
@@ -111,7 +90,6 @@ def measure(coords):
     coords = torch.from_numpy(coords).int().cuda()
     features = torch.randn(len(coords), IN, device="cuda")
     weights = torch.randn(OUT, IN, *[SIZE] * 3, device="cuda")
-    evictor = torch.zeros(torch.cuda.get_device_properties().L2_cache_size, device="cuda")
     calls = {}
     for name in *BACKENDS, PEER:
         try:
@@ -132,14 +110,14 @@ def measure(coords):
     before = torch.cuda.memory_allocated()
     output = calls["auto"][1]()
     extra = torch.cuda.max_memory_allocated() - before - output.nbytes
-    flops, bandwidth = ceilings(evictor)
+    flops, bandwidth = ceilings()
     moved = features.nbytes + weights.nbytes + output.nbytes
     floor = max(2 * pairs * IN * OUT / flops, moved / bandwidth)
     cached, built = ({name: both[i] for name, both in calls.items()} for i in (0, 1))
     columns = {
-        "cached, device": milliseconds(cached, evictor),
-        "cached, call": milliseconds(cached, evictor, hide_host=False),
-        "built, call": milliseconds(built, evictor, hide_host=False),
+        "cached, device": milliseconds(cached),
+        "cached, call": milliseconds(cached, hide_host=False),
+        "built, call": milliseconds(built, hide_host=False),
     }
     return columns, floor, extra / len(coords), (flops / 1e9, bandwidth / 1e9)
 

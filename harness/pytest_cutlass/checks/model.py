@@ -20,8 +20,9 @@ _MOST_BATCHES = 3
 
 
 def check_model(case: ProductCase, trial: Trial, actual: Values) -> Verdict | None:
-    """None where the order of summation is unknown."""
-    if not (summation := case.subject.summation(trial.problem, case.options)):
+    """None where the order of summation is unknown, or an operand's bits are."""
+    summation = case.subject.summation(trial.problem, case.options)
+    if not summation or trial.inputs.b.slack is not None:
         return None
     batches, rows, columns = _sample(case)
     places = np.ravel_multi_index(np.ix_(batches, rows, columns), trial.problem.view)

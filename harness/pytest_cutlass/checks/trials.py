@@ -53,7 +53,8 @@ class Trial:
         pattern = kind(contract, case.problem.frame, rng)
         problem = case.problem.with_scalars_for(pattern)
         inputs = problem.draw(pattern)
-        return cls(check, contract, problem, inputs, refer(problem, contract, inputs))
+        right = reference.with_slack(refer(problem, contract, inputs), problem, inputs)
+        return cls(check, contract, problem, inputs, right)
 
     def with_unit_scales(self) -> Self:
         a, b = (replace(x, scales=np.ones_like(x.scales)) for x in (self.inputs.a, self.inputs.b))

@@ -9,11 +9,11 @@ from pytest_cutlass.launch.mma import VECTOR_BITS
 from pytest_cutlass.launch.options import configure
 from pytest_cutlass.launch.scaled import ScaledKernel
 from pytest_cutlass.launch.schedules import BLOCKWISE_SCHEDULES
-from pytest_cutlass.launch.targets import DENSE_CORES
+from pytest_cutlass.launch.targets import HOPPER_FP8_CORES
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import F32, FP8, Format
+from pytest_cutlass.numerics.formats import F32, Format
 from pytest_cutlass.numerics.storage import Strided
-from pytest_cutlass.numerics.summation import Summation
+from pytest_cutlass.numerics.summation import Scaling, Summation
 from pytest_cutlass.operations.blockscaled_gemm import BlockwiseGemm
 from pytest_cutlass.operations.problem import MNK, spell_extents
 from pytest_cutlass.spelling import pick
@@ -26,7 +26,7 @@ _TMA_SCALES = 32
 @dataclass(frozen=True)
 class BlockwiseGemmKernel(ScaledKernel):
     problem_type = BlockwiseGemm
-    cores = {Target.SM90: {each: DENSE_CORES[Target.SM90][each] for each in FP8}}
+    cores = HOPPER_FP8_CORES
     schedules = BLOCKWISE_SCHEDULES
 
     scale_block: MNK = MNK(0, 0, 0)
@@ -68,9 +68,8 @@ class BlockwiseGemmKernel(ScaledKernel):
 
     def summation(self, capability: int) -> Summation | None:
         whole, block = super().summation(capability), self.scale_block
-        return whole and replace(
-            whole, scales_apart=block.m < self.tile.m and block.n < self.tile.n
-        )
+        is_apart = block.m < self.tile.m and block.n < self.tile.n
+        return whole and replace(whole, scaling=Scaling.APART if is_apart else Scaling.TOGETHER)
 
     @property
     def step(self) -> MNK:

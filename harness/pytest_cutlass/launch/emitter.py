@@ -5,7 +5,7 @@ one parses the command line and writes to `builtins`.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -98,11 +98,24 @@ def _as_sparse(kernel: AnyMma, emit: Callable[[AnyMma], tuple[str, str]]) -> tup
     }
     if kernel.target is Target.SM100 and not kernel.stages:
         tags[r"StageCountAutoCarveout<.*>"] = f"StageCountAutoCarveoutEpi<{name}_epilogue>"
-    for dense, sparse in tags.items():
-        text, count = re.subn(dense, sparse, text)
+    return name, _replaced(text, tags)
+
+
+def rowwise_gemm(kernel: AnyMma) -> tuple[str, str]:
+    """The emitter knows only CUTLASS's own epilogues: emit the plain one, and swap it."""
+    name, text = gemm_3x(kernel, "Universal3x", "TensorOp")
+    tile = ", ".join(f"cute::Int<{side}>" for side in kernel.tile)
+    d, c = (element(each, at_run_time=False) for each in (kernel.d, kernel.c))
+    ours = f"pytest_cutlass::rowwise::Epilogue<cute::Shape<{tile}>, {d}, {c}>"
+    return name, _replaced(text, {"cutlass::epilogue::fusion::LinearCombination<[^>]*>": ours})
+
+
+def _replaced(text: str, replacements: Mapping[str, str]) -> str:
+    for pattern, replacement in replacements.items():
+        text, count = re.subn(pattern, replacement, text)
         if not count:
-            raise LookupError(f"its text has no {dense} to replace")
-    return name, text
+            raise LookupError(f"its text has no {pattern} to replace")
+    return text
 
 
 def conv_2x(kernel: AnyMma, direction: str, is_strided: bool) -> tuple[str, str]:

@@ -142,6 +142,12 @@ BLOCKWISE_SCHEDULES: Schedules = {
         for each in (COOPERATIVE, PINGPONG)
     )
 }
+# Only the TMA epilogues take a tree of operations.
+ROWWISE_SCHEDULES: Schedules = {
+    Target.SM90: tuple(
+        replace(each, epilogues=each.epilogues[:1]) for each in (COOPERATIVE, PINGPONG)
+    )
+}
 
 
 def block_scaled_schedules(

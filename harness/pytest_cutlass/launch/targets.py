@@ -108,6 +108,10 @@ DENSE_CORES: TensorCores = {
     ),
 }
 
+HOPPER_FP8_CORES: TensorCores = {
+    Target.SM90: {each: DENSE_CORES[Target.SM90][each] for each in FP8}
+}
+
 # A sparse instruction takes twice the K, and adds the stored products as a dense one does.
 SPARSE_CORES: TensorCores = {
     Target.SM80: {

@@ -193,6 +193,11 @@ def _scaled(element: Format, scale: Format, vector: int, name: str, *spellings: 
     return replace(element, name=name, spellings=spellings, scale=scale, scale_vector=vector)
 
 
+def with_line_scales(element: Format) -> Format:
+    """One f32 scale for each whole line, however long."""
+    return replace(element, scale=F32, scale_vector=2**31)
+
+
 NVFP4 = _scaled(E2M1, UE4M3, 16, "nvfp4", "nvf4", "nv_float4")
 MXFP4 = _scaled(E2M1, UE8M0, 32, "mxfp4", "mxf4", "mx_float4")
 MXFP6_E2M3 = _scaled(E2M3, UE8M0, 32, "mxfp6_e2m3", "mx_e2m3")

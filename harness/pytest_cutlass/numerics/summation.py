@@ -51,6 +51,17 @@ class Walk(enum.Enum):
     """As one run, with no zeros in between."""
 
 
+class Scaling(enum.Enum):
+    """Where f32 scales meet the sums."""
+
+    TOGETHER = enum.auto()
+    """Each K tile's sum is multiplied by their product."""
+    APART = enum.auto()
+    """By a's, and then by b's."""
+    AT_THE_END = enum.auto()
+    """The total is multiplied by b's, and then by a's."""
+
+
 @dataclass(frozen=True)
 class Summation:
     unit: Accumulator
@@ -62,8 +73,7 @@ class Summation:
     cuts: Cuts = field(default_factory=dict)
     tile: tuple[int, ...] = (2**62, 2**62)
     """The rows and columns of a tile that `cuts` names."""
-    scales_apart: bool = False
-    """A K tile's sum is multiplied by one scale after the other, and not by their product."""
+    scaling: Scaling = Scaling.TOGETHER
     walk: Walk = Walk.RUN_BY_RUN
 
     def product(
@@ -77,12 +87,14 @@ class Summation:
         """The accumulators [M, N], from a [M, runs, length] and b [N, runs, length].
 
         The parts between `cuts` are summed apart, and then added in order in fp32. `scales` are
-        those of a blockwise kernel's K tiles, [M, tiles] and [N, tiles].
+        [M, blocks] and [N, blocks], with a block for each K tile or one in all.
         """
         from pytest_cutlass.numerics.tensor_core import multiply
 
         formats, last_part = (contract.a, contract.b), max(cuts, default=0) * self.tile_k
         rows, columns = map(self._as_read, (a, b), formats, [last_part] * 2)
+
+        is_apart, at_the_end = self.scaling is Scaling.APART, self.scaling is Scaling.AT_THE_END
 
         def summed(first: int, stop: int) -> Values:
             part = slice(first * self.tile_k, stop * self.tile_k)
@@ -93,13 +105,15 @@ class Summation:
             total = np.zeros((len(a), len(b)))
             for tile in range(first, stop):
                 x, y, z = summed(tile, tile + 1), scales[0][:, tile, None], scales[1][:, tile]
-                term = F32.round(x * y) * z if self.scales_apart else x * F32.round(y * z)
+                term = F32.round(x * y) * z if is_apart else x * F32.round(y * z)
                 total = _add(term, total)
             return total
 
         total = np.zeros((len(a), len(b)))
         for tiles in itertools.pairwise([0, *cuts, rows.shape[1] // self.tile_k]):
-            total = F32.round(total + (scaled if scales else summed)(*tiles))
+            total = F32.round(total + (scaled if scales and not at_the_end else summed)(*tiles))
+        if scales and at_the_end:
+            return F32.round(F32.round(total * scales[1].T) * scales[0])
         return total
 
     def _as_read(self, lines: Values, format: Format, last_part: int) -> Values:

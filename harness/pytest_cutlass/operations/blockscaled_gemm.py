@@ -46,3 +46,18 @@ class BlockwiseGemm(BlockScaledGemm):
     """fp8 with f32 scales, which several rows or columns may share."""
 
     operation: ClassVar[str] = "blockwise_gemm"
+
+
+@dataclass(frozen=True)
+class RowwiseGemm(BlockScaledGemm):
+    """fp8 with an f32 scale for each row of a and each column of b, which no sum need see."""
+
+    operation: ClassVar[str] = "rowwise_gemm"
+    families: ClassVar[tuple[Family, ...]] = (Family.FUSED,)
+
+    @property
+    def impossibility(self) -> str:
+        return "a row of no elements has no scale" * (self.k == 0)
+
+    def magnitude(self, a: Operand, b: Operand) -> Values:
+        return self.product(a, b)

@@ -14,6 +14,10 @@ class Operand:
     scales: Values | None = None
     """One for each block of the last two extents."""
     block: tuple[int, int] = (1, 1)
+    source: Values | None = None
+    """What the subject is given, if it derives the values itself."""
+    slack: Values | None = None
+    """How far from each value that derivation may lead; None if it is exact."""
 
     @classmethod
     def in_format(cls, format: Format, lines: Values, scales: Values | None) -> "Operand":
@@ -24,12 +28,17 @@ class Operand:
         return Operand(self.values.mT, scales, self.block[::-1])
 
     @property
+    def stored(self) -> Values:
+        return self.values if self.source is None else self.source
+
+    @property
     def element_scales(self) -> Values:
         """In the shape of the values."""
         if self.scales is None:
             return np.broadcast_to(1.0, self.values.shape)
         rows, columns = self.values.shape[-2:]
-        return self.scales.repeat(self.block[0], -2).repeat(self.block[1], -1)[..., :rows, :columns]
+        down, across = map(min, self.block, (rows, columns))
+        return self.scales.repeat(down, -2).repeat(across, -1)[..., :rows, :columns]
 
     @property
     def scaled(self) -> Values:

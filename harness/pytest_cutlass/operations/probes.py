@@ -163,7 +163,9 @@ class Singles(Probe):
             pool, shifts = np.exp2(exponents), side * np.resize(self._SHIFTS, blocks)
         scales = np.resize(self.rng.permutation(pool), (batch, count, 1)) * np.exp2(shifts)
         # Beside the extreme scales, only ones keep every order of the multiplications in range.
-        is_extreme = (np.abs(shifts) > self._SPREAD).repeat(format.scale_vector)[: lines.shape[-1]]
+        is_extreme = (
+            np.abs(shifts[np.arange(lines.shape[-1]) // format.scale_vector]) > self._SPREAD
+        )
         return Operand.in_format(format, np.where(is_extreme, np.sign(lines), lines), scales)
 
     def addends(self, shape: Shape) -> Values:

@@ -3,19 +3,25 @@
 import abc
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pytest_cutlass.numerics.storage import round_up
 from pytest_cutlass.records import Expect, Options
 from pytest_cutlass.terms import BadInput, Family, Level
+
+T = TypeVar("T")
 
 MAX_ELEMENTS = 2**28
 """In any one tensor. The reference holds several float64 copies."""
 
 Choose = Callable[[int], int]
 """Picks a number below its argument. A smaller pick must make a simpler problem."""
+
+
+def one_of(choices: Sequence[T], choose: Choose) -> T:
+    return choices[choose(len(choices))]
 
 
 class MNK(NamedTuple):
@@ -54,6 +60,9 @@ class Tiling:
         rows = max((self.wave // columns + 1) | 1, columns + 2)
         short = self.short_of_a_tile
         return (rows - 1) * self.tile.m + short.m, (columns - 1) * self.tile.n + short.n
+
+    def drawn_setting(self, name: str, usual: Sequence[Any], choose: Choose) -> Any:
+        return one_of(self.offered.get(name, usual), choose)
 
     def drawn_extent(self, axis: int, tiles: int, choose: Choose) -> int:
         """Up to about that many tiles along M, N or K. Half are on a tile's border or just past."""

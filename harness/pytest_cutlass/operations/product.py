@@ -86,7 +86,7 @@ class Storage:
         return {"a": self.a.encode(inputs.a.values), **self.encode_all_but_a(inputs)}
 
     def encode_all_but_a(self, inputs: Inputs) -> dict[str, Bytes]:
-        buffers = {"b": self.b.encode(inputs.b.values), "c": self.c.encode(inputs.c)}
+        buffers = {"b": self.b.encode(inputs.b.stored), "c": self.c.encode(inputs.c)}
         for name, lines in ("scale_a", inputs.a), ("scale_b", inputs.b.transposed()):
             if name in self.scales:
                 buffers[name] = self.scales[name].encode(lines.scales, self.scale_padding)

@@ -83,6 +83,14 @@ def scaled_reference(problem: Product, contract: Contract, inputs: Inputs) -> Re
     return bounded_reference(problem, exact, inputs)
 
 
+def with_slack(reference: Reference, problem: Product, inputs: Inputs) -> Reference:
+    """Allows for the error with which the subject derives b."""
+    if inputs.b.slack is None:
+        return reference
+    slack = problem.product(Operand(np.abs(inputs.a.values)), Operand(inputs.b.slack))
+    return replace(reference, bound=reference.bound + abs(problem.alpha) * slack)
+
+
 def _size(operand: Operand, format: Format) -> Operand:
     """Tensor cores align a subnormal factor as if it were its format's least normal number."""
     sizes = np.maximum(np.abs(operand.values), format.least_normal)

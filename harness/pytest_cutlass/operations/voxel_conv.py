@@ -106,13 +106,11 @@ class VoxelConv(Product):
 
     @classmethod
     def drawn(cls, tiling: Tiling, choose: Choose) -> Self:
-        def one_of(name: str, usual: tuple[Any, ...]) -> Any:
-            choices = tiling.offered.get(name, usual)
-            return choices[choose(len(choices))]
-
-        size, stride = one_of("kernel_size", (1, 2, 3, 4, 5, 7)), one_of("stride", (1, 2, 3))
+        size = tiling.drawn_setting("kernel_size", (1, 2, 3, 4, 5, 7), choose)
+        stride = tiling.drawn_setting("stride", (1, 2, 3), choose)
         count = tiling.drawn_extent(0, 2, choose)
-        outputs = one_of("outputs", (Outputs.SAME, Outputs.MIXED, *[Outputs.REACHED] * (size < 5)))
+        usual = Outputs.SAME, Outputs.MIXED, *[Outputs.REACHED] * (size < 5)
+        outputs = tiling.drawn_setting("outputs", usual, choose)
         out_channels, in_channels = (tiling.drawn_extent(axis, 2, choose) for axis in (1, 2))
         sites = count * 2 ** choose(7)
         return cls(f"{count}of{sites}", in_channels, out_channels, size, stride, outputs)

@@ -1,12 +1,16 @@
 """Checks that the public functions share. Like torch, they raise `TypeError` and `ValueError`."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
+from pytest_cutlass.spelling import lookup
 from pytest_cutlass.terms import BadInput
+
+T = TypeVar("T")
 
 PACKED_FP4 = torch.float4_e2m1fn_x2
 
@@ -21,6 +25,13 @@ def plain(tensor: object) -> Tensor:
 
 def listed(dtypes: Iterable[torch.dtype]) -> str:
     return ", ".join(str(each).removeprefix("torch.") for each in dtypes)
+
+
+def named(what: str, name: object, choices: Mapping[str, T]) -> T:
+    if not isinstance(name, str):
+        raise TypeError(f"`{what}` must be one of {', '.join(map(repr, choices))}, and is {name!r}")
+    with value_errors():
+        return lookup(what, name, choices)
 
 
 @contextlib.contextmanager

@@ -10,10 +10,12 @@ from pytest_cutlass.numerics.storage import POISON
 from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
 from pytest_cutlass.operations.conv import CONVOLUTIONS
 from pytest_cutlass.operations.conv_geometry import GEOMETRY
+from pytest_cutlass.operations.fused_gemm import FusedGemm
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import MNK, spell_extents
 from pytest_cutlass.operations.product import Product
 from pytest_cutlass.operations.sparse_gemm import SparseGemm
+from pytest_cutlass.operations.transforms import Transform
 from pytest_cutlass.operations.voxel_conv import Outputs, VoxelConv
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.kernels import LEAST_PER_AXIS
@@ -21,6 +23,7 @@ from pytest_cutlass.registry.values import within
 from pytest_cutlass.spelling import lookup
 from pytest_cutlass.subjects.candidate import AnyCandidate
 from pytest_cutlass.subjects.conv_candidate import ConvCandidate
+from pytest_cutlass.subjects.fused import FusedCandidate
 from pytest_cutlass.subjects.gemm_candidate import GemmCandidate
 from pytest_cutlass.subjects.voxel_candidate import COORDS, DECLARABLE, VoxelCandidate
 from pytest_cutlass.terms import BadInput
@@ -100,6 +103,22 @@ def _voxel(arguments: Mapping[str, Any], **fields: Any) -> AnyCandidate:
     return VoxelCandidate(step=step, offered=offered, differentiable=differentiable, **fields)
 
 
+def _fused(arguments: Mapping[str, Any], **fields: Any) -> AnyCandidate:
+    with within("transform"):
+        given = arguments.get("transform")
+        names = values.as_list(list(given) if isinstance(given, tuple) else given)
+        read = values.member("transform", Transform)
+        transforms = tuple(dict.fromkeys(read(name or Transform.NONE) for name in names))
+    if "transform" in fields["parameters"] and "transform" not in arguments:
+        raise BadInput('it names `transform`, so list those that it has: transform=[None, "exp"]')
+    if len(transforms) > 1 and "transform" not in fields["parameters"]:
+        raise BadInput("it is declared for several transforms, so name `transform`")
+    if fields["contract"].b.bits <= 8:
+        raise BadInput("y must be of a floating-point type of 16 bits or more")
+    step = _step(fields["operation"], arguments)
+    return FusedCandidate(step=step, transforms=transforms, **fields)
+
+
 def _chosen(key: str, arguments: Mapping[str, Any]) -> Any:
     return lookup(key, str(arguments.get(key, next(iter(_CHOICES[key])))), _CHOICES[key])
 
@@ -121,5 +140,6 @@ FORMS: dict[type[Product], Form] = {
     **dict.fromkeys(
         CONVOLUTIONS, Form(_conv, ("memory_format", *_DECLARABLE), (*GEOMETRY, "shape"))
     ),
+    FusedGemm: Form(_fused, ("transform",), FusedGemm.settings),
     VoxelConv: Form(_voxel, (*DECLARABLE, "differentiable"), (*COORDS, "stride")),
 }

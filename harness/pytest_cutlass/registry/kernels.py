@@ -6,8 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
+from pytest_cutlass.launch.fused_gemm import Strategy
 from pytest_cutlass.operations.problem import MAX_ELEMENTS, Problem
 from pytest_cutlass.operations.product import Product
+from pytest_cutlass.operations.transforms import Transform
 from pytest_cutlass.operations.voxel_conv import Outputs
 from pytest_cutlass.records import (
     SCHEDULING,
@@ -53,6 +55,7 @@ _KERNEL_KEYS: Mapping[str, Reader] = {
     "tile_k": values.count(1, 4096),
     "runtime_type": values.flag,
     "backend": values.text,
+    "strategy": values.member("strategy", Strategy),
 }
 _SETTINGS: Mapping[str, Reader] = {
     "alpha": values.scalar,
@@ -60,6 +63,9 @@ _SETTINGS: Mapping[str, Reader] = {
     "batch": values.count(1, 2**16 - 1),
     "negative_zeros": values.flag,
     "outputs": values.member("outputs", Outputs),
+    "pad": values.pad,
+    "border": values.scalar,
+    "transform": values.member("transform", Transform),
 }
 LEAST_PER_AXIS = {"stride": 1, "padding": 0, "dilation": 1}
 """The settings with a number for each spatial axis."""

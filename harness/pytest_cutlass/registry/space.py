@@ -1,18 +1,16 @@
 """The problems that Hypothesis may draw for one subject, and a drawn one as a registry entry."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
-from pytest_cutlass.operations.problem import Choose, Problem, spell_extents, spell_setting
+from pytest_cutlass.operations.problem import Choose, Problem, one_of, spell_extents, spell_setting
 from pytest_cutlass.operations.product import Product
 from pytest_cutlass.records import Case, Expect, Options
 from pytest_cutlass.subjects.compiled import CompiledKernel
 from pytest_cutlass.subjects.protocol import AnyCase, Multiplier, Subject
 from pytest_cutlass.terms import Family, Level
-
-T = TypeVar("T")
 
 _PADS = 0, 0, 1, 3
 _SCALARS = 1, 0, -1, 2, 0.3, -1.7
@@ -80,10 +78,6 @@ class Space:
 
 
 Search = Case[Subject, Space]
-
-
-def one_of(choices: Sequence[T], choose: Choose) -> T:
-    return choices[choose(len(choices))]
 
 
 def _toml(value: Any) -> str:

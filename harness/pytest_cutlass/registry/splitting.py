@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import Any, cast
 
 from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import Choose, Edge, Problem
+from pytest_cutlass.operations.problem import Choose, Edge, Problem, one_of
 from pytest_cutlass.records import SCHEDULING, Decomposition, Expect, Options, Raster, Reduction
-from pytest_cutlass.registry.space import Space, one_of
+from pytest_cutlass.registry.space import Space
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import Subject
 from pytest_cutlass.terms import Level, Target

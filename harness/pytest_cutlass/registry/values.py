@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, TypeVar
 
 from pytest_cutlass.numerics.formats import FORMATS, Format
+from pytest_cutlass.operations.fused_gemm import Pad
 from pytest_cutlass.operations.problem import MNK, parse_extents
 from pytest_cutlass.spelling import lookup
 from pytest_cutlass.terms import BadInput
@@ -97,6 +98,11 @@ def cluster(value: Any) -> tuple[int, int]:
     if k not in ([], [1]):
         raise BadInput(f"clusters do not span K; did you mean {m}x{n}?")
     return m, n
+
+
+def pad(value: Any) -> Pad:
+    sides = parse_extents(str(value), "N", "LEFTxRIGHTxTOPxBOTTOM")
+    return Pad(*sides * (len(Pad._fields) // len(sides)))
 
 
 def per_axis(least: int, rank: int) -> Reader:

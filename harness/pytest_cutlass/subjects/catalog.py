@@ -15,12 +15,14 @@ from pytest_cutlass.launch.conv import CONV_KERNELS
 from pytest_cutlass.launch.gemm import GemmKernel
 from pytest_cutlass.launch.mma import AnyMma
 from pytest_cutlass.launch.options import configure
+from pytest_cutlass.launch.rowwise_gemm import RowwiseGemmKernel
 from pytest_cutlass.launch.sparse_gemm import SparseGemmKernel
 from pytest_cutlass.operations.compress import Compress
+from pytest_cutlass.operations.fused_gemm import FusedGemm
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import MNK, Problem
 from pytest_cutlass.operations.voxel_conv import VoxelConv
-from pytest_cutlass.subjects import voxel
+from pytest_cutlass.subjects import fused, voxel
 from pytest_cutlass.subjects.compressor import Compressor
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.emulated import EmulatedKernel
@@ -58,13 +60,14 @@ def _keys(function: Callable[..., Any], *more: str) -> tuple[str, ...]:
 OPERATIONS: dict[type[Problem], tuple[Callable[..., Subject], tuple[str, ...]]] = {
     **{
         kind.problem_type: (partial(_emitted, kind), _keys(configure))
-        for kind in (GemmKernel, SparseGemmKernel, *CONV_KERNELS)
+        for kind in (GemmKernel, SparseGemmKernel, RowwiseGemmKernel, *CONV_KERNELS)
     },
     **{
         kind.problem_type: (partial(_block_scaled, kind), _keys(configure, "emulated"))
         for kind in (BlockScaledGemmKernel, SparseBlockScaledGemmKernel)
     },
     BlockwiseGemmKernel.problem_type: (_blockwise, _keys(configure, "scale_block")),
+    FusedGemm: (fused.configure, _keys(fused.configure)),
     VoxelConv: (voxel.configure, _keys(voxel.configure)),
     Compress: (_compressor, _keys(CompressorKernel.configure)),
 }

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32, F64, FP8, S8, TF32, Format
 from pytest_cutlass.numerics.storage import ceil_div, round_up
+from pytest_cutlass.operations.blockscaled_gemm import RowwiseGemm
 from pytest_cutlass.operations.compress import Compress
 from pytest_cutlass.operations.conv_geometry import Conv
 from pytest_cutlass.operations.gemm import Gemm
@@ -99,6 +100,8 @@ def _gemm(case: Case[Multiplier, Gemm]) -> list[Recipe]:
     storage, (a_shape, b_shape, _) = case.subject.storage(problem, case.options), problem.shapes
     a_major, b_major = (each.strides[-1] == 1 for each in (storage.a, storage.b))
 
+    is_rowwise = isinstance(problem, RowwiseGemm)
+
     def dense(format: Format) -> Call:
         if format.bits > 8:
             a, b = _random(format, a_shape, a_major), _random(format, b_shape, b_major)
@@ -107,9 +110,10 @@ def _gemm(case: Case[Multiplier, Gemm]) -> list[Recipe]:
         a, b = _random(format, a_shape).squeeze(0), _random(format, b_shape, False).squeeze(0)
         if format == S8:
             return partial(torch._int_mm, a, b)
-        one, d = torch.ones(()), dtype(contract.d if contract.d in (F32, F16) else BF16)
+        d = dtype(contract.d if contract.d in (F32, F16) else BF16)
+        s, t = map(torch.ones, [(problem.m, 1), (1, problem.n)] if is_rowwise else [(), ()])
         is_fast = not contract.accumulator.chain
-        return partial(torch._scaled_mm, a, b, one, one, out_dtype=d, use_fast_accum=is_fast)
+        return partial(torch._scaled_mm, a, b, s, t, out_dtype=d, use_fast_accum=is_fast)
 
     def sparse(format: Format) -> Call:
         b = _random(format, b_shape[1:], b_major and format.bits > 8)
@@ -123,7 +127,11 @@ def _gemm(case: Case[Multiplier, Gemm]) -> list[Recipe]:
     nearest = _nearest(contract.a)
     recipes: list[Recipe] = [("cuSPARSELt", each, sparse) for each in nearest if each.bits <= 16]
     is_sparse = problem.sparsity > 1 and contract.a.bits <= 16
-    return recipes * is_sparse + [("cuBLAS", each, dense) for each in nearest]
+    # Which library applies row scales depends on torch's release.
+    libraries = {True: "torch._scaled_mm", False: "cuBLAS"}
+    return recipes * is_sparse + [
+        (libraries[is_rowwise and it in FP8], it, dense) for it in nearest
+    ]
 
 
 def _conv(case: Case[Multiplier, Conv]) -> list[Recipe]:

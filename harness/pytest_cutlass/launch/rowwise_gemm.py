@@ -1,0 +1,63 @@
+"""Hopper's fp8 GEMM kernels with the epilogue of `kernels/rowwise.cuh`."""
+
+from dataclasses import replace
+from functools import cache, cached_property
+
+from pytest_cutlass.launch.gemm import GemmKernel
+from pytest_cutlass.launch.kernel import Launcher
+from pytest_cutlass.launch.mma import AnyMma
+from pytest_cutlass.launch.options import configure
+from pytest_cutlass.launch.schedules import ROWWISE_SCHEDULES
+from pytest_cutlass.launch.targets import HOPPER_FP8_CORES
+from pytest_cutlass.numerics.bounds import Contract
+from pytest_cutlass.numerics.formats import Format, with_line_scales
+from pytest_cutlass.numerics.storage import Strided
+from pytest_cutlass.numerics.summation import Scaling, Summation
+from pytest_cutlass.operations.blockscaled_gemm import RowwiseGemm
+from pytest_cutlass.operations.gemm import Gemm
+from pytest_cutlass.operations.problem import MNK
+from pytest_cutlass.operations.product import Storage
+from pytest_cutlass.records import Options
+from pytest_cutlass.terms import Target
+
+
+class RowwiseGemmKernel(GemmKernel):
+    problem_type = RowwiseGemm
+    cores = HOPPER_FP8_CORES
+    schedules = ROWWISE_SCHEDULES
+
+    @property
+    def plain_launcher(self) -> Launcher:
+        return Launcher("rowwise::Gemm<{}>", ("rowwise.cuh",))
+
+    def emit(self) -> tuple[str, str]:
+        from pytest_cutlass.launch import emitter
+
+        return emitter.rowwise_gemm(self)
+
+    @cached_property
+    def contract(self) -> Contract:
+        contract = super().contract
+        a, b = map(with_line_scales, (self.a, self.b))
+        return replace(contract, a=a, b=b, accumulator=replace(contract.accumulator, scalings=2))
+
+    def summation(self, capability: int) -> Summation | None:
+        whole = super().summation(capability)
+        return whole and replace(whole, scaling=Scaling.AT_THE_END)
+
+    def storage(self, problem: Gemm, options: Options) -> Storage:
+        storage = super().storage(problem, options)
+        return storage.with_scales(problem, self.contract, _vectors, padding=0)
+
+
+def _vectors(tensor: str, format: Format, shape: tuple[int, ...]) -> Strided:
+    return Strided.row_major(format, shape)
+
+
+@cache
+def fastest(a: Format, b: Format, d: Format, fast_accum: bool) -> AnyMma:
+    """On an H100. Sums that move into fp32 take twice the registers, and so half the tile."""
+    tile = MNK(128, 256 if fast_accum else 128, 128)
+    return configure(
+        RowwiseGemmKernel, Target.SM90, a, b, d=d, tile=tile, cluster=(2, 1), fast_accum=fast_accum
+    )

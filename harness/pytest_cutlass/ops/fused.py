@@ -1,0 +1,141 @@
+"""A matrix product that pads and transforms its second operand on the way."""
+
+import operator
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pytest_cutlass.launch.fused_gemm import Call, Strategy, input_kernel
+from pytest_cutlass.numerics.formats import BF16, F16, TF32
+from pytest_cutlass.operations.fused_gemm import FusedGemm, Pad
+from pytest_cutlass.operations.transforms import Transform
+from pytest_cutlass.ops.arguments import listed, named, plain
+from pytest_cutlass.ops.kernels import Loaded, describe
+from pytest_cutlass.ops.matrices import aligned, check_extents, empty_aligned, pointer
+from pytest_cutlass.terms import Target
+
+_FORMATS = {torch.float16: F16, torch.bfloat16: BF16, torch.float32: TF32}
+_TRANSFORMS = {each.value: each for each in Transform}
+_STRATEGIES = {"auto": None, **{each.value: each for each in Strategy}}
+
+
+def fused_matmul(
+    x: Tensor,
+    y: Tensor,
+    pad: int | Sequence[int] = 0,
+    border: float = 0.0,
+    transform: str | None = None,
+    *,
+    strategy: str = "auto",
+) -> Tensor:
+    """`x @ F.pad(transform(y), pad, value=border)`, contiguous and differentiable.
+
+    The transform comes first, so the border is not transformed. Both are rounded to the operands'
+    type, and the sums are fp32. On Hopper, float32 is multiplied as TF32, and each kernel is
+    compiled on its first use. On any other device, torch takes the two steps.
+
+    Args:
+        x: [..., K], in float16, bfloat16 or float32.
+        y: [K - top - bottom, N - left - right], of the same type.
+        pad: One number for every side; (left, right); or (left, right, top, bottom).
+        border: What the padding holds.
+        transform: "exp", "relu" or "sigmoid".
+        strategy: "fused" makes no copy of y, and needs Hopper and a y whose rows are contiguous.
+            "staged" makes the padded copy first. "auto" takes the faster.
+    """
+    problem = _problem(plain(x), plain(y), pad, border, transform)
+    chosen = named("strategy", strategy, _STRATEGIES)
+    is_hopper, has_rows = describe(x.device)[0] is Target.SM90, y.stride(1) == 1 or y.shape[1] < 2
+    if chosen is Strategy.FUSED and not is_hopper:
+        raise ValueError(f'strategy="fused" needs a Hopper GPU, and {x.device} is none; use "auto"')
+    if chosen is Strategy.FUSED and not has_rows and y.numel():
+        raise ValueError(
+            f'strategy="fused" needs the rows of y contiguous, and its strides are {y.stride()};'
+            ' use "auto"'
+        )
+    rows = x.reshape(problem.m, problem.k)
+    if is_hopper and problem.flops:
+        chosen = chosen or (_faster(problem, rows) if has_rows else Strategy.STAGED)
+        d: Tensor = _Product.apply(rows, y, problem, chosen)  # type: ignore[no-untyped-call]
+    elif x.is_cuda:
+        d = rows @ _padded(y, problem)
+    else:  # how often torch rounds a narrow product depends on the processor
+        d = (rows.float() @ _padded(y, problem).float()).to(x.dtype)
+    return d.reshape(*x.shape[:-1], problem.n)
+
+
+def _faster(problem: FusedGemm, x: Tensor) -> Strategy:
+    return Strategy.FUSED
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, y: Tensor, problem: FusedGemm, how: Strategy) -> Tensor:
+        context.save_for_backward(x, y)
+        context.problem = problem
+        kernel = Loaded.build(x.device, input_kernel(Target.SM90, _FORMATS[x.dtype], how))
+        x, y, shape = aligned(plain(x)), plain(y), (problem.m, problem.n)
+        d = x.new_empty(shape) if how is Strategy.FUSED else empty_aligned(shape, x)
+        kernel.run(Call.of(problem, pointer(x), pointer(y), pointer(d)))
+        return d.contiguous()
+
+    @staticmethod
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        """By torch, which makes the padded copy."""
+        (x, y), (of_x, of_y, *_) = context.saved_tensors, context.needs_input_grad
+        padded, pull_back, *_ = torch.func.vjp(lambda it: _padded(it, context.problem), y)
+        return (
+            upstream @ padded.mT if of_x else None,
+            pull_back(x.mT @ upstream)[0] if of_y else None,
+            None,
+            None,
+        )
+
+
+def _padded(y: Tensor, problem: FusedGemm) -> Tensor:
+    if problem.transform is not Transform.NONE:
+        y = getattr(torch, problem.transform)(y)
+    if any(problem.pad):
+        border = float(torch.tensor(problem.border, dtype=y.dtype, device="cpu"))  # may overflow
+        y = torch.nn.functional.pad(y, problem.pad, value=border)
+    return y
+
+
+def _problem(x: Tensor, y: Tensor, pad: Any, border: Any, transform: Any) -> FusedGemm:
+    if x.dtype != y.dtype or x.dtype not in _FORMATS:
+        raise TypeError(
+            f"x and y must both be one of {listed(_FORMATS)}, and are {listed([x.dtype, y.dtype])}"
+        )
+    if x.device != y.device:
+        raise ValueError(f"x is on {x.device} and y on {y.device}; move one of them")
+    if x.ndim < 1 or y.ndim != 2:
+        raise ValueError(f"x must be [..., K] and y a matrix: got {[*x.shape]} and {[*y.shape]}")
+    if not isinstance(border, Real):
+        raise TypeError(f"`border` must be a number, and is {border!r}")
+    sides = _sides(pad)
+    k, n = len(y) + sides.top + sides.bottom, y.shape[1] + sides.left + sides.right
+    if x.shape[-1] != k:
+        raise ValueError(
+            f"x has {x.shape[-1]} columns, and the padded y has {k} rows:"
+            f" {len(y)} of its own, {sides.top} above and {sides.bottom} below"
+        )
+    function = Transform.NONE if transform is None else named("transform", transform, _TRANSFORMS)
+    m = x.shape[:-1].numel()
+    check_extents(m, n, k)
+    return FusedGemm(m, n, k, pad=sides, border=float(border), transform=function)
+
+
+def _sides(pad: Any) -> Pad:
+    forms = "one whole number, (left, right) or (left, right, top, bottom)"
+    try:
+        sides = [*map(operator.index, pad if isinstance(pad, Sequence) else [pad] * 4)]
+    except TypeError:
+        raise TypeError(f"`pad` must be {forms}, and is {pad!r}") from None
+    if len(sides) not in (2, 4):
+        raise ValueError(f"`pad` must be {forms}, and is {pad!r}")
+    if min(sides) < 0:
+        raise ValueError(f"`pad` cannot be negative, and is {pad!r}; to crop y, slice it")
+    return Pad(*sides)

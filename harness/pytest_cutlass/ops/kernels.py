@@ -1,0 +1,78 @@
+"""A kernel on one GPU, for the public functions: compiled on first use, then cached."""
+
+import ctypes
+import itertools
+from dataclasses import dataclass
+from functools import cache
+from typing import Generic, Self, TypeVar
+
+import torch
+
+from pytest_cutlass.launch import library
+from pytest_cutlass.launch.builder import Builder, default_cache
+from pytest_cutlass.launch.kernel import AnyKernel
+from pytest_cutlass.launch.targets import ARCHITECTURES
+from pytest_cutlass.numerics.storage import ceil_div, round_up
+from pytest_cutlass.terms import Target
+from pytest_cutlass.toolchain.binary import Binary, NotBuilt
+from pytest_cutlass.toolchain.cutlass import find_cutlass
+
+KernelT = TypeVar("KernelT", bound=AnyKernel)
+
+_ALIGNMENT = 256  # bytes
+
+
+@dataclass(frozen=True)
+class Loaded(Generic[KernelT]):
+    device: torch.device
+    description: KernelT
+    binary: Binary
+
+    @classmethod
+    def build(cls, device: torch.device, description: KernelT) -> Self:
+        return cls(device, description, _build(description))
+
+    @property
+    def sm_count(self) -> int:
+        return describe(self.device)[1]
+
+    def run(self, call: ctypes.Structure) -> None:
+        """On the device's current stream."""
+        index = self.device.index
+        with torch.cuda.device(index):
+            # As torch's own compiler does: the public way makes a Stream object on each call.
+            context = library.Context(
+                None, torch._C._cuda_getCurrentRawStream(index), self.sm_count
+            )
+            answer = library.query(self.binary, call, context)
+            _workspace = self.allocate(context, workspace=ceil_div(answer.workspace_bytes, 4))
+            if error := answer.error or library.run(self.binary, call, context).error:
+                raise RuntimeError(f"{self.description.id} failed to launch: {error}")
+
+    def allocate(self, structure: ctypes.Structure, **words: int) -> torch.Tensor:
+        """Points those fields at so many 32-bit words each, which last as long as the result."""
+        starts = [0, *itertools.accumulate(round_up(4 * n, _ALIGNMENT) for n in words.values())]
+        memory = torch.empty(starts.pop(), dtype=torch.uint8, device=self.device)
+        base = memory.data_ptr()
+        for name, start in zip(words, starts, strict=True):
+            setattr(structure, name, base + start)
+        return memory
+
+
+@cache
+def describe(device: torch.device) -> tuple[Target | None, int]:
+    """The newest target whose code the device runs, and its SMs."""
+    if device.type != "cuda":
+        return None, 0
+    gpu = torch.cuda.get_device_properties(device)
+    targets = [t for t, it in ARCHITECTURES.items() if it.runs_on(10 * gpu.major + gpu.minor)]
+    return targets[-1] if targets else None, gpu.multi_processor_count
+
+
+@cache
+def _build(description: AnyKernel) -> Binary:
+    builder = Builder(find_cutlass(), default_cache())
+    binary = builder.build([description], lambda done, total: None)[description]
+    if isinstance(binary, NotBuilt):
+        raise RuntimeError(f"{description.id} must be compiled on first use: {binary.reason}")
+    return binary

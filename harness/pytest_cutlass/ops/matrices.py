@@ -1,0 +1,34 @@
+"""Matrices as TMA takes them: each row contiguous, and starting on a multiple of 16 bytes."""
+
+from torch import Tensor
+
+from pytest_cutlass.launch import library
+from pytest_cutlass.numerics.storage import round_up
+
+ALIGNMENT = 16  # bytes
+_MOST_EXTENT = 2**30  # leaves 32-bit coordinates room to pass the last tile
+
+
+def check_extents(*extents: int) -> None:
+    if max(extents) > _MOST_EXTENT:
+        raise ValueError(f"an extent of {max(extents):,} is past the limit of {_MOST_EXTENT:,}")
+
+
+def empty_aligned(shape: tuple[int, int], like: Tensor) -> Tensor:
+    rows, columns = shape
+    return like.new_empty(rows, round_up(columns, ALIGNMENT // like.element_size()))[:, :columns]
+
+
+def aligned(matrix: Tensor) -> Tensor:
+    """Itself if TMA can read it, or else a copy."""
+    (rows, columns), (pitch, step) = matrix.shape, matrix.stride()
+    starts = matrix.data_ptr() | pitch * matrix.element_size()
+    if step == 1 and pitch >= columns and starts % ALIGNMENT == 0:
+        return matrix
+    return empty_aligned((rows, columns), matrix).copy_(matrix)
+
+
+def pointer(matrix: Tensor) -> library.Tensor:
+    """As a batch of one."""
+    pitch, step = matrix.stride()
+    return library.Tensor(matrix.data_ptr(), (0, pitch, step if matrix.shape[1] > 1 else 1))
