@@ -38,15 +38,16 @@ struct Shared {
 };
 
 struct Params {
-  CUtensorMap x, d;
+  CUtensorMap x, y, d;
   Call call;
+  int64_t y_begin, y_end;  // the addresses of the pieces that its elements lie in
   bool has_d_map;
 
   // Where element (k, n) of the padded matrix would be, if y reached that far.
   template <class Element>
-  __device__ uintptr_t address(int k, int n) const {
+  __host__ __device__ int64_t address(int k, int n) const {
     int64_t const row = k - call.window.top, column = n - call.window.left;
-    return uintptr_t(call.b.data) + (row * call.b.strides[kRow] + column) * sizeof(Element);
+    return int64_t(call.b.data) + (row * call.b.strides[kRow] + column) * int(sizeof(Element));
   }
 };
 

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "gemm_3x.cuh"
+#include "overlapped.cuh"
+#include "tile_order.cuh"
 
 namespace pytest_cutlass::rowwise {
 
@@ -54,6 +56,7 @@ struct Gemm : DenseGemm<Kernel> {
     point(scales.columns.ptr_row, call.scale_b);
     cute::get<2>(scales.rows.dCol) = call.m;
     cute::get<2>(scales.columns.dRow) = call.n;
+    order_tiles<Kernel>(arguments, call);
     return arguments;
   }
 };

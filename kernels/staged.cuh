@@ -6,6 +6,7 @@
 
 #include "fused_call.cuh"
 #include "gemm_3x.cuh"
+#include "tile_order.cuh"
 
 namespace pytest_cutlass::fused {
 
@@ -32,18 +33,21 @@ __global__ __launch_bounds__(kPassThreads) void stage(__grid_constant__ Call con
   Value const* y = static_cast<Value const*>(call.b.data) +
                    (k - window.top) * call.b.strides[kRow] +
                    (n - window.left) * call.b.strides[kColumn];
-  cutlass::Array<Value, kCount> pieces[kEach];
+  Piece pieces[kEach];
   CUTLASS_PRAGMA_UNROLL
   for (int row = 0; row < kEach * kCount; ++row, y += call.b.strides[kRow]) {
     pieces[row / kCount][row % kCount] = is_in_y(row) ? *y : Value();
   }
   CUTLASS_PRAGMA_UNROLL
   for (int piece = 0; piece < kEach; ++piece) {
-    auto const inside = transformed<Value, Transform>(pieces[piece]);
-    Piece values;
+    Piece& values = pieces[piece];
+    CUTLASS_PRAGMA_UNROLL
+    for (uint32_t& word : reinterpret_cast<uint32_t(&)[kPiece / 4]>(values)) {
+      word = transformed<Value, Transform>(word);
+    }
     CUTLASS_PRAGMA_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      values[i] = is_in_y(piece * kCount + i) ? Value(inside[i]) : Value(call.border);
+      values[i] = is_in_y(piece * kCount + i) ? Value(values[i]) : Value(call.border);
     }
     tile[column][first_piece + piece] = values;
   }
@@ -72,9 +76,9 @@ struct Staged {
     using Arguments = Request;
     static constexpr int kStages = Gemm::Adapter::kStages;
 
-    // CUTLASS's own would ask for aligned extents, where TMA needs only aligned rows.
+    // CUTLASS's own would ask for an aligned K, where TMA needs only aligned rows.
     static cutlass::Status can_implement(Request const& request) {
-      return request.is_possible<Element>() && has_aligned_rows<Element>(request.call.d)
+      return request.is_possible<Element>() && can_store_by_tma<Element>(request.call)
                  ? cutlass::Status::kSuccess
                  : cutlass::Status::kErrorInvalidProblem;
     }
@@ -87,7 +91,9 @@ struct Staged {
       GemmCall product = call_ = request.call;
       product.b = copy_ = {workspace, {0, 1, pitch(call_)}};
       product.c = product.d;  // TMA wants a description of it, although it is never read
-      return gemm_.initialize(Gemm::arguments(product, request.context), nullptr, stream);
+      auto arguments = Gemm::arguments(product, request.context);
+      order_tiles<Kernel>(arguments, product);
+      return gemm_.initialize(arguments, nullptr, stream);
     }
 
     cutlass::Status run(cudaStream_t stream) {

@@ -23,6 +23,7 @@ from cutlass_library.gemm_operation import (
 from cutlass_library.generator import ConvOperation3x
 
 from pytest_cutlass.launch.mma import AnyMma
+from pytest_cutlass.launch.schedules import OVERLAPPED
 from pytest_cutlass.numerics.formats import S8, TF32, Format
 from pytest_cutlass.terms import Target
 
@@ -102,12 +103,15 @@ def _as_sparse(kernel: AnyMma, emit: Callable[[AnyMma], tuple[str, str]]) -> tup
 
 
 def rowwise_gemm(kernel: AnyMma) -> tuple[str, str]:
-    """The emitter knows only CUTLASS's own epilogues: emit the plain one, and swap it."""
+    """The emitter knows only CUTLASS's own parts: emit the plain kernel, and swap ours in."""
     name, text = gemm_3x(kernel, "Universal3x", "TensorOp")
     tile = ", ".join(f"cute::Int<{side}>" for side in kernel.tile)
     d, c = (element(each, at_run_time=False) for each in (kernel.d, kernel.c))
     ours = f"pytest_cutlass::rowwise::Epilogue<cute::Shape<{tile}>, {d}, {c}>"
-    return name, _replaced(text, {"cutlass::epilogue::fusion::LinearCombination<[^>]*>": ours})
+    swaps = {"cutlass::epilogue::fusion::LinearCombination<[^>]*>": ours}
+    if kernel.schedule == OVERLAPPED:
+        swaps[f"({name}_mainloop),"] = r"pytest_cutlass::Overlapped<\1>,"
+    return name, _replaced(text, swaps)
 
 
 def _replaced(text: str, replacements: Mapping[str, str]) -> str:

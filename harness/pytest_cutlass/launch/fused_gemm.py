@@ -46,7 +46,7 @@ class Call(ctypes.Structure):
 
 
 class InputKernel(GemmKernel):
-    """Takes any extents. x's rows are aligned, and y's need not be."""
+    """Takes any M and K. x's rows are aligned, and y's need not be."""
 
     problem_type = FusedGemm
     cores = {Target.SM90: {each: DENSE_CORES[Target.SM90][each] for each in _TYPES}}
@@ -58,7 +58,7 @@ class InputKernel(GemmKernel):
 
     @property
     def step(self) -> MNK:
-        return MNK(1, 1, 1)
+        return MNK(1, self.output_alignment(self.d), 1)
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
         x, _, c, d = self.alignments

@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 from functools import cache, cached_property
+from typing import Any
 
 from pytest_cutlass.launch.gemm import GemmKernel
 from pytest_cutlass.launch.kernel import Launcher
 from pytest_cutlass.launch.mma import AnyMma
 from pytest_cutlass.launch.options import configure
-from pytest_cutlass.launch.schedules import ROWWISE_SCHEDULES
+from pytest_cutlass.launch.schedules import COOPERATIVE, OVERLAPPED, PINGPONG, ROWWISE_SCHEDULES
 from pytest_cutlass.launch.targets import HOPPER_FP8_CORES
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import Format, with_line_scales
@@ -18,6 +19,7 @@ from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import MNK
 from pytest_cutlass.operations.product import Storage
 from pytest_cutlass.records import Options
+from pytest_cutlass.spelling import pick
 from pytest_cutlass.terms import Target
 
 
@@ -25,6 +27,9 @@ class RowwiseGemmKernel(GemmKernel):
     problem_type = RowwiseGemm
     cores = HOPPER_FP8_CORES
     schedules = ROWWISE_SCHEDULES
+
+    def validate(self, where: str) -> None:
+        pick(where, "fast_accum", self.fast_accum, {False, self.schedule != OVERLAPPED})
 
     @property
     def plain_launcher(self) -> Launcher:
@@ -55,9 +60,12 @@ def _vectors(tensor: str, format: Format, shape: tuple[int, ...]) -> Strided:
 
 
 @cache
-def fastest(a: Format, b: Format, d: Format, fast_accum: bool) -> AnyMma:
-    """On an H100. Sums that move into fp32 take twice the registers, and so half the tile."""
-    tile = MNK(128, 256 if fast_accum else 128, 128)
+def fastest(a: Format, b: Format, d: Format, fast_accum: bool, is_large: bool) -> AnyMma:
+    """On an H100. A wider tile loads less, and pingpong hides the epilogue of a short K."""
+    schedule, width = OVERLAPPED, 128
+    if fast_accum:
+        schedule, width = (COOPERATIVE, 256) if is_large else (PINGPONG, 128)
+    choices: dict[str, Any] = {"tile": MNK(128, width, 128), "schedule": schedule.name}
     return configure(
-        RowwiseGemmKernel, Target.SM90, a, b, d=d, tile=tile, cluster=(2, 1), fast_accum=fast_accum
+        RowwiseGemmKernel, Target.SM90, a, b, d=d, cluster=(2, 1), fast_accum=fast_accum, **choices
     )

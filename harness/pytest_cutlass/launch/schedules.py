@@ -142,12 +142,19 @@ BLOCKWISE_SCHEDULES: Schedules = {
         for each in (COOPERATIVE, PINGPONG)
     )
 }
+
 # Only the TMA epilogues take a tree of operations.
-ROWWISE_SCHEDULES: Schedules = {
-    Target.SM90: tuple(
-        replace(each, epilogues=each.epilogues[:1]) for each in (COOPERATIVE, PINGPONG)
-    )
-}
+_ROWWISE = [replace(each, epilogues=each.epilogues[:1]) for each in (COOPERATIVE, PINGPONG)]
+OVERLAPPED = replace(
+    _ROWWISE[0],
+    name="overlapped",
+    tile_m=(128,),
+    tile_n=(32, 64, 96, 128),
+    tile_k_bits=(1024,),
+    streamk=False,
+)
+"""With the mainloop of `kernels/overlapped.cuh`, whose three sets of sums must fit the registers."""
+ROWWISE_SCHEDULES: Schedules = {Target.SM90: (*_ROWWISE, OVERLAPPED)}
 
 
 def block_scaled_schedules(

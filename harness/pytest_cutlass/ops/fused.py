@@ -10,11 +10,12 @@ from torch import Tensor
 
 from pytest_cutlass.launch.fused_gemm import Call, Strategy, input_kernel
 from pytest_cutlass.numerics.formats import BF16, F16, TF32
+from pytest_cutlass.numerics.storage import round_up
 from pytest_cutlass.operations.fused_gemm import FusedGemm, Pad
 from pytest_cutlass.operations.transforms import Transform
 from pytest_cutlass.ops.arguments import listed, named, plain
 from pytest_cutlass.ops.kernels import Loaded, describe
-from pytest_cutlass.ops.matrices import aligned, check_extents, empty_aligned, pointer
+from pytest_cutlass.ops.matrices import aligned, check_extents, pointer
 from pytest_cutlass.terms import Target
 
 _FORMATS = {torch.float16: F16, torch.bfloat16: BF16, torch.float32: TF32}
@@ -77,10 +78,12 @@ class _Product(torch.autograd.Function):
         context.save_for_backward(x, y)
         context.problem = problem
         kernel = Loaded.build(x.device, input_kernel(Target.SM90, _FORMATS[x.dtype], how))
-        x, y, shape = aligned(plain(x)), plain(y), (problem.m, problem.n)
-        d = x.new_empty(shape) if how is Strategy.FUSED else empty_aligned(shape, x)
-        kernel.run(Call.of(problem, pointer(x), pointer(y), pointer(d)))
-        return d.contiguous()
+        x, y = aligned(plain(x)), plain(y)
+        d = x.new_empty(problem.m, round_up(problem.n, kernel.description.step.n))
+        call = Call.of(problem, pointer(x), pointer(y), pointer(d))
+        call.gemm.n = d.shape[1]  # more border, if need be
+        kernel.run(call)
+        return d if d.shape[1] == problem.n else d[:, : problem.n].contiguous()
 
     @staticmethod
     def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:

@@ -14,18 +14,14 @@ def check_extents(*extents: int) -> None:
         raise ValueError(f"an extent of {max(extents):,} is past the limit of {_MOST_EXTENT:,}")
 
 
-def empty_aligned(shape: tuple[int, int], like: Tensor) -> Tensor:
-    rows, columns = shape
-    return like.new_empty(rows, round_up(columns, ALIGNMENT // like.element_size()))[:, :columns]
-
-
 def aligned(matrix: Tensor) -> Tensor:
     """Itself if TMA can read it, or else a copy."""
     (rows, columns), (pitch, step) = matrix.shape, matrix.stride()
     starts = matrix.data_ptr() | pitch * matrix.element_size()
     if step == 1 and pitch >= columns and starts % ALIGNMENT == 0:
         return matrix
-    return empty_aligned((rows, columns), matrix).copy_(matrix)
+    wider = matrix.new_empty(rows, round_up(columns, ALIGNMENT // matrix.element_size()))
+    return wider[:, :columns].copy_(matrix)
 
 
 def pointer(matrix: Tensor) -> library.Tensor:

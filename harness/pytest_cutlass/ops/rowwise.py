@@ -13,6 +13,7 @@ from pytest_cutlass.terms import Target
 
 _OPERANDS = {torch.float8_e4m3fn: E4M3, torch.float8_e5m2: E5M2}
 _OUTPUTS = {torch.bfloat16: BF16, torch.float16: F16, torch.float32: F32}
+_LARGE_BYTES = 2**26  # of the operands
 
 
 def scaled_matmul(
@@ -44,11 +45,12 @@ def scaled_matmul(
     if describe(x.device)[0] is not Target.SM90 or not m * n * k:
         return (x.float() @ y.float() * scale_y * scale_x).to(out_dtype)
     formats = _OPERANDS[x.dtype], _OPERANDS[y.dtype], _OUTPUTS[out_dtype]
-    kernel = Loaded.build(x.device, rowwise_gemm.fastest(*formats, bool(fast_accum)))
+    description = rowwise_gemm.fastest(*formats, bool(fast_accum), (m + n) * k > _LARGE_BYTES)
+    kernel = Loaded.build(x.device, description)
     d = torch.empty(m, n, dtype=out_dtype, device=x.device)
     x, y = aligned(x), aligned(y.mT).mT
     scales = None, scale_x.data_ptr(), scale_y.data_ptr()
-    interval = kernel.description.promotion_interval
+    interval = description.promotion_interval
     kernel.run(GemmCall(*map(pointer, (x, y, d, d)), *scales, 1, 0, m, n, k, 1, interval))
     return d
 
