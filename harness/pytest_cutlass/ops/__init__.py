@@ -1,5 +1,7 @@
 """Our kernels and format helpers for ordinary torch code. The submodules are internal."""
 
+from pytest_cutlass.ops.managed import managed_empty, prefetch_tiles
+from pytest_cutlass.ops.prefetch_plan import prefetch_ranges, split_tiles
 from pytest_cutlass.ops.scaled import (
     Quantized,
     dequantize,
@@ -19,8 +21,12 @@ __all__ = [
     "compress",
     "decompress",
     "dequantize",
+    "managed_empty",
+    "prefetch_ranges",
+    "prefetch_tiles",
     "prune",
     "quantize",
+    "split_tiles",
     "swizzle_scales",
     "unswizzle_scales",
 ]
