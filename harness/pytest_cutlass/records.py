@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
@@ -38,6 +39,8 @@ class Check(enum.StrEnum):
     STREAM = "stream"
     GRAPH = "graph"
     GRADIENTS = "gradients"
+    PLAN = "plan"
+    PAGES = "pages"
     SANITIZER = "sanitizer"
     SEARCH = "search"
     SPEED = "speed"
@@ -159,6 +162,29 @@ class Case(Generic[SubjectT, ProblemT]):
 
 
 @dataclass(frozen=True)
+class Topic:
+    """In the subject's place, for a plain test."""
+
+    id: str
+    target: Target
+    families: tuple[Family, ...]
+
+    @property
+    def device(self) -> str:
+        return self.target.value
+
+
+@dataclass(frozen=True)
+class Question:
+    """In the problem's place, for a plain test."""
+
+    id: str
+
+
+PlainCase = Case[Topic, Question]
+
+
+@dataclass(frozen=True)
 class Verdict:
     id: str
     """The id of the case, or of the kernel for a check that needs no problem."""
@@ -223,9 +249,7 @@ class Result:
     def ran(self) -> bool:
         """Whether the subject computed an output, or failed in the attempt."""
         evidence = {
-            (Check.EXACT, Outcome.PASSED),
-            (Check.EXACT, Outcome.FAILED),
-            (Check.EXACT, Outcome.KNOWN_FAULT),
+            *itertools.product((Check.EXACT, Check.PLAN, Check.PAGES), (Outcome.PASSED, *WRONG)),
             (Check.COMPLETES, Outcome.FAILED),
             (Check.GUARDS, Outcome.FAILED),
             (Check.INPUTS, Outcome.FAILED),

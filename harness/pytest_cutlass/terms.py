@@ -16,7 +16,7 @@ class Target(enum.StrEnum):
     SM120 = "sm120"
     CPU = "cpu"
     CUDA = "cuda"
-    """A user's function, on whichever GPU is there."""
+    """A user's function or a plain test, on whichever GPU is there."""
 
     @property
     def is_architecture(self) -> bool:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pytest_cutlass.plugin.suite import Suite
     from pytest_cutlass.plugin.tasks import Task
 
-FIXTURE = "cutlass_task"
+FIXTURE, PLAIN_FIXTURE = "cutlass_task", "cutlass_plain"
 
 task_key = pytest.StashKey["Task"]()
 _suite_key = pytest.StashKey["Suite"]()
@@ -68,13 +68,21 @@ def pytest_pycollect_makeitem_of_candidate(
 
 @pytest.hookimpl(wrapper=True)
 def pytest_pycollect_makeitem() -> Generator[None, object, object]:
-    """For a stage with no case, pytest would make a skipped placeholder."""
     made = yield
     if not isinstance(made, list):
         return made
-    return [
-        item for item in made if task_of(item) or FIXTURE not in getattr(item, "fixturenames", ())
-    ]
+    kept = []
+    for item in made:
+        fixtures = getattr(item, "fixturenames", ())
+        if PLAIN_FIXTURE in fixtures:
+            from pytest_cutlass.plugin.plain import plain_task
+
+            if task := plain_task(item):
+                item.stash[task_key] = task
+        # For a stage with no case, pytest has made a skipped placeholder.
+        if task_of(item) or {FIXTURE, PLAIN_FIXTURE}.isdisjoint(fixtures):
+            kept.append(item)
+    return kept
 
 
 def pytest_report_collectionfinish(config: pytest.Config, items: list[pytest.Item]) -> list[str]:

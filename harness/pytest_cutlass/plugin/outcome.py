@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_cutlass.plugin.collection import suite_of, task_key
+from pytest_cutlass.checks.results import check_results
+from pytest_cutlass.plugin.collection import suite_of
 from pytest_cutlass.plugin.options import given_paths
 from pytest_cutlass.plugin.running import speed_key, verdicts_key
 from pytest_cutlass.plugin.suite import CaseCheck, KernelCheck, Suite
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.records import Check, Outcome, Result, Verdict, overall
 from pytest_cutlass.reporting import explain
+from pytest_cutlass.subjects.candidate import Candidate
 from pytest_cutlass.terms import Level, Stage
 
 if TYPE_CHECKING:
@@ -34,9 +36,9 @@ class RunningTask:
         __tracebackhide__ = True
         self._conclude(self.suite.run(self.task, kernel, each_case))
 
-    def time(self, benchmark: "BenchmarkFixture") -> None:
+    def time(self, benchmark: "BenchmarkFixture", check: CaseCheck = check_results) -> None:
         __tracebackhide__ = True
-        self._conclude(self.item.config.stash[speed_key].run(self.task, benchmark))
+        self._conclude(self.item.config.stash[speed_key].run(self.task, benchmark, check))
 
     def result(self, report: pytest.TestReport) -> Result:
         verdicts = self.item.stash.get(verdicts_key, [])
@@ -60,7 +62,7 @@ class RunningTask:
 
     def _rerun_command(self) -> str:
         config, path = self.item.config, self.item.path
-        if task_key in self.item.stash:  # a candidate's
+        if isinstance(self.task.subject, Candidate):
             relative = os.path.relpath(path, config.invocation_params.dir)
             words = ["pytest", f"{relative}::{self.item.name}"]
             if config.option.importmode != "prepend":

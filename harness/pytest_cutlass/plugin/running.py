@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_cutlass.plugin.collection import suite_of, task_of
+from pytest_cutlass.plugin.collection import suite_of, task_key, task_of
 from pytest_cutlass.terms import BadInput
 
 if TYPE_CHECKING:
@@ -43,3 +43,11 @@ def cutlass_task(request: pytest.FixtureRequest) -> "RunningTask":
     from pytest_cutlass.plugin.outcome import RunningTask
 
     return RunningTask(request.node, request.param)
+
+
+@pytest.fixture
+def cutlass_plain(request: pytest.FixtureRequest) -> "RunningTask":
+    """Makes one of pytest-cutlass's own tests a case with no subject."""
+    from pytest_cutlass.plugin.outcome import RunningTask
+
+    return RunningTask(request.node, request.node.stash[task_key])

@@ -12,10 +12,10 @@ import msgspec
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.measurements import Timing
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.evidence import evidence_key
+from pytest_cutlass.plugin.suite import CaseCheck
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.records import WRONG, Check, Outcome, Verdict, overall
 from pytest_cutlass.reporting import trends
@@ -76,7 +76,7 @@ class Speed:
             item.add_marker(pytest.mark.filterwarnings("ignore:Benchmark fixture was not used"))
             self._count += 1
 
-    def run(self, task: Task, benchmark: BenchmarkFixture) -> list[Verdict]:
+    def run(self, task: Task, benchmark: BenchmarkFixture, check: CaseCheck) -> list[Verdict]:
         """The worker times the case only if its answers are right."""
         suite = suite_of(self._config)
         earlier = suite.outcomes.get(task.id)
@@ -86,7 +86,7 @@ class Speed:
         brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
         tries: list[list[Verdict]] = []
         while True:
-            verdicts = suite.run(brief if earlier or tries else task, None, check_results)
+            verdicts = suite.run(brief if earlier or tries else task, None, check)
             if overall(verdicts) in WRONG:
                 self._excused.add(task.id)
                 return [each for each in verdicts if not each.timing]

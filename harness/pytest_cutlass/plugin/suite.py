@@ -4,6 +4,7 @@ import importlib.metadata
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import msgspec
 import pytest
@@ -14,7 +15,7 @@ from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.plugin.isolation import Isolation
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.plugin.workers import seat_of
-from pytest_cutlass.records import Check, Expect, Outcome, Verdict, overall
+from pytest_cutlass.records import Case, Check, Expect, Outcome, Topic, Verdict, overall
 from pytest_cutlass.registry.faults import apply_faults
 from pytest_cutlass.registry.files import BUILT_IN, BUILT_IN_FAULTS, load_cases, load_faults
 from pytest_cutlass.registry.space import Search, Space
@@ -29,7 +30,7 @@ from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 KernelCheck = Callable[[AnyCompiled], list[Verdict]]
-CaseCheck = Callable[[AnyCase], list[Verdict]]
+CaseCheck = Callable[[Case[Any, Any]], list[Verdict]]
 
 
 class Suite:
@@ -142,7 +143,7 @@ class Suite:
 
         return [search(case, self._option.cutlass_level, run)]
 
-    def _ready(self, task: Task) -> Subject | Verdict:
+    def _ready(self, task: Task) -> Subject | Topic | Verdict:
         """The subject ready to run, or why it cannot be."""
         if reason := task.lacking_hardware:
             return Verdict(task.id, Check.COMPLETES, Outcome.SKIPPED, reason)

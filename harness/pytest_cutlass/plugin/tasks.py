@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from pytest_cutlass.launch.kernel import AnyKernel
-from pytest_cutlass.records import Result, Verdict
-from pytest_cutlass.registry.space import Search
+from pytest_cutlass.records import Case, Result, Topic, Verdict
 from pytest_cutlass.runtime.device import Gpu, NoGpu, find_gpu
 from pytest_cutlass.subjects.compiled import CompiledKernel
-from pytest_cutlass.subjects.protocol import AnyCase, Subject
+from pytest_cutlass.subjects.protocol import Subject
 from pytest_cutlass.terms import Stage
 
 
@@ -18,8 +18,8 @@ class Task:
 
     id: str
     stage: Stage
-    subject: Subject
-    cases: Sequence[AnyCase | Search]
+    subject: Subject | Topic
+    cases: Sequence[Case[Any, Any]]
     seat: int = 0
     """Chooses among the host's GPUs."""
 

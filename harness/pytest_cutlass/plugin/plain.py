@@ -1,0 +1,22 @@
+"""The suite's plain tests, which have no subject: each is one case, placed by its markers."""
+
+import pytest
+
+from pytest_cutlass.plugin.tasks import Task
+from pytest_cutlass.plugin.workers import seat_of
+from pytest_cutlass.records import Case, Question, Topic
+from pytest_cutlass.terms import Family, Stage, Target
+
+
+def plain_task(item: pytest.Item) -> Task | None:
+    """None if this run leaves the test out. `test_b[c]` in test_a.py has the id "a/b-c"."""
+    option = item.config.option
+    (stage,) = filter(item.get_closest_marker, Stage)
+    if option.cutlass_cases or (stage is Stage.SPEED and not option.cutlass_speed):
+        return None
+    families = tuple(filter(item.get_closest_marker, Family))
+    target = Target.CUDA if stage in (Stage.GPU, Stage.SPEED) else Target.CPU
+    topic = Topic(item.path.stem.removeprefix("test_"), target, families)
+    name = item.name.removeprefix("test_").removesuffix("]").replace("[", "-", 1)
+    case = Case(topic, Question(name), run_seed=option.cutlass_seed)
+    return Task(case.id, stage, topic, [case], seat_of(item.config).number)
