@@ -102,7 +102,7 @@ def test_local_and_socket_workers_give_the_report_of_a_serial_run(run, pytester)
     result.stdout.fnmatch_lines_random(["[[]gw0]*PASSED*", "[[]gw1]*PASSED*"])
     run("serial", *cases)
     shared, serial = (load_report(pytester.path / each) for each in ("shared", "serial"))
-    assert len(serial.tests) == 16
+    assert len(serial.tests) == 21
     assert (shared.tests, shared.setups) == (serial.tests, serial.setups)
 
 

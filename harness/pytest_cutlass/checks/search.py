@@ -39,7 +39,7 @@ def search(space: Search, level: Level, run: Callable[[AnyCase], Sequence[Verdic
                 failures[case.id] = failure
         return case.id in failures
 
-    smallest = _find(
+    smallest = find(
         lambda choose: space.problem.case(space, choose),
         fails,
         space.problem.draws[level],
@@ -60,10 +60,10 @@ def search(space: Search, level: Level, run: Callable[[AnyCase], Sequence[Verdic
 
 def warm_up() -> None:
     """Hypothesis is slow to import, and reads every loaded module during its first draws."""
-    _find(lambda choose: [choose(2) for _ in range(100)], lambda _: False, draws=2, seed=0)
+    find(lambda choose: [choose(2) for _ in range(100)], lambda _: False, draws=2, seed=0)
 
 
-def _find(
+def find(
     make: Callable[[Choose], T], fails: Callable[[T], bool], draws: int, seed: int
 ) -> T | None:
     """The simplest thing that `make` can make and that fails; None if none was drawn."""

@@ -11,7 +11,7 @@ from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.runtime.device import describe_device
 from pytest_cutlass.runtime.memory import free_bytes
 from pytest_cutlass.runtime.sensors import card
-from pytest_cutlass.runtime.timing import Call, interleave
+from pytest_cutlass.runtime.timing import Call, Samples, interleave
 
 _MOST_COPIED_BYTES = 2**32
 _SHARE_OF_MEMORY = 12  # a peer's operands may be four times as wide as ours
@@ -25,18 +25,24 @@ def measure(bench: Bench, random: Data) -> Verdict:
     peer = peer_of(case)
     placements = itertools.cycle(_placements(bench, random, peer.place))  # and keeps them alive
     samples = interleave(placements, device, partial(bench.watching, Check.SPEED))
-    seconds, (model, driver) = statistics.median(samples.own), describe_device(device)
     unread = {"workspace", *case.problem.unread}
     moved = sum(guarded.size for name, guarded in bench.memory.items() if name not in unread)
+    return timed(case.id, device, samples, (peer.name, peer.version), case.problem.flops, moved)
+
+
+def timed(
+    id: str, device: str, samples: Samples, peer: tuple[str, str], flops: int, moved: int
+) -> Verdict:
+    """`peer` is its name and its version. `moved` is in bytes."""
+    seconds, (model, driver) = statistics.median(samples.own), describe_device(device)
     timing = Timing(
         model,
         _short(seconds),
-        peer.name,
-        peer.version,
+        *peer,
         _short(statistics.median(samples.peer)),
         _short(samples.ratio),
         _short(samples.error),
-        _short(case.problem.flops / seconds / 1e12),
+        _short(flops / seconds / 1e12),
         _short(moved / seconds / 1e9),
         driver,
         samples.clocks,
@@ -46,7 +52,7 @@ def measure(bench: Bench, random: Data) -> Verdict:
     names = "seconds", "peer_seconds", "tflops", "gigabytes_a_second"
     measures = {name: getattr(timing, name) for name in names}
     return Verdict(
-        case.id, Check.SPEED, Outcome.PASSED, "", measures, timing=timing, samples=(*samples.own,)
+        id, Check.SPEED, Outcome.PASSED, "", measures, timing=timing, samples=(*samples.own,)
     )
 
 

@@ -1,0 +1,105 @@
+"""What the driver reports of each page after a prefetch. One GPU plays each device in turn."""
+
+import mmap
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pytest_cutlass.checks.prefetch_plans import covered
+from pytest_cutlass.operations.prefetch import ImageLayout, Images, Mask, Span
+from pytest_cutlass.records import Check, Outcome, PlainCase, Verdict
+from pytest_cutlass.runtime import managed
+from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.runtime.device import synchronize
+from pytest_cutlass.runtime.memory import unusable
+
+_PAGE = mmap.PAGESIZE
+_MARGIN = 2 * _PAGE + 16  # on each side, so that the tensor starts inside a page
+
+
+def check_pages(layout: ImageLayout, devices: int, case: PlainCase) -> list[Verdict]:
+    """Ragged edges, and shares that end inside a row of tiles; then more devices than tiles."""
+    from pytest_cutlass import ops
+
+    channels = (1500,) if layout is ImageLayout.PER_TILE else (3,)  # a tile is to fill a page
+    several = Images(layout, 3, 135, 250, channels, 4, 16)
+    few = replace(several, cameras=1, tile=100)
+    return [
+        check_spans(case, images, ops.split_tiles(images.tiles, count))
+        for images, count in ((several, devices), (few, few.tiles + devices))
+    ]
+
+
+def check_spans(case: PlainCase, images: Images, spans: Sequence[Span]) -> Verdict:
+    if obstacle := unusable("cuda") or managed.obstacle(0):
+        return Verdict(case.id, Check.COMPLETES, Outcome.SKIPPED, obstacle)
+    with watched(Check.PAGES):
+        fault = ManagedImages(images, case.seed).first_fault(spans)
+    if fault:
+        return Verdict(case.id, Check.PAGES, Outcome.FAILED, f"{fault}\nof      {images}")
+    return Verdict(case.id, Check.PAGES, Outcome.PASSED)
+
+
+class ManagedImages:
+    """A tensor of random bytes inside a larger allocation. Each method waits for the GPU."""
+
+    def __init__(self, images: Images, seed: int = 0) -> None:
+        import torch
+
+        from pytest_cutlass import ops
+
+        self.images, self._stream = images, torch.cuda.current_stream()
+        size, dtype = images.size + 2 * _MARGIN, getattr(torch, f"int{8 * images.itemsize}")
+        self._contents = torch.from_numpy(np.random.default_rng(seed).integers(0, 256, size, "u1"))
+        self._memory = ops.managed_empty([size], dtype=torch.uint8).copy_(self._contents)
+        self._tensor = self._memory[_MARGIN:-_MARGIN].view(dtype).view(images.shape)
+
+    def evict(self) -> None:
+        everything = [(0, len(self._memory))]
+        managed.prefetch(self._memory.data_ptr(), everything, self._stream, to_host=True)
+        synchronize()
+
+    def fetch(self, span: Span) -> list[tuple[int, int]]:
+        from pytest_cutlass import ops
+
+        tile_size, channels_first = self.images.tile_size, self.images.channels_first
+        ranges = ops.prefetch_tiles(self._tensor, tile_size, *span, channels_first=channels_first)
+        synchronize()
+        return ranges
+
+    def first_fault(self, spans: Sequence[Span]) -> str:
+        """Prefetches each span from the host. Empty if all is well."""
+        for span in spans:
+            self.evict()
+            try:
+                ranges = self.fetch(span)
+            except (RuntimeError, ValueError) as error:
+                fault = f"raised {error!r}"
+            else:
+                fault = self._fault_of_pages(span, ranges)
+            if fault:
+                return f"{fault}\nfor     {span[1]:,} tiles from tile {span[0]:,}"
+        return "" if self._memory.cpu().equal(self._contents) else "the contents have changed"
+
+    def _fault_of_pages(self, span: Span, ranges: list[tuple[int, int]]) -> str:
+        masks = covered(ranges, self.images.size), *self.images.masks(span)
+        planned, owned, allowed = map(self._pages, masks)
+        base, gpu = self._memory.data_ptr(), self._stream.device.index
+        addresses = (max(base, (base // _PAGE + page) * _PAGE) for page in range(len(planned)))
+        reported = np.array([managed.last_prefetched_to(each) == gpu for each in addresses])
+        for wrong, words in (
+            (owned & ~reported, "hold owned pixels and were not prefetched"),
+            (reported & ~allowed, "were prefetched and lie outside the share"),
+            (reported != planned, "are not reported as the returned ranges say"),
+        ):
+            if wrong.any():
+                count = f"{wrong.sum():,} of {len(wrong):,}"
+                return f"{count} pages {words}\nfirst   page {wrong.argmax():,}"
+        return ""
+
+    def _pages(self, of_tensor: Mask) -> Mask:
+        """Those of the allocation that hold any of these bytes."""
+        before = self._memory.data_ptr() % _PAGE + _MARGIN
+        after = _MARGIN + -(before + len(of_tensor) + _MARGIN) % _PAGE
+        return np.asarray(np.pad(of_tensor, (before, after)).reshape(-1, _PAGE).any(axis=1))
