@@ -24,9 +24,9 @@ SCENES = {
 TITLES = "images", "shares", "tiles MB", "ms", "cameras MB", "ms", "speed-up", "pairs"
 
 
-def row(memory, devices):
-    spans = rivals(memory.images, devices)
-    fault = memory.first_fault(spans)
+def row(images, devices):
+    memory, spans = ManagedImages(images), rivals(images, devices)
+    fault = memory.fault(spans[0])
     assert not fault, fault
     samples, ours, theirs = race(memory, *spans)
     cells = [devices]
@@ -41,8 +41,8 @@ def main():
         return
     rows = [TITLES]
     for name, scene in SCENES.items():
-        memory = ManagedImages(Images(*scene, channels=(3,), itemsize=4, tile=16))
-        rows += ([name, *row(memory, devices)] for devices in (2, 4, 8))
+        images = Images(*scene, channels=(3,), itemsize=4, tile=16)
+        rows += ([name, *row(images, devices)] for devices in (2, 4, 8))
     print(*table(rows), sep="\n")
     print("On one {}, driver {}. No multi-GPU run was made.".format(*describe_device("cuda")))
 

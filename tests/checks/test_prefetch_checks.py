@@ -1,3 +1,4 @@
+import gc
 from functools import partial
 
 import prefetch_mutants as mutants
@@ -26,6 +27,8 @@ def _driver(request, monkeypatch):
         MockDriver(monkeypatch)
     elif not torch.cuda.is_available():
         pytest.skip("needs a GPU")
+    yield
+    gc.collect()  # a traceback may hold memory that only this driver can free
 
 
 def failure(verdicts, check):

@@ -1,3 +1,4 @@
+import gc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -14,7 +15,8 @@ VALID = {"shape": (1, 7, 10), "itemsize": 1, "tile_size": 4, "first_tile": 0, "t
 
 @pytest.fixture
 def mock(monkeypatch):
-    return MockDriver(monkeypatch)
+    yield MockDriver(monkeypatch)
+    gc.collect()  # a traceback may hold memory that only this driver can free
 
 
 def test_devices_overlap_where_a_split_falls_inside_a_row_of_tiles():

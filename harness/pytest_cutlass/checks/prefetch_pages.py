@@ -34,10 +34,12 @@ def check_pages(layout: ImageLayout, devices: int, case: PlainCase) -> list[Verd
 def check_spans(case: PlainCase, images: Images, spans: Sequence[Span]) -> Verdict:
     if obstacle := unusable("cuda") or managed.obstacle(0):
         return Verdict(case.id, Check.COMPLETES, Outcome.SKIPPED, obstacle)
-    with watched(Check.PAGES):
-        fault = ManagedImages(images, case.seed).first_fault(spans)
-    if fault:
-        return Verdict(case.id, Check.PAGES, Outcome.FAILED, f"{fault}\nof      {images}")
+    for first, count in spans:
+        with watched(Check.PAGES):
+            fault = ManagedImages(images, case.seed).fault((first, count))
+        if fault:
+            detail = f"{fault}\nfor     first_tile={first}, tile_count={count}\nof      {images}"
+            return Verdict(case.id, Check.PAGES, Outcome.FAILED, detail)
     return Verdict(case.id, Check.PAGES, Outcome.PASSED)
 
 
@@ -49,7 +51,7 @@ class ManagedImages:
 
         from pytest_cutlass import ops
 
-        self.images, self._stream = images, torch.cuda.current_stream()
+        self._images, self._stream = images, torch.cuda.current_stream()
         size, dtype = images.size + 2 * _MARGIN, getattr(torch, f"int{8 * images.itemsize}")
         self._contents = torch.from_numpy(np.random.default_rng(seed).integers(0, 256, size, "u1"))
         self._memory = ops.managed_empty([size], dtype=torch.uint8).copy_(self._contents)
@@ -63,27 +65,27 @@ class ManagedImages:
     def fetch(self, span: Span) -> list[tuple[int, int]]:
         from pytest_cutlass import ops
 
-        tile_size, channels_first = self.images.tile_size, self.images.channels_first
+        tile_size, channels_first = self._images.tile_size, self._images.channels_first
         ranges = ops.prefetch_tiles(self._tensor, tile_size, *span, channels_first=channels_first)
         synchronize()
         return ranges
 
-    def first_fault(self, spans: Sequence[Span]) -> str:
-        """Prefetches each span from the host. Empty if all is well."""
-        for span in spans:
-            self.evict()
-            try:
-                ranges = self.fetch(span)
-            except (RuntimeError, ValueError) as error:
-                fault = f"raised {error!r}"
-            else:
-                fault = self._fault_of_pages(span, ranges)
-            if fault:
-                return f"{fault}\nfor     {span[1]:,} tiles from tile {span[0]:,}"
+    def fault(self, span: Span) -> str:
+        """Prefetches the span from the host. Empty if all is well.
+
+        Ask this first, and once: after overlapping prefetches, the driver's report can be stale.
+        """
+        self.evict()
+        try:
+            ranges = self.fetch(span)
+        except (RuntimeError, ValueError) as error:
+            return f"raised {error!r}"
+        if fault := self._fault_of_pages(span, ranges):
+            return fault
         return "" if self._memory.cpu().equal(self._contents) else "the contents have changed"
 
     def _fault_of_pages(self, span: Span, ranges: list[tuple[int, int]]) -> str:
-        masks = covered(ranges, self.images.size), *self.images.masks(span)
+        masks = covered(ranges, self._images.size), *self._images.masks(span)
         planned, owned, allowed = map(self._pages, masks)
         base, gpu = self._memory.data_ptr(), self._stream.device.index
         addresses = (max(base, (base // _PAGE + page) * _PAGE) for page in range(len(planned)))

@@ -83,5 +83,6 @@ class Images:
         return self._bytes(owned), self._bytes(after_first & before_last)
 
     def _bytes(self, pixels: Mask) -> Mask:
-        elements = pixels.repeat(math.prod(self.channels), axis=0 if self.channels_first else 1)
-        return elements.ravel().repeat(self.itemsize)
+        channels = math.prod(self.channels)
+        planes, in_a_pixel = (channels, 1) if self.channels_first else (1, channels)
+        return pixels.repeat(in_a_pixel * self.itemsize, axis=1).repeat(planes, axis=0).ravel()
