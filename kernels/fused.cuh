@@ -67,9 +67,7 @@ struct Fused {
           map_for_tma<Element>(params_.x, call.a, {call.m, call.k}, x_box) &&
           (!is_aligned_ || map_for_tma<Value>(params_.y, call.b, {rows, columns}, y_box)) &&
           (!params_.has_d_map || map_for_tma<Value>(params_.d, call.d, {call.m, call.n}, d_box));
-      return are_mapped
-                 ? cutlass::Status::kSuccess
-                 : cutlass::Status::kErrorInternal;
+      return are_mapped ? cutlass::Status::kSuccess : cutlass::Status::kErrorInternal;
     }
 
     cutlass::Status run(cudaStream_t stream) {

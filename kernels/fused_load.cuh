@@ -53,15 +53,17 @@ __device__ void load(Params const& params, Shared<Element>& shared, int loader) 
       char* const y = shared.y[to.stage][first_y];
       int bytes = 0;
       if (loader == 0) {
-        cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&params.x, full, (1 << kCluster) - 1, kHint,
-                                               shared.x[to.stage] + first_x * kLine, k, m + first_x);
+        char* const x = shared.x[to.stage] + first_x * kLine;
+        cute::SM90_TMA_LOAD_MULTICAST_2D::copy(&params.x, full, (1 << kCluster) - 1, kHint, x, k,
+                                               m + first_x);
         bytes = sizeof shared.x[0];
       }
       if constexpr (IsAligned) {
         cute::SM90_TMA_LOAD_2D::copy(&params.y, full, kHint, y, n, k - call.window.top);
         bytes += sizeof shared.y[0];
       } else {
-        bytes += load_rows<Element, kOwnY>(params, params.address<Element>(k + first_y, n), y, full);
+        int64_t const from = params.address<Element>(k + first_y, n);
+        bytes += load_rows<Element, kOwnY>(params, from, y, full);
       }
       cutlass::arch::ClusterTransactionBarrier::arrive_and_expect_tx(full, bytes);
     }

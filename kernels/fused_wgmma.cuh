@@ -1,4 +1,4 @@
-// A persistent, warp-specialised sm90 GEMM that pads and transforms y on its way to the tensor cores.
+// A persistent, warp-specialised sm90 GEMM that pads and transforms y in registers.
 //
 // It computes the transposed product, so that y is wgmma's register operand. A tile of d is 256
 // rows by 128 columns, and K goes by in a ring of stages, each with 128 bytes of a row of x.

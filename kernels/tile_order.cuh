@@ -13,7 +13,6 @@ void order_tiles(Arguments& arguments, GemmCall const& call) {
   constexpr int kBand = 4;
   int64_t const bytes = (int64_t(call.m) + call.n) * call.k * sizeof(typename Kernel::ElementA);
   arguments.scheduler.max_swizzle_size = bytes > kFarLarger ? kBand : 1;
-  if (getenv("SW")) arguments.scheduler.max_swizzle_size = atoi(getenv("SW"));
 }
 
 }  // namespace pytest_cutlass

@@ -18,8 +18,8 @@ struct Exp {
   }
 };
 
-struct Relu {
-  __device__ static float of(float y) { return cutlass::maximum<float, true>{}(y, 0); }  // NaN stays
+struct Relu {  // which keeps a NaN
+  __device__ static float of(float y) { return cutlass::maximum<float, true>{}(y, 0); }
 };
 
 struct Sigmoid {

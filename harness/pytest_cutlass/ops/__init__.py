@@ -1,7 +1,9 @@
 """Our kernels and format helpers for ordinary torch code. The submodules are internal."""
 
+from pytest_cutlass.ops.fused import fused_matmul
 from pytest_cutlass.ops.managed import managed_empty, prefetch_tiles
 from pytest_cutlass.ops.prefetch_plan import prefetch_ranges, split_tiles
+from pytest_cutlass.ops.rowwise import scaled_matmul
 from pytest_cutlass.ops.scaled import (
     Quantized,
     dequantize,
@@ -21,11 +23,13 @@ __all__ = [
     "compress",
     "decompress",
     "dequantize",
+    "fused_matmul",
     "managed_empty",
     "prefetch_ranges",
     "prefetch_tiles",
     "prune",
     "quantize",
+    "scaled_matmul",
     "split_tiles",
     "swizzle_scales",
     "unswizzle_scales",
