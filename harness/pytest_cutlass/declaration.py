@@ -41,7 +41,8 @@ def candidate(
         operation: "gemm"; "sparse_gemm", whose dense `a` has zeros in its type's pattern;
             "blockscaled_gemm", which also gets `scale_a` and `scale_b`, and `b` as [N, K];
             "conv2d" or "conv3d", which get `x`, `w`, `stride`, `padding` and `dilation` as in
-            `torch.nn.functional`; their gradients, such as "conv2d_dgrad" and "conv3d_wgrad"; or
+            `torch.nn.functional`; their gradients, such as "conv2d_dgrad" and "conv3d_wgrad";
+            "fused_gemm", which gets the arguments of `ops.fused_matmul`; or
             "voxel_conv", which gets `coords`, `features`, `weights`, `out_coords` and `stride`.
         device: Where its tensors live.
         accumulate: The type of its sums, if that is not the tensor cores' own.
@@ -55,6 +56,7 @@ def candidate(
             required. "blockscaled_gemm" also takes `scale_layout="swizzled"` and
             `scale_padding="zero"`. A convolution takes `memory_format="channels_last"`, and the
             one `filter`, `stride`, `padding` or `dilation` that the function is written for.
+            "fused_gemm" takes its `transform`s.
             "voxel_conv" takes its `kernel_size`s and `stride`s, and `differentiable=True`.
     """
     if callable(operation):

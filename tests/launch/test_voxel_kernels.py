@@ -62,5 +62,5 @@ def test_ops_take_the_build_that_a_subject_names(subject, monkeypatch):
     device = torch.device("cuda", 99)
     named = VoxelKernel(Target.SM80), replace(subject.binary, symbol="other")
     with kernels.using(*named):
-        assert kernels.kernels_for(device) == kernels.Kernels(device, *named, sm_count=7)
-    assert kernels.kernels_for(device) == kernels.Kernels(device, subject.kernel, subject.binary, 7)
+        assert kernels.kernels_for(device) == kernels.Kernels(device, *named)
+    assert kernels.kernels_for(device) == kernels.Kernels(device, subject.kernel, subject.binary)

@@ -8,7 +8,7 @@ from pytest_cutlass import candidate, declaration
 
 def mutant(check=None, cause="", *, operation="gemm", device="cpu", **contract):
     """A candidate that must first fail `check`, with `cause` in the message; or fail nothing."""
-    types = {"a": "f16"} if operation.endswith("gemm") else {}
+    types = {"a": "f16"} if operation in ("gemm", "sparse_gemm") else {}
 
     def declare(function):
         declared = candidate(operation, device=device, **types | contract)(function)

@@ -1,4 +1,4 @@
-"""One-line changes to a copy of the CUTLASS headers, each with a kernel that includes the line."""
+"""One-line changes to a copy of CUTLASS's headers or ours, each with a kernel that has the line."""
 
 from dataclasses import dataclass
 
@@ -7,6 +7,9 @@ FP8 = {"op": "gemm", "arch": "sm90", "a": "e4m3", "schedule": "pingpong"}
 STREAMK = {"op": "gemm", "arch": "sm90", "a": "f16", "streamk": True}
 SPARSE = {"op": "sparse_gemm", "arch": "sm90", "a": "f16"}
 CONV = {"op": "conv2d", "arch": "sm80", "x": "f16", "tile": "64x64x32"}
+FUSED = {"op": "fused_gemm", "arch": "sm90", "x": "f16", "strategy": "fused"}
+STAGED = FUSED | {"strategy": "staged"}
+ROWWISE = {"op": "rowwise_gemm", "arch": "sm90", "a": "e4m3", "d": "bf16", "schedule": "overlapped"}
 COMPRESSOR = {"op": "compress", "arch": "sm90", "a": "f16"}
 
 
@@ -122,6 +125,39 @@ CHANGES = {
         "(w >= 0 && w < problem_size_.W)",
         "(w >= 0 && w <= problem_size_.W)",
         "completes",
+    ),
+    "fused_transforms_the_border": Change(
+        FUSED,
+        "fused_operand.cuh",
+        "{}(call_.border)",
+        "{}(Transform::of(call_.border))",
+        "exact",
+        "the border is transformed too",
+    ),
+    "fused_takes_a_stage_for_inside_by_its_first_row": Change(
+        FUSED, "fused_wgmma.cuh", " && call.window.has_row(k + kDepth - 1)", "", "exact"
+    ),
+    "fused_takes_every_row_for_aligned": Change(
+        FUSED | {"x": "tf32"},
+        "fused_operand.cuh",
+        "(row, 0) & (kPiece",
+        "(0, 0) & (kPiece",
+        "exact",
+    ),
+    "fused_stores_whole_pieces_past_a_row": Change(
+        FUSED, "fused_call.cuh", " && call.n % (kPiece / sizeof(Element)) == 0", "", "guards"
+    ),
+    "fused_exp_has_a_short_constant": Change(
+        FUSED, "transforms.cuh", "float(M_LOG2E)", "1.4424f", "*"
+    ),
+    "staged_leaves_the_border_at_zero": Change(
+        STAGED, "staged.cuh", "Value(call.border)", "Value(0)", "exact", "left at zero"
+    ),
+    "rowwise_shares_row_scales_in_a_batch": Change(
+        ROWWISE, "rowwise.cuh", "rows.dCol) = call.m", "rows.dCol) = 0", "exact"
+    ),
+    "overlapped_never_restarts_a_part": Change(
+        ROWWISE, "overlapped.cuh", "step ? GMMA", "step || tiles > 2 * kPairs ? GMMA", "*"
     ),
 }
 

@@ -12,6 +12,7 @@ from mutants import (
     candidates_in,
     cpu_conv,
     cpu_correct,
+    cpu_fused,
     cpu_precision,
     cpu_scaled,
     cpu_sparse,
@@ -45,7 +46,8 @@ class Specimen:
 
 
 def on_cpu():
-    modules = cpu_structure, cpu_precision, cpu_scaled, cpu_sparse, cpu_conv, cpu_voxel, cpu_correct
+    families = cpu_scaled, cpu_sparse, cpu_conv, cpu_voxel, cpu_fused
+    modules = cpu_structure, cpu_precision, *families, cpu_correct
     return [each for module in modules for each in _functions(module)]
 
 
@@ -89,7 +91,8 @@ def _changed(change):
     ((_, cases),) = Entry.read(change.kernel)[0].listings()
     kernel = cases[0].subject.kernel
     with tempfile.TemporaryDirectory() as folder:
-        tree = edited_cutlass(Path(folder), f"cutlass/{change.header}", change.old, change.new)
+        header = change.header if change.header.endswith(".cuh") else f"cutlass/{change.header}"
+        tree = edited_cutlass(Path(folder), header, change.old, change.new)
         builder = Builder(find_cutlass(tree), default_cache())
         binary = builder.build([kernel], lambda done, total: None)[kernel]
     assert isinstance(binary, Binary), binary

@@ -59,7 +59,6 @@ class FusedGemm(Gemm):
     def edges(cls, tiling: Tiling) -> list[Edge]:
         (tm, tn, tk), (cm, cn) = tiling.tile, tiling.cluster
         transforms = tiling.offered.get("transform", tuple(Transform))
-        # In turn, and each that rounds with a border of 0 too, which it would change.
         turns = itertools.cycle(transforms)
 
         def edge(
@@ -71,7 +70,7 @@ class FusedGemm(Gemm):
 
         m, n, k = tm + 1, 2 * tn + 8, 3 * tk + 8
         return [
-            # A ring of one, which leaves y's rows off every alignment but that of two elements.
+            # A ring of zeros, which exp would change. y's rows are aligned to only two elements.
             *(edge(tm - 1, 2 * tn, 3 * tk, _RING, 0) for _ in transforms),
             edge(tm, 2 * tn, 3 * tk, _RING, -1),
             # No padding, on whole tiles and on one element.
@@ -113,10 +112,11 @@ class FusedGemm(Gemm):
             first = choose(most + 1)
             return first, choose(min(most, extent - first) + 1)
 
+        pad = Pad(*sides(plain.n), *sides(plain.k))
         return replace(
             plain,
-            pad=Pad(*sides(plain.n), *sides(plain.k)),
-            border=one_of(_BORDERS, choose),
+            pad=tiling.drawn_setting("pad", (pad,), choose),
+            border=tiling.drawn_setting("border", _BORDERS, choose),
             transform=tiling.drawn_setting("transform", tuple(Transform), choose),
         )
 

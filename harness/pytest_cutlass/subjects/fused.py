@@ -58,7 +58,9 @@ class FusedCandidate(GemmCandidate):
 
     @property
     def tiling(self) -> Tiling:
-        return replace(super().tiling, offered={"transform": self.transforms})
+        unnamed = {"pad": (Pad(),), "border": (0,)}
+        offered = {name: only for name, only in unnamed.items() if name not in self.parameters}
+        return replace(super().tiling, offered={"transform": self.transforms, **offered})
 
     def survey(self) -> Iterator[tuple[Level, Edge]]:
         return ((Level.SMOKE, edge) for edge in self.operation.edges(self.tiling))
@@ -67,14 +69,9 @@ class FusedCandidate(GemmCandidate):
         return self.fitted(super().timed_problem(shape))
 
     def fitted(self, problem: Gemm) -> Gemm:
-        assert isinstance(problem, FusedGemm)
-        is_offered = problem.transform in self.transforms
-        return replace(
-            problem,
-            pad=problem.pad if "pad" in self.parameters else Pad(),
-            border=problem.border if "border" in self.parameters else 0,
-            transform=problem.transform if is_offered else self.transforms[0],
-        )
+        offered = self.tiling.offered.items()
+        instead = {name: valid[0] for name, valid in offered if getattr(problem, name) not in valid}
+        return replace(problem, **instead)
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
         """y has any width, whatever the padded one is a multiple of."""
