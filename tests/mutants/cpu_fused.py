@@ -48,7 +48,7 @@ def swaps_top_and_bottom(x, y, pad, border):
 
 @padding("exact")
 def corrects_for_the_corners_twice(x, y, pad, border):
-    rows, columns = (padded(torch.zeros(y.shape), sides, 1) for sides in (pad, pad))
+    rows, columns = (padded(torch.zeros(y.shape), pad, 1) for _ in range(2))
     rows[pad[2] : pad[2] + len(y)] = 0
     columns[:, pad[0] : pad[0] + y.shape[1]] = 0
     return product(x, padded(y, pad)) + border * product(x, rows + columns)
@@ -56,7 +56,7 @@ def corrects_for_the_corners_twice(x, y, pad, border):
 
 @padding("exact")
 def pads_within_one_tile_only(x, y, pad, border):
-    near = [min(side, 64) for side in pad]
+    near = [min(side, 32) for side in pad]
     far = [side - part for side, part in zip(pad, near, strict=True)]
     return product(x, padded(padded(y, near, border), far))
 
@@ -110,6 +110,8 @@ def exp_by_the_power_of_two(x, y):
 
 
 @padding()
-def adds_the_border_as_a_second_product(x, y, pad, border):
-    outside = padded(torch.zeros(y.shape), pad, border)
-    return product(x, padded(y, pad)) + product(x, outside)
+def adds_the_border_as_a_rank_one_term(x, y, pad, border):
+    above, beside, below = x.split([pad[2], len(y), pad[3]], dim=1)
+    top, side, bottom = ((border * it.float()).sum(1, True) for it in (above, beside, below))
+    parts = side.expand(-1, pad[0]), product(beside, y), side.expand(-1, pad[1])
+    return top + torch.hstack(parts) + bottom
