@@ -20,6 +20,8 @@ bench: .venv/installed
 	$(BIN)/python tests/benchmarks.py
 	$(BIN)/python tests/benchmark_history.py
 	$(BIN)/python tests/benchmark_voxel.py
+	$(BIN)/python tests/benchmark_fused.py
+	$(BIN)/python tests/benchmark_prefetch.py
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -8,8 +8,7 @@ from functools import partial
 import torch
 from stopwatch import milliseconds
 
-from pytest_cutlass.ops.fused import fused_matmul
-from pytest_cutlass.ops.rowwise import scaled_matmul
+from pytest_cutlass.ops import fused_matmul, scaled_matmul
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "tf32": torch.float32}
 TASKS = {
@@ -36,10 +35,11 @@ def two_steps(x, y, pad=0, border=0, transform=None):
     return x @ (torch.nn.functional.pad(y, [pad] * 4, value=border) if pad else y)
 
 
-def contest(title, calls, baseline):
-    """All calls but the baseline must agree with the second."""
-    results = [call().double() for call in calls.values()][1 - (baseline is None) :]
-    errors = [float((each - results[0]).norm() / results[0].norm()) for each in results]
+def contest(title, calls):
+    """Ratios are to the first call. All but the plain product must agree with torch."""
+    results = {name: call().double() for name, call in calls.items()}
+    wanted, _ = results["torch"], results.pop("plain", None)
+    errors = [float((each - wanted).norm() / wanted.norm()) for each in results.values()]
     assert max(errors) < 1e-2, f"{title}: the relative differences are {errors}"
     times = milliseconds(calls)
     first = next(iter(times.values()))
@@ -56,7 +56,7 @@ def fused(type, task, m, n, k):
         "torch": partial(two_steps, x, y, **settings),
         **{each: partial(fused_matmul, x, y, **settings, strategy=each) for each in STRATEGIES},
     }
-    contest(f"{m}x{n}x{k} {type} {task}", calls, "plain")
+    contest(f"{m}x{n}x{k} {type} {task}", calls)
 
 
 def scaled(fast, m, n, k):
@@ -68,7 +68,7 @@ def scaled(fast, m, n, k):
         ),
         "ours": partial(scaled_matmul, *operands, fast_accum=fast),
     }
-    contest(f"{m}x{n}x{k} e4m3{' fast_accum' * fast}", calls, None)
+    contest(f"{m}x{n}x{k} e4m3{' fast_accum' * fast}", calls)
 
 
 def main():
