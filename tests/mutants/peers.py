@@ -10,6 +10,7 @@ import torch
 
 from pytest_cutlass.numerics.formats import F64
 from pytest_cutlass.numerics.sparsity import group_size
+from pytest_cutlass.operations.fused_gemm import FusedGemm
 from pytest_cutlass.operations.operand import Operand, scales_shape
 from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.records import Check, Expect
@@ -33,6 +34,13 @@ def normal(rng, format, shape):
 def with_scales(rng, format, lines):
     scales = rng.uniform(1, 4, scales_shape(format, lines.shape))
     return Operand.in_format(format, lines, format.scale.round(scales))
+
+
+def two_steps(problem, format, y):
+    """As torch takes them, with a rounded copy in between."""
+    sides = [(0, 0), problem.pad[2:], problem.pad[:2]]
+    padded = np.pad(problem.transform.of(y), sides, constant_values=problem.border)
+    return Operand(format.round(padded), source=y)
 
 
 def testbed(x, y, format):
@@ -81,8 +89,12 @@ def passes(name, case):
         kept = rng.permuted(masks, axis=-1).reshape(*a.shape[:-1], masks.shape[-2] * size)
         a = np.where(kept[..., : problem.k], a, 0)
     operands = Operand(a), Operand(b)
-    if contract.a.scale:  # which they pad with zeros
+    if isinstance(problem, FusedGemm):
+        b = draw(rng, contract.b, (1, *problem.y_shape))
+        operands = Operand(a), two_steps(problem, contract.b, b)
+    if hasattr(subject, "scale_padding"):  # theirs is zeros
         subject = replace(subject, scale_padding=0)
+    if contract.a.scale:
         operands = with_scales(rng, contract.a, a), with_scales(rng, contract.b, b.mT).transposed()
     inputs, storage = Inputs(*operands, c), subject.storage(problem, case.options)
     packed = subject.pack(problem, case.options, inputs)
