@@ -40,6 +40,7 @@ class Loaded(Generic[KernelT]):
         """On the device's current stream."""
         index = self.device.index
         with torch.cuda.device(index):
+            torch.cuda.set_device(index)  # a new thread has no context yet, and tensor maps need it
             # As torch's own compiler does: the public way makes a Stream object on each call.
             context = library.Context(
                 None, torch._C._cuda_getCurrentRawStream(index), self.sm_count
