@@ -104,16 +104,17 @@ def test_the_gradients_are_those_of_the_two_steps(device, strategy):
 
 
 @on_hopper
-def test_only_staged_allocates_more_than_the_result():
-    x, y = integers(64, 1024, device="cuda"), integers(1022, 1022, device="cuda")
+@pytest.mark.parametrize(("m", "faster"), [(64, "fused"), (8192, "staged")])
+def test_only_staged_allocates_more_than_the_result_and_auto_takes_it_for_a_tall_x(m, faster):
+    x, y = integers(m, 1024, device="cuda"), integers(1022, 1022, device="cuda")
     extra = {}
-    for strategy in "fused", "staged":
+    for strategy in "fused", "staged", "auto":
         torch.cuda.reset_peak_memory_stats()
         d = ops.fused_matmul(x, y, 1, -1, "exp", strategy=strategy)
         extra[strategy] = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
-        assert d.shape == (64, 1024)
+        assert d.shape == (m, 1024)
         del d
-    assert extra == {"fused": 0, "staged": 2 * 1024**2}
+    assert extra == {"fused": 0, "staged": 2 * 1024**2, "auto": extra[faster]}
 
 
 @kernels

@@ -15,12 +15,13 @@ from pytest_cutlass.operations.fused_gemm import FusedGemm, Pad
 from pytest_cutlass.operations.transforms import Transform
 from pytest_cutlass.ops.arguments import listed, named, plain
 from pytest_cutlass.ops.kernels import Loaded, describe
-from pytest_cutlass.ops.matrices import aligned, check_extents, pointer
+from pytest_cutlass.ops.matrices import ALIGNMENT, aligned, check_extents, pointer
 from pytest_cutlass.terms import Target
 
 _FORMATS = {torch.float16: F16, torch.bfloat16: BF16, torch.float32: TF32}
 _TRANSFORMS = {each.value: each for each in Transform}
 _STRATEGIES = {"auto": None, **{each.value: each for each in Strategy}}
+_TALL = 8192  # rows of x
 
 
 def fused_matmul(
@@ -59,7 +60,7 @@ def fused_matmul(
         )
     rows = x.reshape(problem.m, problem.k)
     if is_hopper and problem.flops:
-        chosen = chosen or (_faster(problem, rows) if has_rows else Strategy.STAGED)
+        chosen = chosen or (_faster(problem, x.dtype) if has_rows else Strategy.STAGED)
         d: Tensor = _Product.apply(rows, y, problem, chosen)  # type: ignore[no-untyped-call]
     elif x.is_cuda:
         d = rows @ _padded(y, problem)
@@ -68,8 +69,13 @@ def fused_matmul(
     return d.reshape(*x.shape[:-1], problem.n)
 
 
-def _faster(problem: FusedGemm, x: Tensor) -> Strategy:
-    return Strategy.FUSED
+def _faster(problem: FusedGemm, dtype: torch.dtype) -> Strategy:
+    """On an H100. Fusing slows a 16-bit product by a share, and the pass costs the same for any M.
+
+    With a ragged N, `staged` has to copy the result too.
+    """
+    is_staged = dtype.itemsize == 2 and problem.m >= _TALL and problem.n * 2 % ALIGNMENT == 0
+    return Strategy.STAGED if is_staged else Strategy.FUSED
 
 
 class _Product(torch.autograd.Function):
