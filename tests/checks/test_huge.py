@@ -63,3 +63,13 @@ def test_each_product_has_one_whose_operand_and_output_pass_2_to_the_31():
     for each in problems:
         stored = each.frame.rows * each.frame.depth.length
         assert min(stored, each.view.rows * each.view.columns) > 2**31
+
+
+def test_the_buffers_of_each_built_in_one_repeat():
+    """The CPU can tell, before a GPU's night is lost to it."""
+    for case in (case for case in load_cases(BUILT_IN) if case.options.period):
+        once, twice = (
+            case.subject.storage(case.problem.with_outer(count * case.options.period), case.options)
+            for count in (1, 2)
+        )
+        assert (twice.a.span, twice.d.span) == (2 * once.a.span, 2 * once.d.span), case.id

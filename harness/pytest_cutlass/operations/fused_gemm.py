@@ -4,6 +4,7 @@ The transform comes first, so the border reaches the product as it is given.
 """
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -81,6 +82,8 @@ class FusedGemm(Gemm):
             edge(m, n + 1, k + 1, (0, 2, 7, 0), -1),
             edge(3, tn - 1, tk - 1, (2, 5, 1, 3), 0.3, ld_pad=1),
             edge(m, tn + 3, 2 * tk + 3, (0, 0, 0, 0), 0, ld_pad=3),
+            # In 16 bits, d's rows start on 16 bytes and end inside them.
+            edge(9, tn + 4, tk, (1, 0, 0, 1), -1, ld_pad=1),
             # Padding wider than a tile, so that whole tiles hold nothing of y.
             edge(9, 3 * tn + 16, 4 * tk + 5, (tn + 3, tn + 2, tk + 1, 2 * tk), 1),
             # y is one column; one row; nothing.
@@ -97,7 +100,8 @@ class FusedGemm(Gemm):
 
     @classmethod
     def huge(cls, tiling: Tiling) -> Edge:
-        edge = super().huge(tiling)
+        (m, n, k), aligned = tiling.step, 8  # a period of x must end where the next starts
+        edge = super().huge(replace(tiling, step=MNK(m, n, math.lcm(k, aligned))))
         transform = tiling.offered.get("transform", (Transform.NONE,))[0]
         problem = replace(edge.problem, beta=0, pad=_RING, border=-1, transform=transform)  # type: ignore[call-arg]
         return replace(edge, problem=problem)
