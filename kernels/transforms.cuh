@@ -44,6 +44,15 @@ using Transforms = List<Identity, Exp, Relu, Sigmoid>;
 template <class Element>
 using Stored = std::conditional_t<sizeof(Element) == 4, float, Element>;
 
+template <class Element>
+__device__ float widened(uint32_t word, int index) {
+  if constexpr (std::is_same_v<Element, cutlass::bfloat16_t>) {  // a cast takes two instructions
+    return __uint_as_float(index ? word & 0xffff0000 : word << 16);
+  } else {
+    return float(reinterpret_cast<Stored<Element>*>(&word)[index]);
+  }
+}
+
 // One word of stored elements, each rounded to nearest even after the transform.
 template <class Element, class Transform>
 __device__ uint32_t transformed(uint32_t word) {
@@ -54,7 +63,7 @@ __device__ uint32_t transformed(uint32_t word) {
     cutlass::Array<float, kCount> results;
     CUTLASS_PRAGMA_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      results[i] = Transform::of(float(reinterpret_cast<Stored<Element>*>(&word)[i]));
+      results[i] = Transform::of(widened<Element>(word, i));
     }
     auto const narrow = cutlass::NumericArrayConverter<Element, float, kCount>{}(results);
     return reinterpret_cast<uint32_t const&>(narrow);
