@@ -111,7 +111,8 @@ def test_only_staged_allocates_more_than_the_result_and_auto_takes_it_for_a_tall
     for strategy in "fused", "staged", "auto":
         torch.cuda.reset_peak_memory_stats()
         d = ops.fused_matmul(x, y, 1, -1, "exp", strategy=strategy)
-        extra[strategy] = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+        requested = torch.cuda.memory_stats_as_nested_dict()["requested_bytes"]["all"]
+        extra[strategy] = requested["peak"] - requested["current"]
         assert d.shape == (m, 1024)
         del d
     assert extra == {"fused": 0, "staged": 2 * 1024**2, "auto": extra[faster]}
