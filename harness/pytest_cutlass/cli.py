@@ -4,14 +4,11 @@ import contextlib
 import importlib.metadata
 import io
 import os
-import re
-from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import pytest
-import rich.filesize
 import typer
 import typer.core
 
@@ -20,9 +17,10 @@ from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.suite import Suite
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.reporting.doctor import examine
+from pytest_cutlass.reporting.listing import case_ids, tests_by_kernel
 from pytest_cutlass.reporting.progress import show_progress
 from pytest_cutlass.reporting.tables import table
-from pytest_cutlass.terms import BadInput, Stage, Target
+from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.binary import NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 from pytest_cutlass.toolchain.processes import termination_as_interrupt
@@ -69,17 +67,7 @@ def list_selection(
 ) -> None:
     """Show what a selection holds. Takes pytest's -m, -k and --cutlass-* options."""
     _, tasks = _select(context.args)
-    ids = dict.fromkeys(case.id for task in tasks for case in task.cases)
-    if cases:
-        print(*ids, sep="\n")
-        return
-    counts: dict[str, Counter[Stage]] = defaultdict(Counter)
-    for task in tasks:
-        counts[task.subject.id][task.stage] += 1
-    stages = list(dict.fromkeys(task.stage for task in tasks))
-    rows = [[name, *(count[stage] or "-" for stage in stages)] for name, count in counts.items()]
-    print(*table([["kernel", *stages], *rows]), sep="\n")
-    print(f"\nkernels: {len(counts):,}, cases: {len(ids):,}, tests: {len(tasks):,}")
+    print(*(case_ids(tasks) if cases else tests_by_kernel(tasks)), sep="\n")
 
 
 @app.command(context_settings=_PASS_ON)
@@ -100,7 +88,7 @@ def build(
             suite.builder.export(suite.binaries, folder)
     failures = {k: result for k, result in suite.binaries.items() if isinstance(result, NotBuilt)}
     for kernel, failure in failures.items():
-        typer.echo(f"{kernel.id}: {failure.reason}", err=True)
+        _warn(f"{kernel.id}: {failure.reason}")
     built = len(suite.binaries) - len(failures)
     print(f"{built} of {len(suite.binaries)} kernels built, in {folder or suite.builder.cache}")
     raise typer.Exit(bool(failures))
@@ -154,20 +142,10 @@ def history(
     ] = None,
 ) -> None:
     """Show each case's trend, and when a slowdown began. Exits with 1 if one is not accepted."""
-    from pytest_cutlass.reporting.history import read_history
-    from pytest_cutlass.reporting.trends import Overview
+    from pytest_cutlass.reporting.trends import read_overviews
 
     with _usage_errors():
-        histories = list(read_history(folder.expanduser()))
-        for sentence in (each for device in histories for each in device.damaged):
-            typer.echo(sentence, err=True)
-        if not any(each.runs for each in histories):
-            raise BadInput(f"{folder} holds no run; make one with --cutlass-history={folder}")
-        globs = [each for each in (cases, accept) if each]
-        overviews = [it for each in histories if (it := Overview(each, *globs)).trends]
-        if not overviews:
-            wanted = " and ".join(map(" or ".join, globs)) or "*"
-            raise BadInput(f"no case in {folder} matches {wanted}")
+        overviews = read_overviews(folder, [each for each in (cases, accept) if each], _warn)
         texts = ["\n".join(each.accept() if accept else each.lines()) for each in overviews]
     typer.echo("\n\n".join(texts))
     raise typer.Exit(not accept and any(each.is_slower for each in overviews))
@@ -203,6 +181,7 @@ def compress(
     """Pack a checkpoint's sparse matrices for CUTLASS's kernels, one tensor at a time."""
     from pytest_cutlass.ops.checkpoint import compress_file, restore_file
     from pytest_cutlass.ops.selection import Request
+    from pytest_cutlass.reporting.converted import describe
 
     output = Path(os.path.realpath(target))
     with _usage_errors(), termination_as_interrupt(), show_progress("tensors") as progress:
@@ -211,20 +190,13 @@ def compress(
         if restore and any([arch, tile_k, prune, dtype, fp4, include, exclude, transpose]):
             raise BadInput("--restore takes no other option: the file records how it was packed")
         if restore:
-            names, remarks, done = restore_file(source, output, progress), list[str](), "restored"
+            converted = restore_file(source, output, progress)
         else:
             depth = SM90_ATOM_COLUMNS if tile_k is None else tile_k
             globs = include or (), exclude or (), transpose or ()
             request = Request(arch, depth, prune, dtype, fp4, *globs)
-            names, remarks = compress_file(source, output, request, progress)
-            done = "pruned and " * prune + f"packed for {request.target}"
-            done += f" with a K tile of {depth}" * (request.target is Target.SM90)
-    sizes = " to ".join(rich.filesize.decimal(each.stat().st_size) for each in (source, output))
-    print(f"{target}: {len(names):,} {'matrix' if len(names) == 1 else 'matrices'} {done}; {sizes}")
-    for pattern, count in Counter(re.sub(r"\b\d+\b", "*", name) for name in names).items():
-        print(f"{count:7,}  {pattern}")
-    for remark in remarks:
-        print(remark)
+            converted = compress_file(source, output, request, progress)
+    print(*describe(converted, target), sep="\n")
 
 
 class _Selection:
@@ -245,9 +217,9 @@ def _select(arguments: list[str]) -> tuple[Suite, list[Task]]:
         status = pytest.main([*ours, *arguments], plugins=[selection])
     if status != pytest.ExitCode.OK:
         if status == pytest.ExitCode.NO_TESTS_COLLECTED:
-            typer.echo("the selection is empty", err=True)
+            _warn("the selection is empty")
         elif status != pytest.ExitCode.USAGE_ERROR:  # which pytest has printed
-            typer.echo(output.getvalue(), err=True)
+            _warn(output.getvalue())
         raise typer.Exit(status)
     return selection.suite, selection.tasks
 
@@ -257,5 +229,9 @@ def _usage_errors(status: int = pytest.ExitCode.USAGE_ERROR) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        typer.echo(f"ERROR: {error}", err=True)
+        _warn(f"ERROR: {error}")
         raise typer.Exit(status) from None
+
+
+def _warn(text: str) -> None:
+    typer.echo(text, err=True)

@@ -35,6 +35,11 @@ def test_they_are_listed_by_marker_and_timed_only_on_request(registry):
     ]
 
 
+def test_they_do_not_count_as_a_kernel():
+    lines = CliRunner().invoke(app, ["list", "-m", "prefetch and cpu"]).stdout.splitlines()
+    assert lines[1:] == ["prefetch  5", "", "kernels: 0, cases: 5, tests: 5"]
+
+
 def test_a_users_registry_replaces_them(suite):
     cases = '[[kernels]]\nop = "gemm"\narch = "cpu"\na = "f32"\nshapes = "1x2x3"'
     result = suite("--collect-only", "-q", cases=cases)

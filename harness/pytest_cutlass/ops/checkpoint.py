@@ -20,13 +20,24 @@ from pytest_cutlass.ops.weights import (
     Tensors,
     Weight,
 )
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.terms import BadInput, Target
 
 _KEY = "pytest_cutlass"
 _VERSIONS = _WITHOUT_FP4, _WITH_FP4 = 1, 2
 
 Progress = Callable[[int, int], None]
 """Told how many tensors are done, and of how many."""
+
+
+@dataclass(frozen=True)
+class Converted:
+    names: Sequence[str]
+    action: str
+    """What was done to those matrices, such as "restored"."""
+    sizes: tuple[int, int]
+    """Of the source and of the target, in bytes."""
+    remarks: Sequence[str] = ()
+    """On what was left as it is."""
 
 
 class _Versioned(msgspec.Struct):
@@ -45,10 +56,8 @@ class _Conversion:
     run: Callable[[Read], Tensors]
 
 
-def compress_file(
-    source: Path, target: Path, request: Request, progress: Progress
-) -> tuple[list[str], list[str]]:
-    """Returns the names that it packed, and remarks on what it left. Raises `BadInput`."""
+def compress_file(source: Path, target: Path, request: Request, progress: Progress) -> Converted:
+    """Raises `BadInput`."""
     with _opened(source, target) as reader:
         if _KEY in reader.notes:
             raise BadInput(f"{source} is compressed already; use --restore first")
@@ -68,11 +77,14 @@ def compress_file(
         "Copied {:,} that may be packed FP4, such as {}; --fp4 takes those.": left,
         "Found no block scales for {:,}, such as {}; those of X must be named X_scale.": bare,
     }
-    return list(tensors), [text.format(len(on), on[0]) for text, on in remarks.items() if on]
+    apt = [text.format(len(on), on[0]) for text, on in remarks.items() if on]
+    action = "pruned and " * request.prune + f"packed for {request.target}"
+    action += f" with a K tile of {request.tile_k}" * (request.target is Target.SM90)
+    return Converted(list(tensors), action, _sizes(source, target), apt)
 
 
-def restore_file(source: Path, target: Path, progress: Progress) -> list[str]:
-    """Returns the names that it unpacked. Raises `BadInput`."""
+def restore_file(source: Path, target: Path, progress: Progress) -> Converted:
+    """Raises `BadInput`."""
     with _opened(source, target) as reader:
         notes, conversions = dict(reader.notes), []
         for name, packed in _read_record(source, notes.pop(_KEY, None)).items():
@@ -88,7 +100,11 @@ def restore_file(source: Path, target: Path, progress: Progress) -> list[str]:
                     raise BadInput(f"{source} lacks a usable {part}, which must be {needed}")
             conversions.append(_Conversion(name, parts, weight.dense_entries(), weight.unpack))
         _write(reader, target, notes, conversions, progress)
-    return [each.name for each in conversions]
+    return Converted([each.name for each in conversions], "restored", _sizes(source, target))
+
+
+def _sizes(source: Path, target: Path) -> tuple[int, int]:
+    return source.stat().st_size, target.stat().st_size
 
 
 def _write(

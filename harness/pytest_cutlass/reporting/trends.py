@@ -3,15 +3,17 @@
 import itertools
 import statistics
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from pytest_cutlass.measurements import State, Timing, Trend
 from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.reporting.history import DeviceHistory
+from pytest_cutlass.reporting.history import DeviceHistory, read_history
 from pytest_cutlass.reporting.steps import spell
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.reporting.wording import counted, duration
+from pytest_cutlass.terms import BadInput
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 24
@@ -104,6 +106,21 @@ class Overview:
             f"{count:,} slower since {when}, in {file}" + f"; changed: {changes}" * bool(changes)
             for (when, file, changes), count in sorted(steps.items())
         ]
+
+
+def read_overviews(
+    folder: Path, lists: list[list[str]], warn: Callable[[str], None]
+) -> list[Overview]:
+    """Of each device that has a matching case. Warns of damaged files. Raises `BadInput`."""
+    histories = list(read_history(folder.expanduser()))
+    for sentence in (each for device in histories for each in device.damaged):
+        warn(sentence)
+    if not any(each.runs for each in histories):
+        raise BadInput(f"{folder} holds no run; make one with --cutlass-history={folder}")
+    if not (overviews := [it for each in histories if (it := Overview(each, *lists)).trends]):
+        wanted = " and ".join(map(" or ".join, lists)) or "*"
+        raise BadInput(f"no case in {folder} matches {wanted}")
+    return overviews
 
 
 def _changes(history: DeviceHistory, case: str, trend: Trend, *new: Circumstances) -> str:

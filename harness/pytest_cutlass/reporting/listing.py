@@ -1,0 +1,36 @@
+"""What `pytest-cutlass list` shows of a selection."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from pytest_cutlass.records import Case, Named, Topic
+from pytest_cutlass.reporting.tables import table
+from pytest_cutlass.terms import Stage
+
+
+class Selected(Protocol):
+    """One test."""
+
+    @property
+    def stage(self) -> Stage: ...
+    @property
+    def subject(self) -> Named: ...
+    @property
+    def cases(self) -> Sequence[Case[Any, Any]]: ...
+
+
+def case_ids(tests: Sequence[Selected]) -> list[str]:
+    return list(dict.fromkeys(case.id for test in tests for case in test.cases))
+
+
+def tests_by_kernel(tests: Sequence[Selected]) -> list[str]:
+    """A topic of plain tests has a row, and does not count as a kernel."""
+    counts: dict[str, Counter[Stage]] = defaultdict(Counter)
+    for test in tests:
+        counts[test.subject.id][test.stage] += 1
+    stages = list(dict.fromkeys(test.stage for test in tests))
+    rows = [[name, *(count[stage] or "-" for stage in stages)] for name, count in counts.items()]
+    kernels = {test.subject.id for test in tests if not isinstance(test.subject, Topic)}
+    total = f"kernels: {len(kernels):,}, cases: {len(case_ids(tests)):,}, tests: {len(tests):,}"
+    return [*table([["kernel", *stages], *rows]), "", total]
