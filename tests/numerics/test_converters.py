@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from pytest_cutlass import ops
-from pytest_cutlass.numerics import quantization
+from pytest_cutlass.numerics import packing, quantization
 from pytest_cutlass.numerics.formats import E2M1, E2M3, E3M2, E4M3, E5M2, UE4M3, UE8M0
 from pytest_cutlass.numerics.storage import pack_bits, round_up, unpack_bits
 from pytest_cutlass.runtime.device import NoGpu, find_gpu
@@ -133,8 +133,8 @@ def test_elements_are_packed_as_by_cutlasss_iterators(cpu_library, format):
     for theirs in memories:
         assert (pack_bits(codes, format.bits) == theirs).all()
         assert (unpack_bits(theirs, format.bits) == codes).all()
-        assert (quantization.pack(torch.from_numpy(codes), format.bits).numpy() == theirs).all()
-        assert (quantization.unpack(torch.from_numpy(theirs), format.bits).numpy() == codes).all()
+        assert (packing.pack(torch.from_numpy(codes), format.bits).numpy() == theirs).all()
+        assert (packing.unpack(torch.from_numpy(theirs), format.bits).numpy() == codes).all()
 
 
 @pytest.mark.parametrize("vector", [16, 32, 64])

@@ -13,12 +13,14 @@ import torch
 from torch import Tensor
 
 from pytest_cutlass.numerics.formats import NVFP4, Bytes, Codes, Format
+from pytest_cutlass.numerics.packing import pack, unpack
 from pytest_cutlass.numerics.quantization import decode
 from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout, group_size
 from pytest_cutlass.numerics.storage import ceil_div, pack_bits, round_up
 
 _GROUPS_AT_ONCE = {"cpu": 2**17}  # fits the cache
 _GROUPS_AT_ONCE_ELSEWHERE = 2**22  # makes up for a launch
+_NIBBLE_BITS = 4
 _FIRST_ONES = 0x4  # the nibble of the first two units, or of tf32's first element
 _OVERFULL = 0xFF
 
@@ -95,15 +97,13 @@ def as_metadata(nibbles: Tensor, layout: SparseLayout) -> Tensor:
     extents = layout.extents((batch, m, across * layout.group))
     fill = _FIRST_ONES * (not layout.has_null_nibbles)
     padded = _resized(nibbles, _padded_nibbles(extents), fill).reshape(extents)
-    pairs = padded.permute(layout.order).reshape(batch, math.prod(extents[1:]) // 2, 2)
-    return pairs[..., 0] | pairs[..., 1] << 4
+    return pack(padded.permute(layout.order).flatten(1), _NIBBLE_BITS)
 
 
 def as_nibbles(metadata: Tensor, shape: tuple[int, ...], layout: SparseLayout) -> Tensor:
     """The inverse of `as_metadata`, for a dense [L, M, K]."""
     (_, m, k), extents = shape, layout.extents(shape)
-    in_memory = torch.stack([metadata & 0xF, metadata >> 4], dim=-1)
-    in_memory = in_memory.view([extents[axis] for axis in layout.order])
+    in_memory = unpack(metadata, _NIBBLE_BITS).view([extents[axis] for axis in layout.order])
     padded = in_memory.permute(np.argsort(layout.order).tolist()).reshape(_padded_nibbles(extents))
     return padded[:, :m, : ceil_div(k, layout.group)]
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from pytest_cutlass.numerics.formats import F32, UE8M0, Format
+from pytest_cutlass.numerics.packing import pack, unpack
 
 _ELEMENTS_AT_ONCE = {"cpu": 2**18}  # fits the cache
 _ELEMENTS_AT_ONCE_ELSEWHERE = 2**22  # makes up for a launch
@@ -104,25 +105,6 @@ def encode_scales(scales: Tensor, format: Format) -> Tensor:
 def decode(codes: Tensor, format: Format, dtype: torch.dtype) -> Tensor:
     table = _by_code(format, codes.device, dtype)
     return table.index_select(0, codes.flatten().int()).view(codes.shape)
-
-
-def pack(codes: Tensor, bits: int) -> Tensor:
-    """uint8 codes end to end along the last extent, which fills whole bytes. Low bits first."""
-    if bits == 8:
-        return codes
-    if bits == 4:
-        return codes[..., 0::2] | codes[..., 1::2] << 4
-    a, b, c, d = (codes[..., i::4] for i in range(4))
-    return torch.stack([a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2], dim=-1).flatten(-2)
-
-
-def unpack(memory: Tensor, bits: int) -> Tensor:
-    if bits == 8:
-        return memory
-    if bits == 4:
-        return torch.stack([memory & 0xF, memory >> 4], dim=-1).flatten(-2)
-    a, b, c = (memory[..., i::3] for i in range(3))
-    return torch.stack([a, a >> 6 | b << 2, b >> 4 | c << 4, c >> 2], dim=-1).flatten(-2) & 0x3F
 
 
 def _round_to_odd(values: Tensor) -> None:

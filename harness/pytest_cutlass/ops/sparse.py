@@ -10,8 +10,9 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from pytest_cutlass.numerics import compression, quantization
+from pytest_cutlass.numerics import compression
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, NVFP4, S8, TF32, Format
+from pytest_cutlass.numerics.packing import pack, unpack
 from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS, SPARSITY, SparseLayout
 from pytest_cutlass.ops.arguments import PACKED_FP4, listed, plain, value_errors
 from pytest_cutlass.spelling import parse_target
@@ -152,12 +153,12 @@ def _codes(weight: Tensor) -> Tensor:
         )
     shape, bits = _as_batch(tuple(weight.shape)), FORMATS[weight.dtype].bits
     if weight.dtype == PACKED_FP4:
-        return quantization.unpack(weight.view(torch.uint8).reshape(shape), bits)
+        return unpack(weight.view(torch.uint8).reshape(shape), bits)
     return weight.view(_CODES[bits]).reshape(shape)
 
 
 def _from_codes(codes: Tensor, dtype: torch.dtype) -> Tensor:
-    return (quantization.pack(codes, NVFP4.bits) if dtype == PACKED_FP4 else codes).view(dtype)
+    return (pack(codes, NVFP4.bits) if dtype == PACKED_FP4 else codes).view(dtype)
 
 
 def _as_batch(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -11,8 +11,8 @@ import msgspec
 import torch
 from torch import Tensor
 
-from pytest_cutlass.numerics import quantization
 from pytest_cutlass.numerics.formats import MXFP4, NVFP4
+from pytest_cutlass.numerics.packing import pack
 from pytest_cutlass.numerics.sparsity import SPARSITY
 from pytest_cutlass.ops import scaled, sparse
 from pytest_cutlass.ops.arguments import PACKED_FP4
@@ -252,7 +252,7 @@ def _pattern(weight: Tensor) -> Tensor:
     """Packed FP4 with the same zeros."""
     if weight.dtype == PACKED_FP4:
         return weight
-    return quantization.pack((weight != 0).view(torch.uint8), NVFP4.bits).view(PACKED_FP4)
+    return pack((weight != 0).view(torch.uint8), NVFP4.bits).view(PACKED_FP4)
 
 
 def _swizzled_entry(dtype: str, format: str, m: int, k: int) -> Entry:

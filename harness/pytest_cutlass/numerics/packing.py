@@ -1,0 +1,23 @@
+"""Codes narrower than a byte, packed in torch tensors. `storage.pack_bits` is NumPy's form."""
+
+import torch
+from torch import Tensor
+
+
+def pack(codes: Tensor, bits: int) -> Tensor:
+    """uint8 codes end to end along the last extent, which fills whole bytes. Low bits first."""
+    if bits == 8:
+        return codes
+    if bits == 4:
+        return codes[..., 0::2] | codes[..., 1::2] << 4
+    a, b, c, d = (codes[..., i::4] for i in range(4))
+    return torch.stack([a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2], dim=-1).flatten(-2)
+
+
+def unpack(memory: Tensor, bits: int) -> Tensor:
+    if bits == 8:
+        return memory
+    if bits == 4:
+        return torch.stack([memory & 0xF, memory >> 4], dim=-1).flatten(-2)
+    a, b, c = (memory[..., i::3] for i in range(3))
+    return torch.stack([a, a >> 6 | b << 2, b >> 4 | c << 4, c >> 2], dim=-1).flatten(-2) & 0x3F
