@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_cutlass.checks.search import find
 from pytest_cutlass.operations.prefetch import ImageLayout, Images, Mask, Span
-from pytest_cutlass.operations.problem import Choose
+from pytest_cutlass.operations.problem import Choose, one_of
 from pytest_cutlass.records import Check, Outcome, PlainCase, Verdict
 from pytest_cutlass.runtime.child import watched
 
@@ -55,10 +55,10 @@ def check_refusals(case: PlainCase) -> list[Verdict]:
     from pytest_cutlass import ops
 
     def draw(choose: Choose) -> tuple[Images, Span]:
-        images = Images.drawn(list(ImageLayout)[choose(len(ImageLayout))], choose)
+        images = Images.drawn(one_of(list(ImageLayout), choose), choose)
         inside, by = choose(images.tiles + 1), 1 + choose(3)
         overlong, beyond = (inside, images.tiles - inside + by), (images.tiles + by, 0)
-        return images, (overlong, beyond, (-by, inside), (inside, -by))[choose(4)]
+        return images, one_of((overlong, beyond, (-by, inside), (inside, -by)), choose)
 
     def fault(images: Images, span: Span) -> str:
         if not _refuses(_plan(ops.prefetch_ranges, images, span), "tile"):

@@ -13,10 +13,7 @@ from pytest_cutlass.operations import conv_edges
 from pytest_cutlass.operations.conv_geometry import Conv
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Frame, Indices, Pattern, Shape
-from pytest_cutlass.operations.problem import (
-    Edge,
-    Tiling,
-)
+from pytest_cutlass.operations.problem import Edge, Tiling
 from pytest_cutlass.operations.product import Inputs
 
 

@@ -16,13 +16,7 @@ from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.storage import round_up
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Indices, Shape
-from pytest_cutlass.operations.problem import (
-    MNK,
-    Choose,
-    Tiling,
-    parse_extents,
-    spell_extents,
-)
+from pytest_cutlass.operations.problem import MNK, Choose, Tiling, parse_extents, spell_extents
 from pytest_cutlass.operations.product import Product, Shapes, View
 from pytest_cutlass.terms import BadInput, Family, Level
 

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_cutlass.operations.problem import Choose
+from pytest_cutlass.operations.problem import Choose, one_of
 
 Mask = NDArray[np.bool_]
 Span = tuple[int, int]
@@ -36,7 +36,7 @@ class Images:
     @classmethod
     def drawn(cls, layout: ImageLayout, choose: Choose) -> Self:
         cameras, height, width, tile = (1 + choose(most) for most in (4, 13, 13, 6))
-        channels = tuple((1, 2, 3, 3, 4, 0)[choose(6)] for _ in range(choose(3)))
+        channels = tuple(one_of((1, 2, 3, 3, 4, 0), choose) for _ in range(choose(3)))
         return cls(layout, cameras, height, width, channels, 2 ** choose(4), tile)
 
     @property

@@ -5,7 +5,7 @@ import importlib.util
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -104,7 +104,9 @@ class Candidate(abc.ABC, Generic[ProblemT]):
 
     def fitted(self, problem: ProblemT) -> ProblemT:
         """The nearest problem that the declaration allows."""
-        return problem
+        offered = self.tiling.offered.items()
+        instead = {name: valid[0] for name, valid in offered if getattr(problem, name) not in valid}
+        return replace(problem, **instead)
 
     @abc.abstractmethod
     def storage(self, problem: ProblemT, options: Options) -> Storage: ...
@@ -138,11 +140,11 @@ class Candidate(abc.ABC, Generic[ProblemT]):
     def bind(
         self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]"
     ) -> Callable[[], object]:
-        offered = self._offered(problem, options, tensors)
+        offered = self._arguments(problem, options, tensors)
         return partial(self._call, {name: offered[name] for name in self.parameters}, settle=False)
 
     def launch(self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]") -> None:
-        offered, names = self._offered(problem, options, tensors), map(self._known, tensors)
+        offered, names = self._arguments(problem, options, tensors), map(self._known, tensors)
         layouts = {name: (offered[name].shape, offered[name].stride()) for name in names}
         result = self._call({name: offered[name] for name in self.parameters}, settle=True)
         for name, layout in layouts.items():
@@ -156,7 +158,7 @@ class Candidate(abc.ABC, Generic[ProblemT]):
         """Its name among the function's parameters."""
         return dict(zip("ab", self.operation.operand_names, strict=True)).get(buffer, buffer)
 
-    def _offered(
+    def _arguments(
         self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]"
     ) -> dict[str, Any]:
         number = int if self.contract.epilogue.is_integer else float

@@ -68,11 +68,6 @@ class FusedCandidate(GemmCandidate):
     def timed_problem(self, shape: str) -> Gemm:
         return self.fitted(super().timed_problem(shape))
 
-    def fitted(self, problem: Gemm) -> Gemm:
-        offered = self.tiling.offered.items()
-        instead = {name: valid[0] for name, valid in offered if getattr(problem, name) not in valid}
-        return replace(problem, **instead)
-
     def storage(self, problem: Gemm, options: Options) -> Storage:
         """y has any width, whatever the padded one is a multiple of."""
         _, n, k = self.step

@@ -49,14 +49,11 @@ class VoxelCandidate(Candidate[VoxelConv]):
         return nearest
 
     def fitted(self, problem: VoxelConv) -> VoxelConv:
-        changes = {
-            name: choices[0]
-            for name, choices in self.offered.items()
-            if getattr(problem, name) not in choices
-        }
-        changes["in_channels"] = round_up(problem.in_channels, self.step.k)
-        changes["out_channels"] = round_up(problem.out_channels, self.step.n)
-        return replace(problem, **changes)
+        return replace(
+            super().fitted(problem),
+            in_channels=round_up(problem.in_channels, self.step.k),
+            out_channels=round_up(problem.out_channels, self.step.n),
+        )
 
     def storage(self, problem: VoxelConv, options: Options) -> Storage:
         return problem.storage(self.contract, self.step, options)
@@ -81,7 +78,7 @@ class VoxelCandidate(Candidate[VoxelConv]):
         tensors: "Mapping[str, Tensor]",
         upstream: "Tensor",
     ) -> "tuple[Tensor, ...]":
-        offered = self._offered(problem, options, tensors)
+        offered = self._arguments(problem, options, tensors)
 
         def convolve(features: "Tensor", weights: "Tensor") -> Any:
             arguments = offered | {"features": features, "weights": weights}
