@@ -1,7 +1,6 @@
 """A comparison of two reports in words."""
 
-from collections import defaultdict
-
+from pytest_cutlass.reporting.grouping import grouped
 from pytest_cutlass.reporting.report import Report, Setup
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.reporting.upgrade import Change, Comparison, Kind, Status
@@ -18,16 +17,15 @@ _VERDICTS = {
 
 def account(comparison: Comparison, status: Status, in_full: bool) -> list[str]:
     lines = [*table(_setups(comparison.old, comparison.new)), ""]
-    by_kind: dict[Kind, list[Change]] = {kind: [] for kind in Kind}
-    for change in comparison.changes:
-        by_kind[change.kind].append(change)
-    for kind, changes in by_kind.items():
+    by_kind = grouped(comparison.changes, lambda each: each.kind)
+    for kind in Kind:
+        changes = by_kind.get(kind, [])
         if changes or kind not in _ONLY_COUNTED:
             lines.append(f"{kind}: {len(changes):,}")
         if in_full or kind not in _ONLY_COUNTED:
             lines += _listed(changes, in_full)
     troubles = [f"trouble: {each}" for each in comparison.troubles]
-    unsure = len(by_kind[Kind.UNSURE])
+    unsure = len(by_kind.get(Kind.UNSURE, []))
     doubt = f"; cannot tell for the speed of {counted(unsure, 'case')}" * bool(unsure)
     return [*lines, "", *troubles, f"verdict: {_VERDICTS[status]}{doubt}"]
 
@@ -45,9 +43,7 @@ def _setups(old: Report, new: Report) -> list[list[str]]:
 
 
 def _listed(changes: list[Change], in_full: bool) -> list[str]:
-    by_cause: dict[str, list[Change]] = defaultdict(list)
-    for change in changes:
-        by_cause[change.cause].append(change)
+    by_cause = grouped(changes, lambda each: each.cause)
     groups = sorted(by_cause.items(), key=lambda group: -len(group[1]))
     lines = []
     for cause, alike in groups[: None if in_full else _MOST_CAUSES]:

@@ -4,17 +4,15 @@ import textwrap
 from collections.abc import Sequence
 
 from pytest_cutlass.records import Check, Outcome, Verdict, overall
+from pytest_cutlass.reporting.grouping import grouped
 
 
 def failure(verdicts: Sequence[Verdict], rerun: str) -> str:
     """Of a check that many cases fail, the first two are shown, and the last: a search is last."""
-    by_check: dict[Check, list[Verdict]] = {}
-    for verdict in verdicts:
-        if verdict.outcome is Outcome.FAILED:
-            by_check.setdefault(verdict.check, []).append(verdict)
+    failed = (each for each in verdicts if each.outcome is Outcome.FAILED)
     lines: list[str] = []
     seen = set()
-    for check, failures in by_check.items():
+    for check, failures in grouped(failed, lambda each: each.check).items():
         for verdict in failures[:2] + failures[2:][-1:]:
             headline, _, more = verdict.detail.partition("\n")
             if verdict.id in seen and check is Check.BOUND:  # after exact data, it adds little

@@ -1,10 +1,11 @@
 """What `pytest-cutlass list` shows of a selection."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Protocol
 
 from pytest_cutlass.records import Case, Named, Topic
+from pytest_cutlass.reporting.grouping import grouped
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.terms import Stage
 
@@ -26,9 +27,8 @@ def case_ids(tests: Sequence[Selected]) -> list[str]:
 
 def tests_by_kernel(tests: Sequence[Selected]) -> list[str]:
     """A topic of plain tests has a row, and does not count as a kernel."""
-    counts: dict[str, Counter[Stage]] = defaultdict(Counter)
-    for test in tests:
-        counts[test.subject.id][test.stage] += 1
+    by_subject = grouped(tests, lambda each: each.subject.id)
+    counts = {name: Counter(each.stage for each in alike) for name, alike in by_subject.items()}
     stages = list(dict.fromkeys(test.stage for test in tests))
     rows = [[name, *(count[stage] or "-" for stage in stages)] for name, count in counts.items()]
     kernels = {test.subject.id for test in tests if not isinstance(test.subject, Topic)}

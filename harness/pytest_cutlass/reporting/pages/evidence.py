@@ -1,11 +1,11 @@
 """What the tests showed: by family and target, by kernel, and as shares of the error bound."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from pytest_cutlass.records import Check, Outcome
+from pytest_cutlass.reporting.grouping import grouped
 from pytest_cutlass.reporting.report import Entry, Finding
 from pytest_cutlass.reporting.summary import row_order
 from pytest_cutlass.reporting.wording import counted
@@ -15,16 +15,6 @@ SLOWER = "slower"
 STAND_IN = "The emulated family is a stand-in on Hopper, and no evidence for Blackwell."
 _ORDER = list(dict.fromkeys([Outcome.FAILED, SLOWER, Outcome.PASSED, *Outcome]))
 _BINS = 10
-
-Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
-
-
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return dict(groups)
 
 
 def is_slowdown(finding: Finding) -> bool:

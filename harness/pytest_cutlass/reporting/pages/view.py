@@ -6,6 +6,7 @@ from datetime import UTC
 
 from pytest_cutlass.measurements import State
 from pytest_cutlass.records import Outcome
+from pytest_cutlass.reporting.grouping import grouped
 from pytest_cutlass.reporting.pages import evidence, speed
 from pytest_cutlass.reporting.pages.causes import Cause, causes
 from pytest_cutlass.reporting.pages.evidence import SLOWER, Count, Reach
@@ -96,9 +97,9 @@ def _headline(report: Report, tally: tuple[Count, ...], slower: int) -> Headline
 
 
 def _coverage(tests: tuple[Entry, ...]) -> Iterator[str]:
-    by_target = evidence.grouped(tests, lambda each: each.target)
+    by_target = grouped(tests, lambda each: each.target)
     targets = (each for each in Target if each in by_target and each is not Target.CPU)
-    by_reach = evidence.grouped(targets, lambda each: Reach.of(by_target[each]).kind)
+    by_reach = grouped(targets, lambda each: Reach.of(by_target[each]).kind)
     sentences = {
         "gpu": "Code for {} ran on a GPU.",
         "stand-in": "Only stand-ins ran for {}.",
