@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from hardware import cpu_and_cuda, on_hopper
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -11,8 +12,6 @@ from pytest_cutlass import ops
 from pytest_cutlass.numerics.formats import BF16, F16
 from pytest_cutlass.operations.transforms import Transform, largest_error
 
-IS_HOPPER = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
-on_hopper = pytest.mark.skipif(not IS_HOPPER, reason="needs an sm90 GPU")
 KERNELS = [pytest.param("cuda", each, marks=on_hopper) for each in ("fused", "staged")]
 kernels = pytest.mark.parametrize(("device", "strategy"), KERNELS)
 ways = pytest.mark.parametrize(("device", "strategy"), [("cpu", "auto"), *KERNELS])
@@ -59,7 +58,7 @@ def test_pad_is_one_number_or_a_pair_or_four_and_x_has_any_leading_axes(device, 
             assert torch.equal(d, expected(x, y, pad, -1))
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=on_hopper)])
+@cpu_and_cuda(on_hopper)
 def test_auto_takes_any_strides(device):
     x, y = integers(32, 16, device=device), integers(32, 32, device=device)
     for first in x.T, y[::2], y[:1].expand(5, 32):

@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from hardware import on_a_gpu
 from managed_mock import MockDriver
 
 from pytest_cutlass import ops
 from pytest_cutlass.runtime.managed import is_managed, last_prefetched_to
 
-on_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 VALID = {"shape": (1, 7, 10), "itemsize": 1, "tile_size": 4, "first_tile": 0, "tile_count": 1}
 
 

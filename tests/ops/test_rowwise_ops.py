@@ -1,11 +1,10 @@
 import pytest
 import torch
+from hardware import cpu_and_cuda, on_hopper
 
 from pytest_cutlass import ops
 
-IS_HOPPER = torch.cuda.is_available() and torch.cuda.get_device_capability() == (9, 0)
-on_hopper = pytest.mark.skipif(not IS_HOPPER, reason="needs an sm90 GPU")
-devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=on_hopper)])
+devices = cpu_and_cuda(on_hopper)
 E4M3 = torch.float8_e4m3fn
 
 

@@ -3,18 +3,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from hardware import on_a_gpu
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pytest_cutlass import ops
 from pytest_cutlass.numerics.formats import BF16, BLOCK_SCALED, F16, F32, F64, NVFP4
 from pytest_cutlass.numerics.storage import pack_bits, unpack_bits
 
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 NAN, INF = float("nan"), float("inf")
 every_format = pytest.mark.parametrize("format", BLOCK_SCALED, ids=str)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_GPU)])
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=on_a_gpu)])
 def device(request):
     return request.param
 
@@ -193,7 +193,7 @@ def test_a_second_call_neither_reads_the_device_nor_copies_to_it(format, global_
     assert devices == {tensor.device}
 
 
-@NO_GPU
+@on_a_gpu
 @every_format
 @pytest.mark.parametrize("global_scale", [None, 0.3])
 def test_a_graph_replays_on_new_data(format, global_scale):

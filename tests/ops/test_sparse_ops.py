@@ -2,11 +2,11 @@ import dataclasses
 
 import pytest
 import torch
+from hardware import cpu_and_cuda, on_a_gpu
 
 from pytest_cutlass import ops
 
 DTYPES = [getattr(torch, name) for name in ("half", "bfloat16", "float", "float8_e5m2", "int8")]
-NO_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 FP4 = torch.float4_e2m1fn_x2
 FP4_MAGNITUDES = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 NAN, INF = float("nan"), float("inf")
@@ -36,7 +36,7 @@ def test_pruning_hides_no_nan_and_takes_a_short_last_group():
     assert ops.prune(torch.tensor([[127, -128, 1, -127]]).char()).tolist() == [[127, -128, 0, 0]]
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+@cpu_and_cuda(on_a_gpu)
 @pytest.mark.parametrize("arch", ["sm80", "sm90", "sm100", "sm120"])
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("column_major", [False, True])
@@ -57,7 +57,7 @@ def larger_pairs(squares):
     return squares.argsort(dim=-1, descending=True, stable=True).argsort(dim=-1) < 2
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+@cpu_and_cuda(on_a_gpu)
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_pruning_pairs_keeps_those_with_the_larger_sums_of_squares(device, dtype):
     dense = weight(3, 70, 640, dtype=dtype)
@@ -73,7 +73,7 @@ def test_pruning_pairs_neither_overflows_nor_hides_a_nan():
     torch.testing.assert_close(pruned, torch.tensor(kept), equal_nan=True, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_GPU)])
+@cpu_and_cuda(on_a_gpu)
 @pytest.mark.parametrize("arch", ["sm100", "sm120"])
 def test_packed_fp4_is_pruned_by_magnitude_and_comes_back(device, arch):
     dense = torch.randint(256, (2, 70, 100), generator=torch.Generator().manual_seed(0))

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from hardware import cpu_and_cuda, from_ampere, on_hopper
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.autograd import forward_ad
@@ -18,14 +19,11 @@ from pytest_cutlass.operations.voxel_conv import VoxelConv
 from pytest_cutlass.runtime import streams
 from pytest_cutlass.terms import Target
 
-CAPABILITY = torch.cuda.get_device_capability() if torch.cuda.is_available() else (0, 0)
-on_a_gpu = pytest.mark.skipif(CAPABILITY < (8, 0), reason="needs a GPU of sm80 or later")
-on_hopper = pytest.mark.skipif(CAPABILITY != (9, 0), reason="needs an sm90 GPU")
-devices = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=on_a_gpu)])
+devices = cpu_and_cuda(from_ampere)
 kernels = pytest.mark.parametrize(
     "backend",
     [
-        pytest.param("pred_gather_igemm", marks=on_a_gpu),
+        pytest.param("pred_gather_igemm", marks=from_ampere),
         pytest.param("wgmma_igemm", marks=on_hopper),
     ],
 )
@@ -262,7 +260,7 @@ def test_grids_and_plans_are_made_on_the_current_stream(backend):
             assert output.equal(expected(problem, features, weights))
 
 
-@on_a_gpu
+@from_ampere
 def test_a_capture_that_would_have_to_find_pairs_says_so():
     _, plan, features, weights = submanifold("cuda", channels=(3, 5))
     with pytest.raises(RuntimeError, match="before capturing"):
