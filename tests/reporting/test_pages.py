@@ -112,6 +112,16 @@ def test_a_stand_in_is_not_evidence_for_any_target(render):
     assert "no evidence for Blackwell" in text
 
 
+def test_plain_tests_do_not_count_as_a_kernel():
+    plain = passed("prefetch/pages", target=Target.CUDA, families=(Family.PREFETCH,))
+    skipped = [ending(each, Outcome.SKIPPED, "needs a GPU") for each in (plain, passed())]
+    assert "1 case of prefetch" in section(report(skipped[0]), "evidence").text
+    assert "2 cases of 1 kernel and prefetch" in section(report(*skipped), "evidence").text
+    kernels = section(report(*skipped), "kernels").text
+    assert "1 kernel," in kernels
+    assert "prefetch" not in kernels
+
+
 def test_skips_are_grouped_by_reason_and_expected_refusals_are_left_out():
     expected = Finding(Check.ACCEPTS, Outcome.REFUSED, "as expected", "k/0")
     night = report(

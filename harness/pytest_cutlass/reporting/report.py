@@ -99,6 +99,11 @@ class Entry(Stored, frozen=True):
     def subject(self) -> str:
         return self.id.partition("/")[0]
 
+    @property
+    def is_plain(self) -> bool:
+        """It tests no kernel. Its id has its family's name in the subject's place."""
+        return self.subject in self.families
+
 
 class Report(Stored, frozen=True):
     version: int

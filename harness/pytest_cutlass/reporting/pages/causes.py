@@ -7,7 +7,7 @@ from pytest_cutlass.records import Check, Outcome
 from pytest_cutlass.reporting.grouping import grouped
 from pytest_cutlass.reporting.pages.evidence import is_slowdown
 from pytest_cutlass.reporting.report import Entry, Finding
-from pytest_cutlass.reporting.wording import counted
+from pytest_cutlass.reporting.wording import counted, listed
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,18 @@ class Cause:
     varies: bool
     """Other examples have other numbers in those words."""
     kernels: tuple[str, ...]
+    """With the topics of any plain tests."""
     examples: tuple[Example, ...]
     """One a case. Each kernel's first leads, and those with a picture come before the others."""
 
     @property
     def extent(self) -> str:
-        kernels = counted(len(self.kernels), "kernel")
+        topics = sorted({each.entry.subject for each in self.examples if each.entry.is_plain})
+        count = len(self.kernels) - len(topics)
+        subjects = listed([counted(count, "kernel")] * bool(count) + topics)
         if all(each.id == each.entry.subject for each in self.examples):
-            return kernels
-        return f"{counted(len(self.examples), 'case')} of {kernels}"
+            return subjects
+        return f"{counted(len(self.examples), 'case')} of {subjects}"
 
 
 def causes(entries: Iterable[Entry], outcome: Outcome) -> tuple[Cause, ...]:

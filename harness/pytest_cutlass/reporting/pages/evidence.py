@@ -108,7 +108,8 @@ class Kernel:
 def kernels(entries: Iterable[Entry]) -> tuple[Kernel, ...]:
     """Those that failed, those that slowed down, then the rest; each by id."""
     found = []
-    for id, tests in grouped(entries, lambda each: each.subject).items():
+    of_kernels = (each for each in entries if not each.is_plain)
+    for id, tests in grouped(of_kernels, lambda each: each.subject).items():
         resources = {
             name.removeprefix("resources."): value
             for each in tests
