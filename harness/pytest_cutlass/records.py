@@ -23,6 +23,8 @@ class Check(enum.StrEnum):
     LAYOUT = "layout"
     PARTITION = "partition"
     REFERENCE = "reference"
+    TRAITS = "traits"
+    INDEX = "index"
     COMPLETES = "completes"
     EXACT = "exact"
     BOUND = "bound"

@@ -33,6 +33,7 @@ class Family(enum.StrEnum):
     VOXEL = "voxel"
     FUSED = "fused"
     PREFETCH = "prefetch"
+    HELPERS = "helpers"
     EMULATED = "emulated"
 
 

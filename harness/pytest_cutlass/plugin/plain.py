@@ -1,11 +1,15 @@
 """The suite's plain tests, which have no subject: each is one case, placed by its markers."""
 
+from typing import Any
+
 import pytest
 
+from pytest_cutlass.launch.helpers import Helpers
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.plugin.workers import seat_of
 from pytest_cutlass.records import Case, Question, Topic
-from pytest_cutlass.terms import Family, Stage, Target
+from pytest_cutlass.subjects.compiled import CompiledKernel
+from pytest_cutlass.terms import Family, Level, Stage, Target
 
 
 def plain_task(item: pytest.Item) -> Task | None:
@@ -16,7 +20,11 @@ def plain_task(item: pytest.Item) -> Task | None:
         return None
     families = tuple(filter(item.get_closest_marker, Family))
     target = Target.CUDA if stage in (Stage.GPU, Stage.SPEED) else Target.CPU
-    topic = Topic(item.path.stem.removeprefix("test_"), target, families)
+    topic: Any = Topic(item.path.stem.removeprefix("test_"), target, families)
+    if Family.HELPERS in families:  # their library is compiled and carried like a kernel
+        if option.cutlass_level is Level.SMOKE:
+            return None
+        topic = CompiledKernel(Helpers())
     name = item.name.removeprefix("test_").removesuffix("]").replace("[", "-", 1)
     case = Case(topic, Question(name), run_seed=option.cutlass_seed)
     return Task(case.id, stage, topic, [case], seat_of(item.config).number)

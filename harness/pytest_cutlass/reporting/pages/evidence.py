@@ -67,7 +67,8 @@ class Reach:
         if names := gpus(entries):
             return cls("stand-in", "Stand-in on", names)
         if all(each.target is Target.CPU for each in entries):
-            ran = any(each.ran for each in entries)
+            on_host = (each for each in entries if each.stage is Stage.HOST and each.passed)
+            ran = any(each.ran for each in entries) or any(on_host)
             return cls("cpu", "Ran on the CPU") if ran else cls("not-run", "Not run")
         return cls("not-run", "Not run on a GPU")
 

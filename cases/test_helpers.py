@@ -1,0 +1,21 @@
+"""CUTLASS's number traits and index arithmetic agree with ours. Needs nvcc, and no GPU."""
+
+from functools import partial
+
+import pytest
+
+from pytest_cutlass.checks.index_arithmetic import SWEEPS, check_index
+from pytest_cutlass.checks.number_traits import TRAITS, check_trait
+from pytest_cutlass.plugin.outcome import RunningTask
+
+pytestmark = [pytest.mark.helpers, pytest.mark.host]
+
+
+@pytest.mark.parametrize("trait", TRAITS)
+def test_traits(cutlass_plain: RunningTask, trait: str) -> None:
+    cutlass_plain.check(each_case=partial(check_trait, trait))
+
+
+@pytest.mark.parametrize("helper", SWEEPS)
+def test_index(cutlass_plain: RunningTask, helper: str) -> None:
+    cutlass_plain.check(each_case=partial(check_index, helper))
