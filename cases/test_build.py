@@ -2,10 +2,9 @@
 
 import pytest
 
-from pytest_cutlass.checks.binary import check_binary
 from pytest_cutlass.plugin.outcome import RunningTask
 
 
 @pytest.mark.build
 def test_compiles(cutlass_task: RunningTask) -> None:
-    cutlass_task.check(kernel=check_binary)
+    cutlass_task.check()

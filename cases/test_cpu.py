@@ -2,10 +2,9 @@
 
 import pytest
 
-from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.plugin.outcome import RunningTask
 
 
 @pytest.mark.cpu
 def test_conforms(cutlass_task: RunningTask) -> None:
-    cutlass_task.check(each_case=check_results)
+    cutlass_task.check()

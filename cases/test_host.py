@@ -2,10 +2,9 @@
 
 import pytest
 
-from pytest_cutlass.checks.host import check_host_stage, check_pipeline
 from pytest_cutlass.plugin.outcome import RunningTask
 
 
 @pytest.mark.host
 def test_agrees(cutlass_task: RunningTask) -> None:
-    cutlass_task.check(kernel=check_pipeline, each_case=check_host_stage)
+    cutlass_task.check()

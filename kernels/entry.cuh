@@ -39,6 +39,17 @@ struct Answer {
   int64_t workspace_bytes;
 };
 
+// nvcc and the host compiler would each instantiate the kernel's body for the host, and drop it.
+template <class Kernel>
+struct BodyOnDevice : Kernel {
+#if defined(PYTEST_CUTLASS_TRIMS) && !defined(__CUDA_ARCH__)
+  template <class... Ignored>
+  __device__ void operator()(Ignored const&...) {}
+  template <class... Ignored>
+  __device__ static void invoke(Ignored const&...) {}
+#endif
+};
+
 inline char const* describe(cutlass::Status status) {
   return status == cutlass::Status::kSuccess ? nullptr : cutlassGetStatusString(status);
 }

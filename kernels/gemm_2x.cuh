@@ -26,7 +26,7 @@ struct Gemm2x {
     return typename Adapter::Arguments(
         call.batch > 1 ? Mode::kBatched : Mode::kGemm,
         {call.m, call.n, call.k},
-        call.batch,
+        call.batch > 1 ? call.batch : call.slices,
         {Scalar(call.alpha), Scalar(call.beta)},
         call.a.data, call.b.data, call.c.data, call.d.data,
         call.a.strides[kBatch], call.b.strides[kBatch],

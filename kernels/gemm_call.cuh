@@ -15,6 +15,7 @@ struct GemmCall {
   double alpha, beta;
   int m, n, k, batch;
   int promotion_interval;  // MMAs between Hopper's fp8 promotions; 0 where there are none
+  int slices;              // of K, for serial split-K
 };
 
 }  // namespace pytest_cutlass

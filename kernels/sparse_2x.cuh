@@ -35,7 +35,8 @@ struct Sparse2x {
             reference<typename Gemm::TensorRefD>(call.d),
             {static_cast<Word*>(call.metadata),
              Gemm::LayoutE::packed({call.m, call.k / kColumnsAWord})},
-            {Scalar(call.alpha), Scalar(call.beta)}};
+            {Scalar(call.alpha), Scalar(call.beta)},
+            call.slices};
   }
 
   // CUTLASS states the order only as a function that moves words, so each word holds its own

@@ -16,9 +16,6 @@ struct StreamK2x : Gemm<Kernel> {
 
   static Arguments arguments(Call const& call, Context const& context) {
     Arguments arguments = Gemm<Kernel>::arguments(call, context);
-    if (call.batch == 1) {
-      arguments.batch_count = call.splits;
-    }
     if (call.decomposition == Decomposition::kDataParallel) {
       arguments.avail_sms = 1;
     } else if (call.sm_count > 0) {

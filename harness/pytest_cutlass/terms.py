@@ -2,6 +2,9 @@
 
 import enum
 
+MAX_SAMPLE = 5000
+"""Of the kernels that one glob of CUTLASS's names stands for."""
+
 
 class BadInput(Exception):
     """A mistake in what the user supplied. The message is complete and needs no traceback."""

@@ -7,7 +7,7 @@ import weakref
 import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
 
@@ -54,6 +54,9 @@ class Data(Protocol):
 
 class Bench:
     """Buffers keep their addresses from one load to the next, as they do in a training loop."""
+
+    launches: ClassVar[int] = 0
+    """By all benches of this process."""
 
     def __init__(self, case: AnyCase, outputs: Mapping[str, Layout]) -> None:
         self.case = case
@@ -128,6 +131,7 @@ class Bench:
                     synchronize()
 
     def launch(self, data: Data) -> None:
+        Bench.launches += 1
         start = time.perf_counter()
         self.subject.launch(data.problem, self.case.options, self.tensors)
         self.launch_seconds = min(self.launch_seconds, time.perf_counter() - start)

@@ -7,6 +7,7 @@ A case ends at its first failure, so that one fault is listed under one check. O
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pytest_cutlass.checks.bench import Bench
 from pytest_cutlass.checks.compression import check_compression
 from pytest_cutlass.checks.gradients import check_voxel_conv
 from pytest_cutlass.checks.host import check_on_host
@@ -34,6 +35,7 @@ def check_results(case: AnyCase) -> list[Verdict]:
         return verdicts or [acceptance]
     check = next(check for kind, check in _CHECKS.items() if isinstance(case.problem, kind))
     outcome, detail, no_module = Outcome.PASSED, "", False
+    before = Bench.launches
     try:
         for verdict in check(case):
             verdicts.append(verdict)
@@ -47,4 +49,6 @@ def check_results(case: AnyCase) -> list[Verdict]:
             return [Verdict(case.id, Check.ACCEPTS, Outcome.REFUSED, reason)]
         outcome, detail = Outcome.FAILED, str(error)
         no_module = isinstance(error.__context__, ImportError)
-    return [*verdicts, Verdict(case.id, Check.COMPLETES, outcome, detail, setup_fault=no_module)]
+    measures = {"launches": Bench.launches - before}
+    last = Verdict(case.id, Check.COMPLETES, outcome, detail, measures, setup_fault=no_module)
+    return [*verdicts, last]

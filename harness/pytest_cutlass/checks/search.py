@@ -52,7 +52,9 @@ def search(space: Search, level: Level, run: Callable[[AnyCase], Sequence[Verdic
     verdicts = [verdict for each in results.values() for verdict in each]
     shown = Check.PARTITION if space.problem.on_host else Check.EXACT
     if passed := sum(v.check is shown and v.outcome is Outcome.PASSED for v in verdicts):
-        return Verdict(space.id, Check.SEARCH, Outcome.PASSED, measures={"problems": passed})
+        launches = sum(each.measures.get("launches", 0) for each in verdicts)
+        measures = {"problems": passed, **({"launches": launches} if launches else {})}
+        return Verdict(space.id, Check.SEARCH, Outcome.PASSED, measures=measures)
     reasons = (each.detail for each in verdicts if each.outcome is Outcome.SKIPPED)
     reason = next(reasons, "every problem that was drawn is a known fault")
     return Verdict(space.id, Check.SEARCH, Outcome.SKIPPED, reason)

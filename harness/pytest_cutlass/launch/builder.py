@@ -2,8 +2,9 @@
 
 import contextlib
 import hashlib
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import platformdirs
@@ -13,13 +14,15 @@ from pytest_cutlass.runtime.child import Child, ChildError
 from pytest_cutlass.spelling import dotted
 from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt, find_reader
-from pytest_cutlass.toolchain.build import Build, Progress, key
+from pytest_cutlass.toolchain.build import Build, Progress, Results, key
 from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, MissingTool, WrongTool, find_compiler
 from pytest_cutlass.toolchain.cutlass import Cutlass
 from pytest_cutlass.toolchain.store import Store
 from pytest_cutlass.toolchain.unit import Source
 
 Binaries = dict[AnyKernel, Binary | NotBuilt]
+Deliver = Callable[[Binaries, int], None]
+"""Given binaries as soon as they are built, and how many cores are still compiling."""
 
 
 def default_cache() -> Path:
@@ -33,6 +36,7 @@ class Builder:
     prebuilt: Path | None = None
     run: str = ""
     """Processes that give the same name share their compile errors too."""
+    cache_bytes: float = math.inf
 
     def __post_init__(self) -> None:
         if self.prebuilt is not None and not Store(self.prebuilt).exists():
@@ -41,7 +45,14 @@ class Builder:
                 f" make them with `pytest-cutlass build --cutlass-prebuilt={self.prebuilt}`"
             )
 
-    def build(self, kernels: Collection[AnyKernel], progress: Progress) -> Binaries:
+    def build(
+        self,
+        kernels: Collection[AnyKernel],
+        progress: Progress,
+        deliver: Deliver = lambda binaries, busy: None,
+        doomed: Collection[AnyKernel] = (),
+    ) -> Binaries:
+        """The `doomed` are expected not to compile."""
         if self.prebuilt is not None:
             return self._load(kernels, self.prebuilt)
         try:
@@ -62,9 +73,17 @@ class Builder:
             if compiler.nvcc.version < (first := kernel.architecture.first_cuda)
         }
         sources, failures = self._emit([kernel for kernel in kernels if kernel not in too_new])
-        build = Build(self.cutlass, compiler, self.cache, self.run)
-        built = build.run(list(sources.values()), progress)
-        return too_new | failures | {kernel: built[source] for kernel, source in sources.items()}
+        for kernel in sources.keys() & doomed:
+            sources[kernel] = replace(sources[kernel], hints=kernel.hints._replace(alone=True))
+
+        def by_kernel(built: Results) -> Binaries:
+            return {kernel: built[source] for kernel, source in sources.items() if source in built}
+
+        build = Build(self.cutlass, compiler, self.cache, self.run, self.cache_bytes)
+        built = build.run(
+            [*sources.values()], progress, lambda x, busy: deliver(by_kernel(x), busy)
+        )
+        return too_new | failures | by_kernel(built)
 
     def export(self, binaries: Mapping[AnyKernel, Binary | NotBuilt], folder: Path) -> None:
         """Add to a `--cutlass-prebuilt` folder. Compile errors travel too."""
@@ -101,7 +120,7 @@ class Builder:
 
 
 def _source(kernel: AnyKernel) -> Source:
-    name, definition = kernel.emit()
+    name, definition = kernel.definition()
     launcher = kernel.launcher
     symbol = f"k{hashlib.sha256(kernel.id.encode()).hexdigest()[:16]}"
     text = (
@@ -112,4 +131,4 @@ def _source(kernel: AnyKernel) -> Source:
     )
     for query in launcher.queries:
         text += f"PYTEST_CUTLASS_EXPORT_{query.upper()}({symbol}, {symbol}::Launcher)\n"
-    return Source(symbol, launcher.files, text, kernel.architecture.flags)
+    return Source(symbol, launcher.files, text, kernel.nvcc_flags, kernel.hints)

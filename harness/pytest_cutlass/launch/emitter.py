@@ -4,6 +4,7 @@ Imported only in a child process. Each CUTLASS tree has its own `cutlass_library
 one parses the command line and writes to `builtins`.
 """
 
+import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -31,6 +32,26 @@ _LAYOUTS = {"t": "RowMajor", "n": "ColumnMajor"}
 _IMAGES = {2: "TensorNHWC", 3: "TensorNDHWC"}
 _FILTERS = {2: "TensorKCSR", 3: "TensorKCSRT"}
 _WARP_TILE = 64
+_CONV_EMITTERS = {
+    Conv2dOperation: EmitConv2dInstance,
+    Conv3dOperation: EmitConv3dInstance,
+    ConvOperation3x: EmitConv3xInstance,
+}
+
+
+def emit(operation: Any) -> tuple[str, str]:
+    """The name and the definition of its type, for one of ours or one of the generator's."""
+    name = operation.procedural_name()
+    if emitter := _CONV_EMITTERS.get(type(operation)):  # these make only the base of the type
+        return name, f"{emitter().emit(operation)}\nstruct {name} : {name}_base {{}};\n"
+    if operation.is_3x:
+        return name, EmitGemmUniversal3xInstance().emit(operation)
+    if operation.gemm_kind is library.GemmKind.Universal:
+        return name, EmitGemmUniversalInstance().emit(operation)
+    # This one makes only an alias. A type of our own puts our namespace in the kernel's name.
+    swizzle = library.SwizzlingFunctorTag[operation.swizzling_functor]
+    text = EmitSparseGemmInstance().emit(operation).replace(swizzle, "Swizzle")
+    return f"Operation_{name}", f"struct Swizzle : {swizzle} {{}};\n{text}"
 
 
 def gemm_2x(kernel: AnyMma) -> tuple[str, str]:
@@ -40,15 +61,18 @@ def gemm_2x(kernel: AnyMma) -> tuple[str, str]:
     operation = _operation_2x(kernel, "Universal", a, b, "n")
     if kernel.streamk:
         operation.swizzling_functor = library.SwizzlingFunctor.StreamK
-    return operation.procedural_name(), EmitGemmUniversalInstance().emit(operation)
+    name, text = emit(operation)
+    if any(indexed := ["a" in kernel.gather, "b" in kernel.gather, kernel.scatter]):
+        more = ", ".join(
+            ["cutlass::gemm::SharedMemoryClearOption::kNone", *map(json.dumps, indexed)]
+        )
+        text = _replaced(text, {">::GemmKernel": f"  , {more}\n>::GemmKernel"})
+    return name, text
 
 
 def sparse_gemm_2x(kernel: AnyMma) -> tuple[str, str]:
-    operation = _operation_2x(kernel, "Sparse", *kernel.layout)
-    # The emitter makes only an alias. A type of our own puts our namespace in the kernel's name.
-    swizzle = library.SwizzlingFunctorTag[operation.swizzling_functor]
-    text = EmitSparseGemmInstance().emit(operation).replace(swizzle, "Swizzle")
-    return f"Operation_{operation.procedural_name()}", f"struct Swizzle : {swizzle} {{}};\n{text}"
+    name, text = emit(_operation_2x(kernel, "Sparse", *kernel.layout))
+    return name, _replaced(text, {"false,": "true,"} if kernel.split_k else {})
 
 
 def gemm_3x(kernel: AnyMma, kind: str, opcode_class: str, **scales: Any) -> tuple[str, str]:
@@ -65,13 +89,13 @@ def gemm_3x(kernel: AnyMma, kind: str, opcode_class: str, **scales: Any) -> tupl
         **_schedules(kernel),
         **scales,
     )
-    return operation.procedural_name(), EmitGemmUniversal3xInstance().emit(operation)
+    return emit(operation)
 
 
 def block_scaled_gemm(kernel: AnyMma) -> tuple[str, str]:
     d, row_major = kernel.contract.d, library.LayoutType.RowMajor
     assert kernel.a.scale is not None
-    emit = partial(
+    dense = partial(
         gemm_3x,
         kind="BlockScaledUniversal3x",
         opcode_class="BlockScaledTensorOp",
@@ -84,14 +108,14 @@ def block_scaled_gemm(kernel: AnyMma) -> tuple[str, str]:
             "vector_size": d.scale_vector,
         },
     )
-    return emit(kernel) if kernel.sparsity == 1 else _as_sparse(kernel, emit)
+    return dense(kernel) if kernel.sparsity == 1 else _as_sparse(kernel, dense)
 
 
-def _as_sparse(kernel: AnyMma, emit: Callable[[AnyMma], tuple[str, str]]) -> tuple[str, str]:
+def _as_sparse(kernel: AnyMma, dense: Callable[[AnyMma], tuple[str, str]]) -> tuple[str, str]:
     """4.2.0's emitter has no sparse block-scaled class: emit a dense kernel, and swap its tags."""
     schedule = kernel.schedule
     automatic = replace(schedule, mainloop="ScheduleAuto", epilogues=(("tma", "ScheduleAuto"),))
-    name, text = emit(replace(kernel, schedule=automatic))
+    name, text = dense(replace(kernel, schedule=automatic))
     tags = {
         "OpClassBlockScaledTensorOp": "OpClassBlockScaledSparseTensorOp",
         "collective::KernelScheduleAuto": schedule.mainloop,
@@ -138,7 +162,7 @@ def conv_2x(kernel: AnyMma, direction: str, is_strided: bool) -> tuple[str, str]
             "StridedDgradIdentity1" if is_own else "Identity4"
         ],
     )
-    return _derived(operation, {2: EmitConv2dInstance, 3: EmitConv3dInstance}[rank]())
+    return emit(operation)
 
 
 def conv_3x(kernel: AnyMma, direction: str) -> tuple[str, str]:
@@ -155,13 +179,7 @@ def conv_3x(kernel: AnyMma, direction: str) -> tuple[str, str]:
         d,
         **_schedules(kernel),
     )
-    return _derived(operation, EmitConv3xInstance())
-
-
-def _derived(operation: Any, emitter: Any) -> tuple[str, str]:
-    """A convolution's emitter makes only the base of the kernel's type."""
-    name = operation.procedural_name()
-    return name, f"{emitter.emit(operation)}\nstruct {name} : {name}_base {{}};\n"
+    return emit(operation)
 
 
 def element(format: Format, at_run_time: bool) -> str:
@@ -186,7 +204,7 @@ def _tile_2x(kernel: AnyMma) -> Any:
     # f64 accumulators take twice the registers.
     warp_m = _WARP_TILE * 32 // kernel.contract.accumulator.format.bits
     warps = [max(2, min(4, m // warp_m)), max(2, n // _WARP_TILE), 1]
-    return _tile(kernel, "TensorOp", kernel.core.shape, warps)
+    return _tile(kernel, "TensorOp" if kernel.instruction else "Simt", kernel.core.shape, warps)
 
 
 def _type(format: Format) -> Any:

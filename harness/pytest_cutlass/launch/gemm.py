@@ -3,24 +3,31 @@
 import ctypes
 import math
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
 
-from pytest_cutlass.launch import streamk
+from pytest_cutlass.launch import indexed, streamk
 from pytest_cutlass.launch.kernel import Launcher
 from pytest_cutlass.launch.library import GemmCall, Tensor
 from pytest_cutlass.launch.mma import MmaKernel
 from pytest_cutlass.launch.schedules import DENSE_SCHEDULES
-from pytest_cutlass.launch.targets import DENSE_CORES
-from pytest_cutlass.numerics.formats import TF32, Format
+from pytest_cutlass.launch.targets import DENSE_CORES, SIMT_CORE, TensorCores
+from pytest_cutlass.numerics.formats import F32, TF32, Bytes, Format
+from pytest_cutlass.numerics.storage import Indexed
 from pytest_cutlass.operations.gemm import LAYOUTS, Gemm
 from pytest_cutlass.operations.problem import MNK
-from pytest_cutlass.operations.product import Storage
+from pytest_cutlass.operations.product import Inputs, Storage
 from pytest_cutlass.records import Options
+from pytest_cutlass.spelling import pick
 from pytest_cutlass.terms import Target
 
 
 class GemmKernel(MmaKernel[Gemm]):
     problem_type = Gemm
-    cores = DENSE_CORES
+    cores: ClassVar[TensorCores] = {
+        **DENSE_CORES,
+        Target.SM80: {**DENSE_CORES[Target.SM80], F32: SIMT_CORE},
+    }
     schedules = DENSE_SCHEDULES
 
     @classmethod
@@ -28,6 +35,18 @@ class GemmKernel(MmaKernel[Gemm]):
         # Only sm100 can transpose 8-bit operands, and no target narrower ones.
         k_major_only = a.bits < 8 or (a.bits == 8 and target is not Target.SM100)
         return tuple(each for each in LAYOUTS if each.startswith("tn") or not k_major_only)
+
+    def validate(self, where: str) -> None:
+        if self.split_k:  # the partial sums pass through d
+            pick(f"{where} and split_k", "d", self.d, [self.contract.accumulator.format])
+        if self._indexed_axes:  # an indexed line is contiguous, and d's are rows
+            a, b = "t" if "a" in self.gather else "tn", "n" if "b" in self.gather else "tn"
+            possible = [each + other + "t" for each in a for other in b]
+            pick(f"{where} and an index", "layout", self.layout, possible)
+
+    @property
+    def _indexed_axes(self) -> dict[str, int]:
+        return {name: 1 + (name == "b") for name in self.gather + "cd" * self.scatter}
 
     @property
     def transposed(self) -> bool:
@@ -39,6 +58,8 @@ class GemmKernel(MmaKernel[Gemm]):
     @property
     def plain_launcher(self) -> Launcher:
         """Without Stream-K."""
+        if self._indexed_axes:
+            return indexed.LAUNCHER
         if self.is_2x:
             return Launcher("Gemm2x<{}>", ("gemm_2x.cuh",))
         return Launcher("DenseGemm<{}>", ("gemm_3x.cuh",))
@@ -49,7 +70,13 @@ class GemmKernel(MmaKernel[Gemm]):
         return streamk.around(plain, self.is_2x) if self.streamk else plain
 
     def objection(self, problem: Gemm, options: Options) -> str:
-        return streamk.objection(self, problem.batch, options) if self.streamk else ""
+        if self.split_k and (not options.splits or (options.splits > 1 and problem.batch > 1)):
+            return "serial split-K takes `splits` from 1, and only 1 with batches"
+        if self._indexed_axes and options.period:
+            return "a huge problem cannot have an index"
+        return super().objection(problem, options) or (
+            streamk.objection(self, problem.batch, options) if self.streamk else ""
+        )
 
     def emit(self) -> tuple[str, str]:
         from pytest_cutlass.launch import emitter
@@ -76,7 +103,18 @@ class GemmKernel(MmaKernel[Gemm]):
         return MNK(**steps)
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
-        return problem.storage(self.contract, self.layout, self.alignments, options)
+        storage = problem.storage(self.contract, self.layout, self.alignments, options)
+        if not self._indexed_axes:
+            return storage
+        larger = replace(problem, m=2 * problem.m + 1), replace(problem, n=2 * problem.n + 1)
+        matrices = storage.matrices
+        for name, axis in self._indexed_axes.items():
+            among = larger[axis - 1].storage(self.contract, self.layout, self.alignments, options)
+            matrices[name] = Indexed.among(among.matrices[name], axis, matrices[name].shape[axis])
+        return Storage(matrices["a"], matrices["b"], matrices["c"], matrices["d"])
+
+    def pack(self, storage: Storage, inputs: Inputs) -> dict[str, Bytes]:
+        return super().pack(storage, inputs) | indexed.index_buffers(storage)
 
     def call(
         self, problem: Gemm, options: Options, addresses: Mapping[str, int]
@@ -95,7 +133,10 @@ class GemmKernel(MmaKernel[Gemm]):
             problem.k,
             problem.batch,
             self.promotion_interval,
+            options.splits,
         )
+        if self._indexed_axes:
+            return indexed.IndexedCall.of(call, addresses)
         return streamk.StreamKCall.of(call, options) if self.streamk else call
 
     @property

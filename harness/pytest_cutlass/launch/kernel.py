@@ -11,6 +11,7 @@ from pytest_cutlass.numerics.sparsity import SparseLayout
 from pytest_cutlass.operations.problem import Problem, Tiling
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Family, Target
+from pytest_cutlass.toolchain.unit import Hints
 
 ProblemT = TypeVar("ProblemT", bound=Problem)
 
@@ -43,6 +44,10 @@ class Kernel(abc.ABC, Generic[ProblemT]):
     def emit(self) -> tuple[str, str]:
         """The name and the C++ definition of the kernel's type."""
 
+    def definition(self) -> tuple[str, str]:
+        """What is compiled: by default, what `emit` makes."""
+        return self.emit()
+
     @property
     @abc.abstractmethod
     def tiling(self) -> Tiling: ...
@@ -58,12 +63,25 @@ class Kernel(abc.ABC, Generic[ProblemT]):
         return ""
 
     @property
+    def descriptive_id(self) -> str:
+        """The id in our own words, where `id` is CUTLASS's name. Known faults match either."""
+        return self.id
+
+    @property
     def families(self) -> tuple[Family, ...]:
         return self.problem_type.families
 
     @property
     def architecture(self) -> Architecture:
         return ARCHITECTURES[self.target]
+
+    @property
+    def nvcc_flags(self) -> tuple[str, ...]:
+        return self.architecture.flags
+
+    @property
+    def hints(self) -> Hints:
+        return Hints(likeness=self.id)
 
     @property
     def sparse_layout(self) -> SparseLayout | None:

@@ -28,6 +28,7 @@ class GemmCall(ctypes.Structure):
         *((name, ctypes.c_void_p) for name in ("metadata", "scale_a", "scale_b")),
         *((name, ctypes.c_double) for name in ("alpha", "beta")),
         *((name, ctypes.c_int) for name in ("m", "n", "k", "batch", "promotion_interval")),
+        ("slices", ctypes.c_int),
     )
 
 

@@ -5,22 +5,24 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
+from pytest_cutlass.launch.headers import unused_headers
 from pytest_cutlass.launch.kernel import Kernel
-from pytest_cutlass.launch.schedules import MULTISTAGE, Schedule, Schedules
+from pytest_cutlass.launch.schedules import MULTISTAGE, SIMT, Schedule, Schedules
 from pytest_cutlass.launch.targets import (
     MODEL_CONFIRMED_ON,
     TensorCore,
     TensorCores,
     modelled_unit,
 )
-from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import F64, FP8, Bytes, Format
+from pytest_cutlass.numerics.bounds import PLAIN, Contract
+from pytest_cutlass.numerics.formats import F16, F32, F64, FP8, Bytes, Format
 from pytest_cutlass.numerics.summation import Narrowing, Residue, Summation
 from pytest_cutlass.operations.problem import MNK, Tiling, spell_extents
 from pytest_cutlass.operations.product import Inputs, Product, Storage
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Family, Target
 from pytest_cutlass.toolchain.binary import PtxMma
+from pytest_cutlass.toolchain.unit import Hints
 
 ProblemT = TypeVar("ProblemT", bound=Product)
 
@@ -28,6 +30,28 @@ VECTOR_BITS = 128
 """What TMA needs, and the widest access of cp.async."""
 DEFAULT_2X_STAGES = 3
 MAX_BLOCKS_AN_SM = 4
+FLAGS = {
+    "": (),
+    "gdc": ("-DCUTLASS_ENABLE_GDC_FOR_SM90=1", "-DCUTLASS_ENABLE_GDC_FOR_SM100=1"),
+    "trace": ("-DCUTLASS_DEBUG_TRACE_LEVEL=2",),
+    "c++20": ("-std=c++20",),
+    "extended_shapes": ("-DCUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED",),
+}
+"""Other ways in which projects compile CUTLASS, by their names in a registry."""
+
+
+@dataclass(frozen=True)
+class Generated:
+    """A kernel as CUTLASS's generator has it, with what no key of a registry says."""
+
+    name: str
+    output_bits: int = 0
+    """The alignment of c and d; 0 if it is that of our own kernels."""
+    has_c: bool = True
+    sums_in_f16: bool = False
+    is_modelled: bool = True
+    """It adds in the order of our own kernel of that description."""
+    definition: tuple[str, str] = ("", "")
 
 
 @dataclass(frozen=True)
@@ -56,6 +80,14 @@ class MmaKernel(Kernel[ProblemT]):
     fast_accum: bool
     compressor: bool
     """CUTLASS's own compressor packs a, in the same launch."""
+    split_k: bool = False
+    """Thread blocks take turns at adding their slices of K into d."""
+    gather: str = ""
+    """Those of a and b whose lines it reads through an index."""
+    scatter: bool = False
+    """It finds the rows of c and d through an index."""
+    flags: str = ""
+    generated: Generated | None = None
 
     @classmethod
     @abc.abstractmethod
@@ -64,12 +96,12 @@ class MmaKernel(Kernel[ProblemT]):
 
     @classmethod
     def schedules_for(cls, target: Target, a: Format, b: Format) -> tuple[Schedule, ...]:
-        return (MULTISTAGE,) if a == F64 else cls.schedules[target]  # the 3.x API has no f64
+        return {F64: (MULTISTAGE,), F32: (SIMT,)}.get(a, cls.schedules[target])  # only in 2.x
 
     @classmethod
     def widest_alignment(cls, target: Target, format: Format, other: Format) -> int:
-        """Of an operand beside the other one. CUTLASS's f64 kernels load one element at a time."""
-        return 1 if format == F64 else VECTOR_BITS // format.bits
+        """Of an operand beside the other one. f32 and f64 kernels load one element at a time."""
+        return 1 if format in (F32, F64) else VECTOR_BITS // format.bits
 
     def validate(self, where: str) -> None:
         """Raises `BadInput` for a choice that only this operation lacks."""
@@ -86,8 +118,23 @@ class MmaKernel(Kernel[ProblemT]):
         """The input buffers by name."""
         return storage.encode(inputs)
 
-    @cached_property
+    def definition(self) -> tuple[str, str]:
+        name, text = self.generated.definition if self.generated else self.emit()
+        return f"pytest_cutlass::BodyOnDevice<{name}>", text
+
+    def objection(self, problem: ProblemT, options: Options) -> str:
+        return "the kernel has no c, so beta must be 0" if problem.beta and not self.has_c else ""
+
+    @property
+    def has_c(self) -> bool:
+        return not self.generated or self.generated.has_c
+
+    @property
     def id(self) -> str:
+        return self.generated.name if self.generated else self.descriptive_id
+
+    @cached_property
+    def descriptive_id(self) -> str:
         parts = [
             self.problem_type.operation,
             self.target,
@@ -110,6 +157,10 @@ class MmaKernel(Kernel[ProblemT]):
             self.epilogue != self.schedule.epilogues[0][0] and self.epilogue,
             self.fast_accum and "fastaccum",
             self.compressor and "compressor",
+            self.split_k and "splitk",
+            self.gather and f"gather{self.gather}",
+            self.scatter and "scatter",
+            self.flags and f"with_{self.flags}".replace("+", "p"),
             self.streamk and "streamk",
         ]
 
@@ -119,12 +170,26 @@ class MmaKernel(Kernel[ProblemT]):
         return *super().families, *filter(more.get, more)
 
     @property
+    def nvcc_flags(self) -> tuple[str, ...]:
+        return *super().nvcc_flags, *FLAGS[self.flags]
+
+    @property
+    def hints(self) -> Hints:
+        seconds = 4 if self.is_2x else 20 if self.target is Target.SM90 else 30
+        likeness = self.a.bits, self.tile, self.layout, self.d.bits, self.descriptive_id
+        return Hints(seconds, str(likeness), unused_headers(self.target, self.is_2x))
+
+    @property
     def sparsity(self) -> int:
         return self.problem_type.sparsity
 
     @property
     def core(self) -> TensorCore:
-        return self.cores[self.target][self.a]
+        core = self.cores[self.target][self.a]
+        if not (self.generated and self.generated.sums_in_f16):
+            return core
+        instruction = core.instruction.replace(".F32", ".F16")
+        return replace(core, instruction=instruction, accumulator=PLAIN[F16])
 
     @property
     def is_2x(self) -> bool:
@@ -160,13 +225,14 @@ class MmaKernel(Kernel[ProblemT]):
 
     @cached_property
     def contract(self) -> Contract:
-        split = self.tile.k // self.sparsity * self.streamk
+        split = self.tile.k // self.sparsity * (self.streamk or self.split_k)
         accumulator = replace(self.core.accumulator, chain=self.promotion_interval, split=split)
-        return Contract(self.a, self.b, self.c, self.d, accumulator)
+        return Contract(self.a, self.b, self.c, self.d, accumulator, open_epilogue=self.split_k)
 
     def summation(self, capability: int) -> Summation | None:
         """How one thread block adds the whole of K, on a GPU of that compute capability."""
-        if not (unit := modelled_unit(capability, self.a)):
+        unit = modelled_unit(capability, self.a)
+        if not unit or (self.generated and not self.generated.is_modelled):
             return None
         if self.is_2x:
             residue, narrowing = Residue.ZEROS_END_FIRST_TILE, Narrowing.NEAREST_AWAY
@@ -213,6 +279,8 @@ class MmaKernel(Kernel[ProblemT]):
 
     def output_alignment(self, format: Format) -> int:
         """Of c or d, in elements."""
+        if self.generated and self.generated.output_bits:
+            return max(self.generated.output_bits // format.bits, 1)
         if self.epilogue == "direct":
             return 1
         widest = VECTOR_BITS // format.bits

@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from pytest_cutlass.launch.mma import DEFAULT_2X_STAGES, AnyMma
+from pytest_cutlass.launch.mma import DEFAULT_2X_STAGES, FLAGS, AnyMma
 from pytest_cutlass.launch.schedules import Schedule
 from pytest_cutlass.numerics.formats import F64, FP8, Format
+from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import MNK
 from pytest_cutlass.operations.types import operand_types, pick_type
 from pytest_cutlass.spelling import pick
@@ -32,6 +33,10 @@ def configure(
     streamk: bool = False,
     fast_accum: bool = False,
     compressor: bool = False,
+    split_k: bool = False,
+    gather: str | None = None,
+    scatter: bool = False,
+    flags: str | None = None,
 ) -> AnyMma:
     """Raises `BadInput` with the nearest choice that works."""
     operation = kind.problem_type.operation
@@ -51,6 +56,9 @@ def configure(
     pick(where, "fast_accum", fast_accum, {False, chosen.promotes and a in FP8})
     can_compress = kind.problem_type.sparsity > 1 and not (is_2x or streamk)
     pick(where + " and streamk" * streamk, "compressor", compressor, {False, can_compress})
+    is_plain_2x = is_2x and issubclass(kind.problem_type, Gemm) and not streamk
+    can_index = is_plain_2x and kind.problem_type.sparsity == 1
+    with_streamk = where + " and streamk" * streamk
 
     # cp.async moves at least 4 bytes.
     narrower = [n for n in _POWERS if chosen.narrow_loads and n < widest and n * a.bits >= 32]
@@ -70,6 +78,10 @@ def configure(
         streamk,
         fast_accum,
         compressor,
+        pick(with_streamk, "split_k", split_k, {False, is_plain_2x}),
+        pick(with_streamk, "gather", gather, ["", *["a", "b", "ab"] * can_index]),
+        pick(with_streamk, "scatter", scatter, {False, can_index}),
+        pick(where, "flags", flags, FLAGS),
     )
     if kernel.transposed and not is_2x:  # only the direct epilogue can transpose
         where = f"{where} and layout {layout}"

@@ -54,6 +54,8 @@ MULTISTAGE = Schedule(
     streamk=True,
     is_2x=True,
 )
+SIMT = replace(MULTISTAGE, tile_k_bits=(256, 512), narrow_loads=False, streamk=False)
+"""For f32, which no tensor core multiplies."""
 COOPERATIVE = Schedule(
     "cooperative",
     "TmaWarpSpecializedCooperative",

@@ -108,6 +108,9 @@ DENSE_CORES: TensorCores = {
     ),
 }
 
+SIMT_CORE = TensorCore("", PLAIN[F32], MNK(1, 1, 1))
+"""Ordinary multiply-adds."""
+
 HOPPER_FP8_CORES: TensorCores = {
     Target.SM90: {each: DENSE_CORES[Target.SM90][each] for each in FP8}
 }

@@ -12,6 +12,7 @@ from pytest_cutlass.numerics.formats import Bytes, Format, Values
 
 POISON = 0xFF
 """A NaN in every floating-point format that has one."""
+_POISON_BYTE = np.uint8(POISON).view("i1")
 
 
 def ceil_div(count: int, step: int) -> int:
@@ -87,7 +88,7 @@ class Strided:
     @property
     def span(self) -> int:
         """Elements from the first to the last; 1 if there are none, so that it has an address."""
-        steps = zip(self.shape, self.strides, strict=True)
+        steps = zip(self._room, self.strides, strict=True)
         return 1 + all(self.shape) * sum((extent - 1) * stride for extent, stride in steps)
 
     def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
@@ -96,15 +97,16 @@ class Strided:
         whole_bytes = round_up(self.span, math.lcm(bits, 8) // bits)
         memory = np.full(whole_bytes * dtype.itemsize, gaps, np.uint8)
         if values is None:
-            self._view(memory, np.dtype(f"i{dtype.itemsize}"))[...] = np.uint8(POISON).view("i1")
+            self._view(memory, np.dtype(f"i{dtype.itemsize}"))[self._used] = _POISON_BYTE
         else:
-            self._view(memory, dtype)[...] = values
+            self._view(memory, dtype)[self._used] = values
         return pack_bits(memory, bits)
 
     def decode(self, memory: Bytes) -> Values:
         memory = unpack_bits(memory, self.format.bits)
+        stored: NDArray[Any] = self._view(memory, self.format.dtype)[self._used]
         with np.errstate(invalid="ignore"):  # a signalling NaN
-            return self._view(memory, self.format.dtype).astype(np.float64, order="C")
+            return stored.astype(np.float64, order="C")
 
     def changed_gaps(self, memory: Bytes, gaps: int) -> NDArray[np.intp]:
         """The offsets of the bytes between the elements that no longer hold `gaps`."""
@@ -113,6 +115,43 @@ class Strided:
         untouched = self.encode(gaps=gaps)
         return np.flatnonzero((memory != untouched) & (untouched != POISON))
 
+    @property
+    def _room(self) -> tuple[int, ...]:
+        """The shape that the strides are of."""
+        return self.shape
+
+    @property
+    def _used(self) -> Any:
+        """The index that takes the tensor out of that."""
+        return ...
+
     def _view(self, memory: Bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
         strides = [stride * dtype.itemsize for stride in self.strides]
-        return np.ndarray(self.shape, dtype, memory, strides=strides)
+        return np.ndarray(self._room, dtype, memory, strides=strides)
+
+
+@dataclass(frozen=True)
+class Indexed(Strided):
+    """Its lines lie in no order among those of a larger tensor. The others count as gaps."""
+
+    axis: int
+    lines: int
+    """Of the larger tensor, along that axis."""
+
+    @classmethod
+    def among(cls, larger: Strided, axis: int, count: int) -> Self:
+        shape = *larger.shape[:axis], count, *larger.shape[axis + 1 :]
+        return cls(larger.format, shape, larger.strides, axis, larger.shape[axis])
+
+    @property
+    def index(self) -> NDArray[np.intp]:
+        """Where each line is."""
+        return np.random.default_rng(self.lines).permutation(self.lines)[: self.shape[self.axis]]
+
+    @property
+    def _room(self) -> tuple[int, ...]:
+        return *self.shape[: self.axis], self.lines, *self.shape[self.axis + 1 :]
+
+    @property
+    def _used(self) -> Any:
+        return *[slice(None)] * self.axis, self.index

@@ -27,7 +27,7 @@ _OUTPUTS = {
     S8: (S32, *_FLOATS),
     TF32: (F32,),
     **dict.fromkeys(FP8, (*_FLOATS, *FP8)),
-    **dict.fromkeys(BLOCK_SCALED, (*_FLOATS, NVFP4, MXFP4)),
+    **dict.fromkeys(BLOCK_SCALED, (*_FLOATS, NVFP4, MXFP4, *FP8)),
 }
 
 

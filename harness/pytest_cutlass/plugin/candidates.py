@@ -7,7 +7,6 @@ from typing import Any, cast
 
 import pytest
 
-from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.declaration import declarations
 from pytest_cutlass.plugin.collection import suite_of, task_key
 from pytest_cutlass.plugin.outcome import RunningTask
@@ -24,7 +23,7 @@ class CandidateItem(pytest.Item):
 
     def runtest(self) -> None:
         __tracebackhide__ = True
-        RunningTask(self, self.stash[task_key]).check(each_case=check_results)
+        RunningTask(self, self.stash[task_key]).check()
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self.line, self.name

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from pytest_cutlass.declaration import declarations
-from pytest_cutlass.plugin.options import given_paths
+from pytest_cutlass.plugin.options import given_paths, replaces_registry
 from pytest_cutlass.terms import BadInput, Stage
 
 if TYPE_CHECKING:
@@ -39,8 +39,9 @@ def task_of(item: pytest.Item) -> "Task | None":
 
 def pytest_sessionstart(session: pytest.Session) -> None:
     # Raised during collection, a mistake in the user's files would come with a traceback.
-    if given_paths(session.config) or session.config.option.cutlass_sanitizer:
-        suite_of(session.config)
+    config = session.config
+    if given_paths(config) or replaces_registry(config) or config.option.cutlass_sanitizer:
+        suite_of(config)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -87,7 +88,8 @@ def pytest_pycollect_makeitem() -> Generator[None, object, object]:
 
 def pytest_report_collectionfinish(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
     is_asked_for = Stage.SPEED in config.option.markexpr.split()
-    return ["the speed stage needs --cutlass-speed"] * (
+    matches = config.stash[_suite_key].matches if _suite_key in config.stash else []
+    return [*map(str, matches)] + ["the speed stage needs --cutlass-speed"] * (
         is_asked_for and not items and not config.option.cutlass_speed
     )
 
@@ -97,7 +99,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if _collected_key in config.stash:
         stages = list(Stage)
         items.sort(key=lambda item: stages.index(task.stage) if (task := task_of(item)) else -1)
-    elif config.option.cutlass_cases and not config.getoption("lf", False):
+    elif (option := replaces_registry(config)) and not config.getoption("lf", False):
         raise pytest.UsageError(
-            "--cutlass-cases needs the suite's tests: add `--pyargs pytest_cutlass.cases`"
+            f"{option} needs the suite's tests: add `--pyargs pytest_cutlass.cases`"
         )

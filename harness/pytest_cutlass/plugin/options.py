@@ -2,11 +2,12 @@
 
 import argparse
 import itertools
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
-from pytest_cutlass.terms import BadInput, Family, Level, Stage, Target
+from pytest_cutlass.terms import MAX_SAMPLE, BadInput, Family, Level, Stage, Target
 
 _PATH_OPTIONS = {
     "--cutlass-cases": "a registry file or folder, in place of the built-in one",
@@ -20,7 +21,7 @@ _OUTPUT_OPTIONS = {
     "--cutlass-history": "time the cases, judge them against this folder, and add them to it",
 }
 _CONFIGURATION_FILES = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
-_MAX_TIMEOUT = 86_400
+_MAX_TIMEOUT, _MAX_WORKERS, _MAX_CACHE_GIB = 86_400, 256, 100_000
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -34,6 +35,33 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     for name, help in (_PATH_OPTIONS | _OUTPUT_OPTIONS).items():
         group.addoption(name, type=_path, metavar="PATH", help=help)
+    group.addoption(
+        "--cutlass-kernels",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="kernels by the names that CUTLASS's generator and profiler print, in place of the"
+        " registry; may be repeated",
+    )
+    group.addoption(
+        "--cutlass-sample",
+        type=_between(1, MAX_SAMPLE),
+        metavar="N",
+        help="the most kernels to take of those (default: 8, 32 or 160, by the level)",
+    )
+    group.addoption(
+        "--cutlass-workers",
+        type=_between(1, _MAX_WORKERS),
+        metavar="N",
+        help="how many cases to check at once (default: up to 16, as the machine allows)",
+    )
+    group.addoption(
+        "--cutlass-cache-size",
+        type=_between(0, _MAX_CACHE_GIB),
+        default=4,
+        metavar="GIB",
+        help="past this size, the cache drops what was used longest ago (default: 4)",
+    )
     group.addoption(
         "--cutlass-append", action="store_true", help="add to the report that the folder holds"
     )
@@ -76,6 +104,18 @@ def pytest_configure(config: pytest.Config) -> None:
     option.cutlass_speed |= bool(option.cutlass_history)
     if option.cutlass_append and not option.cutlass_report:
         raise pytest.UsageError("--cutlass-append needs a --cutlass-report to add to")
+    if option.cutlass_kernels and option.cutlass_cases:
+        raise pytest.UsageError(
+            "--cutlass-kernels and --cutlass-cases each replace the registry; to have both, give"
+            " the file an entry with `name`"
+        )
+    if option.cutlass_sample and not option.cutlass_kernels:
+        raise pytest.UsageError("--cutlass-sample needs --cutlass-kernels to take a sample of")
+
+
+def replaces_registry(config: pytest.Config) -> str:
+    """The option that does; empty if none."""
+    return next(filter(config.getoption, ("--cutlass-cases", "--cutlass-kernels")), "")
 
 
 def given_paths(config: pytest.Config) -> dict[str, Path]:
@@ -113,6 +153,15 @@ def _path(text: str) -> Path:
     if not text:
         raise argparse.ArgumentTypeError("the path is empty")
     return Path(text).expanduser().absolute()  # a shell leaves the ~ in --option=~/path
+
+
+def _between(least: int, most: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"expected a whole number from {least} to {most:,}")
+        return int(text)
+
+    return read
 
 
 def _level(text: str) -> Level:

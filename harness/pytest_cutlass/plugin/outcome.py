@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 import pytest
 
 from pytest_cutlass.checks.results import check_results
+from pytest_cutlass.checks.stages import CaseCheck, Checks
 from pytest_cutlass.plugin.collection import suite_of
 from pytest_cutlass.plugin.options import given_paths
 from pytest_cutlass.plugin.running import speed_key, verdicts_key
-from pytest_cutlass.plugin.suite import CaseCheck, KernelCheck, Suite
+from pytest_cutlass.plugin.suite import Suite
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.records import Check, Outcome, Result, Verdict, overall
 from pytest_cutlass.reporting import explain
@@ -31,10 +32,10 @@ class RunningTask:
     def suite(self) -> Suite:
         return suite_of(self.item.config)
 
-    def check(self, kernel: KernelCheck | None = None, each_case: CaseCheck | None = None) -> None:
-        """Run the checks in the worker, and end the test as their verdicts say."""
+    def check(self, each_case: CaseCheck | None = None) -> None:
+        """Run its stage's checks or the given one, and end the test as the verdicts say."""
         __tracebackhide__ = True
-        self._conclude(self.suite.run(self.task, kernel, each_case))
+        self._conclude(self.suite.run(self.task, each_case and Checks(each_case=each_case)))
 
     def time(self, benchmark: "BenchmarkFixture", check: CaseCheck = check_results) -> None:
         __tracebackhide__ = True
@@ -72,6 +73,8 @@ class RunningTask:
         else:
             words = ["pytest", "--pyargs", f"pytest_cutlass.cases.{path.stem}::{self.item.name}"]
         words += [f"{name}={path}" for name, path in given_paths(config).items()]
+        if config.option.cutlass_kernels and self.task.kernel:
+            words += ["--cutlass-kernels", self.task.kernel.id]
         if config.option.cutlass_level is Level.NIGHTLY:
             words += ["--cutlass-level", "nightly"]
         if self.task.stage is Stage.SPEED:

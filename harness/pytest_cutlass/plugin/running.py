@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 verdicts_key: "pytest.StashKey[list[Verdict]]" = pytest.StashKey()
 speed_key: "pytest.StashKey[Speed]" = pytest.StashKey()
+_SKIPPING = "skip", "skipif", "xfail"
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -28,10 +29,16 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
     """Compile before the first test: kernels build far faster together."""
-    tasks = [task for task in map(task_of, getattr(session, "items", ())) if task]
+    tasks = {item: task for item in getattr(session, "items", ()) if (task := task_of(item))}
+    # Not a user's function, which may not expect company, nor a test that a mark may skip.
+    ahead = [
+        task
+        for item, task in tasks.items()
+        if task_key not in item.stash and not any(map(item.get_closest_marker, _SKIPPING))
+    ]
     if tasks and not session.config.option.collectonly and not session.testsfailed:
         try:
-            suite_of(session.config).prepare(tasks)
+            suite_of(session.config).prepare(tasks.values(), ahead)
         except BadInput as error:
             raise pytest.UsageError(error) from None
     return (yield)

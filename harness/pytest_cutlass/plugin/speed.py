@@ -12,10 +12,10 @@ import msgspec
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
+from pytest_cutlass.checks.stages import CaseCheck, Checks
 from pytest_cutlass.measurements import Timing
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.evidence import evidence_key
-from pytest_cutlass.plugin.suite import CaseCheck
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.records import WRONG, Check, Outcome, Verdict, overall
 from pytest_cutlass.reporting import trends
@@ -86,7 +86,7 @@ class Speed:
         brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
         tries: list[list[Verdict]] = []
         while True:
-            verdicts = suite.run(brief if earlier or tries else task, None, check)
+            verdicts = suite.run(brief if earlier or tries else task, Checks(each_case=check))
             if overall(verdicts) in WRONG:
                 self._excused.add(task.id)
                 return [each for each in verdicts if not each.timing]

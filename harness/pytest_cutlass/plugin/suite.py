@@ -1,36 +1,43 @@
 """One run's registry, binaries and worker."""
 
 import importlib.metadata
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import msgspec
 import pytest
 
-from pytest_cutlass.checks.search import search, warm_up
-from pytest_cutlass.launch.builder import Binaries, Builder, default_cache
+from pytest_cutlass.checks.search import warm_up
+from pytest_cutlass.checks.stages import STAGE_CHECKS, Checks
+from pytest_cutlass.launch.builder import Binaries, Builder, Deliver, default_cache
 from pytest_cutlass.launch.kernel import AnyKernel
+from pytest_cutlass.launch.names import Match, find_kernels
+from pytest_cutlass.plugin.examiner import Examiner
 from pytest_cutlass.plugin.isolation import Isolation
+from pytest_cutlass.plugin.lanes import Lanes, count_lanes
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.plugin.workers import seat_of
-from pytest_cutlass.records import Case, Check, Expect, Outcome, Topic, Verdict, overall
-from pytest_cutlass.registry.faults import apply_faults
-from pytest_cutlass.registry.files import BUILT_IN, BUILT_IN_FAULTS, load_cases, load_faults
+from pytest_cutlass.records import Check, Expect, Outcome, Verdict, overall
+from pytest_cutlass.registry.files import (
+    BUILT_IN,
+    BUILT_IN_FAULTS,
+    cases_of,
+    load_cases,
+    load_faults,
+)
 from pytest_cutlass.registry.space import Search, Space
 from pytest_cutlass.reporting.progress import show_progress
 from pytest_cutlass.reporting.report import Setup
 from pytest_cutlass.runtime.device import Gpu, driver_release, find_gpu
 from pytest_cutlass.spelling import dotted
-from pytest_cutlass.subjects.compiled import AnyCompiled, CompiledKernel
-from pytest_cutlass.subjects.protocol import AnyCase, Subject
-from pytest_cutlass.terms import Family, Stage
+from pytest_cutlass.subjects.compiled import CompiledKernel
+from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.terms import Family, Level, Stage
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
-KernelCheck = Callable[[AnyCompiled], list[Verdict]]
-CaseCheck = Callable[[Case[Any, Any]], list[Verdict]]
+_SAMPLES = {Level.SMOKE: 8, Level.STANDARD: 32, Level.NIGHTLY: 160}
 
 
 class Suite:
@@ -38,22 +45,43 @@ class Suite:
 
     def __init__(self, config: pytest.Config) -> None:
         self._option = option = config.option
-        # The built-in registry is read only if its tests are collected.
-        self._listed = option.cutlass_cases and load_cases(option.cutlass_cases)
-        fault_files = option.cutlass_faults, option.cutlass_cases, BUILT_IN_FAULTS
-        self.faults = load_faults([path for path in fault_files if path and not option.runxfail])
-        cache = option.cutlass_cache or default_cache()
         self._seat = seat = seat_of(config)
-        cutlass = find_cutlass(option.cutlass_dir)
-        self.builder = Builder(cutlass, cache, option.cutlass_prebuilt, seat.run)
+        cutlass, cache = find_cutlass(option.cutlass_dir), option.cutlass_cache or default_cache()
+        cache_bytes = option.cutlass_cache_size * 2**30
+        self.builder = Builder(cutlass, cache, option.cutlass_prebuilt, seat.run, cache_bytes)
+        self.matches: list[Match] = []
+        """Of each glob of CUTLASS's names."""
+        self._listed = self._read_listed()
+        fault_files = option.cutlass_faults, option.cutlass_cases, BUILT_IN_FAULTS
+        faults = load_faults([path for path in fault_files if path and not option.runxfail])
+        self._examiner = Examiner(faults, cutlass.version, option.cutlass_level)
         self.binaries: Binaries = {}
         self.isolation = Isolation(
             option.cutlass_timeout, option.cutlass_sanitizer, option.usepdb, seat
         )
+        self._lanes = Lanes(0, self._examiner, option.cutlass_timeout)
+        self._places: dict[Task, int] = {}
+        """Of the tasks that may run ahead, in the order of their tests."""
         self.outcomes: dict[str, Outcome] = {}
         """Of the cases that have had all their checks, by id."""
 
+    def _read_listed(self) -> list[AnyCase | Search]:
+        """What the options put in place of the built-in registry, which is read only if needed."""
+        option = self._option
+        if option.cutlass_kernels:
+            sample = option.cutlass_sample or _SAMPLES[option.cutlass_level]
+            table = {"name": option.cutlass_kernels, "sample": sample}
+            return cases_of([("--cutlass-kernels", table)], self._find)
+        return load_cases(option.cutlass_cases, self._find) if option.cutlass_cases else []
+
+    def _find(self, glob: str, most: int) -> Match:
+        self.matches.append(
+            find_kernels(self.builder.cutlass, glob, most, self._option.cutlass_seed)
+        )
+        return self.matches[-1]
+
     def close(self) -> None:
+        self._lanes.close()
         self.isolation.close()
 
     def selected(self, cases: Iterable[AnyCase | Search]) -> list[AnyCase | Search]:
@@ -97,62 +125,71 @@ class Suite:
         hardware = {"gpu": gpu.name, "driver": driver_release(), "cuda": dotted(gpu.cuda)}
         return msgspec.structs.replace(setup, **hardware)
 
-    def prepare(self, tasks: Iterable[Task]) -> None:
-        """Do what is slow before the first test, and all at once. Raises `BadInput`."""
+    def prepare(self, tasks: Iterable[Task], ahead: Sequence[Task]) -> None:
+        """Compile, and start those of the tasks that may run `ahead`. Raises `BadInput`."""
         runnable = [task for task in tasks if not task.lacking_hardware]
-        if any(task.launches for task in runnable):
+        self._plan_lanes([task for task in ahead if task.can_share and not task.lacking_hardware])
+        here = [task for task in runnable if task not in self._places]
+        if any(task.launches for task in here):
             self.isolation.start()
-        if any(isinstance(case.problem, Space) for task in runnable for case in task.cases):
+        if any(isinstance(case.problem, Space) for task in here for case in task.cases):
             warm_up()
-        self.build(task.kernel for task in runnable if task.kernel)
+        waiting = dict(self._places)
 
-    def build(self, kernels: Iterable[AnyKernel]) -> None:
+        def submit(binaries: Binaries, busy_cores: int) -> None:
+            self.binaries |= binaries
+            for task in [x for x in waiting if x.kernel is None or x.kernel in self.binaries]:
+                place = waiting.pop(task)
+                if isinstance(ready := self._ready(task), Task):
+                    self._lanes.submit(place, ready)
+            self._lanes.open(busy_cores)
+
+        self.build((task.kernel for task in runnable if task.kernel), submit)
+        submit({}, 0)
+
+    def _plan_lanes(self, tasks: Sequence[Task]) -> None:
+        option = self._option
+        cases = sum(len(task.cases) for task in tasks if task.stage is not Stage.BUILD)
+        gpu = next(filter(None, (task.gpu for task in tasks)), None)
+        count = option.cutlass_workers or count_lanes(cases, gpu)
+        if count > 1 and not (self._seat.run or option.usepdb or option.cutlass_sanitizer):
+            self._lanes = Lanes(min(count, len(tasks)), self._examiner, option.cutlass_timeout)
+            self._places = {task: place for place, task in enumerate(tasks)}
+
+    def build(
+        self, kernels: Iterable[AnyKernel], deliver: Deliver = lambda binaries, busy: None
+    ) -> None:
         """Raises `BadInput`."""
         if missing := list(dict.fromkeys(each for each in kernels if each not in self.binaries)):
+            doomed = list(filter(self._examiner.is_doomed, missing))
             with show_progress("compiling kernels") as progress:
-                self.binaries |= self.builder.build(missing, progress)
+                self.binaries |= self.builder.build(missing, progress, deliver, doomed)
 
-    def run(
-        self, task: Task, kernel_check: KernelCheck | None, case_check: CaseCheck | None
-    ) -> list[Verdict]:
-        ready = self._ready(task)
-        if isinstance(ready, Verdict):
-            verdicts = [ready]
+    def run(self, task: Task, checks: Checks | None = None) -> list[Verdict]:
+        """With its stage's checks, unless others are given."""
+        if task.stage is Stage.SPEED:  # on a machine that does nothing else
+            self._lanes.close()
+        if not checks and (place := self._places.get(task, -1)) in self._lanes:
+            verdicts = self._lanes.take(place)
+        elif isinstance(ready := self._ready(task), Task):
+            checks = checks or STAGE_CHECKS[task.stage]
+            verdicts = self._examiner.examine(ready, checks, self.isolation)
         else:
-            verdicts = []
-            if kernel_check and isinstance(ready, CompiledKernel):
-                verdicts += self.isolation.check_kernel(kernel_check, ready)
-            if case_check:
-                for case in task.cases:
-                    verdicts += self._check(case_check, replace(case, subject=ready))
-        verdicts = [apply_faults(it, self.faults, self.builder.cutlass.version) for it in verdicts]
+            verdicts = self._examiner.with_faults(task, [ready])
         if task.stage in (Stage.GPU, Stage.CPU):
             self.outcomes[task.id] = overall(verdicts)
         return verdicts
 
-    def _check(self, check: CaseCheck, case: AnyCase | Search) -> list[Verdict]:
-        if not isinstance(case.problem, Space):
-            return self.isolation.check_case(check, case)
-
-        def run(drawn: AnyCase) -> list[Verdict]:
-            version = self.builder.cutlass.version
-            verdicts = self.isolation.check_case(check, drawn)
-            failures = (each for each in verdicts if each.outcome is Outcome.FAILED)
-            known = (apply_faults(each, self.faults, version) for each in failures)
-            return [] if any(each.outcome is Outcome.KNOWN_FAULT for each in known) else verdicts
-
-        return [search(case, self._option.cutlass_level, run)]
-
-    def _ready(self, task: Task) -> Subject | Topic | Verdict:
-        """The subject ready to run, or why it cannot be."""
+    def _ready(self, task: Task) -> Task | Verdict:
+        """With its subject ready to run, or why it cannot be."""
         if reason := task.lacking_hardware:
             return Verdict(task.id, Check.COMPLETES, Outcome.SKIPPED, reason)
         if not isinstance(subject := task.subject, CompiledKernel):
-            return subject
+            return task
         self.build([subject.kernel])
         binary = self.binaries[subject.kernel]
         if not isinstance(binary, NotBuilt):
-            return replace(subject, built=binary, gpu=task.gpu)
+            return replace(task, subject=replace(subject, built=binary, gpu=task.gpu))
         outcome = Outcome.FAILED if binary.attempted else Outcome.SKIPPED
         return Verdict(
             task.subject.id, Check.COMPILES, outcome, binary.reason, setup_fault=binary.is_absent

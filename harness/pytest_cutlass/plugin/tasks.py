@@ -12,7 +12,7 @@ from pytest_cutlass.subjects.protocol import Subject
 from pytest_cutlass.terms import Stage
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class Task:
     """What one test item covers: a kernel with all its cases, or one case."""
 
@@ -35,6 +35,12 @@ class Task:
     @property
     def launches(self) -> bool:
         return self.stage not in (Stage.BUILD, Stage.HOST)
+
+    @property
+    def can_share(self) -> bool:
+        """Whether it may run beside others: it is not timed, nor needs most of a GPU's memory."""
+        is_huge = self.launches and any(case.options.period for case in self.cases)
+        return self.stage is not Stage.SPEED and not is_huge
 
     @property
     def _needs_gpu(self) -> bool:

@@ -1,6 +1,6 @@
 """Known faults: strict expected failures."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any, Self
@@ -64,19 +64,26 @@ class KnownFault:
             raise BadInput("with `strict = false`, only a `message` keeps other failures in sight")
         return cls(origin, **table)
 
-    def covers(self, verdict: Verdict, version: str) -> bool:
-        if verdict.check not in self.check:
+    def covers(self, id: str, check: Check, version: str) -> bool:
+        if check not in self.check:
             return False
-        matches = [
-            each for each in self.cases if fnmatchcase(verdict.id.lower(), each.removeprefix("!"))
-        ]
+        matches = [each for each in self.cases if fnmatchcase(id.lower(), each.removeprefix("!"))]
         excluded = any(each.startswith("!") for each in matches)
         return bool(matches) and not excluded and version in self.versions
 
 
-def apply_faults(verdict: Verdict, faults: Iterable[KnownFault], version: str) -> Verdict:
-    """Under CUTLASS `version`, a listed failure is a known fault, and a listed pass a failure."""
-    covering = [fault for fault in faults if fault.covers(verdict, version)]
+def apply_faults(
+    verdict: Verdict, faults: Sequence[KnownFault], version: str, alias: tuple[str, str] = ("", "")
+) -> Verdict:
+    """Under CUTLASS `version`, a listed failure is a known fault, and a listed pass a failure.
+
+    `alias` is a generator's kernel by its name and by its description. Under the latter it shares
+    the faults of a kernel that is only like it, so it need not fail.
+    """
+    covering = [fault for fault in faults if fault.covers(verdict.id, verdict.check, version)]
+    if (like := verdict.id.replace(*alias)) != verdict.id:
+        shared = (fault for fault in faults if fault.covers(like, verdict.check, version))
+        covering += (replace(fault, strict=False) for fault in shared)
     if any(fault.fixed for fault in covering):
         return verdict
     for fault in covering:

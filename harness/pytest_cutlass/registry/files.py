@@ -2,19 +2,22 @@
 
 import importlib.resources
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pytest_cutlass.launch.names import Match, find_kernels
 from pytest_cutlass.records import Expect
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.faults import KnownFault
 from pytest_cutlass.registry.kernels import Entry
+from pytest_cutlass.registry.named import Find, is_named, read_named
 from pytest_cutlass.registry.space import Search
 from pytest_cutlass.registry.values import within
 from pytest_cutlass.subjects.protocol import AnyCase
 from pytest_cutlass.terms import BadInput
+from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 BUILT_IN = Path(str(importlib.resources.files("pytest_cutlass.cases")))
 BUILT_IN_FAULTS = BUILT_IN / "known_faults.toml"
@@ -26,21 +29,30 @@ MAX_FILE_BYTES = 8 * 2**20
 _TOP_KEYS = dict.fromkeys(("version", "kernels", "faults"))
 
 
-def load_cases(path: Path) -> list[AnyCase | Search]:
+def _find_installed(glob: str, most: int) -> Match:
+    return find_kernels(find_cutlass(), glob, most, seed=0)
+
+
+def load_cases(path: Path, find: Find = _find_installed) -> list[AnyCase | Search]:
     """Every case of every level, in the files' order."""
+    if not (cases := cases_of(_tables(path, "kernels"), find)):
+        raise BadInput(f"{path} has no [[kernels]] entry")
+    return cases
+
+
+def cases_of(tables: Iterable[tuple[str, Mapping[str, Any]]], find: Find) -> list[AnyCase | Search]:
+    """Each table comes with words that say where it is."""
     entries: list[tuple[str, Entry]] = []
     total = 0
-    for origin, table in _tables(path, "kernels"):
+    for origin, table in tables:
         with within(origin):
-            for entry in Entry.read(table):
+            for entry in read_named(table, find) if is_named(table) else Entry.read(table):
                 entries.append((origin, entry))
                 if (total := total + entry.most_cases) > MAX_CASES:
                     raise BadInput(
                         f"the registry multiplies out to about {total:,} cases here,"
                         f" past the limit of {MAX_CASES:,}; shorten its lists"
                     )
-    if not entries:
-        raise BadInput(f"{path} has no [[kernels]] entry")
     cases: dict[str, AnyCase | Search] = {}
     listed: dict[str, str] = {}
     for origin, entry in entries:

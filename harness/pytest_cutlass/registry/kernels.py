@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
 from pytest_cutlass.launch.fused_gemm import Strategy
+from pytest_cutlass.launch.mma import AnyMma
 from pytest_cutlass.operations.problem import MAX_ELEMENTS, Problem
 from pytest_cutlass.operations.product import Product
 from pytest_cutlass.operations.transforms import Transform
@@ -21,8 +22,14 @@ from pytest_cutlass.records import (
     Reduction,
 )
 from pytest_cutlass.registry import values
-from pytest_cutlass.registry.space import Search, Space, objection
-from pytest_cutlass.registry.splitting import PartitionSpace, SplitSpace, sweep
+from pytest_cutlass.registry.space import Search, Space, objection, splits_serially
+from pytest_cutlass.registry.splitting import (
+    PartitionSpace,
+    SerialSpace,
+    SplitSpace,
+    serial_sweep,
+    sweep,
+)
 from pytest_cutlass.registry.values import Reader, within
 from pytest_cutlass.registry.workloads import timed_case, workloads
 from pytest_cutlass.spelling import parse_level, parse_target
@@ -49,6 +56,10 @@ _KERNEL_KEYS: Mapping[str, Reader] = {
     "streamk": values.flag,
     "fast_accum": values.flag,
     "compressor": values.flag,
+    "split_k": values.flag,
+    "gather": values.text,
+    "scatter": values.flag,
+    "flags": values.text,
     "scale_block": values.tile,
     "emulated": values.flag,
     "config": lambda value: parse_target(str(value)),
@@ -97,22 +108,27 @@ class Entry:
     options: Axes
     shapes: list[tuple[str, Expect]]
     timed: list[str]
+    named: Mapping[str, AnyMma]
+    """The generator's kernels, if the entry lists those."""
 
     @classmethod
     def read(cls, table: Mapping[str, Any]) -> list[Self]:
         """One for each operation that the table names."""
         named = [value for key, value in table.items() if key.lower() == "op"]
         if not named:
-            raise BadInput(f"`op` is missing (valid: {', '.join(_OPERATIONS)})")
+            raise BadInput(f"`op` is missing (valid: {', '.join(_OPERATIONS)}), and so is `name`")
         with within("op"):
             read = values.one_of("operation", _OPERATIONS)
             operations = dict.fromkeys(map(read, values.as_list(named[0])))
-        return [cls._read(operation, table) for operation in operations]
+        return [cls.of(operation, table) for operation in operations]
 
     @classmethod
-    def _read(cls, operation: type[Problem], table: Mapping[str, Any]) -> Self:
+    def of(
+        cls, operation: type[Problem], table: Mapping[str, Any], named: Sequence[AnyMma] = ()
+    ) -> Self:
         spelled = dict(zip("ab", operation.operand_names, strict=False))
-        describing = {spelled.get(key, key): _KERNEL_KEYS[key] for key in kernel_keys(operation)}
+        keys = () if named else kernel_keys(operation)
+        describing = {spelled.get(key, key): _KERNEL_KEYS[key] for key in keys}
         settings = {
             name: _SETTINGS.get(name) or values.per_axis(LEAST_PER_AXIS[name], operation.rank)
             for name in operation.settings
@@ -122,7 +138,7 @@ class Entry:
         valid = {"op": None} | {key: None for group in groups for key in group}
         table = values.known_keys(table, valid)
         for required in ("arch", spelled["a"]):
-            if required not in table:
+            if required not in table and not named:
                 raise BadInput(f"`{required}` is missing")
         kernel, chosen, options, shapes, level = (_axes(table, group) for group in groups)
         for name, spelling in spelled.items():
@@ -133,11 +149,12 @@ class Entry:
         return cls(
             operation,
             min(level.get("level", [Level.SMOKE])),
-            kernel,
+            kernel or {"name": [each.id for each in named]},
             chosen,
             options,
             [(shape, _SHAPE_KEYS[key]) for key, listed in shapes.items() for shape in listed],
             timed,
+            {each.id: each for each in named},
         )
 
     @property
@@ -149,7 +166,8 @@ class Entry:
     def listings(self) -> Iterator[Listing]:
         """Each thing that the entry lists, by name, with its cases: one, or all the edges."""
         for choices in _product(self.kernel):
-            subject = make_subject(self.operation, **choices)
+            named = self.named.get(choices.get("name", ""))
+            subject = EmittedKernel(named) if named else make_subject(self.operation, **choices)
             for (shape, expect), settings, options in itertools.product(
                 self.shapes, _product(self.settings), _product(self.options)
             ):
@@ -177,6 +195,10 @@ class Entry:
             # The sweep's expectations hold only under its own options.
             if fixed.keys().isdisjoint({"batch", *SCHEDULING}):
                 edges += sweep(subject, self.operation)
+        if splits_serially(subject):
+            spaces = [SerialSpace]
+            if fixed.keys().isdisjoint({"batch", "splits"}):
+                edges += serial_sweep(subject, self.operation)
         made = [
             Case(
                 subject,

@@ -9,6 +9,7 @@ from pytest_cutlass.operations.problem import Choose, Problem, one_of, spell_ext
 from pytest_cutlass.operations.product import Product
 from pytest_cutlass.records import Case, Expect, Options
 from pytest_cutlass.subjects.compiled import CompiledKernel
+from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import AnyCase, Multiplier, Subject
 from pytest_cutlass.terms import Family, Level
 
@@ -16,12 +17,18 @@ _PADS = 0, 0, 1, 3
 _SCALARS = 1, 0, -1, 2, 0.3, -1.7
 
 
+def splits_serially(subject: Subject) -> bool:
+    return isinstance(subject, EmittedKernel) and subject.kernel.split_k
+
+
 def objection(case: AnyCase) -> str:
     """Why the problem and the options cannot even be put to the subject; empty if they can."""
     subject = case.subject
     names = [*case.options.scheduling, *["must_split"] * (case.expect is Expect.SPLIT)]
+    names = [name for name in names if name != "splits" or not splits_serially(subject)]
     if names and Family.STREAMK not in subject.families:
-        return f"`{names[0]}` needs a kernel with streamk = true"
+        serial = ", or split_k = true" * (names[0] == "splits")
+        return f"`{names[0]}` needs a kernel with streamk = true{serial}"
     if case.expect is Expect.SPLIT and case.problem.is_empty:
         return "an empty problem has nothing to split"
     if isinstance(subject, CompiledKernel) and not case.problem.impossibility:

@@ -1,4 +1,4 @@
-"""Problems and options that make a Stream-K kernel split its tiles: listed ones, and drawn ones."""
+"""Problems and options that make a kernel split its tiles along K: listed ones, and drawn ones."""
 
 import math
 from collections.abc import Iterator
@@ -83,6 +83,27 @@ def sweep(subject: EmittedKernel, operation: type[Problem]) -> Iterator[tuple[Le
             others.append(edge((6, 7), 32, clusters=13, splits=splits, **choices))
     others.append(edge((6, 7), 4, 13, Expect.ACCEPT, decomposition=_DATA_PARALLEL, swizzle=4))
     yield from ((Level.STANDARD, each) for each in others)
+
+
+def serial_sweep(subject: Subject, operation: type[Problem]) -> Iterator[tuple[Level, Edge]]:
+    """Slices of equal length, a shorter last one, one K tile each, and more slices than those."""
+    (tm, tn, tk), short = subject.tiling.tile, subject.tiling.short_of_a_tile
+    ragged = (_K_TILES - 1) * tk + short.k
+    for k, splits in (4 * tk, 2), *((ragged, each) for each in (2, 3, _K_TILES, _K_TILES + 2)):
+        for alpha, beta in (1, 0), (-1, 2):
+            problem = cast(type[Gemm], operation)(
+                tm + short.m, 2 * tn + short.n, k, alpha=alpha, beta=beta
+            )
+            yield Level.SMOKE, Edge(problem, Options(splits=splits))
+
+
+class SerialSpace(Space):
+    """With a drawn count of slices."""
+
+    def _draw(self, subject: Subject, choose: Choose) -> tuple[Problem, Options]:
+        problem, options = super()._draw(subject, choose)
+        is_batched = cast(Gemm, problem).batch > 1
+        return problem, replace(options, splits=1 if is_batched else 1 + choose(_K_TILES))
 
 
 class SplitSpace(Space):

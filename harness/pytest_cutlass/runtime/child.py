@@ -112,6 +112,11 @@ class Child:
         """Get going ahead of the first call, and import those modules."""
         self._running = self._running or self._start(*modules)
 
+    def interrupt(self) -> None:
+        """From another thread: a call that is waiting raises."""
+        if running := self._running:
+            running[0].kill()
+
     def close(self) -> None:
         if self._running is not None:
             (process, connection, output), self._running = self._running, None

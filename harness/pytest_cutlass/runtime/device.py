@@ -27,6 +27,9 @@ class Gpu:
     """The latest version that the driver supports."""
     address: str = "0"
     """What `CUDA_VISIBLE_DEVICES` must be for a process to see only this GPU."""
+    memory_bytes: int = 0
+    is_shared: bool = True
+    """Several processes may use it at once."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ def find_gpu(seat: int = 0) -> Gpu | NoGpu:
         shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         cuda=(version // 1000, version % 1000 // 10),
         address=visible[seat % count],
+        memory_bytes=checked(driver.cuDeviceTotalMem(device)),
+        is_shared=attribute("COMPUTE_MODE") == 0,
     )
 
 

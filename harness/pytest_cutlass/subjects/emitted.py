@@ -30,6 +30,8 @@ class EmittedKernel(CompiledKernel[AnyMma]):
     def summation(self, problem: Product, options: Options) -> Summation | None:
         assert self.gpu is not None
         whole = self.kernel.summation(self.gpu.capability)
+        if self.kernel.split_k and options.splits > 1:  # each slice has an epilogue of its own
+            return None
         if whole is None or not self.kernel.streamk:
             return whole
         cuts = self.partition(problem, options).cuts

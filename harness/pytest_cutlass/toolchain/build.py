@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import itertools
 import json
 import math
 import tempfile
@@ -19,11 +18,9 @@ from pytest_cutlass.toolchain import processes
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.compiler import Compiler
 from pytest_cutlass.toolchain.cutlass import Cutlass
+from pytest_cutlass.toolchain.plan import LEAST_BYTES, plan_units
 from pytest_cutlass.toolchain.store import FORMAT_VERSION, Store, writable_folder, write_whole
 from pytest_cutlass.toolchain.unit import CompileError, Source, Unit
-
-MAX_KERNELS_A_UNIT = 6
-_BYTES_A_UNIT = 6 * 2**30  # the peak of nvcc's front end on a full unit
 
 Results = dict[Source, Binary | NotBuilt]
 Progress = Callable[[int, int], None]
@@ -36,47 +33,53 @@ def key(source: Source, cutlass: Cutlass, compiler: Compiler | None = None) -> s
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def plan_units(sources: Sequence[Source], jobs: int) -> list[list[Source]]:
-    """Units as large as keeps every job busy, the largest first."""
-    limit = min(MAX_KERNELS_A_UNIT, math.ceil(len(sources) / jobs))
-    ordered = sorted(sources, key=lambda source: (source.flags, source.files, source.symbol))
-    units = []
-    for _, alike in itertools.groupby(ordered, lambda source: source.flags):
-        group = list(alike)
-        count = math.ceil(len(group) / limit)
-        cuts = [len(group) * index // count for index in range(count + 1)]
-        units += [group[start:end] for start, end in itertools.pairwise(cuts)]
-    return sorted(units, key=len, reverse=True)
-
-
 class Build:
-    def __init__(self, cutlass: Cutlass, compiler: Compiler, cache: Path, run: str = "") -> None:
+    def __init__(
+        self,
+        cutlass: Cutlass,
+        compiler: Compiler,
+        cache: Path,
+        run: str = "",
+        cache_bytes: float = math.inf,
+    ) -> None:
         """Processes that give the same `run` do not repeat each other's failures."""
         self._run = run
+        self._cache_bytes = cache_bytes
         self._cutlass = cutlass
         self._compiler = compiler
         self._store = Store(cache)
         self._stop = threading.Event()
 
-    def run(self, sources: Sequence[Source], progress: Progress) -> Results:
+    def run(
+        self,
+        sources: Sequence[Source],
+        progress: Progress,
+        deliver: Callable[[Results, int], None] = lambda results, busy: None,
+    ) -> Results:
+        """`deliver` gets each result as soon as there is one, and how many cores are still busy."""
         results = self._cached(sources)
         missing = [source for source in sources if source not in results]
         if not missing:
+            deliver(results, 0)
             return results
         writable_folder("--cutlass-cache", self._store.folder)
-        jobs = processes.parallel_jobs(_BYTES_A_UNIT)
+        jobs = processes.parallel_jobs(LEAST_BYTES)
+        units = plan_units(missing, jobs, processes.free_bytes() // jobs)
         cached = len(results)
         progress(0, len(missing))
         with processes.termination_as_interrupt(), ThreadPoolExecutor(jobs) as pool:
             try:
-                futures = [pool.submit(self._obtain, unit) for unit in plan_units(missing, jobs)]
-                for future in as_completed(futures):
+                futures = [pool.submit(self._obtain, unit) for unit in units]
+                deliver(results, min(len(units), jobs))
+                for done, future in enumerate(as_completed(futures), start=1):
+                    deliver(future.result(), min(len(units) - done, jobs))
                     results |= future.result()
                     progress(len(results) - cached, len(missing))
             except BaseException:
                 self._stop.set()
                 pool.shutdown(cancel_futures=True)
                 raise
+        self._store.prune(self._cache_bytes)
         return results
 
     def _key(self, source: Source) -> str:
@@ -89,6 +92,7 @@ class Build:
             # An entry without a digest could not tell `compare` whether the code has changed.
             if isinstance(binary, Binary) and binary.code.digest:
                 results[source] = binary
+                self._store.renew(self._key(source), binary)
             elif self._run and (note := self._kept(source) / self._run).exists():
                 results[source] = NotBuilt(note.read_text())
         return results
@@ -102,7 +106,8 @@ class Build:
             for name in sorted(map(self._key, sources)):
                 locks.enter_context(self._locked(name))
             results = self._cached(sources)  # by whoever held the locks
-            return results | self._compile([each for each in sources if each not in results])
+            missing = [each for each in sources if each not in results]
+            return results | self._compile(missing, trims=not sources[0].hints.alone)
 
     @contextlib.contextmanager
     def _locked(self, name: str) -> Iterator[None]:
@@ -117,10 +122,10 @@ class Build:
         finally:
             lock.release()
 
-    def _compile(self, sources: Sequence[Source]) -> Results:
+    def _compile(self, sources: Sequence[Source], trims: bool) -> Results:
         if not sources:
             return {}
-        unit = Unit(sources, self._cutlass, self._compiler)
+        unit = Unit(sources, self._cutlass, self._compiler, trims)
         try:
             with tempfile.TemporaryDirectory(prefix="pytest-cutlass-") as folder:
                 binaries = unit.compile(Path(folder), self._stop)
@@ -132,6 +137,9 @@ class Build:
                 }
         except CompileError as caught:
             error = caught
+        blamed = [source for source in sources if error.blames(source)]
+        if trims and len(blamed) in (0, len(sources)):
+            return self._compile(sources, trims=False)
         if len(sources) == 1:
             # Not cached: the cause may be a full disk or a killed compiler.
             kept = self._kept(sources[0])
@@ -140,9 +148,10 @@ class Build:
             if self._run:
                 write_whole(kept / self._run, reason.encode())
             return {sources[0]: NotBuilt(reason)}
-        # Only an error in a unit of its own counts against a kernel.
-        if blamed := [source for source in sources if error.blames(source)]:
-            parts = [[each for each in sources if each not in blamed], *([one] for one in blamed)]
-        else:
-            parts = [list(sources[::2]), list(sources[1::2])]
-        return {source: result for part in parts for source, result in self._compile(part).items()}
+        # Only an error in a unit of its own, with every header, counts against a kernel.
+        if not blamed:
+            return self._compile(sources[::2], trims) | self._compile(sources[1::2], trims)
+        results = self._compile([each for each in sources if each not in blamed], trims)
+        for source in blamed:
+            results |= self._compile([source], trims=False)
+        return results

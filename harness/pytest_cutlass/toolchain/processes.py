@@ -19,11 +19,15 @@ class Stopped(Exception):
     """The build was interrupted."""
 
 
-def parallel_jobs(bytes_each: int) -> int:
+def free_bytes() -> int:
     memory = psutil.virtual_memory().available
     with contextlib.suppress(OSError, ValueError):  # no container, or one without a limit
         memory = min(memory, int(_CGROUP_MEMORY.read_text()))
-    return max(1, min(len(os.sched_getaffinity(0)), memory // bytes_each))
+    return memory
+
+
+def parallel_jobs(bytes_each: int) -> int:
+    return max(1, min(len(os.sched_getaffinity(0)), free_bytes() // bytes_each))
 
 
 @contextlib.contextmanager

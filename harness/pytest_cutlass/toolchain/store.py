@@ -2,14 +2,18 @@
 
     entries/<key>.json      one kernel: its library and machine code, or why it has none
     libraries/<sha256>.so   kernels that were compiled together
+    failures/<key>/         in the cache: what it takes to see a compile error again
 
 Files are renamed into place, the library before its entries, so a reader sees a whole entry or
 none. Whatever does not read back intact counts as absent.
 """
 
+import contextlib
 import hashlib
 import os
+import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import msgspec
@@ -18,6 +22,10 @@ from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.binary import Binary, MachineCode, NotBuilt
 
 FORMAT_VERSION = 1
+
+_HEX = "[0-9a-f]" * 16
+_OURS = f"entries/{_HEX}*.json", f"libraries/{_HEX}*.so", f"failures/{_HEX}"
+_IN_USE_SECONDS = 6 * 3600  # another process may have yet to load what it found that long ago
 
 
 class _Built(msgspec.Struct, tag="built"):
@@ -74,6 +82,27 @@ class Store:
             result = Binary(library, result.symbol, result.code, result.cuda)
         write_whole(self._entry(key), msgspec.json.encode(_Entry(FORMAT_VERSION, kernel)))
         return result
+
+    def renew(self, key: str, binary: Binary) -> None:
+        """Mark it as used now."""
+        for path in self._entry(key), binary.library:
+            with contextlib.suppress(OSError):  # someone else's cache
+                os.utime(path)
+
+    def prune(self, most_bytes: float) -> None:
+        """Delete what was used longest ago, until the rest fits or may be in use."""
+        found = []
+        for path in (path for glob in _OURS for path in self.folder.glob(glob)):
+            with contextlib.suppress(OSError):  # another process has pruned it
+                size = sum(each.lstat().st_size for each in (path, *path.glob("*")))
+                found.append((path.stat().st_mtime, size, path))
+        total = sum(size for _, size, _ in found)
+        for used, size, path in sorted(found):
+            if total <= most_bytes or used > time.time() - _IN_USE_SECONDS:
+                return
+            with contextlib.suppress(OSError):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
+            total -= size
 
     def _entry(self, key: str) -> Path:
         return self.folder / "entries" / f"{key}.json"

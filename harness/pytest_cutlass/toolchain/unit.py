@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from pytest_cutlass.toolchain import processes
 from pytest_cutlass.toolchain.binary import Binary, find_reader, read_code
@@ -33,8 +34,22 @@ _FLAGS_FOR_PLAIN_FILES = (
     "-Xcompiler=-fpermissive",  # sm100's pipelines redeclare a name, which only nvcc lets pass
     "-Xlinker=--wrap=cudaMemsetAsync",  # see kernels/scheduler_walk.cpp
 )
+_TRIMMING = "-Iempty", "-DPYTEST_CUTLASS_TRIMS"  # see `Unit.left_out` and kernels/entry.cuh
 _LIBRARY = "kernels.so"
 _ERROR = re.compile(r"\b(?:error|fatal)(?: #[\w-]+)? *:|undefined reference", re.IGNORECASE)
+
+
+class Hints(NamedTuple):
+    """What makes a kernel's build quicker, and changes nothing in its binary."""
+
+    seconds: float = 20
+    """About what it adds to a unit."""
+    likeness: str = ""
+    """Kernels that are neighbours in this order instantiate many of the same templates."""
+    unused: tuple[str, ...] = ()
+    """Globs of headers that CUTLASS's own would include for other kernels."""
+    alone: bool = False
+    """It is expected not to compile, which would cost its neighbours a second try."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +62,7 @@ class Source:
     """Those that it needs of `kernels/`: headers, and .cpp files to link."""
     text: str
     flags: tuple[str, ...]
+    hints: Hints = Hints()
 
     def recipe(self, cutlass: Cutlass) -> list[str]:
         """All that determines the binary, except the compilers."""
@@ -76,12 +92,25 @@ class Unit:
     """All with the same flags."""
     cutlass: Cutlass
     compiler: Compiler
+    trims: bool = False
+    """Spare the compilers what cannot change the binary."""
+
+    @property
+    def left_out(self) -> set[Path]:
+        """The headers that none of the kernels uses. Empty files stand in for them."""
+        headers = self.cutlass.root / INCLUDES[0]
+        unused = [
+            {path.relative_to(headers) for glob in globs for path in headers.glob(glob)}
+            for globs in {source.hints.unused for source in self.sources}
+        ]
+        return set.intersection(*unused) if self.trims else set()
 
     @property
     def command(self) -> list[str]:
         plain = [f"launchers/{name}" for name in self._files(".cpp")]
         inputs = [*_FLAGS_FOR_PLAIN_FILES * bool(plain), "unit.cu", *plain]
-        return [*self.compiler.command, *self.sources[0].flags, *_FLAGS, *inputs, "-o", _LIBRARY]
+        flags = [*_TRIMMING * self.trims, *_FLAGS, *self.sources[0].flags]
+        return [*self.compiler.command, *flags, *inputs, "-o", _LIBRARY]
 
     def compile(self, folder: Path, stop: threading.Event) -> list[Binary]:
         """Build in the empty `folder`. Raises `CompileError`."""
@@ -118,6 +147,9 @@ class Unit:
     def _write(self, folder: Path) -> None:
         (folder / "cutlass").symlink_to(self.cutlass.root)
         (folder / "launchers").symlink_to(LAUNCHERS)
+        for header in self.left_out:
+            (folder / "empty" / header).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "empty" / header).touch()
         includes = self._files(".cuh")
         for source in self.sources:
             includes.append(f"{source.symbol}.cu")

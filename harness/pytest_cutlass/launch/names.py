@@ -1,0 +1,107 @@
+"""Kernels by the names that CUTLASS's generator and profiler print."""
+
+import contextlib
+import difflib
+import fnmatch
+import hashlib
+import heapq
+import itertools
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pytest_cutlass.launch.mma import AnyMma
+from pytest_cutlass.runtime.child import Child, ChildError
+from pytest_cutlass.terms import BadInput
+from pytest_cutlass.toolchain.cutlass import Cutlass
+
+MAX_GLOB_LENGTH = 1000
+_MOST_KINDS, _NEAREST = 12, 3
+
+
+@dataclass(frozen=True)
+class Match:
+    glob: str
+    kernels: list[AnyMma]
+    """The sample."""
+    supported: int
+    unsupported: Counter[str]
+    """How many more there are, by their kind."""
+
+    def __str__(self) -> str:
+        others = self.unsupported.total()
+        text = f"{self.glob} matches {self.supported + others:,} of CUTLASS's kernels"
+        if self.kernels:
+            is_all = len(self.kernels) == self.supported
+            taken = "all" if is_all else f"a sample of {len(self.kernels):,} from"
+            text += f": taking {taken} {self.supported:,}" + " that are supported" * bool(others)
+        kinds = [f"{kind} ({count:,})" for kind, count in self.unsupported.most_common()]
+        if len(kinds) > _MOST_KINDS:
+            kinds[_MOST_KINDS:] = [f"and {len(kinds) - _MOST_KINDS} more kinds"]
+        return text + f"\n{others:,} not supported: {', '.join(kinds)}" * bool(others)
+
+
+def find_kernels(cutlass: Cutlass, glob: str, most: int, seed: int) -> Match:
+    """Commas separate several globs. Raises `BadInput` unless some kernel is supported."""
+    if len(glob) > MAX_GLOB_LENGTH * (glob.count(",") + 1):
+        raise BadInput(f"a glob is past the limit of {MAX_GLOB_LENGTH:,} characters")
+    if not (globs := [each.strip().lower() for each in glob.split(",") if each.strip()]):
+        raise BadInput("the glob is empty")
+    with contextlib.closing(Child([cutlass.emitter] if cutlass.emitter else [])) as child:
+        try:
+            found = child.call(_find, globs, most, seed)
+        except ChildError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise BadInput(f"CUTLASS's generator failed: {cause}") from None
+    if isinstance(found, str):
+        raise BadInput(f"CUTLASS {cutlass.version} has {found}")
+    if not found.kernels:
+        raise BadInput(str(found))
+    return found
+
+
+def _find(globs: Sequence[str], most: int, seed: int) -> Match | str:
+    """Or the complaint about a glob that matches nothing."""
+    from pytest_cutlass.launch import emitter, generator
+
+    matching: dict[str, Any] = {}
+    for glob in globs:
+        named = {each.procedural_name(): each for each in generator.operations(glob)}
+        matches = re.compile(fnmatch.translate(glob), re.IGNORECASE).match
+        if not (names := list(filter(matches, named))):
+            listed = "".join(f"\n  {name}" for name in nearest(glob, named))
+            return f"no kernel named {glob}; the nearest names are:{listed}"
+        matching |= {name: named[name] for name in names}
+    kernels: list[AnyMma] = []
+    unsupported: Counter[str] = Counter()
+    for operation in matching.values():
+        try:
+            kernels.append(generator.describe(operation))
+        except generator.Unsupported as kind:
+            unsupported[str(kind)] += 1
+    chosen = [
+        replace(each, generated=replace(each.generated, definition=emitter.emit(matching[each.id])))
+        for each in sample(kernels, most, seed)
+        if each.generated
+    ]
+    return Match(",".join(globs), chosen, len(kernels), unsupported)
+
+
+def sample(kernels: Collection[AnyMma], most: int, seed: int) -> list[AnyMma]:
+    """In turn from each operation, target and schedule, since some have most of the names.
+
+    A kernel's rank depends on its name alone, so that two releases give much the same sample.
+    """
+    sorts = defaultdict(list)
+    for kernel in sorted(kernels, key=lambda k: hashlib.sha256(f"{seed} {k.id}".encode()).digest()):
+        sorts[kernel.problem_type, kernel.target, kernel.schedule.name].append(kernel)
+    turns = itertools.chain.from_iterable(itertools.zip_longest(*sorts.values()))
+    return sorted(itertools.islice(filter(None, turns), most), key=lambda kernel: kernel.id)
+
+
+def nearest(glob: str, names: Collection[str]) -> list[str]:
+    parts = re.findall(r"[a-z0-9]+", glob)
+    likely = heapq.nlargest(200, names, key=lambda name: sum(map(name.__contains__, parts)))
+    return difflib.get_close_matches(glob, likely, _NEAREST, cutoff=0)

@@ -1,0 +1,56 @@
+"""One task's checks, from a subject that is ready to verdicts that allow for known faults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pytest_cutlass.checks.search import search
+from pytest_cutlass.checks.stages import CaseCheck, Checks
+from pytest_cutlass.launch.kernel import AnyKernel
+from pytest_cutlass.plugin.isolation import Isolation
+from pytest_cutlass.plugin.tasks import Task
+from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.registry.faults import KnownFault, apply_faults
+from pytest_cutlass.registry.space import Search, Space
+from pytest_cutlass.subjects.compiled import CompiledKernel
+from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.terms import Level
+
+
+@dataclass(frozen=True)
+class Examiner:
+    faults: Sequence[KnownFault]
+    version: str
+    """Of CUTLASS."""
+    level: Level
+
+    def examine(self, task: Task, checks: Checks, isolation: Isolation) -> list[Verdict]:
+        verdicts = []
+        if checks.kernel and isinstance(task.subject, CompiledKernel):
+            verdicts += isolation.check_kernel(checks.kernel, task.subject)
+        if checks.each_case:
+            for case in task.cases:
+                ready = replace(case, subject=task.subject)
+                verdicts += self._check(task, checks.each_case, ready, isolation)
+        return self.with_faults(task, verdicts)
+
+    def with_faults(self, task: Task, verdicts: Sequence[Verdict]) -> list[Verdict]:
+        alias = (task.kernel.id, task.kernel.descriptive_id) if task.kernel else ("", "")
+        return [apply_faults(each, self.faults, self.version, alias) for each in verdicts]
+
+    def is_doomed(self, kernel: AnyKernel) -> bool:
+        """Whether a known fault says that it does not compile."""
+        id = kernel.descriptive_id
+        return any(fault.covers(id, Check.COMPILES, self.version) for fault in self.faults)
+
+    def _check(
+        self, task: Task, check: CaseCheck, case: AnyCase | Search, isolation: Isolation
+    ) -> list[Verdict]:
+        if not isinstance(case.problem, Space):
+            return isolation.check_case(check, case)
+
+        def run(drawn: AnyCase) -> list[Verdict]:
+            verdicts = isolation.check_case(check, drawn)
+            known = self.with_faults(task, [v for v in verdicts if v.outcome is Outcome.FAILED])
+            return [] if any(each.outcome is Outcome.KNOWN_FAULT for each in known) else verdicts
+
+        return [search(case, self.level, run)]

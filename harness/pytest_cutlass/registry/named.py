@@ -1,0 +1,38 @@
+"""A [[kernels]] table that has CUTLASS's `name` in place of a description."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from pytest_cutlass.launch.mma import AnyMma
+from pytest_cutlass.launch.names import Match
+from pytest_cutlass.registry import values
+from pytest_cutlass.registry.kernels import Entry
+from pytest_cutlass.registry.values import within
+from pytest_cutlass.spelling import pick
+from pytest_cutlass.terms import MAX_SAMPLE
+
+Find = Callable[[str, int], Match]
+"""From a glob and the size of the sample."""
+
+
+def is_named(table: Mapping[str, Any]) -> bool:
+    return "name" in map(str.lower, table)
+
+
+def read_named(table: Mapping[str, Any], find: Find) -> Iterator[Entry]:
+    """One entry for each operation, and another for its kernels that have no c."""
+    ours = {key: value for key, value in table.items() if key.lower() in ("name", "sample", "op")}
+    rest = {key: value for key, value in table.items() if key not in ours}
+    ours = values.known_keys(ours, dict.fromkeys(("name", "sample", "op")))
+    with within("sample"):
+        most = values.count(1, MAX_SAMPLE)(ours.get("sample", MAX_SAMPLE))
+    with within("name"):
+        glob = ",".join(map(values.text, values.as_list(ours["name"])))
+    sorts: dict[tuple[Any, bool], list[AnyMma]] = defaultdict(list)
+    for kernel in find(glob, most).kernels:
+        pick(kernel.id, "op", ours.get("op"), [kernel.problem_type.operation])
+        sorts[kernel.problem_type, kernel.has_c].append(kernel)
+    for (operation, has_c), kernels in sorts.items():
+        needs_beta = not has_c and "beta" not in map(str.lower, rest)
+        yield Entry.of(operation, rest | ({"beta": 0} if needs_beta else {}), kernels)
