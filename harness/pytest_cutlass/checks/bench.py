@@ -1,6 +1,7 @@
 """One case's buffers on its subject's device: load them, launch, and see what was touched."""
 
 import contextlib
+import itertools
 import math
 import time
 import weakref
@@ -70,6 +71,8 @@ class Bench:
         self._workspace_bytes = case.subject.workspace_bytes(case.problem, case.options)
         self._packed: weakref.WeakKeyDictionary[Data, dict[str, Bytes]]
         self._packed = weakref.WeakKeyDictionary()
+        self._blank: dict[float | None, dict[str, Bytes]] = {}
+        """The outputs before a launch, by what fills them."""
 
     @property
     def tensors(self) -> "dict[str, Tensor]":
@@ -96,10 +99,10 @@ class Bench:
         device = self.subject.device
         if data not in self._packed:
             self._packed[data] = self.subject.pack(data.problem, self.case.options, data.inputs)
-        start = None if setting.in_output is None else np.array(setting.in_output, np.float64)
-        contents = self._packed[data] | {
-            name: each.encode(start, gaps=CANARY) for name, each in self.outputs.items()
-        }
+        if (fill := setting.in_output) not in self._blank:
+            start = None if fill is None else np.array(fill, np.float64)
+            self._blank[fill] = {name: x.encode(start, CANARY) for name, x in self.outputs.items()}
+        contents = self._packed[data] | self._blank[fill]
         if self._workspace_bytes:
             contents["workspace"] = (
                 download(self.memory["workspace"].tensor)
@@ -114,6 +117,8 @@ class Bench:
         for output in self.outputs.values():
             elements = math.prod(output.shape)
             soil_allocator({4 * elements, output.format.bits * elements // 8}, device)
+        if device == "cuda":  # so that only the stream check finds work on another stream
+            synchronize()
 
     def restore(self) -> None:
         """Bring back what was loaded."""
@@ -143,11 +148,12 @@ class Bench:
 
     def damage(self) -> tuple[Check, str] | None:
         """What the last `run` wrote that it should not have."""
-        for name, guarded in self.memory.items():
-            offset = guarded.first_change(inside_too=name not in (*self.outputs, "workspace"))
-            if offset is None:
-                continue
-            if offset < 0:
+        import torch
+
+        written = *self.outputs, "workspace"
+        changes = [each.has_changed(name not in written) for name, each in self.memory.items()]
+        for name, guarded in itertools.compress(self.memory.items(), torch.stack(changes).tolist()):
+            if (offset := guarded.first_change()) < 0:
                 return Check.GUARDS, f"wrote {-offset:,} bytes before the start of {name}"
             if offset >= guarded.size:
                 size = f"{name}, which has {guarded.size:,} bytes"

@@ -13,8 +13,9 @@ from pytest_cutlass.runtime import streams
 from pytest_cutlass.runtime.memory import download
 from pytest_cutlass.subjects.protocol import AnyCase, LaunchError
 
-_LAUNCHES = {False: 4, True: 64}
-"""Of the same data, by whether there is a workspace, through which blocks can race."""
+_ROUNDS = 4
+_AT_ONCE = {False: 1, True: 16}
+"""Launches of the same data in a round, by whether there is a workspace, through which blocks can race."""
 _STALL_SECONDS = 0.002, 0.1  # the least and the most
 _DIRTY, _REUSED = Setting(in_workspace=POISON), Setting(in_workspace=None)
 _CAUSES = {
@@ -60,17 +61,21 @@ class Conditions:
         yield from (Verdict(case.id, each, Outcome.PASSED) for each in (Check.GUARDS, Check.INPUTS))
 
     def _repeat(self) -> str:
-        bench, first = self.bench, None
+        import torch
+
+        bench, first, counts = self.bench, None, []
         bench.load(self.random)
-        for launch in range(_LAUNCHES["workspace" in bench.memory]):
-            bench.restore()
+        for _ in range(_ROUNDS):
             with bench.watching(Check.REPEAT):
-                bench.launch(self.random)
-            output = bench.snapshot()
-            first = output if first is None else first
-            if not first.equal(output):
-                count = int((first != output).sum())
-                return f"{count:,} of {len(first):,} bytes have other bits in launch {launch + 1}"
+                for _ in range(_AT_ONCE["workspace" in bench.memory]):
+                    bench.restore()
+                    bench.launch(self.random)
+                    output = bench.snapshot()
+                    first = output if first is None else first
+                    counts.append((first != output).sum())
+        for launch, count in enumerate(torch.stack(counts).tolist(), start=1):
+            if count:
+                return f"{count:,} of {len(output):,} bytes have other bits in launch {launch}"
         return ""
 
     def _workspace(self) -> str:

@@ -31,6 +31,7 @@ from pytest_cutlass.terms import Family, Level
 LAYOUTS = ("tnt", "tnn", "ttt", "ttn", "nnt", "nnn", "ntt", "ntn")
 """Of a, b and d, where t is row-major and n column-major. c is like d."""
 _HUGE_SIDE = 520  # keeps a huge problem's rows of tiles within a grid's 65,535
+_INNER = 16
 _ATOM_ROWS = 128  # of metadata and of scales
 _WORKLOADS = {
     True: {Level.SMOKE: (2048, 2048, 4096), Level.NIGHTLY: (16, 4096, 4096)},
@@ -108,6 +109,25 @@ class Gemm(Product):
                 for dm, dn, dk in ((sm // 2, 0, 0), (0, sn // 2, 0), (0, 0, sk // 2))
                 if dm or dn or dk
             ),
+        ]
+
+    @classmethod
+    def inner_edges(cls, tiling: Tiling) -> list[Edge]:
+        """Every count of K tiles up to 16, and so every way for a pipeline to fill and drain.
+
+        M and N end on each eighth of two tiles or just past it, where warps and epilogues divide.
+        """
+        (tm, tn, tk), (sm, sn, sk) = tiling.tile, tiling.step
+        return [
+            Edge(
+                cls(
+                    round_up((_INNER - i) * tm // 8, sm) + sm * (i % 2),
+                    round_up((5 * i % _INNER + 1) * tn // 8, sn) + sn * (i // 2 % 2),
+                    round_up(i * tk + (tk, tk // 2, 1)[i % 3], sk),
+                    beta=i // 4 % 2,
+                )
+            )
+            for i in range(_INNER)
         ]
 
     @classmethod

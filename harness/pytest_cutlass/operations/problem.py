@@ -94,6 +94,11 @@ class Problem(abc.ABC):
         """The problems on which a subject with that tiling is most likely to go wrong."""
 
     @classmethod
+    def inner_edges(cls, tiling: Tiling) -> "list[Edge]":
+        """More for the nightly level, on the borders inside a tile and a pipeline."""
+        return []
+
+    @classmethod
     @abc.abstractmethod
     def drawn(cls, tiling: Tiling, choose: Choose) -> Self:
         """A problem of a few tiles that the subject must accept."""

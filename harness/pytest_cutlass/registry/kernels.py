@@ -189,6 +189,7 @@ class Entry:
         self, subject: Subject, choices: Choices, settings: Choices, options: Choices
     ) -> Listing:
         edges = [(Level.SMOKE, edge) for edge in self.operation.edges(subject.tiling)]
+        edges += ((Level.NIGHTLY, edge) for edge in self.operation.inner_edges(subject.tiling))
         spaces, fixed = [Space], settings | options
         if isinstance(subject, EmittedKernel) and subject.kernel.streamk:
             spaces = [SplitSpace, PartitionSpace]

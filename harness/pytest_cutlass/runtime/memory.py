@@ -16,6 +16,7 @@ CANARY = 0xA5
 
 _ALIGNMENT = 16  # what TMA and the widest loads need
 _BAND_BYTES = 2**13
+_MOST_PINNED_BYTES = 2**25
 
 
 class Guarded:
@@ -40,7 +41,10 @@ class Guarded:
 
         self._place(at_end)
         self._region.fill_(band)
-        self.tensor.copy_(torch.from_numpy(memory))
+        source = torch.from_numpy(memory)
+        # A copy from other memory waits for the GPU, and so for its turn among the processes.
+        pins = self._region.is_cuda and self.size <= _MOST_PINNED_BYTES
+        self.tensor.copy_(source.pin_memory() if pins else source, non_blocking=pins)
         self._loaded = self._region.clone()
 
     def spoil(self) -> None:
@@ -49,14 +53,16 @@ class Guarded:
     def restore(self) -> None:
         self._region.copy_(self._loaded)
 
-    def first_change(self, inside_too: bool) -> int | None:
-        """Since the load, as an offset from the buffer's start. `restore` then needs a new load."""
+    def has_changed(self, inside_too: bool) -> "Tensor":
+        """Since the load, without waiting for the device. `restore` then needs a new load."""
         import torch
 
         if not inside_too:
             self._loaded[self._start : self._start + self.size] = self.tensor
-        if self._region.view(torch.int64).equal(self._loaded.view(torch.int64)):
-            return None
+        return (self._region.view(torch.int64) != self._loaded.view(torch.int64)).any()
+
+    def first_change(self) -> int:
+        """What `has_changed` has found, as an offset from the buffer's start."""
         return int((self._region != self._loaded).byte().argmax()) - self._start
 
     def _place(self, at_end: bool) -> None:
