@@ -15,7 +15,7 @@ from pytest_cutlass.subjects.protocol import AnyCase, LaunchError
 
 _ROUNDS = 4
 _AT_ONCE = {False: 1, True: 16}
-"""Launches of the same data in a round, by whether there is a workspace, through which blocks can race."""
+"""Launches in a round, by whether there is a workspace, through which blocks can race."""
 _STALL_SECONDS = 0.002, 0.1  # the least and the most
 _DIRTY, _REUSED = Setting(in_workspace=POISON), Setting(in_workspace=None)
 _CAUSES = {

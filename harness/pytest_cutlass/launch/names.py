@@ -8,7 +8,7 @@ import heapq
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -90,15 +90,21 @@ def _find(globs: Sequence[str], most: int, seed: int) -> Match | str:
 
 
 def sample(kernels: Collection[AnyMma], most: int, seed: int) -> list[AnyMma]:
-    """In turn from each operation, target and schedule, since some have most of the names.
+    """In turn from each family and target, and there from each schedule: a few have most names.
 
     A kernel's rank depends on its name alone, so that two releases give much the same sample.
     """
+    ranked = sorted(kernels, key=lambda each: hashlib.sha256(f"{seed} {each.id}".encode()).digest())
+    ranked = _in_turn(ranked, lambda each: (each.problem_type, each.target, each.schedule.name))
+    ranked = _in_turn(ranked, lambda each: (each.problem_type.families, each.target))
+    return sorted(ranked[:most], key=lambda kernel: kernel.id)
+
+
+def _in_turn(kernels: list[AnyMma], sort: Callable[[AnyMma], object]) -> list[AnyMma]:
     sorts = defaultdict(list)
-    for kernel in sorted(kernels, key=lambda k: hashlib.sha256(f"{seed} {k.id}".encode()).digest()):
-        sorts[kernel.problem_type, kernel.target, kernel.schedule.name].append(kernel)
-    turns = itertools.chain.from_iterable(itertools.zip_longest(*sorts.values()))
-    return sorted(itertools.islice(filter(None, turns), most), key=lambda kernel: kernel.id)
+    for kernel in kernels:
+        sorts[sort(kernel)].append(kernel)
+    return [each for turn in itertools.zip_longest(*sorts.values()) for each in turn if each]
 
 
 def nearest(glob: str, names: Collection[str]) -> list[str]:

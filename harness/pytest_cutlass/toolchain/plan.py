@@ -12,6 +12,7 @@ LEAST_BYTES = 5 * 2**30
 _INCLUDE_SECONDS, _INCLUDE_BYTES = 15, 2**30  # what a unit costs before its first kernel
 _BYTES_A_SECOND = 30 * 2**20  # the front end frees nothing
 _MOST_SECONDS = 400  # an interrupt or an error loses the whole unit
+_MOST_KERNELS = 24  # a driver that must compile their PTX does them all at the first launch
 
 Plan = list[list[Source]]
 
@@ -21,7 +22,9 @@ def plan_units(sources: Sequence[Source], jobs: int, bytes_a_job: int) -> Plan:
     ordered = sorted(sources, key=lambda each: (_group(each), each.files, each.hints.likeness))
     groups = [list(alike) for _, alike in itertools.groupby(ordered, _group)]
     most = min(max(bytes_a_job - _INCLUDE_BYTES, _INCLUDE_BYTES) / _BYTES_A_SECOND, _MOST_SECONDS)
-    counts = [math.ceil(_seconds(group) / most) for group in groups]
+    counts = [
+        math.ceil(max(_seconds(group) / most, len(group) / _MOST_KERNELS)) for group in groups
+    ]
     plans = []
     for _ in range(jobs + 1):
         units = itertools.chain.from_iterable(map(_cut, groups, counts))
