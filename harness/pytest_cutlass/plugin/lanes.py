@@ -28,6 +28,7 @@ _CASES_A_LANE = 100  # that repay its start
 
 _Answer = tuple[list[Verdict], str]
 """With what the worker printed."""
+_Job = tuple[Task, Future[_Answer]]
 
 
 def count_lanes(cases: int, gpu: Gpu | None) -> int:
@@ -40,7 +41,7 @@ def count_lanes(cases: int, gpu: Gpu | None) -> int:
 class Lanes:
     def __init__(self, count: int, examiner: Examiner, timeout: float) -> None:
         self._count, self._examiner, self._timeout = count, examiner, timeout
-        self._waiting: queue.PriorityQueue[tuple[int, Task | None]] = queue.PriorityQueue()
+        self._waiting: queue.PriorityQueue[tuple[int, _Job | None]] = queue.PriorityQueue()
         self._answers: dict[int, Future[_Answer]] = {}
         self._open: list[tuple[threading.Thread, Child]] = []
 
@@ -50,7 +51,7 @@ class Lanes:
     def submit(self, place: int, task: Task) -> None:
         """Tasks start in the order of their places. The subject must be ready to run."""
         self._answers[place] = Future()
-        self._waiting.put((place, task))
+        self._waiting.put((place, (task, self._answers[place])))
 
     def open(self, busy_cores: int = 0) -> None:
         """Start the lanes for which compilers leave a core."""
@@ -79,10 +80,8 @@ class Lanes:
 
     def _serve(self, child: Child) -> None:
         with contextlib.closing(child):
-            while True:
-                place, task = self._waiting.get()
-                if task is None or (answer := self._answers.get(place)) is None:
-                    return
+            while job := self._waiting.get()[1]:
+                task, answer = job
                 try:
                     settings = self._timeout, self._count
                     answer.set_result(child.call(_examine, self._examiner, task, *settings))
