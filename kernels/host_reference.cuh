@@ -89,7 +89,9 @@ void host_reference(typename Launcher::Call const& call) {
       operands(a, scale_a, b, scale_b);
 
   float const alpha = epilogue.thread.alpha, beta = epilogue.thread.beta;
-  auto c = strided(beta == 0 ? nullptr : epilogue.ptr_C, m, n, epilogue.dC);
+  using GivenC = std::remove_pointer_t<decltype(epilogue.ptr_C)>;
+  using C = std::conditional_t<std::is_void_v<GivenC>, float const, GivenC>;  // void is never read
+  auto c = strided(beta == 0 ? nullptr : static_cast<C*>(epilogue.ptr_C), m, n, epilogue.dC);
   auto d = strided(epilogue.ptr_D, m, n, epilogue.dD);
   if constexpr (kScalesOutput<typename Launcher::Adapter::Arguments>) {
     constexpr int kVector = Launcher::Adapter::EpilogueOutputOp::SFVecSize;

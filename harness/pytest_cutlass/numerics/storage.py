@@ -89,7 +89,7 @@ class Strided:
     def span(self) -> int:
         """Elements from the first to the last; 1 if there are none, so that it has an address."""
         steps = zip(self._room, self.strides, strict=True)
-        return 1 + all(self.shape) * sum((extent - 1) * stride for extent, stride in steps)
+        return 1 + all(self._room) * sum((extent - 1) * stride for extent, stride in steps)
 
     def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
         """Memory that holds `values`, which must be representable, or else poison."""

@@ -34,13 +34,15 @@ class Examiner:
         return self.with_faults(task, verdicts)
 
     def with_faults(self, task: Task, verdicts: Sequence[Verdict]) -> list[Verdict]:
-        alias = (task.kernel.id, task.kernel.descriptive_id) if task.kernel else ("", "")
-        return [apply_faults(each, self.faults, self.version, alias) for each in verdicts]
+        return [apply_faults(each, self.faults, self.version, _alias(task)) for each in verdicts]
 
     def is_doomed(self, kernel: AnyKernel) -> bool:
         """Whether a known fault says that it does not compile."""
-        id = kernel.descriptive_id
-        return any(fault.covers(id, Check.COMPILES, self.version) for fault in self.faults)
+        return self._is_listed(kernel.descriptive_id, Check.COMPILES)
+
+    def _is_listed(self, id: str, check: Check) -> bool:
+        covering = [fault for fault in self.faults if fault.covers(id, check, self.version)]
+        return bool(covering) and not any(fault.fixed for fault in covering)
 
     def _check(
         self, task: Task, check: CaseCheck, case: AnyCase | Search, isolation: Isolation
@@ -49,8 +51,14 @@ class Examiner:
             return isolation.check_case(check, case)
 
         def run(drawn: AnyCase) -> list[Verdict]:
+            if task.launches and self._is_listed(drawn.id.replace(*_alias(task)), Check.COMPLETES):
+                return []  # it would be left out, at the cost of a worker
             verdicts = isolation.check_case(check, drawn)
             known = self.with_faults(task, [v for v in verdicts if v.outcome is Outcome.FAILED])
             return [] if any(each.outcome is Outcome.KNOWN_FAULT for each in known) else verdicts
 
         return [search(case, self.level, run)]
+
+
+def _alias(task: Task) -> tuple[str, str]:
+    return (task.kernel.id, task.kernel.descriptive_id) if task.kernel else ("", "")
