@@ -175,7 +175,7 @@ class MmaKernel(Kernel[ProblemT]):
 
     @property
     def hints(self) -> Hints:
-        seconds = 6 if self.is_2x else 20 if self.target is Target.SM90 else 30
+        seconds = 8 if self.is_2x else 20 if self.target is Target.SM90 else 30
         likeness = self.a.bits, self.tile, self.layout, self.d.bits, self.descriptive_id
         return Hints(seconds, str(likeness), unused_headers(self.target, self.is_2x))
 

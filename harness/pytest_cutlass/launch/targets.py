@@ -22,6 +22,8 @@ from pytest_cutlass.operations.problem import MNK
 from pytest_cutlass.terms import Target
 
 _KIB = 1024
+ALSO_NATIVE = 90
+"""Portable code is assembled for this GPU too, or each worker's driver would do that anew."""
 
 
 @dataclass(frozen=True)
@@ -33,22 +35,27 @@ class Architecture:
     sm_count: int
     """Of the largest GPU that runs the code. Case ids depend on it, so it never changes."""
     portable: bool = False
-    """Later GPUs run it too, by compiling its PTX."""
+    """Later GPUs run it too."""
 
     @property
     def flags(self) -> tuple[str, ...]:
         name = f"{self.capability}" if self.portable else f"{self.capability}a"
         # Blackwell's PTX tells what its SASS leaves to a descriptor.
         keeps_ptx = self.portable or self.capability >= 100
-        code = f"[sm_{name},compute_{name}]" if keeps_ptx else f"sm_{name}"
+        also = f",sm_{ALSO_NATIVE}" * self.portable
+        code = f"[sm_{name}{also},compute_{name}]" if keeps_ptx else f"sm_{name}"
         return (f"-gencode=arch=compute_{name},code={code}",)
+
+    def needs_ptx(self, capability: int) -> bool:
+        """Whether the driver of a GPU that runs it must compile it first."""
+        return self.portable and capability > ALSO_NATIVE
 
     def runs_on(self, capability: int) -> bool:
         return capability >= self.capability if self.portable else capability == self.capability
 
 
 ARCHITECTURES = {
-    Target.SM80: Architecture(80, (11, 4), 163 * _KIB, 192, portable=True),
+    Target.SM80: Architecture(80, (11, 8), 163 * _KIB, 192, portable=True),
     Target.SM90: Architecture(90, (12, 0), 227 * _KIB, 132),
     Target.SM100: Architecture(100, (12, 8), 227 * _KIB, 160),
     Target.SM120: Architecture(120, (12, 8), 99 * _KIB, 192),

@@ -11,7 +11,7 @@ from pytest_cutlass.runtime.child import Child, Fatal, Hang
 from pytest_cutlass.runtime.device import Gpu, find_gpu
 from pytest_cutlass.runtime.sanitizer import Sanitizer
 from pytest_cutlass.subjects.candidate import Candidate
-from pytest_cutlass.subjects.compiled import AnyCompiled
+from pytest_cutlass.subjects.compiled import AnyCompiled, CompiledKernel
 from pytest_cutlass.subjects.protocol import AnyCase
 from pytest_cutlass.terms import BadInput
 
@@ -74,7 +74,8 @@ class Isolation:
         if is_candidate and self._hangs[subject] >= _MOST_HANGS:
             reason = f"{subject} has hung {_MOST_HANGS} times in this run"
             return [Verdict(case.id, Check.COMPLETES, Outcome.SKIPPED, reason)]
-        is_slow = case.options.period or (is_candidate and subject not in self._called)
+        may_compile = (is_candidate or _is_from_ptx(case.subject)) and subject not in self._called
+        is_slow = case.options.period or may_compile
         self._called.add(subject)
         try:
             verdicts = self._call(check, case, self._timeout * (_PATIENCE if is_slow else 1))
@@ -97,6 +98,12 @@ class Isolation:
             if self._workers
             else check(argument)
         )
+
+
+def _is_from_ptx(subject: object) -> bool:
+    if not isinstance(subject, CompiledKernel) or not isinstance(gpu := find_gpu(), Gpu):
+        return False
+    return bool(subject.kernel.architecture.needs_ptx(gpu.capability))
 
 
 def _share(seat: Seat, cores: int) -> dict[str, str]:

@@ -70,8 +70,7 @@ class CompiledKernel(Generic[KernelT]):
         assert self.gpu is not None
         architecture, built_with = self.kernel.architecture, self.binary.cuda[:2]
         # Machine code needs a driver of its major version; PTX one as new as its compiler.
-        from_ptx = self.gpu.capability // 10 != architecture.capability // 10
-        needed = built_with if from_ptx else (built_with[0], 0)
+        needed = built_with if architecture.needs_ptx(self.gpu.capability) else (built_with[0], 0)
         if self.gpu.cuda < needed:
             return (
                 f"the driver supports CUDA {dotted(self.gpu.cuda)},"

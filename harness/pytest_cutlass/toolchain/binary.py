@@ -79,9 +79,13 @@ def find_reader(name: str) -> Path:
 
 def read_code(symbol: str, dump: str, ptxas_log: str) -> MachineCode:
     """From `cuobjdump -sass -ptx` and `ptxas -v`, for functions with `symbol` in their names."""
-    functions = _sections(dump, "Function : ", symbol)
+    # Of the earliest GPU, where the library has code for several.
+    arch = min(re.findall(r"code for (sm_\w+)", dump), default="")
+    parts = (each for each in dump.split("code for ") if each.startswith(arch))
+    functions = [each for part in parts for each in _sections(part, "Function : ", symbol)]
     listing, ptx = "".join(functions), "".join(_sections(dump, ".entry ", symbol))
-    usage = "".join(_sections(ptxas_log, "Compiling entry function ", symbol))
+    entries = _sections(ptxas_log, "Compiling entry function ", symbol)
+    usage = "".join(each for each in entries if f"for '{arch}'" in each.partition("\n")[0])
     words = sorted("".join(re.findall(r"/\* 0x(\w{16}) \*/", each)) for each in functions)
 
     def most(pattern: str) -> int:

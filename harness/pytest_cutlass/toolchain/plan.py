@@ -12,7 +12,7 @@ LEAST_BYTES = 5 * 2**30
 _INCLUDE_SECONDS, _INCLUDE_BYTES = 15, 2**30  # what a unit costs before its first kernel
 _BYTES_A_SECOND = 30 * 2**20  # the front end frees nothing
 _MOST_SECONDS = 400  # an interrupt or an error loses the whole unit
-_MOST_KERNELS = 24  # a driver that must compile their PTX does them all at the first launch
+_MOST_KERNELS = 20  # a driver that must compile their PTX does them all at the first launch
 
 Plan = list[list[Source]]
 
