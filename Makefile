@@ -22,6 +22,7 @@ bench: .venv/installed
 	$(BIN)/python tests/benchmark_voxel.py
 	$(BIN)/python tests/benchmark_fused.py
 	$(BIN)/python tests/benchmark_prefetch.py
+	$(BIN)/python tests/benchmark_build.py
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -30,6 +30,7 @@ def test_workers_take_the_visible_gpus_in_turn(monkeypatch):
         "cuDeviceGetCount": lambda: (3,),
         "cuDeviceGet": lambda number: (number,),
         "cuDriverGetVersion": lambda: (13000,),
+        "cuDeviceTotalMem": lambda device: (2**36,),
         "cuDeviceGetName": lambda length, device: (b"GPU\0",),
         "cuDeviceGetAttribute": lambda name, device: (9,),
     }

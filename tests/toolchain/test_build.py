@@ -18,10 +18,10 @@ from planting import edited_cutlass
 from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain import processes, unit
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
-from pytest_cutlass.toolchain.build import MAX_KERNELS_A_UNIT, Build, key, plan_units
+from pytest_cutlass.toolchain.build import Build, key
 from pytest_cutlass.toolchain.compiler import find_compiler
 from pytest_cutlass.toolchain.cutlass import find_cutlass
-from pytest_cutlass.toolchain.unit import Source, Unit
+from pytest_cutlass.toolchain.unit import Hints, Source, Unit
 
 MMA = """double d[2] = {};
 asm volatile("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 {%0,%1},{%2},{%2},{%0,%1};"
@@ -138,15 +138,23 @@ def test_the_key_covers_all_that_shapes_the_binary(compiler, tmp_path, monkeypat
     assert len(set(keys)) == len(keys)
 
 
-@pytest.mark.parametrize(("count", "jobs"), [(1, 2), (9, 2), (40, 2), (40, 16)])
-def test_units_hold_one_target_and_keep_every_job_busy(count, jobs):
-    sources = [source(number, arch=80 + 10 * (number % 2)) for number in range(count)]
-    units = plan_units(sources, jobs)
-    assert sorted(each.symbol for unit in units for each in unit) == sorted(
-        s.symbol for s in sources
-    )
-    assert all(len({each.flags for each in unit}) == 1 for unit in units)
-    assert max(map(len, units)) <= min(MAX_KERNELS_A_UNIT, -(-count // jobs))
+def test_a_unit_does_without_unused_headers_and_gets_them_back_if_it_needs_them(tmp_path, compiled):
+    def including(number, text, unused):
+        plain = source(number)
+        text = f'#include "cutlass/version.h"\n{text}\n{plain.text}'
+        return replace(plain, text=text, hints=Hints(unused=unused))
+
+    header = ("cutlass/version.*",)
+    without = including(1, "#ifdef CUTLASS_MAJOR\n#error it was included\n#endif", header)
+    needing = including(2, "static_assert(CUTLASS_MAJOR > 0);", header)
+    assert all(isinstance(each, Binary) for each in build(tmp_path, without, needing))
+    assert compiled == [["k1x", "k2x"], ["k1x"], ["k2x"]]
+
+
+def test_only_the_targets_own_code_is_read_where_a_library_has_hoppers_too(tmp_path, compiled):
+    both = replace(source(2, MMA), flags=("-gencode=arch=compute_80,code=[sm_80,sm_90]",))
+    alone, beside = build(tmp_path, source(1, MMA), both)
+    assert replace(alone.code, ptx_mma=()) == beside.code
 
 
 @pytest.mark.parametrize(

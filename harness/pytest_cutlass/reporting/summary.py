@@ -67,6 +67,9 @@ def _remarks(results: Sequence[Result]) -> list[str]:
     if any(result.target is not Target.CPU for result in results):
         gpus = sorted({result.ran_on for result in results if result.ran and result.ran_on})
         remarks.append(f"gpu: ran on {', '.join(gpus)}" if gpus else "gpu: no kernel ran on a GPU")
+    counts = (v.measures.get("launches", 0) for result in results for v in result.verdicts)
+    if launches := sum(counts):
+        remarks.append(f"launches checked: {launches:,.0f}")
     if any(Family.EMULATED in result.families and result.ran for result in results):
         remarks.append("emulated: decoded to bf16 for an sm90 kernel; no evidence for Blackwell")
     shares = [

@@ -1,0 +1,111 @@
+"""What a cold build costs beside one plain nvcc call a kernel, and how collection grows.
+
+python tests/benchmark_build.py [build] [collection]
+"""
+
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from pytest_cutlass.launch.builder import Builder
+from pytest_cutlass.registry.files import BUILT_IN, load_cases
+from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.toolchain.binary import find_reader, read_code
+from pytest_cutlass.toolchain.compiler import find_compiler
+from pytest_cutlass.toolchain.cutlass import find_cutlass
+from pytest_cutlass.toolchain.unit import CompileError, Unit
+
+KERNELS, CORES = 32, 2
+STANDARD_CASES = 2500
+
+
+def processor_seconds():
+    return sum(os.times()[:4])
+
+
+def sample():
+    """At random from the nightly level's emitted kernels for an H100, under the usual flags."""
+    subjects = (case.subject for case in load_cases(BUILT_IN))
+    kernels = {each.kernel.id: each.kernel for each in subjects if type(each) is EmittedKernel}
+    usable = [
+        kernel
+        for id, kernel in sorted(kernels.items())
+        if kernel.target in ("sm80", "sm90") and not kernel.flags and "stages3" not in id
+    ]
+    return random.Random(0).sample(usable, KERNELS)
+
+
+def plainly(source, folder):
+    """With every header, and nothing else in its unit."""
+    unit = Unit([source], find_cutlass(), find_compiler())
+    unit.keep(folder, CompileError(""))
+    return subprocess.run(unit.command, cwd=folder, check=True, capture_output=True, text=True)
+
+
+def digest(source, folder):
+    variables = os.environ | {"NVDISASM_PATH": str(find_reader("nvdisasm").parent)}
+    command = find_reader("cuobjdump"), "-sass", folder / "kernels.so"
+    dump = subprocess.check_output(command, env=variables, text=True)
+    return read_code(source.symbol, dump, "").digest
+
+
+def build(scratch):
+    kernels, cores = sample(), len(os.sched_getaffinity(0))
+    builder = Builder(find_cutlass(), scratch / "cache")
+    sources = builder._emit(kernels)[0]
+    folders = [scratch / each.symbol for each in sources.values()]
+
+    start = processor_seconds()
+    with ThreadPoolExecutor(cores) as pool:
+        list(pool.map(plainly, sources.values(), folders))
+    plain = processor_seconds() - start
+
+    # With more cores, the build spends processor time to end sooner.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
+    start = processor_seconds()
+    binaries = builder.build(kernels, lambda done, total: None)
+    ours = processor_seconds() - start
+
+    theirs = map(digest, sources.values(), folders)
+    differing = [k.id for k, d in zip(sources, theirs, strict=True) if binaries[k].code.digest != d]
+    print(f"{len(kernels)} kernels: {ours:.0f} s of processor time, and {plain:.0f} s plainly")
+    print(f"ratio {ours / plain:.2f}; SASS differs in {len(differing)}", *differing, sep="\n")
+
+
+def collect(scratch, cases):
+    """Seconds, and the peak of memory in MiB."""
+    shapes = [f"{8 * m}x64x64" for m in range(1, cases // 100 + 1)]
+    tiles = [f"128x{n}x64" for n in range(8, 201, 8)]
+    keys = f'a = ["f16", "bf16"]\nd = ["f32", "f16"]\ntile = {tiles}\nshapes = {shapes}'
+    (scratch / "many.toml").write_text(f'[[kernels]]\nop = "gemm"\narch = "sm90"\n{keys}\n')
+    options = (
+        "--collect-only",
+        "-q",
+        "--pyargs",
+        "pytest_cutlass.cases",
+        "--cutlass-cases=many.toml",
+    )
+    start = time.perf_counter()
+    child = subprocess.Popen(
+        [sys.executable, "-m", "pytest", *options], cwd=scratch, stdout=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(child.pid, 0)
+    assert status == 0
+    return time.perf_counter() - start, usage.ru_maxrss / 1024
+
+
+def collection(scratch):
+    for cases in 100, STANDARD_CASES, 10 * STANDARD_CASES:
+        seconds, memory = min(collect(scratch, cases) for _ in range(3))
+        print(f"collecting {cases:,} cases: {seconds:.1f} s, {memory:.0f} MiB")
+
+
+for benchmark in collection, build:
+    if benchmark.__name__ in sys.argv or len(sys.argv) == 1:
+        with tempfile.TemporaryDirectory() as folder:
+            benchmark(Path(folder))

@@ -1,0 +1,50 @@
+import pytest
+
+from pytest_cutlass.toolchain.plan import plan_units
+from pytest_cutlass.toolchain.unit import Hints, Source
+
+GIB = 2**30
+
+
+def source(number, arch=90, **hints):
+    return Source(f"k{number}", (), "", (f"-arch=sm_{arch}",), Hints(**hints))
+
+
+def seconds(unit):
+    return sum(each.hints.seconds for each in unit)
+
+
+@pytest.mark.parametrize(("count", "jobs"), [(1, 2), (9, 2), (40, 2), (40, 16), (300, 16)])
+def test_units_hold_each_kernel_once_by_target_and_the_longest_starts_first(count, jobs):
+    sources = [source(n, *([80], [90])[n % 2], seconds=(5, 20)[n % 2]) for n in range(count)]
+    units = plan_units(sources, jobs, 8 * GIB)
+    assert sorted(each.symbol for unit in units for each in unit) == sorted(
+        each.symbol for each in sources
+    )
+    assert all(len({each.flags for each in unit}) == 1 for unit in units)
+    assert list(map(seconds, units)) == sorted(map(seconds, units), reverse=True)
+    assert len(units) >= min(jobs, count) - 2
+
+
+def test_units_are_as_few_as_keep_every_core_busy():
+    sources = list(map(source, range(16)))
+    assert [len(plan_units(sources, jobs, 16 * GIB)) for jobs in (1, 2, 4, 32)] == [1, 2, 4, 16]
+
+
+def test_less_memory_makes_smaller_units():
+    sources = list(map(source, range(16)))
+    assert [len(plan_units(sources, 1, size * GIB)[0]) for size in (16, 6, 1)] == [16, 8, 2]
+
+
+def test_like_kernels_share_a_unit():
+    sources = [source(number, likeness="ab"[number % 2]) for number in range(8)]
+    units = plan_units(sources, 2, 8 * GIB)
+    assert sorted("".join(each.hints.likeness for each in unit) for unit in units) == [
+        "aaaa",
+        "bbbb",
+    ]
+
+
+def test_a_kernel_that_is_expected_to_fail_has_no_neighbours():
+    doomed = source(0, alone=True)
+    assert [doomed] in plan_units([doomed, source(1), source(2)], 1, 8 * GIB)
