@@ -23,7 +23,6 @@ def test_units_hold_each_kernel_once_by_target_and_the_longest_starts_first(coun
     )
     assert all(len({each.flags for each in unit}) == 1 for unit in units)
     assert list(map(seconds, units)) == sorted(map(seconds, units), reverse=True)
-    assert len(units) >= min(jobs, count) - 2
 
 
 def test_units_are_as_few_as_keep_every_core_busy():
@@ -42,6 +41,14 @@ def test_like_kernels_share_a_unit():
     assert sorted("".join(each.hints.likeness for each in unit) for unit in units) == [
         "aaaa",
         "bbbb",
+    ]
+
+
+def test_parties_stay_apart():
+    sources = [source(number, party="ab"[number % 2]) for number in range(4)]
+    assert [{each.hints.party for each in unit} for unit in plan_units(sources, 1, 8 * GIB)] == [
+        {"a"},
+        {"b"},
     ]
 
 

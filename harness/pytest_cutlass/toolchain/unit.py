@@ -48,6 +48,8 @@ class Hints(NamedTuple):
     """Kernels that are neighbours in this order instantiate many of the same templates."""
     unused: tuple[str, ...] = ()
     """Globs of headers that CUTLASS's own would include for other kernels."""
+    party: str = ""
+    """Only kernels of one party share a unit, where the headers of others would break them."""
     alone: bool = False
     """It is expected not to compile, which would cost its neighbours a second try."""
 
