@@ -41,7 +41,8 @@ def sweep(subject: EmittedKernel, operation: type[Problem]) -> Iterator[tuple[Le
         sm_count = clusters * blocks
         if kernel.target is Target.SM90 and blocks > 2:  # of each 18 SMs, CUTLASS leaves 2 idle
             sm_count += sm_count // 16 * 2
-        expect = Expect.ACCEPT if expect is Expect.SPLIT and never_splits else expect
+        if expect is Expect.SPLIT and (never_splits or sm_count > kernel.architecture.sm_count):
+            expect = Expect.ACCEPT  # with fewer SMs than asked for, the tiles may be whole waves
         return Edge(problem, Options(sm_count=sm_count, **options), expect)
 
     few, past_two_waves, square = (cm, 2 * cn), (3 * cm, 5 * cn), (3 * cm, 3 * cn)

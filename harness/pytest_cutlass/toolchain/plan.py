@@ -9,8 +9,8 @@ from pytest_cutlass.toolchain.unit import Source
 
 LEAST_BYTES = 5 * 2**30
 """For one job. With less, its units would be too small to gain from."""
-_INCLUDE_SECONDS, _INCLUDE_BYTES = 15, 2**30  # what a unit costs before its first kernel
-_BYTES_A_SECOND = 30 * 2**20  # the front end frees nothing
+_INCLUDE_SECONDS, _INCLUDE_BYTES = 40, 2**30  # with the templates that its kernels have in common
+_BYTES_A_SECOND = 24 * 2**20  # the front end frees nothing
 _MOST_SECONDS = 400  # an interrupt or an error loses the whole unit
 _MOST_KERNELS = 20  # a driver that must compile their PTX does them all at the first launch
 
@@ -30,7 +30,7 @@ def plan_units(sources: Sequence[Source], jobs: int, bytes_a_job: int) -> Plan:
         units = itertools.chain.from_iterable(map(_cut, groups, counts))
         plans.append(sorted(units, key=_seconds, reverse=True))
         counts[max(range(len(groups)), key=lambda i: _seconds(groups[i]) / counts[i])] += 1
-    return min(plans, key=lambda plan: _duration(plan, jobs))
+    return min(plans, key=lambda plan: _cost(plan, jobs))
 
 
 def _group(source: Source) -> tuple[tuple[str, ...], str, str]:
@@ -51,8 +51,8 @@ def _cut(group: list[Source], count: int) -> Plan:
     return [unit for unit in units if unit]
 
 
-def _duration(plan: Plan, jobs: int) -> float:
+def _cost(plan: Plan, jobs: int) -> float:
     ends = [0.0] * jobs
     for unit in plan:
         heapq.heapreplace(ends, ends[0] + _INCLUDE_SECONDS + _seconds(unit))
-    return max(ends)
+    return max(ends) + sum(ends) / jobs  # a core that is spared can check cases
