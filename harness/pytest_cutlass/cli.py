@@ -221,6 +221,8 @@ def _select(arguments: list[str]) -> tuple[Suite, list[Task]]:
         elif status != pytest.ExitCode.USAGE_ERROR:  # which pytest has printed
             _warn(output.getvalue())
         raise typer.Exit(status)
+    for match in selection.suite.matches:
+        _warn(str(match))
     return selection.suite, selection.tasks
 
 

@@ -1,7 +1,7 @@
 """The kernels of CUTLASS's generator, described in our terms. Imported only in a child process."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -54,14 +54,19 @@ class _Types(NamedTuple):
     d: Format
 
 
-def operations(glob: str) -> list[Any]:
-    """Those that a build of CUTLASS's library can have, except targets that the glob rules out."""
+def operations(glob: str) -> Mapping[str, Any]:
+    """By their names in lower case: all of a library build, but for targets that the glob lacks."""
     numbers = sorted(int(name[10:]) for name in dir(generator) if re.match(r"GenerateSM\d+$", name))
     if named := re.search(r"sm(\d+)", glob):
         numbers = [each for each in numbers if str(each).startswith(named[1])] or numbers
     elif glob.startswith("cutlass_"):
         numbers = [each for each in numbers if each <= 90]
-    return [operation for number in numbers for operation in _generate(number)]
+    return _by_name(*numbers)
+
+
+@cache
+def _by_name(*capabilities: int) -> Mapping[str, Any]:
+    return {op.procedural_name().lower(): op for each in capabilities for op in _generate(each)}
 
 
 @cache

@@ -7,6 +7,7 @@ import hashlib
 import heapq
 import itertools
 import re
+import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +18,7 @@ from pytest_cutlass.runtime.child import Child, ChildError
 from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.cutlass import Cutlass
 
-MAX_GLOB_LENGTH = 1000
+MAX_GLOB_LENGTH, MAX_GLOBS = 1000, 200
 _MOST_KINDS, _NEAREST = 12, 3
 
 
@@ -45,10 +46,12 @@ class Match:
 
 def find_kernels(cutlass: Cutlass, glob: str, most: int, seed: int) -> Match:
     """Commas separate several globs. Raises `BadInput` unless some kernel is supported."""
-    if len(glob) > MAX_GLOB_LENGTH * (glob.count(",") + 1):
-        raise BadInput(f"a glob is past the limit of {MAX_GLOB_LENGTH:,} characters")
     if not (globs := [each.strip().lower() for each in glob.split(",") if each.strip()]):
         raise BadInput("the glob is empty")
+    if max(map(len, globs)) > MAX_GLOB_LENGTH:
+        raise BadInput(f"a glob is past the limit of {MAX_GLOB_LENGTH:,} characters")
+    if sum(map(_has_wildcard, globs)) > MAX_GLOBS:
+        raise BadInput(f"past the limit of {MAX_GLOBS} globs, not counting whole names")
     with contextlib.closing(Child([cutlass.emitter] if cutlass.emitter else [])) as child:
         try:
             found = child.call(_find, globs, most, seed)
@@ -62,18 +65,22 @@ def find_kernels(cutlass: Cutlass, glob: str, most: int, seed: int) -> Match:
     return found
 
 
+def _has_wildcard(glob: str) -> bool:
+    return not set(glob).isdisjoint("*?[")
+
+
 def _find(globs: Sequence[str], most: int, seed: int) -> Match | str:
     """Or the complaint about a glob that matches nothing."""
     from pytest_cutlass.launch import emitter, generator
 
     matching: dict[str, Any] = {}
     for glob in globs:
-        named = {each.procedural_name(): each for each in generator.operations(glob)}
-        matches = re.compile(fnmatch.translate(glob), re.IGNORECASE).match
-        if not (names := list(filter(matches, named))):
-            listed = "".join(f"\n  {name}" for name in nearest(glob, named))
+        named = generator.operations(glob)
+        names = fnmatch.filter(named, glob) if _has_wildcard(glob) else [glob] * (glob in named)
+        if not names:
+            listed = "".join(f"\n  {named[x].procedural_name()}" for x in nearest(glob, named))
             return f"no kernel named {glob}; the nearest names are:{listed}"
-        matching |= {name: named[name] for name in names}
+        matching |= {named[name].procedural_name(): named[name] for name in names}
     kernels: list[AnyMma] = []
     unsupported: Counter[str] = Counter()
     for operation in matching.values():
@@ -86,7 +93,12 @@ def _find(globs: Sequence[str], most: int, seed: int) -> Match | str:
         for each in sample(kernels, most, seed)
         if each.generated
     ]
-    return Match(",".join(globs), chosen, len(kernels), unsupported)
+    return Match(
+        textwrap.shorten(", ".join(globs), 300, placeholder=" ..."),
+        chosen,
+        len(kernels),
+        unsupported,
+    )
 
 
 def sample(kernels: Collection[AnyMma], most: int, seed: int) -> list[AnyMma]:

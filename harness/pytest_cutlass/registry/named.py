@@ -27,8 +27,7 @@ def read_named(table: Mapping[str, Any], find: Find) -> Iterator[Entry]:
     ours = values.known_keys(ours, dict.fromkeys(("name", "sample", "op")))
     with within("sample"):
         most = values.count(1, MAX_SAMPLE)(ours.get("sample", MAX_SAMPLE))
-    with within("name"):
-        glob = ",".join(map(values.text, values.as_list(ours["name"])))
+    glob = ",".join(map(values.text, values.as_list(ours["name"])))
     sorts: dict[tuple[Any, bool], list[AnyMma]] = defaultdict(list)
     for kernel in find(glob, most).kernels:
         pick(kernel.id, "op", ours.get("op"), [kernel.problem_type.operation])
