@@ -9,9 +9,11 @@ EXTRAS := dev$(if $(NVCC),,,nvcc)
 suite: .venv/installed
 	$(BIN)/pytest -q --cutlass-level smoke
 
-# Reordered by their counts of tests, the files that compile would come last and run alone.
+# The slow files go first, or the last of them would run alone.
+SLOW := tests/toolchain/ tests/launch/ tests/mutants/
+TESTS := $(SLOW) $(filter-out $(SLOW),$(wildcard tests/*/)) $(wildcard tests/test_*.py)
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder tests
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 score: .venv/installed
 	cd tests && ../$(BIN)/python -m mutants
