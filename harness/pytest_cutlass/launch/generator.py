@@ -86,14 +86,16 @@ def describe(operation: Any) -> AnyMma:
     target = _known((each for each in kind.cores if each == arch), f"{name} for {arch}")
     types = _types(operation, kind, target)
     cluster = tiles.cluster_shape[0], tiles.cluster_shape[1]
-    _known(filter(None, cluster), "a cluster that is chosen at run time")
+    if not all(cluster):
+        raise Unsupported("a cluster that is chosen at run time")
     mainloop = "" if is_2x else operation.kernel_schedule.name
     schedule = _schedule(operation, kind, target, types)
     is_direct = not is_2x and _stores_directly(operation, target)
+    takes_alignment = is_2x or (is_direct and target is not Target.SM90)  # of d, from the generator
     sums = tiles.math_instruction.element_accumulator.name
     generated = Generated(
         operation.procedural_name(),
-        output_bits=_output_bits(operation, is_2x, is_direct and target is not Target.SM90),
+        output_bits=_output_bits(operation) * takes_alignment,
         has_c=operation.C.element.name != "void",
         sums_in_f16=sums == "f16",
         # Warps may share K, and the 2.x kernels leave a tf32 that is stored as such unrounded.
@@ -213,10 +215,10 @@ def _stores_directly(operation: Any, target: Target) -> bool:
     return target is Target.SM90 if name == "ScheduleAuto" else "Tma" not in name
 
 
-def _output_bits(operation: Any, *is_its_own: bool) -> int:
+def _output_bits(operation: Any) -> int:
     output = getattr(operation, "D", operation.C)
     bits: int = output.alignment * library.DataTypeSize[output.element]
-    return min(bits, VECTOR_BITS) * any(is_its_own)
+    return min(bits, VECTOR_BITS)
 
 
 def _compare(operation: Any, kernel: AnyMma) -> None:

@@ -36,7 +36,8 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, objec
         for item, task in tasks.items()
         if task_key not in item.stash and not any(map(item.get_closest_marker, _SKIPPING))
     ]
-    if tasks and not session.config.option.collectonly and not session.testsfailed:
+    option = session.config.option
+    if tasks and not (option.collectonly or option.setuponly or session.testsfailed):
         try:
             suite_of(session.config).prepare(tasks.values(), ahead)
         except BadInput as error:
