@@ -46,7 +46,7 @@ def test_every_match_is_supported_or_counted_under_its_kind(hopper):
     assert hopper.unsupported["gemm_grouped"] > 0
     first, second = str(hopper).splitlines()
     assert f"matches {hopper.supported + hopper.unsupported.total():,} " in first
-    assert f"a sample of 400 from {hopper.supported:,}" in first
+    assert first.endswith(f", {hopper.supported:,} supported: taking a sample of 400")
     assert f"gemm_grouped ({hopper.unsupported['gemm_grouped']:,})" in second
 
 
@@ -93,9 +93,7 @@ def test_a_named_kernel_shares_the_known_faults_of_its_description_and_need_not_
 
 def test_the_option_replaces_the_registry_and_says_what_it_took(suite):
     result = suite("--cutlass-kernels", "*sm120*", "--cutlass-sample=3", "--collect-only", "-q")
-    result.stdout.fnmatch_lines(
-        ["*sm120* matches * taking a sample of 3 from *", "* not supported:*"]
-    )
+    result.stdout.fnmatch_lines(["*sm120* matches * taking a sample of 3", "* not supported:*"])
     tests = [line for line in result.outlines if "::" in line]
     assert all("[cutlass3x_sm120_" in line for line in tests)
     assert sum("test_compiles" in line for line in tests) == 3

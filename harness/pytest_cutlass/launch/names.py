@@ -36,8 +36,8 @@ class Match:
         text = f"{self.glob} matches {self.supported + others:,} of CUTLASS's kernels"
         if self.kernels:
             is_all = len(self.kernels) == self.supported
-            taken = "all" if is_all else f"a sample of {len(self.kernels):,} from"
-            text += f": taking {taken} {self.supported:,}" + " that are supported" * bool(others)
+            text += f", {self.supported:,} supported" * bool(others)
+            text += ": taking all" if is_all else f": taking a sample of {len(self.kernels):,}"
         kinds = [f"{kind} ({count:,})" for kind, count in self.unsupported.most_common()]
         if len(kinds) > _MOST_KINDS:
             kinds[_MOST_KINDS:] = [f"and {len(kinds) - _MOST_KINDS} more kinds"]
