@@ -1,6 +1,9 @@
+import json
 import shlex
+import time
 from xml.etree import ElementTree
 
+import psutil
 import pytest
 from planting import CRASHES, HANGS, NO_LAUNCH, REFUSES, WRONG
 
@@ -118,3 +121,25 @@ def test_a_mistyped_compiler_is_an_error_and_no_skip(suite, monkeypatch):
     result = suite("-m", "conv and not gpu")
     assert result.ret == pytest.ExitCode.USAGE_ERROR
     result.stderr.fnmatch_lines(["*/absent/nvcc was not found: check the CUDACXX variable"])
+
+
+def test_side_by_side_each_case_gets_the_verdicts_and_the_output_that_it_gets_alone(
+    planted, suite, pytester
+):
+    def tests(workers):
+        result = suite(
+            f"--cutlass-workers={workers}", "--cutlass-report=r", cases=cases(1, CRASHES, WRONG, 2)
+        )
+        result.assert_outcomes(passed=2, failed=2)
+        result.stdout.fnmatch_lines(["completes: crash: SIGSEGV", "*/11x5x7", "  last words"])
+        return json.loads((pytester.path / "r/report.json").read_text())["tests"]
+
+    assert tests(2) == tests(1)
+
+
+def test_a_run_that_stops_early_leaves_no_lane_behind(planted, suite, pytester):
+    result = suite("--cutlass-workers=2", "-x", cases=cases(WRONG, HANGS, 1, 2, 3))
+    result.assert_outcomes(failed=1)
+    time.sleep(0.5)  # a worker ends when it sees that its lane has
+    running = psutil.process_iter(["cwd", "cmdline"])
+    assert [each.info for each in running if each.info["cwd"] == str(pytester.path)][1:] == []

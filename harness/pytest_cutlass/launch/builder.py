@@ -29,6 +29,11 @@ def default_cache() -> Path:
     return platformdirs.user_cache_path("pytest-cutlass")
 
 
+def emitter_child(cutlass: Cutlass) -> contextlib.closing[Child]:
+    """A process that imports that tree's `cutlass_library`."""
+    return contextlib.closing(Child(first_on_path=[cutlass.emitter] if cutlass.emitter else []))
+
+
 @dataclass(frozen=True)
 class Builder:
     cutlass: Cutlass
@@ -108,14 +113,12 @@ class Builder:
     def _emit(self, kernels: Collection[AnyKernel]) -> tuple[dict[AnyKernel, Source], Binaries]:
         sources = {}
         failures: Binaries = {}
-        emitter = self.cutlass.emitter
-        with contextlib.closing(Child(first_on_path=[emitter] if emitter else [])) as child:
+        with emitter_child(self.cutlass) as child:
             for kernel in kernels:
                 try:
                     sources[kernel] = child.call(_source, kernel)
                 except ChildError as error:
-                    cause = str(error).strip().splitlines()[-1]
-                    failures[kernel] = NotBuilt(f"CUTLASS's emitter failed: {cause}")
+                    failures[kernel] = NotBuilt(f"CUTLASS's emitter failed: {error.cause}")
         return sources, failures
 
 

@@ -15,13 +15,6 @@ _TellTrait = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * 3, ctypes.c_double)
 _Tell = ctypes.CFUNCTYPE(None, ctypes.c_int64)
 
 
-class _Host(Architecture):
-    @property
-    def flags(self) -> tuple[str, ...]:
-        """An overflow gives one answer everywhere. Flags of its own give it a unit of its own."""
-        return *super().flags, "-Xcompiler=-fwrapv"
-
-
 @dataclass(frozen=True)
 class Helpers(Kernel[Any]):
     target: Target = Target.CPU
@@ -36,7 +29,12 @@ class Helpers(Kernel[Any]):
 
     @property
     def architecture(self) -> Architecture:
-        return _Host(**vars(ARCHITECTURES[Target.SM80]))
+        return ARCHITECTURES[Target.SM80]
+
+    @property
+    def nvcc_flags(self) -> tuple[str, ...]:
+        """An overflow gives one answer everywhere. Flags of its own give it a unit of its own."""
+        return *super().nvcc_flags, "-Xcompiler=-fwrapv"
 
     @property
     def launcher(self) -> Launcher:

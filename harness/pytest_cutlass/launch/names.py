@@ -1,6 +1,5 @@
 """Kernels by the names that CUTLASS's generator and profiler print."""
 
-import contextlib
 import difflib
 import fnmatch
 import hashlib
@@ -8,13 +7,15 @@ import heapq
 import itertools
 import re
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pytest_cutlass.grouping import grouped
+from pytest_cutlass.launch.builder import emitter_child
 from pytest_cutlass.launch.mma import AnyMma
-from pytest_cutlass.runtime.child import Child, ChildError
+from pytest_cutlass.runtime.child import ChildError
 from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.cutlass import Cutlass
 
@@ -52,12 +53,11 @@ def find_kernels(cutlass: Cutlass, glob: str, most: int, seed: int) -> Match:
         raise BadInput(f"a glob is past the limit of {MAX_GLOB_LENGTH:,} characters")
     if sum(map(_has_wildcard, globs)) > MAX_GLOBS:
         raise BadInput(f"past the limit of {MAX_GLOBS} globs, not counting whole names")
-    with contextlib.closing(Child([cutlass.emitter] if cutlass.emitter else [])) as child:
+    with emitter_child(cutlass) as child:
         try:
             found = child.call(_find, globs, most, seed)
         except ChildError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise BadInput(f"CUTLASS's generator failed: {cause}") from None
+            raise BadInput(f"CUTLASS's generator failed: {error.cause}") from None
     if isinstance(found, str):
         raise BadInput(f"CUTLASS {cutlass.version} has {found}")
     if not found.kernels:
@@ -112,11 +112,9 @@ def sample(kernels: Collection[AnyMma], most: int, seed: int) -> list[AnyMma]:
     return sorted(ranked[:most], key=lambda kernel: kernel.id)
 
 
-def _in_turn(kernels: list[AnyMma], sort: Callable[[AnyMma], object]) -> list[AnyMma]:
-    sorts = defaultdict(list)
-    for kernel in kernels:
-        sorts[sort(kernel)].append(kernel)
-    return [each for turn in itertools.zip_longest(*sorts.values()) for each in turn if each]
+def _in_turn(kernels: list[AnyMma], sort: Callable[[AnyMma], Hashable]) -> list[AnyMma]:
+    turns = itertools.zip_longest(*grouped(kernels, sort).values())
+    return [each for turn in turns for each in turn if each]
 
 
 def nearest(glob: str, names: Collection[str]) -> list[str]:

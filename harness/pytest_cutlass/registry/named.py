@@ -1,10 +1,9 @@
 """A [[kernels]] table that has CUTLASS's `name` in place of a description."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pytest_cutlass.launch.mma import AnyMma
+from pytest_cutlass.grouping import grouped
 from pytest_cutlass.launch.names import Match
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.kernels import Entry
@@ -28,10 +27,10 @@ def read_named(table: Mapping[str, Any], find: Find) -> Iterator[Entry]:
     with within("sample"):
         most = values.count(1, MAX_SAMPLE)(ours.get("sample", MAX_SAMPLE))
     glob = ",".join(map(values.text, values.as_list(ours["name"])))
-    sorts: dict[tuple[Any, bool], list[AnyMma]] = defaultdict(list)
-    for kernel in find(glob, most).kernels:
+    found = find(glob, most).kernels
+    for kernel in found:
         pick(kernel.id, "op", ours.get("op"), [kernel.problem_type.operation])
-        sorts[kernel.problem_type, kernel.has_c].append(kernel)
+    sorts = grouped(found, lambda each: (each.problem_type, each.has_c))
     for (operation, has_c), kernels in sorts.items():
         needs_beta = not has_c and "beta" not in map(str.lower, rest)
         yield Entry.of(operation, rest | ({"beta": 0} if needs_beta else {}), kernels)

@@ -1,6 +1,6 @@
 """A comparison of two reports in words."""
 
-from pytest_cutlass.reporting.grouping import grouped
+from pytest_cutlass.grouping import grouped
 from pytest_cutlass.reporting.report import Report, Setup
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.reporting.upgrade import Change, Comparison, Kind, Status

@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Sequence
 
+from pytest_cutlass.grouping import grouped
 from pytest_cutlass.records import Check, Outcome, Verdict, overall
-from pytest_cutlass.reporting.grouping import grouped
 
 
 def failure(verdicts: Sequence[Verdict], rerun: str) -> str:

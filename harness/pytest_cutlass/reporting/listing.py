@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from pytest_cutlass.grouping import grouped
 from pytest_cutlass.records import Case, Named, Topic
-from pytest_cutlass.reporting.grouping import grouped
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.terms import Stage
 

@@ -48,6 +48,11 @@ class Hang(Fatal):
 class ChildError(Exception):
     """The harness's own code failed in the child."""
 
+    @property
+    def cause(self) -> str:
+        """Without the traceback."""
+        return str(self).strip().splitlines()[-1]
+
 
 @dataclass(frozen=True)
 class _Watching:

@@ -88,11 +88,11 @@ class Build:
     def _cached(self, sources: Sequence[Source]) -> Results:
         results: Results = {}
         for source in sources:
-            binary = self._store.get(self._key(source))
+            binary = self._store.get(name := self._key(source))
             # An entry without a digest could not tell `compare` whether the code has changed.
             if isinstance(binary, Binary) and binary.code.digest:
                 results[source] = binary
-                self._store.renew(self._key(source), binary)
+                self._store.renew(name, binary)
             elif self._run and (note := self._kept(source) / self._run).exists():
                 results[source] = NotBuilt(note.read_text())
         return results

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from pytest_cutlass.grouping import grouped
 from pytest_cutlass.records import Check, Outcome
-from pytest_cutlass.reporting.grouping import grouped
 from pytest_cutlass.reporting.pages.evidence import is_slowdown
 from pytest_cutlass.reporting.report import Entry, Finding
 from pytest_cutlass.reporting.wording import counted, listed

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from pytest_cutlass.grouping import grouped
 from pytest_cutlass.records import Check, Outcome
-from pytest_cutlass.reporting.grouping import grouped
 from pytest_cutlass.reporting.report import Entry, Finding
 from pytest_cutlass.reporting.summary import row_order
 from pytest_cutlass.reporting.wording import counted

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC
 
+from pytest_cutlass.grouping import grouped
 from pytest_cutlass.measurements import State
 from pytest_cutlass.records import Outcome
-from pytest_cutlass.reporting.grouping import grouped
 from pytest_cutlass.reporting.pages import evidence, speed
 from pytest_cutlass.reporting.pages.causes import Cause, causes
 from pytest_cutlass.reporting.pages.evidence import SLOWER, Count, Reach
