@@ -6,7 +6,7 @@ import math
 import time
 import weakref
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -20,7 +20,8 @@ from pytest_cutlass.operations.product import Layout
 from pytest_cutlass.records import Check
 from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.runtime.device import synchronize
-from pytest_cutlass.runtime.memory import CANARY, Guarded, download, soil_allocator
+from pytest_cutlass.runtime.memory import CANARY, Guarded, soil_allocator, start_download, upload
+from pytest_cutlass.subjects.candidate import Candidate
 from pytest_cutlass.subjects.protocol import AnyCase, ProductCase
 
 if TYPE_CHECKING:
@@ -54,7 +55,10 @@ class Data(Protocol):
 
 
 class Bench:
-    """Buffers keep their addresses from one load to the next, as they do in a training loop."""
+    """Buffers keep their addresses from one load to the next, as they do in a training loop.
+
+    Processes take turns on a GPU, and each wait for it costs a turn. So a `run` waits once.
+    """
 
     launches: ClassVar[int] = 0
     """By all benches of this process."""
@@ -62,10 +66,14 @@ class Bench:
     def __init__(self, case: AnyCase, outputs: Mapping[str, Layout]) -> None:
         self.case = case
         self.subject = case.subject
+        self.is_foreign = isinstance(case.subject, Candidate)
+        """It may queue work on any stream, and may be slow."""
         self.outputs = outputs
         self.memory: dict[str, Guarded] = {}
         self.output = np.empty(0, np.uint8)
         """The `snapshot` after the last `run`."""
+        self._has_changed = np.empty(0, np.uint8)
+        """For each buffer, after the last `run`."""
         self.launch_seconds = math.inf
         """The host's time in its quickest launch."""
         self._workspace_bytes = case.subject.workspace_bytes(case.problem, case.options)
@@ -88,36 +96,56 @@ class Bench:
         ends = np.cumsum([self.memory[name].size for name in self.outputs])
         return dict(zip(self.outputs, np.split(snapshot, ends[:-1]), strict=True))
 
-    def run(self, data: Data, setting: Setting = USUAL, check: Check = Check.COMPLETES) -> Bytes:
+    def run(
+        self,
+        data: Data,
+        setting: Setting = USUAL,
+        check: Check = Check.COMPLETES,
+        replay: Callable[[], None] | None = None,
+    ) -> Bytes:
+        """With `replay` in place of the subject's own launch."""
+        import torch
+
         self.load(data, setting)
+        written = *self.outputs, "workspace"
         with self.watching(check):
-            self.launch(data)
-        self.output = self.snapshot().cpu().numpy()
+            replay() if replay else self.launch(data)
+            self._settle()
+            changes = [each.has_changed(name not in written) for name, each in self.memory.items()]
+            found = start_download(torch.cat([self.snapshot(), torch.stack(changes)]))
+        self.output, self._has_changed = np.split(found.numpy(), [-len(changes)])
         return self.output
 
     def load(self, data: Data, setting: Setting = USUAL) -> None:
-        device = self.subject.device
+        import torch
+
+        device, workspace = self.subject.device, self._workspace_bytes
         if data not in self._packed:
             self._packed[data] = self.subject.pack(data.problem, self.case.options, data.inputs)
         if (fill := setting.in_output) not in self._blank:
             start = None if fill is None else np.array(fill, np.float64)
             self._blank[fill] = {name: x.encode(start, CANARY) for name, x in self.outputs.items()}
         contents = self._packed[data] | self._blank[fill]
-        if self._workspace_bytes:
-            contents["workspace"] = (
-                download(self.memory["workspace"].tensor)
-                if setting.in_workspace is None
-                else np.full(self._workspace_bytes, setting.in_workspace, np.uint8)
-            )
-        for name, memory in contents.items():
+        sizes = {name: len(memory) for name, memory in contents.items()}
+        for name, size in (sizes | ({"workspace": workspace} if workspace else {})).items():
             if name not in self.memory:
-                self.memory[name] = Guarded(len(memory), device)
+                self.memory[name] = Guarded(size, device)
+        # All before the first kernel: one between two uploads would cost a turn as well.
+        sources = {name: upload(memory, device) for name, memory in contents.items()}
+        if workspace:
+            last, byte = self.memory["workspace"].tensor, setting.in_workspace
+            sources["workspace"] = last.clone() if byte is None else torch.full_like(last, byte)
+        for name, source in sources.items():
             band = setting.around_inputs if name in self._packed[data] else CANARY
-            self.memory[name].load(memory, band, setting.at_end)
+            self.memory[name].load(source, band, setting.at_end)
         for output in self.outputs.values():
             elements = math.prod(output.shape)
             soil_allocator({4 * elements, output.format.bits * elements // 8}, device)
-        if device == "cuda":  # so that only the stream check finds work on another stream
+        self._settle()
+
+    def _settle(self) -> None:
+        """So that only the stream check finds work on another stream."""
+        if self.is_foreign and self.subject.device == "cuda":
             synchronize()
 
     def restore(self) -> None:
@@ -148,11 +176,7 @@ class Bench:
 
     def damage(self) -> tuple[Check, str] | None:
         """What the last `run` wrote that it should not have."""
-        import torch
-
-        written = *self.outputs, "workspace"
-        changes = [each.has_changed(name not in written) for name, each in self.memory.items()]
-        for name, guarded in itertools.compress(self.memory.items(), torch.stack(changes).tolist()):
+        for name, guarded in itertools.compress(self.memory.items(), self._has_changed):
             if (offset := guarded.first_change()) < 0:
                 return Check.GUARDS, f"wrote {-offset:,} bytes before the start of {name}"
             if offset >= guarded.size:

@@ -13,9 +13,8 @@ from pytest_cutlass.runtime import streams
 from pytest_cutlass.runtime.memory import download
 from pytest_cutlass.subjects.protocol import AnyCase, LaunchError
 
-_ROUNDS = 4
-_AT_ONCE = {False: 1, True: 16}
-"""Launches in a round, by whether there is a workspace, through which blocks can race."""
+_REPEATS = {False: 4, True: 64}
+"""Launches, by whether there is a workspace, through which blocks can race."""
 _STALL_SECONDS = 0.002, 0.1  # the least and the most
 _DIRTY, _REUSED = Setting(in_workspace=POISON), Setting(in_workspace=None)
 _CAUSES = {
@@ -65,9 +64,11 @@ class Conditions:
 
         bench, first, counts = self.bench, None, []
         bench.load(self.random)
-        for _ in range(_ROUNDS):
+        repeats = _REPEATS["workspace" in bench.memory]
+        at_once = 1 if bench.is_foreign else repeats  # they share one time limit
+        for _ in range(repeats // at_once):
             with bench.watching(Check.REPEAT):
-                for _ in range(_AT_ONCE["workspace" in bench.memory]):
+                for _ in range(at_once):
                     bench.restore()
                     bench.launch(self.random)
                     output = bench.snapshot()
@@ -103,10 +104,5 @@ class Conditions:
                 graph = streams.capture(lambda: bench.launch(self.exact))
         except (LaunchError, streams.CaptureError) as error:
             return f"it cannot be captured in a CUDA graph: {str(error).splitlines()[0]}"
-        for setting in _DIRTY, _REUSED:
-            bench.load(self.exact, setting)
-            with bench.watching(Check.GRAPH):
-                graph.replay()
-            if fault := self.fault(download(bench.snapshot())):
-                return fault
-        return ""
+        outputs = (bench.run(self.exact, x, Check.GRAPH, graph.replay) for x in (_DIRTY, _REUSED))
+        return next(filter(None, map(self.fault, outputs)), "")

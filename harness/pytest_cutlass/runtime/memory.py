@@ -36,15 +36,10 @@ class Guarded:
             self._region = torch.empty(self._room + 2 * _BAND_BYTES, dtype=torch.uint8)
         self._place(at_end=True)
 
-    def load(self, memory: Bytes, band: int, at_end: bool) -> None:
-        import torch
-
+    def load(self, source: "Tensor", band: int, at_end: bool) -> None:
         self._place(at_end)
         self._region.fill_(band)
-        source = torch.from_numpy(memory)
-        # A copy from other memory waits for the GPU, and so for its turn among the processes.
-        pins = self._region.is_cuda and self.size <= _MOST_PINNED_BYTES
-        self.tensor.copy_(source.pin_memory() if pins else source, non_blocking=pins)
+        self.tensor.copy_(source)
         self._loaded = self._region.clone()
 
     def spoil(self) -> None:
@@ -95,6 +90,19 @@ def free_bytes(device: str) -> int:
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info()[0]
     return psutil.virtual_memory().available
+
+
+def upload(memory: Bytes, device: str) -> "Tensor":
+    """Without waiting for the device, unless it is large. On the CPU it is no copy."""
+    import torch
+
+    source, pins = torch.from_numpy(memory), device == "cuda" and len(memory) <= _MOST_PINNED_BYTES
+    return (source.pin_memory() if pins else source).to(device, non_blocking=pins)
+
+
+def start_download(tensor: "Tensor") -> "Tensor":
+    """To be read only after a wait for the device."""
+    return tensor.to("cpu", non_blocking=len(tensor) <= _MOST_PINNED_BYTES)
 
 
 def download(tensor: "Tensor") -> Bytes:
