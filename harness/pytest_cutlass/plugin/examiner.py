@@ -9,7 +9,7 @@ from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.plugin.isolation import Isolation
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.registry.faults import KnownFault, apply_faults
+from pytest_cutlass.registry.faults import Alias, KnownFault, apply_faults, covering
 from pytest_cutlass.registry.space import Search, Space
 from pytest_cutlass.subjects.compiled import CompiledKernel
 from pytest_cutlass.subjects.protocol import AnyCase
@@ -34,15 +34,15 @@ class Examiner:
         return self.with_faults(task, verdicts)
 
     def with_faults(self, task: Task, verdicts: Sequence[Verdict]) -> list[Verdict]:
-        return [apply_faults(each, self.faults, self.version, _alias(task)) for each in verdicts]
+        alias = _alias(task.kernel)
+        return [apply_faults(each, self.faults, self.version, alias) for each in verdicts]
 
     def is_doomed(self, kernel: AnyKernel) -> bool:
         """Whether a known fault says that it does not compile."""
-        return self._is_listed(kernel.descriptive_id, Check.COMPILES)
+        return self._is_listed(kernel, kernel.id, Check.COMPILES)
 
-    def _is_listed(self, id: str, check: Check) -> bool:
-        covering = [fault for fault in self.faults if fault.covers(id, check, self.version)]
-        return bool(covering) and not any(fault.fixed for fault in covering)
+    def _is_listed(self, kernel: AnyKernel | None, id: str, check: Check) -> bool:
+        return bool(covering(self.faults, id, check, self.version, _alias(kernel)))
 
     def _check(
         self, task: Task, check: CaseCheck, case: AnyCase | Search, isolation: Isolation
@@ -51,7 +51,7 @@ class Examiner:
             return isolation.check_case(check, case)
 
         def run(drawn: AnyCase) -> list[Verdict]:
-            if task.launches and self._is_listed(drawn.id.replace(*_alias(task)), Check.COMPLETES):
+            if task.launches and self._is_listed(task.kernel, drawn.id, Check.COMPLETES):
                 return []  # it would be left out, at the cost of a worker
             verdicts = isolation.check_case(check, drawn)
             known = self.with_faults(task, [v for v in verdicts if v.outcome is Outcome.FAILED])
@@ -60,5 +60,5 @@ class Examiner:
         return [search(case, self.level, run)]
 
 
-def _alias(task: Task) -> tuple[str, str]:
-    return (task.kernel.id, task.kernel.descriptive_id) if task.kernel else ("", "")
+def _alias(kernel: AnyKernel | None) -> Alias:
+    return (kernel.id, kernel.descriptive_id) if kernel else ("", "")

@@ -101,9 +101,9 @@ class Isolation:
 
 
 def _is_from_ptx(subject: object) -> bool:
-    if not isinstance(subject, CompiledKernel) or not isinstance(gpu := find_gpu(), Gpu):
+    if not isinstance(subject, CompiledKernel) or subject.gpu is None:
         return False
-    return bool(subject.kernel.architecture.needs_ptx(gpu.capability))
+    return bool(subject.kernel.architecture.needs_ptx(subject.gpu.capability))
 
 
 def _share(seat: Seat, cores: int) -> dict[str, str]:

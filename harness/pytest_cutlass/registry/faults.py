@@ -12,6 +12,10 @@ from pytest_cutlass.registry import values
 from pytest_cutlass.registry.values import Reader, within
 from pytest_cutlass.terms import BadInput
 
+Alias = tuple[str, str]
+"""A generator's kernel by its name and by its description. Under the latter it shares the faults
+of a kernel that is only like it, so it need not fail."""
+
 _read_check = values.member("check", Check)
 
 
@@ -72,21 +76,21 @@ class KnownFault:
         return bool(matches) and not excluded and version in self.versions
 
 
-def apply_faults(
-    verdict: Verdict, faults: Sequence[KnownFault], version: str, alias: tuple[str, str] = ("", "")
-) -> Verdict:
-    """Under CUTLASS `version`, a listed failure is a known fault, and a listed pass a failure.
+def covering(
+    faults: Sequence[KnownFault], id: str, check: Check, version: str, alias: Alias = ("", "")
+) -> list[KnownFault]:
+    """Those that list the case under CUTLASS `version`; none if one says that it is fixed."""
+    found = [fault for fault in faults if fault.covers(id, check, version)]
+    if (like := id.replace(*alias)) != id:
+        found += (replace(x, strict=False) for x in faults if x.covers(like, check, version))
+    return [] if any(fault.fixed for fault in found) else found
 
-    `alias` is a generator's kernel by its name and by its description. Under the latter it shares
-    the faults of a kernel that is only like it, so it need not fail.
-    """
-    covering = [fault for fault in faults if fault.covers(verdict.id, verdict.check, version)]
-    if (like := verdict.id.replace(*alias)) != verdict.id:
-        shared = (fault for fault in faults if fault.covers(like, verdict.check, version))
-        covering += (replace(fault, strict=False) for fault in shared)
-    if any(fault.fixed for fault in covering):
-        return verdict
-    for fault in covering:
+
+def apply_faults(
+    verdict: Verdict, faults: Sequence[KnownFault], version: str, alias: Alias = ("", "")
+) -> Verdict:
+    """A listed failure is a known fault, and a listed pass a failure."""
+    for fault in covering(faults, verdict.id, verdict.check, version, alias):
         if verdict.outcome is Outcome.FAILED and fault.message in verdict.detail:
             detail = " ".join([*fault.reason.split(), *fault.upstream.split()])
             return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=detail)

@@ -13,7 +13,6 @@ from pytest_cutlass.operations.product import Product
 from pytest_cutlass.operations.transforms import Transform
 from pytest_cutlass.operations.voxel_conv import Outputs
 from pytest_cutlass.records import (
-    SCHEDULING,
     Case,
     Decomposition,
     Expect,
@@ -22,14 +21,8 @@ from pytest_cutlass.records import (
     Reduction,
 )
 from pytest_cutlass.registry import values
-from pytest_cutlass.registry.space import Search, Space, objection, splits_serially
-from pytest_cutlass.registry.splitting import (
-    PartitionSpace,
-    SerialSpace,
-    SplitSpace,
-    serial_sweep,
-    sweep,
-)
+from pytest_cutlass.registry.space import Search, objection
+from pytest_cutlass.registry.splitting import splitting_of
 from pytest_cutlass.registry.values import Reader, within
 from pytest_cutlass.registry.workloads import timed_case, workloads
 from pytest_cutlass.spelling import parse_level, parse_target
@@ -190,16 +183,10 @@ class Entry:
     ) -> Listing:
         edges = [(Level.SMOKE, edge) for edge in self.operation.edges(subject.tiling)]
         edges += ((Level.NIGHTLY, edge) for edge in self.operation.inner_edges(subject.tiling))
-        spaces, fixed = [Space], settings | options
-        if isinstance(subject, EmittedKernel) and subject.kernel.streamk:
-            spaces = [SplitSpace, PartitionSpace]
-            # The sweep's expectations hold only under its own options.
-            if fixed.keys().isdisjoint({"batch", *SCHEDULING}):
-                edges += sweep(subject, self.operation)
-        if splits_serially(subject):
-            spaces = [SerialSpace]
-            if fixed.keys().isdisjoint({"batch", "splits"}):
-                edges += serial_sweep(subject, self.operation)
+        fixed, splitting = settings | options, splitting_of(subject)
+        # A sweep's expectations hold only under its own options.
+        if fixed.keys().isdisjoint(splitting.varies):
+            edges += splitting.sweep(subject, self.operation)
         made = [
             Case(
                 subject,
@@ -217,7 +204,7 @@ class Entry:
         possible = [case for case in made if not objection(case)] or made
         cases: list[AnyCase | Search] = list(map(_valid, possible))
         cases += workloads(subject, self.operation, self.level, settings, options)
-        for kind in spaces:
+        for kind in splitting.spaces:
             space = kind(self.operation, settings, options, choices)
             cases.append(Case(subject, space, level=max(self.level, Level.STANDARD)))
         chosen = "".join(f" with {key} = {value}" for key, value in fixed.items())

@@ -1,14 +1,14 @@
 """Problems and options that make a kernel split its tiles along K: listed ones, and drawn ones."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import Choose, Edge, Problem, one_of
 from pytest_cutlass.records import SCHEDULING, Decomposition, Expect, Options, Raster, Reduction
-from pytest_cutlass.registry.space import Space
+from pytest_cutlass.registry.space import Space, splits_serially
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import Subject
 from pytest_cutlass.terms import Level, Target
@@ -143,3 +143,20 @@ class PartitionSpace(SplitSpace):
     draws = {Level.STANDARD: 200, Level.NIGHTLY: 1000}
     on_host = True
     most_tiles = 32, 32, 100
+
+
+class Splitting(NamedTuple):
+    """What a kernel's "edges" gain from its way of splitting K."""
+
+    spaces: tuple[type[Space], ...] = (Space,)
+    sweep: Callable[[Any, type[Problem]], Iterable[tuple[Level, Edge]]] = lambda *_: ()
+    varies: tuple[str, ...] = ()
+    """The keys that the sweep sets."""
+
+
+def splitting_of(subject: Subject) -> Splitting:
+    if isinstance(subject, EmittedKernel) and subject.kernel.streamk:
+        return Splitting((SplitSpace, PartitionSpace), sweep, ("batch", *SCHEDULING))
+    if splits_serially(subject):
+        return Splitting((SerialSpace,), serial_sweep, ("batch", "splits"))
+    return Splitting()
