@@ -11,11 +11,14 @@ from pytest_cutlass.checks.comparison import Comparison
 from pytest_cutlass.checks.location import element, where
 from pytest_cutlass.checks.signatures import SIGNATURES, Symptoms
 from pytest_cutlass.checks.trials import PROBES, Trial
+from pytest_cutlass.numerics.storage import round_up
+from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.problem import Tiling
-from pytest_cutlass.records import Check
+from pytest_cutlass.records import Check, Decomposition
 from pytest_cutlass.subjects.gemm_candidate import GemmCandidate
 from pytest_cutlass.subjects.protocol import LaunchError, Skipped
+from pytest_cutlass.terms import Family
 
 _MARK = 3.0  # any number that every format holds
 _GROSS = 1 / 8  # of the largest element: no loss of precision explains such an error
@@ -65,8 +68,11 @@ def _causes(
     if trial.check is Check.EXACT and (scale := trial.contract.a.scale):
         level = trial.with_unit_scales()
         ones = _with_scale_padding(bench, int(scale.codes(np.ones(1))[0]))
-        if not level.compare(ones.multiply(level)).wrong.size:
+        if _passes(ones, level):
             yield "it takes scales from the wrong places: the result is right if all are 1"
+    if trial.check is Check.EXACT and (whole := _with_whole_k_tiles(bench, trial)):
+        length = whole[1].problem.frame.length
+        yield f"it mishandles the end of K: a K of {length:,} is right" * _passes(*whole)
     if trial.check is Check.BOUND and is_plain:  # exact data has passed, so probes can tell more
         error = np.abs(actual.values - trial.reference.values).take(comparison.wrong).max()
         if not error < _GROSS * np.abs(trial.reference.values).max():
@@ -78,18 +84,19 @@ def _causes(
         yield "precision is lost: the same problem is right on exact data"
 
 
+def _passes(bench: ProductBench, trial: Trial, setting: Setting = USUAL) -> bool:
+    return not trial.compare(bench.multiply(trial, setting)).wrong.size
+
+
 def _experiments(bench: ProductBench, trial: Trial, comparison: Comparison) -> Iterator[str]:
     """Take away one hardship at a time, and see whether the fault goes with it."""
 
-    def passes(bench: ProductBench, trial: Trial, setting: Setting = USUAL) -> bool:
-        return not trial.compare(bench.multiply(trial, setting)).wrong.size
-
     def cures(other: ProductBench, changed: Trial, setting: Setting = USUAL) -> bool:
         """Twice over, so that a fault that comes and goes is not taken for cured."""
-        return all(passes(other, changed, setting) and not passes(bench, trial) for _ in range(2))
+        return all(_passes(other, changed, setting) and not _passes(bench, trial) for _ in range(2))
 
     case = bench.case
-    if passes(bench, trial) or passes(ProductBench(case), trial):
+    if _passes(bench, trial) or _passes(ProductBench(case), trial):
         yield "a race, or state kept from an earlier call: the same data was right another time"
     marked = bench.multiply(trial, Setting(in_output=_MARK)).values.take(comparison.wrong)
     if (marked == _MARK).all():
@@ -108,6 +115,20 @@ def _experiments(bench: ProductBench, trial: Trial, comparison: Comparison) -> I
         yield "it ignores a leading dimension, or reads the padding: packed tensors are right"
     if cures(packed, trial, Setting(around_inputs=0)):
         yield "it reads outside its inputs: the result is right if zeros lie around them"
+    if Family.STREAMK in case.subject.families and (whole := _with_whole_k_tiles(bench, trial)):
+        options = replace(case.options, decomposition=Decomposition.DATA_PARALLEL, splits=1)
+        if cures(ProductBench(replace(case, options=options)), trial) and _passes(*whole):
+            yield "it splits a ragged K wrongly: it is right unsplit, and with whole K tiles"
+
+
+def _with_whole_k_tiles(bench: ProductBench, trial: Trial) -> tuple[ProductBench, Trial] | None:
+    """None if it has those already, or is no GEMM."""
+    problem, tiling = bench.case.problem, bench.subject.tiling
+    depth = math.lcm(tiling.tile.k, tiling.step.k)
+    if not isinstance(problem, Gemm) or not problem.k % depth:
+        return None
+    case = replace(bench.case, problem=replace(problem, k=round_up(problem.k, depth)))
+    return ProductBench(case), Trial.draw(case, trial.check)
 
 
 def _with_scale_padding(bench: ProductBench, byte: int) -> ProductBench:

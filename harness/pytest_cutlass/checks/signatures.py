@@ -153,11 +153,12 @@ def _stretch_of_k(s: Symptoms) -> str:
 
 
 def _slightly_off(s: Symptoms) -> str:
-    share = np.abs(s.found - s.true).max() / np.abs(s.trial.reference.values).max()
-    is_slight = len(s.wrong) >= _WITNESSES[0] // 2 and share < _SLIGHT
-    return f"precision is lost: no error is above {share:.1g} of the largest element" * bool(
-        is_slight
-    )
+    errors = np.abs(s.found - s.true)[~np.isinf(s.found)]  # narrow sums may overflow as well
+    share = errors.max(initial=0) / np.abs(s.trial.reference.values).max()
+    if len(errors) < _WITNESSES[0] // 2 or not share < _SLIGHT:
+        return ""
+    overflows = ", but for sums that overflow" * (len(errors) < len(s.wrong))
+    return f"precision is lost: no error is above {share:.1g} of the largest element{overflows}"
 
 
 def _narrow_accumulator(s: Symptoms) -> str:

@@ -35,7 +35,11 @@ class Examiner:
 
     def with_faults(self, task: Task, verdicts: Sequence[Verdict]) -> list[Verdict]:
         alias = _alias(task.kernel)
-        return [apply_faults(each, self.faults, self.version, alias) for each in verdicts]
+        first = {x.id: x.detail for x in reversed(verdicts) if x.outcome is Outcome.FAILED}
+        return [
+            apply_faults(each, self.faults, self.version, alias, first.get(each.id, ""))
+            for each in verdicts
+        ]
 
     def is_doomed(self, kernel: AnyKernel) -> bool:
         """Whether a known fault says that it does not compile."""

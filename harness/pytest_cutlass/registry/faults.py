@@ -87,11 +87,19 @@ def covering(
 
 
 def apply_faults(
-    verdict: Verdict, faults: Sequence[KnownFault], version: str, alias: Alias = ("", "")
+    verdict: Verdict,
+    faults: Sequence[KnownFault],
+    version: str,
+    alias: Alias = ("", ""),
+    diagnosis: str = "",
 ) -> Verdict:
-    """A listed failure is a known fault, and a listed pass a failure."""
+    """A listed failure is a known fault, and a listed pass a failure.
+
+    `diagnosis` is the case's first failure, which alone names a cause.
+    """
+    said = f"{verdict.detail}\n{diagnosis}"
     for fault in covering(faults, verdict.id, verdict.check, version, alias):
-        if verdict.outcome is Outcome.FAILED and fault.message in verdict.detail:
+        if verdict.outcome is Outcome.FAILED and fault.message in said:
             detail = " ".join([*fault.reason.split(), *fault.upstream.split()])
             return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=detail)
         if fault.strict and verdict.outcome in (Outcome.PASSED, Outcome.REFUSED):
