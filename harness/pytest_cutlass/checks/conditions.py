@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from pytest_cutlass.checks.bench import Bench, Data, Setting
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.storage import POISON
@@ -15,7 +13,8 @@ from pytest_cutlass.subjects.protocol import AnyCase, LaunchError
 
 _REPEATS = {False: 4, True: 64}
 """Launches, by whether there is a workspace, through which blocks can race."""
-_STALL_SECONDS = 0.002, 0.1  # the least and the most
+_LEAST_STALL, _MOST_STALL = 0.002, 0.1  # seconds
+_STALLS = 1, 10  # on a busy host, the first may be over before the launch is queued
 _DIRTY, _REUSED = Setting(in_workspace=POISON), Setting(in_workspace=None)
 _CAUSES = {
     Check.REPEAT: "a race, or sums in no fixed order, such as atomic ones",
@@ -86,15 +85,20 @@ class Conditions:
     def _stream(self) -> str:
         """The data comes on the current stream after a wait, so work on another finds poison."""
         bench = self.bench
-        bench.load(self.exact, _DIRTY)
-        for guarded in bench.memory.values():
-            guarded.spoil()
-        with bench.watching(Check.STREAM), streams.side_stream():
-            streams.stall(float(np.clip(4 * bench.launch_seconds, *_STALL_SECONDS)))
-            bench.restore()
-            bench.launch(self.exact)
-            output = bench.snapshot()
-        return self.fault(download(output))
+        for patience in _STALLS:
+            bench.load(self.exact, _DIRTY)
+            for guarded in bench.memory.values():
+                guarded.spoil()
+            with bench.watching(Check.STREAM), streams.side_stream():
+                seconds = patience * max(4 * bench.launch_seconds, _LEAST_STALL)
+                stall = streams.stall(min(seconds, _MOST_STALL))
+                bench.restore()
+                bench.launch(self.exact)
+                was_in_time = not stall.query()
+                output = bench.snapshot()
+            if (fault := self.fault(download(output))) or was_in_time:
+                break
+        return fault
 
     def _graph(self) -> str:
         bench = self.bench

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from torch.cuda import CUDAGraph, Stream
+    from torch.cuda import CUDAGraph, Event, Stream
 
 _CYCLES_A_SECOND = 2e9  # about the fastest clock
 
@@ -32,11 +32,12 @@ def side_stream() -> Iterator[None]:
         yield
 
 
-def stall(seconds: float) -> None:
-    """Keep the current stream busy for about that long."""
+def stall(seconds: float) -> "Event":
+    """Keep the current stream busy for about that long. The event marks the end."""
     import torch
 
     torch.cuda._sleep(int(seconds * _CYCLES_A_SECOND))  # type: ignore[no-untyped-call]
+    return torch.cuda.current_stream().record_event()
 
 
 def capture(launch: Callable[[], None]) -> "CUDAGraph":
