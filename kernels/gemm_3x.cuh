@@ -6,8 +6,9 @@
 #include "gemm_call.cuh"
 
 #include "cutlass/gemm/collective/collective_builder.hpp"
+#include "cutlass/gemm/kernel/gemm_universal.hpp"  // first: a unit may lack its 2.x namesake
+
 #include "cutlass/gemm/device/gemm_universal_adapter.h"
-#include "cutlass/gemm/kernel/gemm_universal.hpp"
 
 namespace pytest_cutlass {
 

@@ -44,11 +44,11 @@ def test_like_kernels_share_a_unit():
     ]
 
 
-def test_parties_stay_apart():
-    sources = [source(number, party="ab"[number % 2]) for number in range(4)]
-    assert [{each.hints.party for each in unit} for unit in plan_units(sources, 1, 8 * GIB)] == [
-        {"a"},
-        {"b"},
+def test_kernels_that_need_other_headers_stay_apart():
+    sources = [source(number, unused=("ab"[number % 2],)) for number in range(4)]
+    assert [{each.hints.unused for each in unit} for unit in plan_units(sources, 1, 8 * GIB)] == [
+        {("a",)},
+        {("b",)},
     ]
 
 

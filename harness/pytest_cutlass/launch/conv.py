@@ -21,7 +21,6 @@ from pytest_cutlass.operations.product import Storage
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Target
 from pytest_cutlass.toolchain.binary import Binary
-from pytest_cutlass.toolchain.unit import Hints
 
 _MAX_RANK = 3
 _SM90 = Schedule(
@@ -88,11 +87,6 @@ class ConvKernel(MmaKernel[Conv]):
     def launcher(self) -> Launcher:
         api = "2x" if self.is_2x else "3x"
         return Launcher(f"Conv{api}<{{}}>", (f"conv_{api}.cuh",), ("extents",))
-
-    @property
-    def hints(self) -> Hints:
-        """sm90's does not compile beside the GEMM adapter: see docs/findings.md."""
-        return super().hints._replace(party="conv" * (self.target is Target.SM90))
 
     @property
     def is_strided(self) -> bool:

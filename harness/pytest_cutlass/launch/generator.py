@@ -98,9 +98,8 @@ def describe(operation: Any) -> AnyMma:
         output_bits=_output_bits(operation) * takes_alignment,
         has_c=operation.C.element.name != "void",
         sums_in_f16=sums == "f16",
-        # Warps may share K, and the 2.x kernels leave a tf32 that is stored as such unrounded.
-        is_modelled=sums != "f16"
-        and not (is_2x and (tiles.warp_count[2] > 1 or operation.A.element.name == "tf32")),
+        takes_tf32=operation.A.element.name == "tf32",
+        is_modelled=sums != "f16" and not (is_2x and tiles.warp_count[2] > 1),  # warps that share K
     )
     kernel = kind(
         target,

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from pytest_cutlass.launch.headers import unused_headers
 from pytest_cutlass.launch.targets import ARCHITECTURES, Architecture
 from pytest_cutlass.numerics.sparsity import SparseLayout
 from pytest_cutlass.operations.problem import Problem, Tiling
@@ -80,8 +81,13 @@ class Kernel(abc.ABC, Generic[ProblemT]):
         return self.architecture.flags
 
     @property
+    def is_2x(self) -> bool:
+        """Whether it takes the headers of CUTLASS's 2.x API, and not those of 3.x."""
+        return self.target is Target.SM80
+
+    @property
     def hints(self) -> Hints:
-        return Hints(likeness=self.id)
+        return Hints(likeness=self.id, unused=unused_headers(self.target, self.is_2x))
 
     @property
     def sparse_layout(self) -> SparseLayout | None:

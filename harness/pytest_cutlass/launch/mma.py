@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
-from pytest_cutlass.launch.headers import unused_headers
 from pytest_cutlass.launch.kernel import Kernel
 from pytest_cutlass.launch.schedules import MULTISTAGE, SIMT, Schedule, Schedules
 from pytest_cutlass.launch.targets import (
@@ -49,6 +48,8 @@ class Generated:
     """The alignment of c and d; 0 if it is that of our own kernels."""
     has_c: bool = True
     sums_in_f16: bool = False
+    takes_tf32: bool = False
+    """Its operands are of that type, and not floats for it to round."""
     is_modelled: bool = True
     """It adds in the order of our own kernel of that description."""
     definition: tuple[str, str] = ("", "")
@@ -177,7 +178,7 @@ class MmaKernel(Kernel[ProblemT]):
     def hints(self) -> Hints:
         seconds = 8 if self.is_2x else 20 if self.target is Target.SM90 else 30
         likeness = self.a.bits, self.tile, self.layout, self.d.bits, self.descriptive_id
-        return Hints(seconds, str(likeness), unused_headers(self.target, self.is_2x))
+        return super().hints._replace(seconds=seconds, likeness=str(likeness))
 
     @property
     def sparsity(self) -> int:
@@ -240,6 +241,8 @@ class MmaKernel(Kernel[ProblemT]):
             residue, narrowing = Residue.ZEROS_LAST, Narrowing.NEAREST_EVEN
         else:
             residue, narrowing = Residue.ZEROS_FIRST, Narrowing.TRUNCATED
+        if self.generated and self.generated.takes_tf32:  # the tensor cores skip the last bits
+            narrowing = Narrowing.TRUNCATED
         # A block counts stored products, and the zeros between them change no sum.
         unit = replace(unit, block=unit.block * self.sparsity, chain=self.promotion_interval)
         return Summation(unit, self.tile.k, residue, narrowing, capability == MODEL_CONFIRMED_ON)

@@ -33,8 +33,8 @@ def plan_units(sources: Sequence[Source], jobs: int, bytes_a_job: int) -> Plan:
     return min(plans, key=lambda plan: _cost(plan, jobs))
 
 
-def _group(source: Source) -> tuple[tuple[str, ...], str, str]:
-    return source.flags, source.hints.party, source.symbol * source.hints.alone
+def _group(source: Source) -> tuple[tuple[str, ...], tuple[str, ...], str]:
+    return source.flags, source.hints.unused, source.symbol * source.hints.alone
 
 
 def _seconds(sources: Sequence[Source]) -> float:

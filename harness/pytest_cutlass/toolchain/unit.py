@@ -47,9 +47,7 @@ class Hints(NamedTuple):
     likeness: str = ""
     """Kernels that are neighbours in this order instantiate many of the same templates."""
     unused: tuple[str, ...] = ()
-    """Globs of headers that CUTLASS's own would include for other kernels."""
-    party: str = ""
-    """Only kernels of one party share a unit, where the headers of others would break them."""
+    """Globs of headers that CUTLASS's own include for other kernels. Neighbours have the same."""
     alone: bool = False
     """It is expected not to compile, which would cost its neighbours a second try."""
 
@@ -91,7 +89,7 @@ class CompileError(Exception):
 @dataclass(frozen=True)
 class Unit:
     sources: Sequence[Source]
-    """All with the same flags."""
+    """All with the same flags and unused headers."""
     cutlass: Cutlass
     compiler: Compiler
     trims: bool = False
@@ -101,11 +99,8 @@ class Unit:
     def left_out(self) -> set[Path]:
         """The headers that none of the kernels uses. Empty files stand in for them."""
         headers = self.cutlass.root / INCLUDES[0]
-        unused = [
-            {path.relative_to(headers) for glob in globs for path in headers.glob(glob)}
-            for globs in {source.hints.unused for source in self.sources}
-        ]
-        return set.intersection(*unused) if self.trims else set()
+        globs = self.sources[0].hints.unused * self.trims
+        return {path.relative_to(headers) for glob in globs for path in headers.glob(glob)}
 
     @property
     def command(self) -> list[str]:
