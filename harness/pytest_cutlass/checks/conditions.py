@@ -91,10 +91,10 @@ class Conditions:
                 guarded.spoil()
             with bench.watching(Check.STREAM), streams.side_stream():
                 seconds = patience * max(4 * bench.launch_seconds, _LEAST_STALL)
-                stall = streams.stall(min(seconds, _MOST_STALL))
+                is_over = streams.stall(min(seconds, _MOST_STALL))
                 bench.restore()
                 bench.launch(self.exact)
-                was_in_time = not stall.query()
+                was_in_time = not is_over()
                 output = bench.snapshot()
             if (fault := self.fault(download(output))) or was_in_time:
                 break

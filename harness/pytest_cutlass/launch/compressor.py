@@ -15,6 +15,7 @@ from pytest_cutlass.operations.problem import MNK, Tiling
 from pytest_cutlass.records import Options
 from pytest_cutlass.spelling import pick
 from pytest_cutlass.terms import Target
+from pytest_cutlass.toolchain.unit import Hints
 
 _TARGETS = Target.SM90, Target.SM100, Target.SM120
 _BLACKWELL_ONLY = E3M2, E2M3, E2M1, NVFP4
@@ -74,6 +75,10 @@ class CompressorKernel(Kernel[Compress]):
     @property
     def sparse_layout(self) -> SparseLayout:
         return self.layout
+
+    @property
+    def hints(self) -> Hints:
+        return super().hints._replace(seconds=6)
 
     @property
     def launcher(self) -> Launcher:

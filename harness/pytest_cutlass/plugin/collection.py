@@ -37,6 +37,12 @@ def task_of(item: pytest.Item) -> "Task | None":
     return task if hasattr(task, "subject") else item.stash.get(task_key, None)
 
 
+def may_run_ahead(item: pytest.Item, task: "Task") -> bool:
+    """Not a user's function, which may not expect company, nor a test that a mark may skip."""
+    may_skip = any(map(item.get_closest_marker, ("skip", "skipif", "xfail")))
+    return task.can_share and task_key not in item.stash and not may_skip
+
+
 def pytest_sessionstart(session: pytest.Session) -> None:
     # Raised during collection, a mistake in the user's files would come with a traceback.
     config = session.config
@@ -97,9 +103,14 @@ def pytest_report_collectionfinish(config: pytest.Config, items: list[pytest.Ite
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if _collected_key in config.stash:
-        stages = list(Stage)
-        items.sort(key=lambda item: stages.index(task.stage) if (task := task_of(item)) else -1)
+        items.sort(key=_place)
     elif (option := replaces_registry(config)) and not config.getoption("lf", False):
         raise pytest.UsageError(
             f"{option} needs the suite's tests: add `--pyargs pytest_cutlass.cases`"
         )
+
+
+def _place(item: pytest.Item) -> tuple[int, bool]:
+    """By stage. There, what lanes cannot take goes first, while they are busy with the rest."""
+    task = task_of(item)
+    return (list(Stage).index(task.stage), may_run_ahead(item, task)) if task else (-1, False)

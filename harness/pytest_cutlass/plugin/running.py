@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_cutlass.plugin.collection import suite_of, task_key, task_of
+from pytest_cutlass.plugin.collection import may_run_ahead, suite_of, task_key, task_of
 from pytest_cutlass.terms import BadInput
 
 if TYPE_CHECKING:
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 verdicts_key: "pytest.StashKey[list[Verdict]]" = pytest.StashKey()
 speed_key: "pytest.StashKey[Speed]" = pytest.StashKey()
-_SKIPPING = "skip", "skipif", "xfail"
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -30,12 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
     """Compile before the first test: kernels build far faster together."""
     tasks = {item: task for item in getattr(session, "items", ()) if (task := task_of(item))}
-    # Not a user's function, which may not expect company, nor a test that a mark may skip.
-    ahead = [
-        task
-        for item, task in tasks.items()
-        if task_key not in item.stash and not any(map(item.get_closest_marker, _SKIPPING))
-    ]
+    ahead = [task for item, task in tasks.items() if may_run_ahead(item, task)]
     option = session.config.option
     if tasks and not (option.collectonly or option.setuponly or session.testsfailed):
         try:

@@ -128,7 +128,7 @@ class Suite:
     def prepare(self, tasks: Iterable[Task], ahead: Sequence[Task]) -> None:
         """Compile, and start those of the tasks that may run `ahead`. Raises `BadInput`."""
         runnable = [task for task in tasks if not task.lacking_hardware]
-        self._plan_lanes([task for task in ahead if task.can_share and not task.lacking_hardware])
+        self._plan_lanes([task for task in ahead if not task.lacking_hardware])
         here = [task for task in runnable if task not in self._places]
         if any(task.launches for task in here):
             self.isolation.start()

@@ -7,7 +7,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from torch.cuda import CUDAGraph, Event, Stream
+    from torch.cuda import CUDAGraph, Stream
 
 _CYCLES_A_SECOND = 2e9  # about the fastest clock
 
@@ -32,12 +32,13 @@ def side_stream() -> Iterator[None]:
         yield
 
 
-def stall(seconds: float) -> "Event":
-    """Keep the current stream busy for about that long. The event marks the end."""
+def stall(seconds: float) -> Callable[[], bool]:
+    """Keep the current stream busy for about that long. The result tells whether that is over."""
     import torch
 
     torch.cuda._sleep(int(seconds * _CYCLES_A_SECOND))  # type: ignore[no-untyped-call]
-    return torch.cuda.current_stream().record_event()
+    is_over: Callable[[], bool] = torch.cuda.current_stream().record_event().query
+    return is_over
 
 
 def capture(launch: Callable[[], None]) -> "CUDAGraph":
