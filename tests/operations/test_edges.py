@@ -9,6 +9,8 @@ from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.problem import MNK, Tiling
 from pytest_cutlass.records import Expect
 from pytest_cutlass.registry.kernels import MOST_EDGES
+from pytest_cutlass.subjects.catalog import OPERATIONS
+from pytest_cutlass.subjects.torch_cpu import TorchGemm
 
 TILINGS = [
     Tiling(MNK(128, 128, 64), MNK(1, 8, 8), (2, 1), stages=7, wave=132),
@@ -87,3 +89,9 @@ def test_some_edge_passes_one_wave_however_coarse_the_alignment(tile, step, wave
         outputs = (each.shapes.d for each in accepted(operation, tiling))
         tiles = (math.ceil(math.prod(d[:-1]) / tile.m) * math.ceil(d[-1] / tile.n) for d in outputs)
         assert max(tiles) > wave
+
+
+def test_no_edge_has_a_setting_that_its_operation_lacks():
+    for operation in OPERATIONS:
+        for edge in operation.inner_edges(TorchGemm.tiling):
+            assert not edge.problem.beta or "beta" in operation.settings, operation

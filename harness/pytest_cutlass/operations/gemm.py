@@ -124,7 +124,7 @@ class Gemm(Product):
                     round_up((_INNER - i) * tm // 8, sm) + sm * (i % 2),
                     round_up((5 * i % _INNER + 1) * tn // 8, sn) + sn * (i // 2 % 2),
                     round_up(i * tk + (tk, tk // 2, 1)[i % 3], sk),
-                    beta=i // 4 % 2,
+                    beta=i // 4 % 2 * ("beta" in cls.settings),
                 )
             )
             for i in range(_INNER)
