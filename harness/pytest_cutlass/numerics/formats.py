@@ -77,7 +77,12 @@ class Format:
         return np.dtype(f"u{self.dtype.itemsize}")
 
     def codes(self, values: Values) -> Codes:
-        return values.astype(self.dtype).view(self.codes_dtype)
+        return self.hastened(values).astype(self.dtype).view(self.codes_dtype)
+
+    def hastened(self, values: NDArray[Any]) -> NDArray[Any]:
+        """Representable values, in the type from which they convert to its own most quickly."""
+        is_slow = self.dtype.type.__module__ == "ml_dtypes" and values.dtype == np.float64
+        return values.astype(np.float32) if is_slow else values
 
     @property
     def _info(self) -> Any:

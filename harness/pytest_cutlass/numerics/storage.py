@@ -99,7 +99,7 @@ class Strided:
         if values is None:
             self._view(memory, np.dtype(f"i{dtype.itemsize}"))[self._used] = _POISON_BYTE
         else:
-            self._view(memory, dtype)[self._used] = values
+            self._view(memory, dtype)[self._used] = self.format.hastened(values)
         return pack_bits(memory, bits)
 
     def decode(self, memory: Bytes) -> Values:

@@ -1,6 +1,7 @@
 """The right answer to a problem, and how far from it a correct subject can be."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,8 +26,10 @@ def exact_reference(problem: Product, contract: Contract, inputs: Inputs) -> Ref
     """NaN and Inf spread as IEEE 754 has them."""
     with np.errstate(all="ignore"):
         values = problem.product(inputs.a, inputs.b)
-        values *= problem.alpha
-        values += problem.addend(inputs)
+        if problem.alpha != 1:
+            values *= problem.alpha
+        if inputs.c is not None:
+            values += problem.addend(inputs)
     return Reference(values, np.zeros(values.shape))
 
 
@@ -38,7 +41,8 @@ def skipping_reference(problem: Product, contract: Contract, inputs: Inputs) -> 
     a, b = inputs.a.values, inputs.b.values
 
     def meet(in_a: NDArray[np.bool_], in_b: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        return problem.product(Operand(in_a.astype(float)), Operand(in_b.astype(float))) > 0
+        flags: list[Any] = [each.astype(np.float32) for each in (in_a, in_b)]  # only to count
+        return problem.product(*map(Operand, flags)) > 0
 
     # A sign in place of each of b's specials gives all other terms. Theirs are added below.
     finite = replace(inputs.b, values=np.nan_to_num(b, nan=1, posinf=1, neginf=-1))
