@@ -67,7 +67,7 @@ class Bench:
         self.case = case
         self.subject = case.subject
         self.is_foreign = isinstance(case.subject, Candidate)
-        """It may queue work on any stream, and may be slow."""
+        """It may use any stream or device, and may be slow."""
         self.outputs = outputs
         self.memory: dict[str, Guarded] = {}
         self.output = np.empty(0, np.uint8)
@@ -161,7 +161,7 @@ class Bench:
                 yield
             finally:  # a fault must never be left for the next case to find
                 if self.subject.device == "cuda":
-                    synchronize()
+                    synchronize(asleep=not self.is_foreign)
 
     def launch(self, data: Data) -> None:
         Bench.launches += 1

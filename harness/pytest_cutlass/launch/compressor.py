@@ -78,7 +78,7 @@ class CompressorKernel(Kernel[Compress]):
 
     @property
     def hints(self) -> Hints:
-        return super().hints._replace(seconds=6)
+        return super().hints._replace(seconds=8)
 
     @property
     def launcher(self) -> Launcher:

@@ -176,10 +176,10 @@ class MmaKernel(Kernel[ProblemT]):
 
     @property
     def hints(self) -> Hints:
-        seconds: float = 7 if self.is_2x else 20 if self.target is Target.SM90 else 30
-        seconds *= 1.4 if self.sparsity > 1 else 1
+        seconds = 4 if self.is_2x else 20 if self.target is Target.SM90 else 30
+        weight = self.sparsity * (1.4 if {Family.STREAMK, Family.CONV} & {*self.families} else 1)
         likeness = self.a.bits, self.tile, self.layout, self.d.bits, self.descriptive_id
-        return super().hints._replace(seconds=seconds, likeness=str(likeness))
+        return super().hints._replace(seconds=seconds * weight, likeness=str(likeness))
 
     @property
     def sparsity(self) -> int:

@@ -20,9 +20,10 @@ from pytest_cutlass.plugin.workers import Seat
 from pytest_cutlass.records import Verdict
 from pytest_cutlass.runtime.child import Child
 from pytest_cutlass.runtime.device import Gpu
-from pytest_cutlass.toolchain.processes import parallel_jobs
+from pytest_cutlass.toolchain.processes import free_bytes
 
-_MOST_LANES = 16  # they take turns on one GPU
+_MOST_LANES = 20  # they take turns on one GPU
+_LANES_A_CORE = 1.25  # some are asleep until their turn
 _BYTES_A_LANE = 3 * 2**30  # of the host's memory, and of the GPU's
 _CASES_A_LANE = 100  # that repay its start
 
@@ -34,8 +35,9 @@ _Job = tuple[Task, Future[_Answer]]
 def count_lanes(cases: int, gpu: Gpu | None) -> int:
     """As many as that many cases repay, and as the machine has room for."""
     on_gpu = _MOST_LANES if gpu is None else gpu.memory_bytes // _BYTES_A_LANE * gpu.is_shared
-    cores = parallel_jobs(_BYTES_A_LANE)
-    return max(min(cases // _CASES_A_LANE, cores, on_gpu, _MOST_LANES), 1)
+    busy = len(os.sched_getaffinity(0)) * (1 if gpu is None else _LANES_A_CORE)
+    on_host = free_bytes() // _BYTES_A_LANE
+    return max(min(cases // _CASES_A_LANE, int(busy), on_host, on_gpu, _MOST_LANES), 1)
 
 
 class Lanes:
@@ -55,7 +57,8 @@ class Lanes:
 
     def open(self, busy_cores: int = 0) -> None:
         """Start the lanes for which compilers leave a core."""
-        free = len(os.sched_getaffinity(0)) - busy_cores if busy_cores else self._count
+        cores = len(os.sched_getaffinity(0))
+        free = int((cores - busy_cores) * _LANES_A_CORE) if busy_cores else self._count
         while len(self._open) < min(self._count, free):
             child = Child()
             child.start(__name__)

@@ -53,7 +53,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         "--cutlass-workers",
         type=_between(1, _MAX_WORKERS),
         metavar="N",
-        help="how many cases to check at once (default: up to 16, as the machine allows)",
+        help="how many cases to check at once (default: up to 20, as the machine allows)",
     )
     group.addoption(
         "--cutlass-cache-size",

@@ -61,7 +61,7 @@ class Suite:
         )
         self._lanes = Lanes(0, self._examiner, option.cutlass_timeout)
         self._places: dict[Task, int] = {}
-        """Of the tasks that may run ahead, in the order of their tests."""
+        """Of the tasks that may run ahead, in the order in which they start."""
         self.outcomes: dict[str, Outcome] = {}
         """Of the cases that have had all their checks, by id."""
 
@@ -132,7 +132,7 @@ class Suite:
         here = [task for task in runnable if task not in self._places]
         if any(task.launches for task in here):
             self.isolation.start()
-        if any(isinstance(case.problem, Space) for task in here for case in task.cases):
+        if any(task.searches for task in here):
             warm_up()
         waiting = dict(self._places)
 
@@ -154,7 +154,9 @@ class Suite:
         count = option.cutlass_workers or count_lanes(cases, gpu)
         if count > 1 and not (self._seat.run or option.usepdb or option.cutlass_sanitizer):
             self._lanes = Lanes(min(count, len(tasks)), self._examiner, option.cutlass_timeout)
-            self._places = {task: place for place, task in enumerate(tasks)}
+            # A search is as long as dozens of cases, and the last ones would run alone.
+            lead = {task: i - len(tasks) // 4 * task.searches for i, task in enumerate(tasks)}
+            self._places = {task: i for i, task in enumerate(sorted(lead, key=lead.__getitem__))}
 
     def build(
         self, kernels: Iterable[AnyKernel], deliver: Deliver = lambda binaries, busy: None

@@ -6,6 +6,7 @@ from typing import Any
 
 from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.records import Case, Result, Topic, Verdict
+from pytest_cutlass.registry.space import Space
 from pytest_cutlass.runtime.device import Gpu, NoGpu, find_gpu
 from pytest_cutlass.subjects.compiled import CompiledKernel
 from pytest_cutlass.subjects.protocol import Subject
@@ -35,6 +36,10 @@ class Task:
     @property
     def launches(self) -> bool:
         return self.stage not in (Stage.BUILD, Stage.HOST)
+
+    @property
+    def searches(self) -> bool:
+        return any(isinstance(case.problem, Space) for case in self.cases)
 
     @property
     def can_share(self) -> bool:

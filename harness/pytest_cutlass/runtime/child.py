@@ -1,6 +1,7 @@
 """A long-lived child process that runs functions, so that a crash or a hang costs one call."""
 
 import contextlib
+import gc
 import importlib
 import os
 import pickle
@@ -180,9 +181,12 @@ def serve(descriptor: int, modules: Sequence[str]) -> None:
     _parent = Connection(descriptor)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some known faults crash in every run
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    gc.disable()  # it would search torch's objects again and again
     for module in modules:
         with contextlib.suppress(Exception):  # the call that needs it will report why
             importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
     while True:
         request = _parent.recv_bytes()
         try:

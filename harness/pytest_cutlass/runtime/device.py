@@ -90,16 +90,32 @@ def describe_device(device: str) -> tuple[str, str]:
     return named[1] if named else platform.machine(), ""
 
 
-def synchronize() -> None:
-    """Wait for the GPU. An error in a kernel spoils the context for good, so it is `Fatal`."""
+def synchronize(asleep: bool = False) -> None:
+    """Wait for the GPU. An error in a kernel spoils the context for good, so it is `Fatal`.
+
+    The driver spins. To be `asleep` while the default stream works leaves the core to others.
+    """
     from cuda.bindings import driver
 
     try:
+        if asleep:
+            checked(driver.cuEventRecord(_sleeping_event(), driver.CUstream(0)))
+            checked(driver.cuEventSynchronize(_sleeping_event()))
         checked(driver.cuCtxSynchronize())
     except DriverError as error:
         text = str(error).removeprefix("CUDA_ERROR_").replace("_", " ").lower()
         hint = "\nlikely  an access outside a buffer: each lies against unmapped pages"
         raise Fatal(f"GPU fault: {text} ({error})" + hint * (text == "illegal address")) from None
+
+
+@cache
+def _sleeping_event() -> Any:
+    from cuda.bindings import driver
+
+    flags = driver.CUevent_flags
+    return checked(
+        driver.cuEventCreate(flags.CU_EVENT_BLOCKING_SYNC | flags.CU_EVENT_DISABLE_TIMING)
+    )
 
 
 def checked(answer: tuple[Any, ...]) -> Any:

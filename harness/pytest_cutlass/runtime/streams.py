@@ -24,12 +24,14 @@ def current_stream() -> int:
 
 @contextlib.contextmanager
 def side_stream() -> Iterator[None]:
-    """Make current a stream that the default one neither waits for nor holds up."""
+    """Make current a stream that the default one meanwhile neither waits for nor holds up."""
     import torch
 
-    torch.cuda.synchronize()
+    usual = torch.cuda.current_stream()
+    _side().wait_stream(usual)
     with torch.cuda.stream(_side()):
         yield
+    usual.wait_stream(_side())
 
 
 def stall(seconds: float) -> Callable[[], bool]:
