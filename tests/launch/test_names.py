@@ -97,3 +97,8 @@ def test_the_option_replaces_the_registry_and_says_what_it_took(suite):
     tests = [line for line in result.outlines if "::" in line]
     assert all("[cutlass3x_sm120_" in line for line in tests)
     assert sum("test_compiles" in line for line in tests) == 3
+
+
+def test_it_says_so_once_under_xdist_too(suite):
+    result = suite("--cutlass-kernels", "*sm120*", "--cutlass-sample=3", "-n1", "-q", "-m", "cpu")
+    assert sum("taking a sample of 3" in line for line in result.outlines) == 1

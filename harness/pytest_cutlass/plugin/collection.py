@@ -94,10 +94,22 @@ def pytest_pycollect_makeitem() -> Generator[None, object, object]:
 
 def pytest_report_collectionfinish(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
     is_asked_for = Stage.SPEED in config.option.markexpr.split()
-    matches = config.stash[_suite_key].matches if _suite_key in config.stash else []
-    return [*map(str, matches)] + ["the speed stage needs --cutlass-speed"] * (
+    return _matches(config) + ["the speed stage needs --cutlass-speed"] * (
         is_asked_for and not items and not config.option.cutlass_speed
     )
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes(config: pytest.Config) -> None:
+    """An xdist controller collects nothing, and so never reports on it."""
+    if terminal := config.pluginmanager.get_plugin("terminalreporter"):
+        for line in _matches(config):
+            terminal.write_line(line)
+
+
+def _matches(config: pytest.Config) -> list[str]:
+    suite = config.stash.get(_suite_key, None)
+    return [*map(str, suite.matches)] if suite else []
 
 
 @pytest.hookimpl(tryfirst=True)
