@@ -28,6 +28,7 @@ from pytest_cutlass.toolchain.store import writable_folder
 
 app = typer.Typer(
     no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
     add_completion=False,
     pretty_exceptions_enable=False,
 )
@@ -117,7 +118,10 @@ def compare(
     old: Annotated[Path, typer.Argument(metavar="OLD", help="A report.json, or its folder.")],
     new: Annotated[Path, typer.Argument(metavar="NEW", help="The same, after the change.")],
     strict: Annotated[
-        bool, typer.Option("--strict", help="Fail on other bits and new spills; doubt is 125.")
+        bool,
+        typer.Option(
+            "--strict", help="Changed bits and new spills give 1, and a doubtful speed 125."
+        ),
     ] = False,
     in_full: Annotated[bool, typer.Option("--all", help="Name every case.")] = False,
 ) -> None:

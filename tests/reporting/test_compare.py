@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from pytest_cutlass.cli import app
 from pytest_cutlass.records import Check, Outcome
-from pytest_cutlass.reporting.report import encode, merged
+from pytest_cutlass.reporting.report import encode, load_report, merged
 from pytest_cutlass.reporting.upgrade import compare
 from pytest_cutlass.terms import Stage
 
@@ -19,6 +19,10 @@ REFUSED = ending(OK, Outcome.REFUSED, "refused (misaligned)", Check.ACCEPTS)
 SKIPPED = ending(OK, Outcome.SKIPPED, "needs a GPU", Check.COMPLETES)
 HOST = passed("k", Stage.HOST, accepted=("8x8x8",))
 HOST_REFUSES = replace(HOST, accepted=(), findings=(replace(*REFUSED.findings, case=OK.id),))
+RIGHT_AT_FIRST = replace(KNOWN, passed=(Check.COMPLETES,))
+KNOWN_CRASH = ending(OK, Outcome.KNOWN_FAULT, "It fails to launch.", Check.COMPLETES)
+OVERRUNS = failed(OK.id, "a write past d", Check.GUARDS)
+HOST_SEARCH = ending(HOST, Outcome.FAILED, "a K tile twice", Check.PARTITION, case="k/partitions")
 
 
 def built(id="k", spills=0, code=""):
@@ -51,6 +55,13 @@ def command(tmp_path):
         (OK, KNOWN, "newly failing", 1, 1),
         (KNOWN, WRONG, "newly failing", 1, 1),
         (WRONG, failed(OK.id, "SIGSEGV", Check.COMPLETES), "newly failing", 1, 1),
+        (WRONG, replace(WRONG, findings=WRONG.findings + OVERRUNS.findings), "newly failing", 1, 1),
+        (RIGHT_AT_FIRST, KNOWN_CRASH, "newly failing", 1, 1),
+        (KNOWN_CRASH, KNOWN, "still failing", 0, 0),
+        (HOST, HOST_SEARCH, "newly failing", 1, 1),
+        (HOST_SEARCH, HOST, "fixed", 0, 0),
+        (HOST, replace(HOST, accepted=()), "missing", 125, 125),
+        (HOST_REFUSES, replace(HOST, accepted=()), "missing", 125, 125),
         (SKIPPED, WRONG, "failing, and not run before", 125, 125),
         (built(), broken(built()), "newly failing", 1, 1),
         (WRONG, WRONG, "still failing", 0, 0),
@@ -83,6 +94,41 @@ def test_each_change_has_its_kind_and_its_exit_status(old, new, kind, status, st
     found = compare(*(report(OTHER, *filter(None, [each])) for each in (old, new)))
     assert [each.kind[: len(kind)] for each in found.changes] == [kind]
     assert (found.status(), found.status(strict=True)) == (status, strictly)
+
+
+@pytest.mark.parametrize(("new", "status"), [(OK, 0), (KNOWN, 0), (REFUSED, 0), (WRONG, 125)])
+def test_a_kernel_that_compiles_at_last_has_nothing_to_regress_from(new, status):
+    old = ending(OK, Outcome.KNOWN_FAULT, "It does not compile.", Check.COMPILES, case="k")
+    found = compare(report(old), report(new))
+    assert found.status() == status
+    assert [each.id for each in found.changes if each.kind == "fixed"] == ["k"]
+
+
+def test_the_verdict_names_changed_kernels_that_were_never_launched(command):
+    old, new = ([built(id, code=code) for id in ("k", "idle")] for code in "ab")
+    lines = command(report(*old, OK), report(*new, OK)).stdout.splitlines()
+    assert lines[-4:] == [
+        "changed, and never launched: 1",
+        "    idle",
+        "",
+        "verdict: no regression; cannot tell for the results of 1 changed kernel",
+    ]
+
+
+def test_notes_warn_of_swapped_reports_of_no_gpu_and_of_unexplained_failures(command):
+    tests = built(), broken(built("other"))
+    later = report(*tests, created=report().created.replace(year=2027))
+    assert [x for x in command(later, report(*tests)).stdout.splitlines() if "note" in x] == [
+        "note: the new report was written before the old one",
+        "note: nothing ran on a GPU, so no kernel's results or speed were compared",
+        "note: 1 test failed in both runs, and not as a known fault",
+    ]
+    assert "note" not in command(report(OK), report(OK)).stdout
+
+
+def test_a_page_stands_for_its_report(tmp_path):
+    (tmp_path / "report.json").write_bytes(encode(report(OK)))
+    assert load_report(tmp_path / "report.html") == report(OK)
 
 
 def test_a_broken_set_up_is_no_verdict_and_hides_no_wrong_result(command):

@@ -1,10 +1,13 @@
 """A comparison of two reports in words."""
 
+from collections.abc import Iterator
+
 from pytest_cutlass.grouping import grouped
+from pytest_cutlass.records import Outcome
 from pytest_cutlass.reporting.report import Report, Setup
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.reporting.upgrade import Change, Comparison, Kind, Status
-from pytest_cutlass.reporting.wording import counted
+from pytest_cutlass.reporting.wording import counted, listed
 
 _MOST_CAUSES, _MOST_NAMED = 20, 5
 _ONLY_COUNTED = list(Kind)[list(Kind).index(Kind.STILL_FAILING) :]
@@ -24,14 +27,34 @@ def account(comparison: Comparison, status: Status, in_full: bool) -> list[str]:
             lines.append(f"{kind}: {len(changes):,}")
         if in_full or kind not in _ONLY_COUNTED:
             lines += _listed(changes, in_full)
-    troubles = [f"trouble: {each}" for each in comparison.troubles]
+    launched = {each.subject for each in comparison.new.tests if each.ran}
+    untested = [each for each in by_kind.get(Kind.CODE_CHANGED, []) if each.id not in launched]
+    if untested:
+        lines += f"changed, and never launched: {len(untested):,}", *_listed(untested, in_full)
+    lines += "", *(f"note: {each}" for each in _notes(comparison))
+    lines += (f"trouble: {each}" for each in comparison.troubles)
     unsure = len(by_kind.get(Kind.UNSURE, []))
-    doubt = f"; cannot tell for the speed of {counted(unsure, 'case')}" * bool(unsure)
-    return [*lines, "", *troubles, f"verdict: {_VERDICTS[status]}{doubt}"]
+    doubts = [f"the speed of {counted(unsure, 'case')}"] * bool(unsure)
+    doubts += [f"the results of {counted(len(untested), 'changed kernel')}"] * bool(untested)
+    doubt = f"; cannot tell for {listed(doubts)}" * bool(doubts)
+    return [*lines, f"verdict: {_VERDICTS[status]}{doubt}"]
+
+
+def _notes(comparison: Comparison) -> Iterator[str]:
+    """What a reader should know before trusting the verdict."""
+    old, new = comparison.old, comparison.new
+    if new.created < old.created:
+        yield "the new report was written before the old one"
+    if not any(each.ran_on for each in new.tests):
+        yield "nothing ran on a GPU, so no kernel's results or speed were compared"
+    failed = {each.key for each in old.tests if each.outcome is Outcome.FAILED}
+    if both := sum(each.key in failed and each.outcome is Outcome.FAILED for each in new.tests):
+        yield f"{counted(both, 'test')} failed in both runs, and not as a known fault"
 
 
 def _setups(old: Report, new: Report) -> list[list[str]]:
-    rows = [["", "old", "new"]]
+    times = (f"{each.created:%Y-%m-%d %H:%M %Z}" for each in (old, new))
+    rows = [["", "old", "new"], ["written", *times]]
     for name in Setup.__struct_fields__:
         before, after = (
             ", ".join(dict.fromkeys(str(getattr(setup, name)) for setup in report.setups))

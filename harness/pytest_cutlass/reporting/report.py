@@ -173,7 +173,8 @@ def merged(earlier: Report, later: Report) -> Report:
 
 
 def load_report(path: Path) -> Report:
-    """From the file or its folder. Raises `BadInput`."""
+    """From the file, a page beside it or its folder. Raises `BadInput`."""
+    path = path.parent if path.name in ("report.html", "report.md") else path
     return read_versioned(path / FILE if path.is_dir() else path, Report, FORMAT_VERSION)
 
 

@@ -99,8 +99,8 @@ def compare(old: Report, new: Report) -> Comparison:
         troubles.append("no kernel compiles, which points to the tree or the compiler")
     if before.keys().isdisjoint(after):
         troubles.append("no test ran in both")
-    elif missing := len(before.keys() - after.keys()):
-        troubles.append(f"{missing:,} of the old report's {len(before):,} tests did not run")
+    elif missing := {each.id for each in changes if each.kind is Kind.MISSING}:
+        troubles.append(f"the new report lacks {counted(len(missing), 'result')} of the old one")
     # A case in two stages has one change to tell of, and so has a kernel in many tests.
     distinct = {(each.kind, each.id): each for each in changes}
     return Comparison(old, new, tuple(distinct.values()), tuple(troubles))
@@ -114,13 +114,8 @@ def _nothing_compiles(old: Report, new: Report) -> bool:
     """Of several kernels that did before. One alone is given the blame."""
 
     def compiles(report: Report) -> dict[str, bool]:
-        return {
-            each.subject: all(
-                it.check is not Check.COMPILES or it.stale_fault for it in each.findings
-            )
-            for each in _shown(report).values()
-            if each.target.is_architecture
-        }
+        entries = _shown(report).values()
+        return {each.subject: _compiled(each) for each in entries if each.target.is_architecture}
 
     before, after = compiles(old), compiles(new)
     return not any(after.values()) and sum(before.get(each, False) for each in after) > 1
@@ -128,24 +123,45 @@ def _nothing_compiles(old: Report, new: Report) -> bool:
 
 def _outcomes(old: Entry, new: Entry) -> Iterator[Change]:
     before, after = _by_case(old), _by_case(new)
-    stopped_early = any(each.check is Check.COMPILES for each in new.findings)
     for id in before | after:
-        was, now = (_failure(each.get(id, [])) for each in (before, after))
-        was_refused, refusal = (_refusal(each.get(id, [])) for each in (before, after))
+        earlier, later = before.get(id, []), after.get(id, [])
+        was, now = _failure(earlier), _failure(later)
+        was_refused, refusal = _refusal(earlier), _refusal(later)
         if now and was:
-            is_same = now.outcome is Outcome.KNOWN_FAULT or now.check is was.check
-            is_same &= (was.outcome, now.outcome) != (Outcome.KNOWN_FAULT, Outcome.FAILED)
-            yield _about(Kind.STILL_FAILING if is_same else Kind.NEWLY_FAILING, id, now)
+            fresh = _failure([each for each in later if _is_fresh(each, earlier, old.passed)])
+            yield _about(Kind.NEWLY_FAILING if fresh else Kind.STILL_FAILING, id, fresh or now)
+        elif not (was or _compiled(old)):
+            if now and now.outcome is Outcome.FAILED:
+                yield _about(Kind.UNTRIED, id, now)
         elif refusal and not was_refused and not was and id in before:
             yield _about(Kind.NEWLY_REFUSED, id, refusal)
-        elif now and (id in before or now.outcome is Outcome.FAILED or stopped_early):
+        elif now and (id in before or now.outcome is Outcome.FAILED or not _compiled(new)):
             yield _about(Kind.NEWLY_FAILING, id, now)
-        elif stopped_early or (id not in after and was is None):
+        elif not _compiled(new):
             continue
+        elif id not in after and _was_offered(earlier):
+            yield Change(Kind.MISSING, id, "not in the new report")
         elif was:
             yield Change(Kind.FIXED, id, was.cause + " (now refused)" * bool(refusal))
         elif was_refused and not refusal:
             yield Change(Kind.NEWLY_ACCEPTED, id)
+
+
+def _is_fresh(finding: Finding, earlier: Sequence[Finding], passed: Sequence[Check]) -> bool:
+    """Of a case that failed before. A fault that is fixed may uncover a later known one."""
+    alike = [each for each in earlier if each.check is finding.check]
+    if finding.outcome is Outcome.KNOWN_FAULT:
+        return finding.check in passed and not _failure(alike)
+    return not _failure(alike, Outcome.FAILED)
+
+
+def _was_offered(findings: Sequence[Finding]) -> bool:
+    """Whether they are a `host` case's. A search that passes leaves no trace of its id."""
+    return all(each.check is Check.ACCEPTS for each in findings)
+
+
+def _compiled(entry: Entry) -> bool:
+    return all(each.check is not Check.COMPILES or each.stale_fault for each in entry.findings)
 
 
 def _by_case(entry: Entry) -> dict[str, list[Finding]]:
