@@ -23,6 +23,13 @@ def abort_watched():
         os.abort()
 
 
+def abort_after_a_fork():
+    if not os.fork():
+        time.sleep(8)
+        os._exit(0)
+    abort_watched()
+
+
 def spoil_context():
     with watched(Check.COMPLETES):
         raise Fatal("GPU fault")
@@ -42,6 +49,7 @@ def test_one_process_serves_many_calls(child):
     ("call", "check", "what"),
     [
         ((abort_watched,), Check.ACCEPTS, "crash: SIGABRT\nassertion failed"),
+        ((abort_after_a_fork,), Check.ACCEPTS, "crash: SIGABRT\nassertion failed"),
         ((sleep_watched, 8), Check.COMPLETES, "hang: no answer within 2 s"),
         ((spoil_context,), Check.COMPLETES, "GPU fault"),
     ],
@@ -71,13 +79,19 @@ def test_what_the_child_prints_reaches_the_parent_once(child, capsys):
     assert capsys.readouterr().err == "one\ntwo\n"
 
 
-def test_a_busy_child_ends_when_its_parent_is_killed():
-    script = (
-        "import os, time; from pytest_cutlass.runtime.child import Child; child = Child();"
-        "print(child.call(os.getpid), flush=True); child.call(time.sleep, 20)"
-    )
+def test_a_child_that_holds_the_gil_ends_with_its_own_children_when_its_parent_is_killed():
+    script = """if True:
+        import os
+        from pytest_cutlass.runtime.child import Child
+        child = Child()
+        print(child.call(os.spawnlp, os.P_NOWAIT, "sleep", "sleep", "20"), flush=True)
+        child.call(exec, "import ctypes; ctypes.PyDLL(None).sleep(20)")
+    """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
-        worker = psutil.Process(int(parent.stdout.readline()))
+        sleeper = psutil.Process(int(parent.stdout.readline()))
+        worker = sleeper.parent()
+        time.sleep(0.5)
         parent.send_signal(signal.SIGKILL)
     time.sleep(1)
-    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    for each in worker, sleeper:
+        assert not each.is_running() or each.status() == psutil.STATUS_ZOMBIE

@@ -1,6 +1,7 @@
 """A long-lived child process that runs functions, so that a crash or a hang costs one call."""
 
 import contextlib
+import fcntl
 import gc
 import importlib
 import os
@@ -10,7 +11,6 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -180,7 +180,10 @@ def serve(descriptor: int, modules: Sequence[str]) -> None:
     global _parent
     _parent = Connection(descriptor)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some known faults crash in every run
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # A subject's own processes would keep the connection open past our crash.
+    os.set_inheritable(descriptor, False)
+    os.register_at_fork(after_in_child=_parent.close)
+    _end_with_parent()
     gc.disable()  # it would search torch's objects again and again
     for module in modules:
         with contextlib.suppress(Exception):  # the call that needs it will report why
@@ -198,7 +201,10 @@ def serve(descriptor: int, modules: Sequence[str]) -> None:
             _parent.send(_Reply(error=ChildError(traceback.format_exc())))
 
 
-def _exit_with_parent() -> None:
-    """The parent never writes to our input, which ends however the parent does."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+def _end_with_parent() -> None:
+    """The parent never writes to our input, which ends however the parent does.
+
+    Linux then ends our whole group with SIGIO. A thread could not, if a hung subject has the GIL.
+    """
+    fcntl.fcntl(sys.stdin, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(sys.stdin, fcntl.F_SETFL, os.O_ASYNC)
