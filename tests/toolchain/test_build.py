@@ -151,6 +151,39 @@ def test_a_unit_does_without_unused_headers_and_gets_them_back_if_it_needs_them(
     assert compiled == [["k1x", "k2x"], ["k1x"], ["k2x"]]
 
 
+def test_a_users_tree_keeps_unused_headers_and_loses_only_those_that_clash(compiler, tmp_path):
+    header = "cutlass/version.h"
+    tree = edited_cutlass(tmp_path / "tree", header, "#pragma once", "#error it is broken")
+    builder = Build(find_cutlass(tree), compiler, tmp_path / "cache")
+
+    def built(hints):
+        plain = source(1)
+        including = replace(plain, text=f'#include "{header}"\n{plain.text}', hints=hints)
+        return builder.run([including], lambda *_: None)[including]
+
+    assert "it is broken" in built(Hints(unused=(header,))).reason
+    assert isinstance(built(Hints(unused=(header,), clashing=(header,))), Binary)
+
+
+@pytest.mark.parametrize(
+    ("script", "setup_fault"),
+    [
+        ("kill -9 $$", True),
+        ("echo \"nvcc error   : 'cicc' died due to signal 9 (Kill signal)\"; exit 9", True),
+        ("echo 'fatal error: error writing to x.s: No space left on device'; exit 1", True),
+        ("echo \"nvcc error   : 'cicc' died due to signal 11\"; exit 11", False),
+    ],
+)
+def test_a_compiler_without_room_says_nothing_of_the_kernel(
+    compiler, tmp_path, script, setup_fault
+):
+    (nvcc := tmp_path / "nvcc").write_text(f"#!/bin/sh\n{script}\n")
+    nvcc.chmod(0o755)
+    dying = replace(compiler, nvcc=replace(compiler.nvcc, path=nvcc))
+    results = Build(find_cutlass(), dying, tmp_path / "cache").run([source(1)], lambda *_: None)
+    assert results[source(1)].setup_fault == setup_fault
+
+
 def test_only_the_targets_own_code_is_read_where_a_library_has_hoppers_too(tmp_path, compiled):
     both = replace(source(2, MMA), flags=("-gencode=arch=compute_80,code=[sm_80,sm_90]",))
     alone, beside = build(tmp_path, source(1, MMA), both)

@@ -94,7 +94,8 @@ class Builder:
         """Add to a `--cutlass-prebuilt` folder. Compile errors travel too."""
         store = Store(folder)
         for kernel, source in self._emit(binaries)[0].items():
-            if isinstance(result := binaries[kernel], Binary) or result.attempted:
+            result = binaries[kernel]
+            if isinstance(result, Binary) or (result.attempted and not result.setup_fault):
                 store.put(key(source, self.cutlass), result)
 
     def _load(self, kernels: Collection[AnyKernel], folder: Path) -> Binaries:
@@ -102,7 +103,7 @@ class Builder:
         absent = NotBuilt(
             f"{folder} holds no intact build of it from these CUTLASS headers and this release of"
             " pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
-            is_absent=True,
+            setup_fault=True,
         )
         sources, failures = self._emit(kernels)
         return failures | {

@@ -6,8 +6,8 @@ They hold only templates of other kernels. A unit that fails without them is com
 from pytest_cutlass.terms import Target
 
 _OF_3X = "cutlass/gemm/kernel/sm*_gemm*.hpp", "cute/atom/mma_*_sm9*", "cute/atom/*_traits_sm1??*"
-_OF_2X = "cutlass/gemm/kernel/gemm_universal.h"
-"""Only without it does an sm90 convolution compile beside a GEMM: see docs/findings.md."""
+UNIVERSAL_2X = "cutlass/gemm/kernel/gemm_universal.h"
+"""Only without it does a 3.x convolution compile beside a GEMM: see docs/findings.md."""
 _FOLDERS = "gemm/kernel", "gemm/collective", "gemm/collective/builders"
 _OTHER_TARGETS = {
     Target.SM90: ("sm1??",),
@@ -24,4 +24,4 @@ def unused_headers(target: Target, is_2x: bool) -> tuple[str, ...]:
         return _OF_3X
     names = [f"{other}_*{part}*" for other in _OTHER_TARGETS.get(target, ()) for part in _PARTS]
     names += (f"sm*_{kind}_*.hpp" for kind in _OTHER_KINDS)
-    return _OF_2X, *(f"cutlass/{folder}/{name}" for folder in _FOLDERS for name in names)
+    return UNIVERSAL_2X, *(f"cutlass/{folder}/{name}" for folder in _FOLDERS for name in names)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
+from pytest_cutlass.launch.headers import UNIVERSAL_2X
 from pytest_cutlass.launch.kernel import Kernel
 from pytest_cutlass.launch.schedules import MULTISTAGE, SIMT, Schedule, Schedules
 from pytest_cutlass.launch.targets import (
@@ -179,7 +180,9 @@ class MmaKernel(Kernel[ProblemT]):
         seconds = 4 if self.is_2x else 20 if self.target is Target.SM90 else 30
         weight = self.sparsity * (1.4 if {Family.STREAMK, Family.CONV} & {*self.families} else 1)
         likeness = self.a.bits, self.tile, self.layout, self.d.bits, self.descriptive_id
-        return super().hints._replace(seconds=seconds * weight, likeness=str(likeness))
+        clashing = (UNIVERSAL_2X,) * (Family.CONV in self.families and not self.is_2x)
+        hints = super().hints
+        return hints._replace(seconds=seconds * weight, likeness=str(likeness), clashing=clashing)
 
     @property
     def sparsity(self) -> int:

@@ -194,7 +194,7 @@ class Suite:
             return replace(task, subject=replace(subject, built=binary, gpu=task.gpu))
         outcome = Outcome.FAILED if binary.attempted else Outcome.SKIPPED
         return Verdict(
-            task.subject.id, Check.COMPILES, outcome, binary.reason, setup_fault=binary.is_absent
+            task.subject.id, Check.COMPILES, outcome, binary.reason, setup_fault=binary.setup_fault
         )
 
 

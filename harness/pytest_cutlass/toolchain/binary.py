@@ -64,8 +64,8 @@ class NotBuilt:
     reason: str
     attempted: bool = True
     """False if this machine lacks the means, which is no fault of the kernel."""
-    is_absent: bool = False
-    """A prebuilt folder should hold it, and does not."""
+    setup_fault: bool = False
+    """It says nothing of the kernel: the compiler was killed, say, or a prebuilt one is absent."""
 
 
 def find_reader(name: str) -> Path:

@@ -145,9 +145,11 @@ class Build:
             kept = self._kept(sources[0])
             unit.keep(kept, error)
             reason = f"{error.first_error}\nsource, command and log: {kept}"
-            if self._run:
+            if error.lacked_room:
+                reason = f"the compiler was killed, or ran out of memory or disk: {reason}"
+            elif self._run:
                 write_whole(kept / self._run, reason.encode())
-            return {sources[0]: NotBuilt(reason)}
+            return {sources[0]: NotBuilt(reason, setup_fault=error.lacked_room)}
         # Only an error in a unit of its own, with every header, counts against a kernel.
         if not blamed:
             return self._compile(sources[::2], trims) | self._compile(sources[1::2], trims)

@@ -21,6 +21,8 @@ _VERSION_HEADER = Path("include/cutlass/version.h")
 class Cutlass:
     root: Path
     version: str
+    is_installed: bool
+    """It is the release in the nvidia-cutlass package, and no tree of the user's."""
 
     @property
     def emitter(self) -> Path | None:
@@ -50,7 +52,7 @@ def find_cutlass(folder: Path | None = None) -> Cutlass:
     parts = re.findall(r"#define CUTLASS_(?:MAJOR|MINOR|PATCH)\s+(\d+)", text)
     if len(parts) != 3:
         raise BadInput(f"--cutlass-dir: {header} does not define a CUTLASS version")
-    return Cutlass(root.resolve(), ".".join(parts))
+    return Cutlass(root.resolve(), ".".join(parts), folder is None)
 
 
 def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:

@@ -5,6 +5,7 @@ import importlib.resources
 import re
 import shlex
 import shutil
+import signal
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +38,7 @@ _FLAGS_FOR_PLAIN_FILES = (
 _TRIMMING = "-Iempty", "-DPYTEST_CUTLASS_TRIMS"  # see `Unit.left_out` and kernels/entry.cuh
 _LIBRARY = "kernels.so"
 _ERROR = re.compile(r"\b(?:error|fatal)(?: #[\w-]+)? *:|undefined reference", re.IGNORECASE)
+_NO_ROOM = re.compile(r"\bKilled\b|due to signal 9|out of memory|No space left on device")
 
 
 class Hints(NamedTuple):
@@ -48,6 +50,8 @@ class Hints(NamedTuple):
     """Kernels that are neighbours in this order instantiate many of the same templates."""
     unused: tuple[str, ...] = ()
     """Globs of headers that CUTLASS's own include for other kernels. Neighbours have the same."""
+    clashing: tuple[str, ...] = ()
+    """Those of them beside which it does not compile."""
     alone: bool = False
     """It is expected not to compile, which would cost its neighbours a second try."""
 
@@ -81,6 +85,11 @@ class CompileError(Exception):
         shown = [line[:300] for line in lines[start : start + 2] if "detected during" not in line]
         return "\n".join(shown) or "the compiler ended without a message"
 
+    @property
+    def lacked_room(self) -> bool:
+        """In memory, for which Linux kills a process, or on the disk."""
+        return bool(_NO_ROOM.search(self.log))
+
     def blames(self, source: Source) -> bool:
         """Whether a message that is an error, and not a warning, mentions the kernel."""
         return any(source.symbol in part and _ERROR.search(part) for part in self.log.split("\n\n"))
@@ -97,9 +106,14 @@ class Unit:
 
     @property
     def left_out(self) -> set[Path]:
-        """The headers that none of the kernels uses. Empty files stand in for them."""
+        """Headers that none of the kernels uses. Empty files stand in for them.
+
+        A user's tree keeps all that it can, since an error in one would stop the user's own build.
+        """
         headers = self.cutlass.root / INCLUDES[0]
-        globs = self.sources[0].hints.unused * self.trims
+        globs = [glob for source in self.sources for glob in source.hints.clashing]
+        globs += self.sources[0].hints.unused * self.cutlass.is_installed
+        globs *= self.trims
         return {path.relative_to(headers) for glob in globs for path in headers.glob(glob)}
 
     @property
@@ -121,7 +135,7 @@ class Unit:
         for command in (self.command, [str(find_reader("cuobjdump")), "-sass", "-ptx", _LIBRARY]):
             status, output = processes.run(command, folder, variables, stop)
             if status != 0:
-                raise CompileError(output)
+                raise CompileError(output + "\nKilled" * (status == -signal.SIGKILL))
             outputs.append(output)
         log, dump = outputs
         cuda = self.compiler.nvcc.version
