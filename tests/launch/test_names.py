@@ -7,7 +7,7 @@ import pytest
 
 from pytest_cutlass.launch.names import find_kernels, sample
 from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.registry.faults import apply_faults
+from pytest_cutlass.registry.faults import KnownFault, apply_faults, covering
 from pytest_cutlass.registry.files import BUILT_IN_FAULTS, load_cases, load_faults
 from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.cutlass import find_cutlass
@@ -63,6 +63,11 @@ def test_no_match_offers_the_nearest_names():
         find_kernels(find_cutlass(), name.replace("align", "algn"), 1, 0)
 
 
+def test_part_of_a_name_is_told_to_become_a_glob():
+    with pytest.raises(BadInput, match=r"try '\*sm120_tensorop\*'"):
+        find_kernels(find_cutlass(), "sm120_tensorop", 1, 0)
+
+
 def test_a_match_with_nothing_supported_says_what_it_holds():
     with pytest.raises(BadInput, match=r"not supported: gemm_grouped \(\d+\)$"):
         find_kernels(find_cutlass(), "*sm120*grouped*", 1, 0)
@@ -89,6 +94,13 @@ def test_a_named_kernel_shares_the_known_faults_of_its_description_and_need_not_
         ]
     ]
     assert outcomes == [Outcome.KNOWN_FAULT, Outcome.PASSED, Outcome.FAILED]
+
+
+def test_a_fault_of_a_description_can_exclude_a_name():
+    table = {"cases": ["gemm-*", "!cutlass3x_x/*"], "check": "exact", "reason": "It is wrong."}
+    faults = [KnownFault.read(table, "mine.toml")]
+    for name, count in ("cutlass3x_x", 0), ("cutlass3x_y", 1):
+        assert len(covering(faults, f"{name}/1x1x1", Check.EXACT, "4.2", (name, "gemm-a"))) == count
 
 
 def test_the_option_replaces_the_registry_and_says_what_it_took(suite):

@@ -165,6 +165,23 @@ def test_a_failure_explains_itself_and_reruns_and_the_search_shrinks_it(run, pyt
     )
 
 
+def test_a_known_fault_hides_no_other_failure_from_a_search_and_the_rerun_works(run, pytester):
+    text = f"""{CPU}def twice(a, b):
+    if (a != a.round()).any():
+        raise OSError("a second fault")
+    return a @ b + 1
+"""
+    faults = '[[faults]]\ncases = "*-twice/*x*"\ncheck = "exact"\nreason = "Known."\n'
+    kernels = '[[kernels]]\nop = "gemm"\narch = "cpu"\na = "f32"'
+    option = f"--cutlass-cases={pytester.makefile('.toml', mine=faults + kernels)}"
+    selection = "--pyargs", "pytest_cutlass.cases", "test_mine.py", "-k", "twice and drawn"
+    result = run(text, *selection, option)
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["*a second fault*"])
+    command = next(line for line in result.outlines if line.startswith("  rerun"))
+    pytester.runpytest_subprocess(*shlex.split(command)[2:]).assert_outcomes(failed=1)
+
+
 def test_a_first_call_may_compile_and_a_function_that_keeps_hanging_is_given_up(run):
     text = f"""{CPU}def hangs(a, b, calls=[]):
     time.sleep(7 if len(a) != 64 else 0 if calls else 1.5)

@@ -119,3 +119,8 @@ def test_workers_compile_each_kernel_once_even_if_it_fails(compiler, suite, tmp_
     result = suite("-n2", "-m", "not gpu", f"--cutlass-cache={tmp_path / 'cache'}", cases=cases)
     result.assert_outcomes(failed=2)
     assert log.read_text() == "call\n" * 2  # the second time with nothing left out
+
+
+def test_a_report_of_no_tests_says_how_to_get_the_suites(pytester):
+    result = pytester.runpytest_subprocess("--cutlass-report=old")
+    result.stdout.fnmatch_lines(["*add `--pyargs pytest_cutlass.cases`"])

@@ -70,9 +70,10 @@ def _acceptance(case: AnyCase) -> Verdict:
         rules += (f"`{name}` must be {spell_extents(it)}" for name, it in tiling.fixed.items())
         rules += (f"{name} must be among {list(it)}" for name, it in tiling.offered.items())
         rules += ["`splits` goes with split_k or heuristic"] * (case.options.splits != 1)
-        advice = "list a shape under `refused` if that is the right answer"
-        detail = f"refused ({refusal}), and the case expects it to be accepted\n"
-        detail += "; ".join([*rules, advice])
+        detail = f"refused ({refusal}), and the case expects it to be accepted"
+        if rules:
+            detail += f"\nrules   {'; '.join(rules)}"
+            detail += "\na case that breaks a rule belongs under `refused`"
     elif refusal:
         outcome, detail = Outcome.REFUSED, f"refused by the kernel ({refusal})"
     elif case.expect is Expect.REFUSE:

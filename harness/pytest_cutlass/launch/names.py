@@ -79,7 +79,9 @@ def _find(globs: Sequence[str], most: int, seed: int) -> Match | str:
         names = fnmatch.filter(named, glob) if _has_wildcard(glob) else [glob] * (glob in named)
         if not names:
             listed = "".join(f"\n  {named[x].procedural_name()}" for x in nearest(glob, named))
-            return f"no kernel named {glob}; the nearest names are:{listed}"
+            is_part = fnmatch.filter(named, f"*{glob}*")
+            hint = f"\nA glob must match a whole name: try '*{glob.strip('*')}*'." * bool(is_part)
+            return f"no kernel named {glob}; the nearest names are:{listed}{hint}"
         matching |= {named[name].procedural_name(): named[name] for name in names}
     kernels: list[AnyMma] = []
     unsupported: Counter[str] = Counter()

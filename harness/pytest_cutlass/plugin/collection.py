@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from pytest_cutlass.plugin.tasks import Task
 
 FIXTURE, PLAIN_FIXTURE = "cutlass_task", "cutlass_plain"
+_ADD_THE_SUITE = "add `--pyargs pytest_cutlass.cases`"
 
 task_key = pytest.StashKey["Task"]()
 _suite_key = pytest.StashKey["Suite"]()
@@ -93,10 +94,12 @@ def pytest_pycollect_makeitem() -> Generator[None, object, object]:
 
 
 def pytest_report_collectionfinish(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
-    is_asked_for = Stage.SPEED in config.option.markexpr.split()
-    return _matches(config) + ["the speed stage needs --cutlass-speed"] * (
-        is_asked_for and not items and not config.option.cutlass_speed
-    )
+    option, lines = config.option, _matches(config)
+    if not items and Stage.SPEED in option.markexpr.split() and not option.cutlass_speed:
+        lines.append("the speed stage needs --cutlass-speed")
+    if not items and option.cutlass_report and _collected_key not in config.stash:
+        lines.append(f"for the suite's tests, {_ADD_THE_SUITE}")
+    return lines
 
 
 @pytest.hookimpl(optionalhook=True)
@@ -117,9 +120,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     if _collected_key in config.stash:
         items.sort(key=_place)
     elif (option := replaces_registry(config)) and not config.getoption("lf", False):
-        raise pytest.UsageError(
-            f"{option} needs the suite's tests: add `--pyargs pytest_cutlass.cases`"
-        )
+        raise pytest.UsageError(f"{option} needs the suite's tests: {_ADD_THE_SUITE}")
 
 
 def _place(item: pytest.Item) -> tuple[int, bool]:

@@ -58,8 +58,8 @@ class Examiner:
             if task.launches and self._is_listed(task.kernel, drawn.id, Check.COMPLETES):
                 return []  # it would be left out, at the cost of a worker
             verdicts = isolation.check_case(check, drawn)
-            known = self.with_faults(task, [v for v in verdicts if v.outcome is Outcome.FAILED])
-            return [] if any(each.outcome is Outcome.KNOWN_FAULT for each in known) else verdicts
+            failures = self.with_faults(task, [v for v in verdicts if v.outcome is Outcome.FAILED])
+            return [v for v in failures if v.outcome is Outcome.FAILED] if failures else verdicts
 
         return [search(case, self.level, run)]
 

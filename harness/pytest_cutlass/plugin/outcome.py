@@ -63,7 +63,9 @@ class RunningTask:
 
     def _rerun_command(self) -> str:
         config, path = self.item.config, self.item.path
+        paths = given_paths(config)
         if isinstance(self.task.subject, Candidate):
+            paths.pop("--cutlass-cases", None)  # it would ask for the registry's tests
             relative = os.path.relpath(path, config.invocation_params.dir)
             words = ["pytest", f"{relative}::{self.item.name}"]
             if config.option.importmode != "prepend":
@@ -72,13 +74,15 @@ class RunningTask:
             words = ["pytest", f"cases/{path.name}::{self.item.name}"]
         else:
             words = ["pytest", "--pyargs", f"pytest_cutlass.cases.{path.stem}::{self.item.name}"]
-        words += [f"{name}={path}" for name, path in given_paths(config).items()]
+        words += [f"{name}={path}" for name, path in paths.items()]
         if config.option.cutlass_kernels and self.task.kernel:
             words += ["--cutlass-kernels", self.task.kernel.id]
         if config.option.cutlass_level is Level.NIGHTLY:
             words += ["--cutlass-level", "nightly"]
         if self.task.stage is Stage.SPEED:
             words.append("--cutlass-speed")
+        if config.option.runxfail:
+            words.append("--runxfail")
         if config.option.cutlass_sanitizer:
             words += ["--cutlass-sanitizer", config.option.cutlass_sanitizer]
         return shlex.join([*words, "--cutlass-seed", str(config.option.cutlass_seed)])

@@ -31,7 +31,8 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, objec
     tasks = {item: task for item in getattr(session, "items", ()) if (task := task_of(item))}
     ahead = [task for item, task in tasks.items() if may_run_ahead(item, task)]
     option = session.config.option
-    if tasks and not (option.collectonly or option.setuponly or session.testsfailed):
+    will_stop = session.testsfailed and not option.continue_on_collection_errors
+    if tasks and not (option.collectonly or option.setuponly or will_stop):
         try:
             suite_of(session.config).prepare(tasks.values(), ahead)
         except BadInput as error:

@@ -71,9 +71,11 @@ class KnownFault:
     def covers(self, id: str, check: Check, version: str) -> bool:
         if check not in self.check:
             return False
-        matches = [each for each in self.cases if fnmatchcase(id.lower(), each.removeprefix("!"))]
-        excluded = any(each.startswith("!") for each in matches)
-        return bool(matches) and not excluded and version in self.versions
+        is_listed = any(fnmatchcase(id.lower(), each) for each in self.cases)
+        return is_listed and not self.excludes(id) and version in self.versions
+
+    def excludes(self, id: str) -> bool:
+        return any(each[0] == "!" and fnmatchcase(id.lower(), each[1:]) for each in self.cases)
 
 
 def covering(
@@ -82,7 +84,8 @@ def covering(
     """Those that list the case under CUTLASS `version`; none if one says that it is fixed."""
     found = [fault for fault in faults if fault.covers(id, check, version)]
     if (like := id.replace(*alias)) != id:
-        found += (replace(x, strict=False) for x in faults if x.covers(like, check, version))
+        shared = (x for x in faults if x.covers(like, check, version) and not x.excludes(id))
+        found += (replace(each, strict=False) for each in shared)
     return [] if any(fault.fixed for fault in found) else found
 
 
