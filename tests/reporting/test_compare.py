@@ -21,6 +21,7 @@ HOST = passed("k", Stage.HOST, accepted=("8x8x8",))
 HOST_REFUSES = replace(HOST, accepted=(), findings=(replace(*REFUSED.findings, case=OK.id),))
 RIGHT_AT_FIRST = replace(KNOWN, passed=(Check.COMPLETES,))
 KNOWN_CRASH = ending(OK, Outcome.KNOWN_FAULT, "It fails to launch.", Check.COMPLETES)
+SAME_FAULT_CRASHES = ending(OK, Outcome.KNOWN_FAULT, "It loses weights.", Check.COMPLETES)
 OVERRUNS = failed(OK.id, "a write past d", Check.GUARDS)
 HOST_SEARCH = ending(HOST, Outcome.FAILED, "a K tile twice", Check.PARTITION, case="k/partitions")
 
@@ -58,6 +59,7 @@ def command(tmp_path):
         (WRONG, replace(WRONG, findings=WRONG.findings + OVERRUNS.findings), "newly failing", 1, 1),
         (RIGHT_AT_FIRST, KNOWN_CRASH, "newly failing", 1, 1),
         (KNOWN_CRASH, KNOWN, "still failing", 0, 0),
+        (RIGHT_AT_FIRST, SAME_FAULT_CRASHES, "still failing", 0, 0),
         (HOST, HOST_SEARCH, "newly failing", 1, 1),
         (HOST_SEARCH, HOST, "fixed", 0, 0),
         (HOST, replace(HOST, accepted=()), "missing", 125, 125),

@@ -148,9 +148,13 @@ def _outcomes(old: Entry, new: Entry) -> Iterator[Change]:
 
 
 def _is_fresh(finding: Finding, earlier: Sequence[Finding], passed: Sequence[Check]) -> bool:
-    """Of a case that failed before. A fault that is fixed may uncover a later known one."""
+    """Of a case that failed before.
+
+    A known fault may show in another check from run to run, or come out once another is fixed.
+    """
     alike = [each for each in earlier if each.check is finding.check]
     if finding.outcome is Outcome.KNOWN_FAULT:
+        alike += (each for each in earlier if each.detail == finding.detail)
         return finding.check in passed and not _failure(alike)
     return not _failure(alike, Outcome.FAILED)
 
