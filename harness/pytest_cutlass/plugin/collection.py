@@ -39,7 +39,7 @@ def task_of(item: pytest.Item) -> "Task | None":
 
 
 def may_run_ahead(item: pytest.Item, task: "Task") -> bool:
-    """Not a user's function, which may not expect a second copy, nor a test that a mark may skip."""
+    """Not a user's function, which may not run twice at once, nor a test that a mark may skip."""
     may_skip = any(map(item.get_closest_marker, ("skip", "skipif", "xfail")))
     return task.can_share and task_key not in item.stash and not may_skip
 
