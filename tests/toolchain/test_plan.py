@@ -32,7 +32,12 @@ def test_units_are_as_few_as_keep_every_core_busy():
 
 def test_less_memory_makes_smaller_units():
     sources = list(map(source, range(16)))
-    assert [len(plan_units(sources, 1, size * GIB)[0]) for size in (16, 6, 1)] == [16, 8, 2]
+    assert [len(plan_units(sources, 1, size * GIB)[0]) for size in (16, 6, 1)] == [16, 10, 2]
+
+
+def test_a_core_with_a_short_unit_takes_the_rest_of_a_long_one():
+    sources = [source(16, arch=80, seconds=80), *map(source, range(16))]
+    assert list(map(seconds, plan_units(sources, 2, 16 * GIB))) == [220, 100, 80]
 
 
 def test_like_kernels_share_a_unit():
