@@ -5,7 +5,7 @@ They hold only templates of other kernels. A unit that fails without them is com
 
 from pytest_cutlass.terms import Target
 
-_OF_3X = "cutlass/gemm/kernel/sm*_gemm*.hpp", "cute/atom/mma_*_sm9*", "cute/atom/*_traits_sm1??*"
+_OF_3X = "cutlass/gemm/kernel/sm*_gemm*.hpp", "cute/atom/mma_*_sm9*", "cute/atom/mma_*_sm1??*"
 UNIVERSAL_2X = "cutlass/gemm/kernel/gemm_universal.h"
 """Only without it does a 3.x convolution compile beside a GEMM: see docs/findings.md."""
 _FOLDERS = "gemm/kernel", "gemm/collective", "gemm/collective/builders"

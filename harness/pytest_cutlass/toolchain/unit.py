@@ -26,6 +26,8 @@ _FLAGS = (
     "-Xlinker=--wrap=__assert_fail",  # see kernels/assertions.cuh
     "-Xptxas=-v",
     "-Xcompiler=-fPIC,-fvisibility=hidden,-fno-strict-aliasing",
+    # For host code alone. CuTe's is all inlined, and g++ then takes twice as long at -O0.
+    "-Xcompiler=-Og",
     "-shared",
     # Links in the unit's folder. nvcc hands paths to a shell, and splits them at commas.
     *(f"-Icutlass/{each}" for each in INCLUDES),
