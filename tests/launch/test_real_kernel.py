@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from planting import edited_cutlass
@@ -16,6 +17,7 @@ from pytest_cutlass.records import Check, Expect, Outcome
 from pytest_cutlass.registry.files import load_cases
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.toolchain.cutlass import find_cutlass
+from pytest_cutlass.toolchain.unit import Unit
 
 REGISTRY = '[[kernels]]\nop = "gemm"\narch = "sm80"\na = "f16"\ntile = "64x64x32"\n'
 
@@ -26,8 +28,10 @@ def folder(compiler, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real kernel")
     (folder / "cases").write_text(REGISTRY)
     options = [f"--cutlass-{name}={folder / name}" for name in ("cases", "cache", "prebuilt")]
-    result = CliRunner().invoke(app, ["build", *options])
+    with mock.patch.object(Unit, "compile", autospec=True, side_effect=Unit.compile) as compile:
+        result = CliRunner().invoke(app, ["build", *options])
     assert result.exit_code == 0, result.output
+    assert compile.call_count == 1, "it needs a header that launch/headers.py leaves out"
     return folder
 
 
