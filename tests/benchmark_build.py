@@ -41,10 +41,11 @@ def sample():
 
 
 def plainly(source, folder):
-    """With every header, and nothing else in its unit."""
+    """With every header, nothing else in its unit, and nvcc's own level for host code."""
     unit = Unit([source], find_cutlass(), find_compiler())
     unit.keep(folder, CompileError(""))
-    return subprocess.run(unit.command, cwd=folder, check=True, capture_output=True, text=True)
+    command = [word for word in unit.command if word != "-Xcompiler=-Og"]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True)
 
 
 def digest(source, folder):

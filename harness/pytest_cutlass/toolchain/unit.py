@@ -37,7 +37,11 @@ _FLAGS_FOR_PLAIN_FILES = (
     "-Xcompiler=-fpermissive",  # sm100's pipelines redeclare a name, which only nvcc lets pass
     "-Xlinker=--wrap=cudaMemsetAsync",  # see kernels/scheduler_walk.cpp
 )
-_TRIMMING = "-Iempty", "-DPYTEST_CUTLASS_TRIMS"  # see `Unit.left_out` and kernels/entry.cuh
+_TRIMMING = (
+    "-Iempty",  # see `Unit.left_out`
+    "-DPYTEST_CUTLASS_TRIMS",  # see kernels/entry.cuh
+    "-Xcompiler=--param=ggc-min-heapsize=2097152",  # g++ collects no garbage below 2 GiB
+)
 _LIBRARY = "kernels.so"
 _ERROR = re.compile(r"\b(?:error|fatal)(?: #[\w-]+)? *:|undefined reference", re.IGNORECASE)
 _NO_ROOM = re.compile(r"\bKilled\b|due to signal 9|out of memory|No space left on device")
