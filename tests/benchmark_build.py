@@ -20,7 +20,7 @@ from pytest_cutlass.toolchain.compiler import find_compiler
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 from pytest_cutlass.toolchain.unit import CompileError, Unit
 
-KERNELS, CORES = 32, 2
+KERNELS = 32
 STANDARD_CASES = 2500
 
 
@@ -57,25 +57,24 @@ def digest(source, folder):
 
 def build(scratch):
     kernels, cores = sample(), len(os.sched_getaffinity(0))
-    builder = Builder(find_cutlass(), scratch / "cache")
-    sources = builder._emit(kernels)[0]
+    sources = Builder(find_cutlass(), scratch)._emit(kernels)[0]
     folders = [scratch / each.symbol for each in sources.values()]
 
     start = processor_seconds()
     with ThreadPoolExecutor(cores) as pool:
         list(pool.map(plainly, sources.values(), folders))
     plain = processor_seconds() - start
+    theirs = dict(zip(sources, map(digest, sources.values(), folders), strict=True))
+    print(f"{len(kernels)} kernels: {plain:.0f} s of processor time plainly")
 
     # With more cores, the build spends processor time to end sooner.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-    start = processor_seconds()
-    binaries = builder.build(kernels, lambda done, total: None)
-    ours = processor_seconds() - start
-
-    theirs = map(digest, sources.values(), folders)
-    differing = [k.id for k, d in zip(sources, theirs, strict=True) if binaries[k].code.digest != d]
-    print(f"{len(kernels)} kernels: {ours:.0f} s of processor time, and {plain:.0f} s plainly")
-    print(f"ratio {ours / plain:.2f}; SASS differs in {len(differing)}", *differing, sep="\n")
+    for count in 2, 1:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:count])
+        start = processor_seconds()
+        binaries = Builder(find_cutlass(), scratch / f"on{count}").build(kernels, lambda *_: None)
+        ours = processor_seconds() - start
+        differing = [each.id for each in kernels if binaries[each].code.digest != theirs[each]]
+        print(f"cores: {count}; {ours:.0f} s, ratio {ours / plain:.2f}; other SASS in {differing}")
 
 
 def collect(scratch, cases):
