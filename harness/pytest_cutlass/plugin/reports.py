@@ -14,7 +14,7 @@ from pytest_cutlass.reporting.report import Report
 from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.store import writable_folder, write_whole
 
-_FILES = schema.FILE, "report.md", "report.html"
+_FILES = schema.FILE, *schema.PAGES
 _ENDINGS = {
     pytest.ExitCode.INTERRUPTED: "the run was cut short",
     pytest.ExitCode.INTERNAL_ERROR: "pytest ended with an internal error",

@@ -14,6 +14,7 @@ from pytest_cutlass.terms import Family, Stage, Target
 
 FORMAT_VERSION = 1
 FILE = "report.json"
+PAGES = "report.md", "report.html"
 _NUMBER = re.compile(r"(?<!\w)(?<!\w\.)\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?\b")
 
 
@@ -174,7 +175,7 @@ def merged(earlier: Report, later: Report) -> Report:
 
 def load_report(path: Path) -> Report:
     """From the file, a page beside it or its folder. Raises `BadInput`."""
-    path = path.parent if path.name in ("report.html", "report.md") else path
+    path = path.parent if path.name in PAGES else path
     return read_versioned(path / FILE if path.is_dir() else path, Report, FORMAT_VERSION)
 
 
