@@ -252,8 +252,8 @@ def test_a_kernel_takes_views_that_are_not_aligned_or_contiguous(backend):
 def test_grids_and_plans_are_made_on_the_current_stream(backend):
     """Work on the default stream would come too late. The first round only loads the kernels."""
     side = torch.cuda.Stream()
-    for name, stall in ("full", 0), ("shell", 2 * 10**9):
-        torch.cuda._sleep(stall)
+    for name, seconds in ("full", 0), ("shell", 1):
+        streams.stall(seconds)
         with torch.cuda.stream(side):
             problem, plan, features, weights = submanifold("cuda", backend, name)
             output = plan.execute(features, weights).cpu()

@@ -1,15 +1,37 @@
 """CUDA streams and graphs."""
 
 import contextlib
+import ctypes
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from pytest_cutlass.runtime.device import checked
 
 if TYPE_CHECKING:
     from torch.cuda import CUDAGraph, Stream
 
 _CYCLES_A_SECOND = 2e9  # about the fastest clock
+# A GPU fault in any process sets the SMs' clocks back to zero. `torch.cuda._sleep` then spins until
+# they have caught up, which can take minutes. This comparison is unsigned, so it ends at once.
+_SPIN = b"""
+.version 6.0
+.target sm_70
+.address_size 64
+.visible .entry spin(.param .u64 cycles) {
+  .reg .u64 wanted, start, passed;
+  .reg .pred is_early;
+  ld.param.u64 wanted, [cycles];
+  mov.u64 start, %clock64;
+again:
+  mov.u64 passed, %clock64;
+  sub.u64 passed, passed, start;
+  setp.lo.u64 is_early, passed, wanted;
+  @is_early bra again;
+  ret;
+}
+\0"""
 
 
 class CaptureError(Exception):
@@ -37,8 +59,10 @@ def side_stream() -> Iterator[None]:
 def stall(seconds: float) -> Callable[[], bool]:
     """Keep the current stream busy for about that long. The result tells whether that is over."""
     import torch
+    from cuda.bindings import driver
 
-    torch.cuda._sleep(int(seconds * _CYCLES_A_SECOND))  # type: ignore[no-untyped-call]
+    one, cycles = (1, 1, 1), ((int(seconds * _CYCLES_A_SECOND),), (ctypes.c_uint64,))
+    checked(driver.cuLaunchKernel(_spin(), *one, *one, 0, current_stream(), cycles, 0))
     is_over: Callable[[], bool] = torch.cuda.current_stream().record_event().query
     return is_over
 
@@ -63,6 +87,15 @@ def capture(launch: Callable[[], None]) -> "CUDAGraph":
         except RuntimeError as error:
             raise CaptureError(str(error).splitlines()[0]) from None
     return graph
+
+
+@cache
+def _spin() -> Any:
+    import torch
+    from cuda.bindings import driver
+
+    torch.cuda.synchronize()  # makes torch's context the current one
+    return checked(driver.cuModuleGetFunction(checked(driver.cuModuleLoadData(_SPIN)), b"spin"))
 
 
 @cache
