@@ -74,8 +74,9 @@ class Lanes:
         self._answers.clear()
         for number in range(len(self._open)):
             self._waiting.put((-1 - number, None))
-        for thread, child in self._open:
+        for _, child in self._open:
             child.interrupt()
+        for thread, _ in self._open:
             thread.join()
         self._open.clear()
 
