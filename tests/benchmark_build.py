@@ -1,6 +1,9 @@
 """What a cold build costs beside one plain nvcc call a kernel, and how collection grows.
 
-python tests/benchmark_build.py [build] [collection]
+python tests/benchmark_build.py [collection] [build] [nightly]
+
+`build` takes a sample of the nightly level's kernels. `nightly` takes them all, needs over an hour,
+and runs only when it is named.
 """
 
 import os
@@ -23,7 +26,6 @@ from pytest_cutlass.toolchain.cutlass import find_cutlass
 from pytest_cutlass.toolchain.unit import CompileError, Unit
 
 KERNELS = 32
-ROUNDS = 3  # a shared machine's speed drifts by half within a run, so the two sides take turns
 CORES = 2  # with more, the build spends processor time to end sooner
 STANDARD_CASES = 2500
 
@@ -32,17 +34,16 @@ def processor_seconds():
     return sum(os.times()[:4])
 
 
-def sample():
-    """At random from the nightly level's kernels that compile for an H100 under the usual flags."""
+def nightly_kernels():
+    """Those of CUTLASS's emitter that compile for an H100 under the usual flags."""
     examiner = Examiner(load_faults([BUILT_IN_FAULTS]), find_cutlass().version, Level.NIGHTLY)
     subjects = (case.subject for case in load_cases(BUILT_IN))
     kernels = {each.kernel.id: each.kernel for each in subjects if type(each) is EmittedKernel}
-    usable = [
+    return [
         kernel
         for _, kernel in sorted(kernels.items())
         if kernel.target in ("sm80", "sm90") and not kernel.flags and not examiner.is_doomed(kernel)
     ]
-    return random.Random(0).sample(usable, KERNELS)
 
 
 def plainly(source, folder):
@@ -60,16 +61,16 @@ def digest(source, folder):
     return read_code(source.symbol, dump, "").digest
 
 
-def build(scratch):
+def compare(scratch, kernels, rounds):
+    """A shared machine's speed drifts by half within a run, so the two sides take turns."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:CORES])
-    kernels = sample()
     sources = Builder(find_cutlass(), scratch)._emit(kernels)[0]
     folders = [scratch / each.id for each in sources]
     plain, ours = 0, []
-    for turn in range(ROUNDS):
+    for turn in range(rounds):
         start = processor_seconds()
         with ThreadPoolExecutor(CORES) as pool:
-            list(pool.map(plainly, [*sources.values()][turn::ROUNDS], folders[turn::ROUNDS]))
+            list(pool.map(plainly, [*sources.values()][turn::rounds], folders[turn::rounds]))
         middle = processor_seconds()
         binaries = Builder(find_cutlass(), scratch / f"cache{turn}").build(kernels, lambda *_: None)
         plain += middle - start
@@ -79,7 +80,15 @@ def build(scratch):
     differing = [each.id for each in kernels if binaries[each].code.digest != theirs[each]]
     print(f"{len(kernels)} kernels: {plain:.0f} s of processor time plainly")
     print(f"cold builds: {', '.join(f'{each:.0f}' for each in ours)} s; other SASS in {differing}")
-    print(f"ratio of their mean: {sum(ours) / ROUNDS / plain:.3f}")
+    print(f"ratio of their mean: {sum(ours) / rounds / plain:.3f}")
+
+
+def build(scratch):
+    compare(scratch, random.Random(0).sample(nightly_kernels(), KERNELS), rounds=3)
+
+
+def nightly(scratch):
+    compare(scratch, nightly_kernels(), rounds=2)
 
 
 def collect(scratch, cases):
@@ -110,7 +119,7 @@ def collection(scratch):
         print(f"collecting {cases:,} cases: {seconds:.1f} s, {memory:.0f} MiB")
 
 
-for benchmark in collection, build:
-    if benchmark.__name__ in sys.argv or len(sys.argv) == 1:
+for benchmark in collection, build, nightly:
+    if benchmark.__name__ in (sys.argv[1:] or ["collection", "build"]):
         with tempfile.TemporaryDirectory() as folder:
             benchmark(Path(folder))
