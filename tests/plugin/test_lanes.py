@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 from pytest_cutlass.plugin import lanes
@@ -15,3 +17,26 @@ def test_lanes_are_as_many_as_the_work_repays_and_the_gpu_allows(
     monkeypatch.setattr(lanes, "free_bytes", lambda: 2**40)
     gpu = Gpu("", 90, 132, 0, (13, 0), "0", memory_gib * 2**30, is_shared)
     assert lanes.count_lanes(cases, gpu) == count
+
+
+def test_no_lane_is_waited_for_until_all_are_told_to_stop(monkeypatch):
+    """A process with a CUDA context is slow to end, and twenty should not end one by one."""
+    told, all_told, ends = [], threading.Event(), []
+
+    class SlowToEnd(lanes.Child):
+        def start(self, *modules):
+            pass
+
+        def interrupt(self):
+            told.append(self)
+            if len(told) == 3:
+                all_told.set()
+
+        def close(self):
+            ends.append(all_told.wait(5))
+
+    monkeypatch.setattr(lanes, "Child", SlowToEnd)
+    three = lanes.Lanes(3, examiner=None, timeout=1)
+    three.open()
+    three.close()
+    assert ends == [True] * 3
