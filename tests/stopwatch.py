@@ -6,6 +6,8 @@ import time
 import numpy as np
 import torch
 
+from pytest_cutlass.runtime import streams
+
 LEAST_ROUNDS, LEAST_SECONDS = 21, 0.7
 
 
@@ -17,7 +19,7 @@ def milliseconds(calls, hide_host=True):
     order, began, rounds = np.random.default_rng(0), time.perf_counter(), 0
     while (rounds := rounds + 1) <= LEAST_ROUNDS or time.perf_counter() - began < LEAST_SECONDS:
         for name in order.permutation(list(calls)):
-            torch.cuda._sleep(1_000_000)  # the host queues what it can behind this
+            streams.stall(5e-4)  # the host queues what it can behind this
             evictor.max()
             if not hide_host:
                 torch.cuda.synchronize()
