@@ -1,5 +1,9 @@
 import pytest
 
+from pytest_cutlass.launch.fused_gemm import Strategy, input_kernel
+from pytest_cutlass.launch.voxel import VoxelKernel
+from pytest_cutlass.numerics.formats import BF16, F16
+from pytest_cutlass.terms import Target
 from pytest_cutlass.toolchain.plan import plan_units
 from pytest_cutlass.toolchain.unit import Hints, Source
 
@@ -60,3 +64,13 @@ def test_kernels_that_need_other_headers_stay_apart():
 def test_a_kernel_that_is_expected_to_fail_has_no_neighbours():
     doomed = source(0, alone=True)
     assert [doomed] in plan_units([doomed, source(1), source(2)], 1, 8 * GIB)
+
+
+@pytest.mark.parametrize(
+    "ours", [input_kernel(Target.SM90, F16, Strategy.FUSED), VoxelKernel(Target.SM90)]
+)
+def test_our_own_kernels_are_compiled_without_neighbours_as_in_ops(ours):
+    kernels = ours, *(input_kernel(Target.SM90, a, Strategy.STAGED) for a in (F16, BF16))
+    first, *others = (Source(each.id, (), "", each.nvcc_flags, each.hints) for each in kernels)
+    units = plan_units([first, *others], 1, 8 * GIB)
+    assert sorted(map(set, units), key=len) == [{first}, set(others)]

@@ -20,6 +20,7 @@ from pytest_cutlass.operations.product import Storage
 from pytest_cutlass.operations.transforms import Transform
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Target
+from pytest_cutlass.toolchain.unit import Hints
 
 _TYPES = {F16: "half_t", BF16: "bfloat16_t", TF32: "tfloat32_t"}
 _LINE_BITS = 1024  # of a K tile
@@ -74,6 +75,10 @@ class FusedKernel(InputKernel):
     """Our own. Its tile, cluster and stages only describe `kernels/fused_tiles.cuh`."""
 
     strategy = Strategy.FUSED
+
+    @property
+    def hints(self) -> Hints:
+        return super().hints._replace(alone=True)
 
     @property
     def plain_launcher(self) -> Launcher:

@@ -10,6 +10,7 @@ from pytest_cutlass.operations.problem import MNK, Tiling
 from pytest_cutlass.operations.voxel_conv import VoxelConv
 from pytest_cutlass.records import Options
 from pytest_cutlass.terms import Target
+from pytest_cutlass.toolchain.unit import Hints
 
 LEAF_WORDS = 16
 SLAB_ROWS = 64
@@ -82,6 +83,10 @@ class VoxelKernel(Kernel[VoxelConv]):
     @property
     def has_wgmma(self) -> bool:
         return self.target is Target.SM90
+
+    @property
+    def hints(self) -> Hints:
+        return super().hints._replace(alone=True)
 
     @property
     def launcher(self) -> Launcher:

@@ -48,7 +48,7 @@ _NO_ROOM = re.compile(r"\bKilled\b|due to signal 9|out of memory|No space left o
 
 
 class Hints(NamedTuple):
-    """What makes a kernel's build quicker, and changes nothing in its binary."""
+    """How a kernel is best built. None of it is part of its key in the cache."""
 
     seconds: float = 20
     """About what it adds to a unit."""
@@ -59,7 +59,8 @@ class Hints(NamedTuple):
     clashing: tuple[str, ...] = ()
     """Those of them beside which it does not compile."""
     alone: bool = False
-    """It is expected not to compile, which would cost its neighbours a second try."""
+    """In a whole unit of its own. A kernel that is expected not to compile would cost neighbours a
+    second try. One of ours must get the code that `ops` does, and neighbours can change that."""
 
 
 @dataclass(frozen=True)
