@@ -35,7 +35,7 @@ def processor_seconds():
 
 
 def nightly_kernels():
-    """Those of CUTLASS's emitter that compile for an H100 under the usual flags."""
+    """The matrix kernels that compile for an H100 under the usual flags."""
     examiner = Examiner(load_faults([BUILT_IN_FAULTS]), find_cutlass().version, Level.NIGHTLY)
     subjects = (case.subject for case in load_cases(BUILT_IN))
     kernels = {each.kernel.id: each.kernel for each in subjects if type(each) is EmittedKernel}
