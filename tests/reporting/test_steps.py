@@ -2,6 +2,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from nights import THROTTLED, USUAL, as_a_run_would, noisy, points, slowed, timing
 
 from pytest_cutlass.measurements import Clocks, State
@@ -160,6 +161,30 @@ def test_another_card_explains_a_small_change_and_no_large_one():
     assert (found.state, "another card" in found.doubt) == (State.CANNOT_TELL, True)
     assert trend(*before, timing(1.05, card="two")).state is State.SLOWER
     assert trend(*before, *runs(5, card="two"), *runs(5, 1.024, card="two")).state is State.SLOWER
+
+
+def waiting(*timings):
+    return [replace(each, waits_for_host=True, clocks=None) for each in timings]
+
+
+@pytest.mark.parametrize("own", [(1116, 1244), (655, 760), (414, 526)], ids=str)
+@pytest.mark.parametrize("nights", [1, 12])
+def test_a_slower_host_is_no_regression(own, nights):
+    """The same prefetches on two machines with an H100, in µs."""
+    before = runs(nights, own[0], 2045, card="one")
+    found = trend(*waiting(*before, *runs(nights, own[1], 2130, card="two")))
+    assert (found.state, "the host's time" in found.doubt) == (State.CANNOT_TELL, True)
+
+
+def test_another_host_excuses_no_other_slowdown():
+    before, moved = waiting(*runs(12, card="one")), waiting(*runs(5, 1.3, card="two"))
+    assert trend(*before, *waiting(timing(1.1, card="one"))).state is State.SLOWER
+    assert trend(*before, *waiting(timing(2.2, card="two"))).state is State.SLOWER
+    found = trend(*before, *moved, *waiting(timing(1.3 * 1.1, card="two")))
+    assert (found.state, found.runs_since) == (State.SLOWER, 1)
+    # It has begun to wait, or has ceased to and is slower all the same.
+    assert trend(*runs(12, card="one", clocks=None), *moved).state is State.SLOWER
+    assert trend(*before, timing(1.3, card="two", clocks=None)).state is State.SLOWER
 
 
 def test_a_made_up_season_raises_no_alarm_and_finds_a_step_on_its_night():

@@ -25,6 +25,7 @@ _FREEDOM = 8, 14  # of Student's t: the least, and a cap that allows for heavy t
 _NORMAL_MAD = 0.6745
 _NOISE_AT_USUAL_CLOCKS = 0.007  # of a case's own time, until it has shown its own
 _PREFERENCE = 1.5  # the own time may be this much noisier than the ratio, and still be used
+_ANOTHER_HOST = math.log(2)  # what it can do to a time that includes the host's
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Series:
         self.scale = GPU if timings[-1].driver else CPU
         self._own, ratio = np.log([(each.seconds, each.ratio) for each in timings]).T
         self._cards = [each.card for each in timings]
+        self._waits = np.array([each.waits_for_host for each in timings])
         self._setting = _numbered((it.peer, it.peer_version, it.driver) for it in timings)
         past = np.flatnonzero(np.diff(self._setting[:-1]) == 0)
         freedom = min(_FREEDOM[0] + len(past), _FREEDOM[1])
@@ -120,10 +122,16 @@ class Series:
         apart = (np.abs(self.values[new] - median(self.values[old])) > self.floor).sum()
         may_be_luck = min(len(old), apart) < HELD or not self.share_a_card(old, new)
         floor = max(self.floor, self.scale.luck * may_be_luck)
+        floor = max(floor, _ANOTHER_HOST * self.wait_for_other_hosts(old, new))
         return max(float(self._sigmas_of_latest) * self.error(old, new), floor)
 
     def share_a_card(self, old: Runs, new: Runs) -> bool:
         return not {self._cards[it] for it in old}.isdisjoint(self._cards[it] for it in new)
+
+    def wait_for_other_hosts(self, old: Runs, new: Runs) -> bool:
+        """The card stands for the machine, since a host's name says little in a cloud."""
+        both_wait = self._waits[old].any() and self._waits[new].any()
+        return bool(both_wait) and not self.share_a_card(old, new)
 
     def _join(self, setting: int) -> None:
         """Ratios under two settings cannot be compared, so the step between is the own time's."""

@@ -94,6 +94,8 @@ def _judge(series: Series, runs: Runs) -> _Judgement:
         doubt = "the peer or the driver has changed, and noise or other clocks blur its own time"
     elif series.is_direct[-1] and now < limit < as_measured:
         doubt, now = "its peer has slowed down too, at the usual clocks", as_measured
+    elif now > series.floor and series.wait_for_other_hosts(baseline, last):
+        doubt = "it seems so, but it includes the host's time, and the machine may be another"
     elif now > max(series.floor, 3 * error):
         cause = "noise" if series.share_a_card(baseline, last) else "another card"
         doubt = f"it seems so, but not beyond what {cause} does to one of many cases"
