@@ -15,7 +15,7 @@ def neighbours(coords, out_coords, size, stride, key=tuple, padding=None):
     rows = {key(site): row for row, site in enumerate(coords.tolist())}
     taps = torch.tensor(list(itertools.product(range(size), repeat=3)))
     sites = stride * out_coords.long()[:, None] + taps - (padding or (size - 1) // 2)
-    found = [rows.get(key(site), -1) for site in sites.view(-1, 3).tolist()]
+    found = [rows.get(key(site), -1) for site in zip(*sites.view(-1, 3).T.tolist(), strict=True)]
     return torch.tensor(found, dtype=torch.long).view(len(out_coords), len(taps))
 
 
