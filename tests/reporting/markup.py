@@ -1,7 +1,12 @@
-"""HTML as a tree that tests can search."""
+"""A report's pages as trees that tests can search."""
 
 from dataclasses import dataclass, field
 from html.parser import HTMLParser
+
+import pytest
+from markdown_it import MarkdownIt
+
+from pytest_cutlass.reporting.pages import html, markdown
 
 
 @dataclass
@@ -65,3 +70,18 @@ class Parser(HTMLParser):
 
     def handle_data(self, data):
         self.open[-1].children.append(data)
+
+
+def page(report):
+    return Parser(html(report)).root
+
+
+def summary(report):
+    return Parser(MarkdownIt().enable(["table", "strikethrough"]).render(markdown(report))).root
+
+
+def section(report, id):
+    return page(report).one("section", id)
+
+
+both = pytest.mark.parametrize("render", [page, summary])
