@@ -9,6 +9,7 @@ import numpy as np
 
 from pytest_cutlass.numerics.bounds import Depth
 from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.numerics.products import matmul
 from pytest_cutlass.operations import conv_edges
 from pytest_cutlass.operations.conv_geometry import Conv
 from pytest_cutlass.operations.operand import Operand
@@ -44,10 +45,10 @@ class _OverTaps(Conv):
 
     def product(self, a: Operand, b: Operand) -> Values:
         source, pixels = _with_zeros(a.values, 1, self.rank), math.prod(self.shapes.d[1:-1])
-        output = np.zeros((len(source), pixels, self.view.columns))
+        output = np.zeros(self.view[1:])
         for tap, lines in enumerate(self._by_tap(b)):
             gathered = source.take(self._source(np.array(tap), np.arange(pixels)), axis=1)
-            output += np.tensordot(gathered, lines, axes=(-1, -1))
+            output += matmul(gathered.reshape(len(output), source.shape[-1]), lines.T)
         return output.reshape(self.shapes.d)
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
@@ -134,7 +135,8 @@ class Conv2dWgrad(Conv):
             source.take(self.pixel_of_x(np.array(tap), np.arange(len(dy))), axis=0)
             for tap in range(math.prod(self.taps))
         )
-        sums = [np.tensordot(x, dy, axes=((0, 2), (0, 2))) for x in gathered]
+        columns = _by_channel(dy).T
+        sums = [matmul(_by_channel(x), columns) for x in gathered]
         return np.reshape(sums, self.shapes.d)
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
@@ -177,6 +179,12 @@ class Conv3dWgrad(_Volume, Conv2dWgrad):
 
 
 CONVOLUTIONS = Conv2d, Conv2dDgrad, Conv2dWgrad, Conv3d, Conv3dDgrad, Conv3dWgrad
+
+
+def _by_channel(values: Values) -> Values:
+    """From [pixels, channels, images] to [channels, pixels * images]."""
+    pixels, channels, images = values.shape
+    return values.swapaxes(0, 1).reshape(channels, pixels * images)
 
 
 def _with_zeros(values: Values, first: int, rank: int) -> Values:

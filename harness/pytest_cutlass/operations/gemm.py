@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 from pytest_cutlass.numerics.bounds import Contract, Depth
 from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.numerics.products import matmul
 from pytest_cutlass.numerics.storage import Strided, round_up
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Indices, Pattern
@@ -174,7 +175,7 @@ class Gemm(Product):
         return Depth(self.k)
 
     def product(self, a: Operand, b: Operand) -> Values:
-        return a.scaled @ b.scaled
+        return matmul(a.scaled, b.scaled)
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
         a, b = pattern.factors()

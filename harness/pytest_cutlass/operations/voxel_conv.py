@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pytest_cutlass.numerics.bounds import Contract, Depth
 from pytest_cutlass.numerics.formats import Values
+from pytest_cutlass.numerics.products import matmul
 from pytest_cutlass.numerics.storage import Strided, round_up
 from pytest_cutlass.operations import voxel_sets
 from pytest_cutlass.operations.operand import Operand
@@ -194,7 +195,7 @@ class VoxelConv(Product):
         for tap, inputs in enumerate(self.geometry.inputs.T):
             # The zeros matter only opposite a NaN or an Inf.
             rows = np.flatnonzero((inputs != ABSENT) | ~np.isfinite(w[tap]).all())
-            output[rows] += x[inputs[rows]] @ w[tap].T
+            output[rows] += matmul(x[inputs[rows]], w[tap].T)
         return output
 
     def gradients(self, x: Values, w: Values, upstream: Values) -> tuple[Values, Values]:
@@ -203,8 +204,8 @@ class VoxelConv(Product):
         of_x, of_w = np.zeros(x.shape), np.zeros(w.shape)
         for tap, inputs in enumerate(self.geometry.inputs.T):
             rows = np.flatnonzero(inputs != ABSENT)
-            of_x[inputs[rows]] += upstream[rows] @ w[tap]  # no input repeats within a tap
-            of_w[tap] = upstream[rows].T @ x[inputs[rows]]
+            of_x[inputs[rows]] += matmul(upstream[rows], w[tap])  # no input repeats within a tap
+            of_w[tap] = matmul(upstream[rows].T, x[inputs[rows]])
         return of_x, np.moveaxis(of_w, 0, -1).reshape(self.shapes.b)
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
