@@ -3,6 +3,9 @@
 // A device-side assert would serialise wgmma, so the GPU's code is that of a release build. On
 // the host an assert is CUTLASS's only report of a bad TMA descriptor, and launching with one can
 // hang the GPU. The linker's --wrap sends a failed assert here, so that it costs no process.
+//
+// An integer division by zero traps on x86, and gives 0 on Arm, where the launch would go ahead.
+// The host compiler checks each divisor and comes here, so that it ends alike on both.
 #pragma once
 
 #ifdef __CUDA_ARCH__
@@ -11,6 +14,7 @@
 
 #include <cassert>
 #include <csetjmp>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -44,5 +48,17 @@ extern "C" void __wrap___assert_fail(char const* condition, char const* file, un
     std::longjmp(*assertion_handler, 1);
   }
   std::fprintf(stderr, "%s\n", assertion_message);
+  std::abort();
+}
+
+// What -fsanitize=integer-divide-by-zero calls, in place of libubsan.
+extern "C" void __ubsan_handle_divrem_overflow(void* division, void*, void*) {
+  struct Place {
+    char const* file;
+    unsigned line;
+  };
+  auto const* place = static_cast<Place const*>(division);
+  std::fprintf(stderr, "division by zero at %s:%u\n", place->file, place->line);
+  std::raise(SIGFPE);
   std::abort();
 }

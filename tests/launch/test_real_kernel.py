@@ -1,5 +1,6 @@
 """One real sm80 kernel through the `build` and `host` stages, whole and with planted faults."""
 
+import platform
 import shutil
 from dataclasses import replace
 from unittest import mock
@@ -52,6 +53,18 @@ def test_prebuilt_binaries_run_without_a_compiler(folder, suite, monkeypatch):
     result = suite("-m", "not gpu", f"--cutlass-prebuilt={folder / 'prebuilt'}", cases=REGISTRY)
     result.assert_outcomes(passed=2)
     result.stdout.fnmatch_lines(["host: as expected, 16 problems were accepted and 2 refused"])
+
+
+def test_prebuilt_binaries_of_another_processor_are_refused_by_name(folder, suite, tmp_path):
+    copy = shutil.copytree(folder / "prebuilt", tmp_path / "prebuilt")
+    other, code = ("x86_64", 62) if platform.machine() == "aarch64" else ("aarch64", 183)
+    for library in copy.glob("libraries/*"):
+        with library.open("r+b") as file:
+            file.seek(18)  # e_machine
+            file.write(bytes([code]))
+    result = suite("-m", "not gpu", f"--cutlass-prebuilt={copy}", cases=REGISTRY)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert f"built for {other}, and this machine is {platform.machine()}" in result.stderr.str()
 
 
 def test_prebuilt_binaries_never_stand_for_other_headers(folder, suite, tmp_path):

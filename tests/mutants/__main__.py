@@ -14,7 +14,7 @@ from pytest_cutlass.registry.space import Space
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.runtime.child import Child, Fatal
 from pytest_cutlass.runtime.device import find_gpu
-from pytest_cutlass.toolchain.processes import usable_cores
+from pytest_cutlass.toolchain.machine import usable_cores
 
 COLUMNS = "pytest-cutlass", *peers.RULES
 

@@ -117,12 +117,26 @@ def test_a_required_target_that_only_skipped_fails_the_run(suite, monkeypatch):
     assert suite("--cutlass-require=cpu", cases=cases(0)).ret == pytest.ExitCode.TESTS_FAILED
 
 
-def test_without_a_compiler_builds_skip_and_say_how_to_get_it(suite, monkeypatch):
+@pytest.mark.parametrize("workers", ["-n0", "-n1"])
+def test_kernels_without_a_compiler_are_an_error_and_without_a_gpu_a_skip(
+    suite, monkeypatch, workers
+):
     monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.delenv("NVCC_CCBIN", raising=False)
-    result = suite("-m", "conv and not gpu", "--cutlass-level=smoke")
-    result.assert_outcomes(skipped=2)
-    result.stdout.fnmatch_lines(["[[]1] * was not found: *install *"])
+    result = suite("-m", "conv and not gpu", "--cutlass-level=smoke", workers)
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    result.stderr.fnmatch_lines(["*cannot compile the selected kernels: * not found: *install *"])
+    assert suite("-m", "conv and gpu", "--cutlass-level=smoke").ret == pytest.ExitCode.OK
+
+
+def test_a_compiler_that_is_too_old_for_the_selection_is_an_error(suite, tmp_path, monkeypatch):
+    (nvcc := tmp_path / "nvcc").write_text("#!/bin/sh\necho V12.4.131\n")
+    nvcc.chmod(0o755)
+    monkeypatch.setenv("CUDACXX", str(nvcc))
+    result = suite("-m", "sm100 and build", "--cutlass-level=smoke")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert "sm100 needs nvcc 12.8 or later" in result.stderr.str()
 
 
 def test_a_mistyped_compiler_is_an_error_and_no_skip(suite, monkeypatch):

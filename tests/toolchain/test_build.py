@@ -16,7 +16,7 @@ import pytest
 from planting import edited_cutlass
 
 from pytest_cutlass.terms import BadInput
-from pytest_cutlass.toolchain import processes, unit
+from pytest_cutlass.toolchain import machine, unit
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.build import Build, key
 from pytest_cutlass.toolchain.compiler import find_compiler
@@ -52,7 +52,7 @@ def compiled(compiler, monkeypatch):
         return compile(self, *arguments)
 
     monkeypatch.setattr(Unit, "compile", recording)
-    monkeypatch.setattr(processes, "parallel_jobs", lambda _: 1)
+    monkeypatch.setattr(machine, "parallel_jobs", lambda _: 1)
     return calls
 
 
@@ -259,3 +259,26 @@ def test_the_digest_of_machine_code_ignores_names_and_neighbours(tmp_path, compi
     alone, other = (build(tmp_path, each)[0] for each in (source(4, MMA), source(5, "*p = 3;")))
     assert first.code.digest == twin.code.digest == alone.code.digest
     assert len({first.code.digest, changed.code.digest, other.code.digest}) == 3
+
+
+def test_a_division_by_zero_on_the_host_needs_no_trap_and_no_library(tmp_path, compiler):
+    divides = "PYTEST_CUTLASS_API int quotient(int a, int b) { return a / b; }\n"
+    (binary,) = build(tmp_path, replace(source(1), text=source(1).text + divides))
+    script = f"import ctypes; f = ctypes.CDLL('{binary.library}').quotient; print(f(7, 2)); f(7, 0)"
+    ended = subprocess.run([sys.executable, "-uc", script], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout) == (-signal.SIGFPE, "3\n")
+    assert ended.stderr.startswith("division by zero at k1x.cu:3")
+    assert b"libubsan" not in binary.library.read_bytes()
+
+
+def test_a_cache_that_two_kinds_of_processor_share_keeps_their_libraries_apart(monkeypatch):
+    here = key(source(1), find_cutlass())
+    monkeypatch.setattr("platform.machine", lambda: "another")
+    assert key(source(1), find_cutlass()) != here
+
+
+@pytest.mark.parametrize("part", ["locks", "entries", "libraries"])
+def test_a_part_of_the_cache_that_cannot_be_written_is_named(tmp_path, compiler, part):
+    (tmp_path / part).touch()
+    with pytest.raises(BadInput, match=f"cannot build .*{part}.*--cutlass-cache"):
+        build(tmp_path, source(1))

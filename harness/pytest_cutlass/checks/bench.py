@@ -13,19 +13,29 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 import numpy as np
 
 from pytest_cutlass.numerics.formats import Bytes
-from pytest_cutlass.numerics.storage import POISON
+from pytest_cutlass.numerics.storage import POISON, Strided
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.problem import Problem
 from pytest_cutlass.operations.product import Layout
 from pytest_cutlass.records import Check
 from pytest_cutlass.runtime.child import watched
-from pytest_cutlass.runtime.device import synchronize
-from pytest_cutlass.runtime.memory import CANARY, Guarded, soil_allocator, start_download, upload
+from pytest_cutlass.runtime.device import Gpu, find_gpu, synchronize
+from pytest_cutlass.runtime.memory import (
+    CANARY,
+    TMA_BYTES,
+    Guarded,
+    soil_allocator,
+    start_download,
+    upload,
+)
 from pytest_cutlass.subjects.candidate import Candidate
 from pytest_cutlass.subjects.protocol import AnyCase, ProductCase
+from pytest_cutlass.terms import Target
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+_BLACKWELL = 100
 
 
 @dataclass(frozen=True)
@@ -86,6 +96,21 @@ class Bench:
     def tensors(self) -> "dict[str, Tensor]":
         return {name: guarded.tensor for name, guarded in self.memory.items()}
 
+    @property
+    def matrices(self) -> Mapping[str, Strided]:
+        """The layouts that are known, by their buffers' names."""
+        return {}
+
+    def guard(self, name: str, size: int) -> Guarded:
+        return Guarded(size, self.subject.device, TMA_BYTES if self._tma_may_fault(name) else 1)
+
+    def _tma_may_fault(self, name: str) -> bool:
+        """A buffer whose layout is unknown here, such as scales, may not be dense."""
+        layout = self.matrices.get(name)
+        if self.subject.target in (Target.CPU, Target.SM80) or (layout and layout.is_dense):
+            return False
+        return isinstance(gpu := find_gpu(), Gpu) and gpu.capability >= _BLACKWELL
+
     def snapshot(self) -> "Tensor":
         """A copy of the outputs' bytes, end to end."""
         import torch
@@ -129,7 +154,7 @@ class Bench:
         sizes = {name: len(memory) for name, memory in contents.items()}
         for name, size in (sizes | ({"workspace": workspace} if workspace else {})).items():
             if name not in self.memory:
-                self.memory[name] = Guarded(size, device)
+                self.memory[name] = self.guard(name, size)
         # All before the first kernel: one between two uploads would cost a turn as well.
         sources = {name: upload(memory, device) for name, memory in contents.items()}
         if workspace:
@@ -195,6 +220,10 @@ class ProductBench(Bench):
     def __init__(self, case: ProductCase) -> None:
         self.storage = case.subject.storage(case.problem, case.options)
         super().__init__(case, self.storage.outputs)
+
+    @property
+    def matrices(self) -> Mapping[str, Strided]:
+        return self.storage.matrices
 
     def decode(self, snapshot: Bytes) -> Operand:
         return self.storage.decode(self.parts(snapshot))

@@ -12,7 +12,7 @@ from pytest_cutlass.numerics.formats import Bytes, Values
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.runtime.memory import Guarded, download, free_bytes
+from pytest_cutlass.runtime.memory import download, free_bytes
 from pytest_cutlass.subjects.protocol import ProductCase, Skipped
 
 # A GPU that runs out says so. The host kills a process, so leave a function room for copies.
@@ -38,7 +38,7 @@ def check_huge(case: ProductCase) -> Iterator[Verdict]:
         raise Skipped(f"a problem past 2^31 elements needs {needed / 2**30:.0f} GiB of free memory")
 
     bench = ProductBench(case)
-    bench.memory = {name: Guarded(size, subject.device) for name, size in sizes.items()}
+    bench.memory = {name: bench.guard(name, size) for name, size in sizes.items()}
     for name, memory in once.items():
         source = torch.from_numpy(memory).to(subject.device).view(runs[name] or 1, 1, -1)
         bench.memory[name].tensor.view(len(source), -1, source.shape[-1]).copy_(source)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import math
+import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,9 +16,9 @@ from pytest_cutlass.spelling import dotted
 from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt, find_reader
 from pytest_cutlass.toolchain.build import Build, Progress, Results, key
-from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, MissingTool, WrongTool, find_compiler
+from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, Compiler, MissingTool, find_compiler
 from pytest_cutlass.toolchain.cutlass import Cutlass
-from pytest_cutlass.toolchain.store import Store
+from pytest_cutlass.toolchain.store import Store, processor_of
 from pytest_cutlass.toolchain.unit import Source
 
 Binaries = dict[AnyKernel, Binary | NotBuilt]
@@ -57,27 +58,11 @@ class Builder:
         deliver: Deliver = lambda binaries, busy: None,
         doomed: Collection[AnyKernel] = (),
     ) -> Binaries:
-        """The `doomed` are expected not to compile."""
+        """The `doomed` are expected not to compile. Raises `BadInput`."""
         if self.prebuilt is not None:
             return self._load(kernels, self.prebuilt)
-        try:
-            compiler = find_compiler()
-            for reader in ("cuobjdump", "nvdisasm"):
-                find_reader(reader)
-        except WrongTool:
-            raise
-        except MissingTool as missing:
-            return dict.fromkeys(kernels, NotBuilt(str(missing), attempted=False))
-        too_new: Binaries = {
-            kernel: NotBuilt(
-                f"{kernel.target} needs nvcc {dotted(first)} or later:"
-                f" run `{INSTALL_NVCC}` and set CUDACXX to its nvcc",
-                attempted=False,
-            )
-            for kernel in kernels
-            if compiler.nvcc.version < (first := kernel.architecture.first_cuda)
-        }
-        sources, failures = self._emit([kernel for kernel in kernels if kernel not in too_new])
+        compiler = _compiler_for(kernels)
+        sources, failures = self._emit(kernels)
         for kernel in sources.keys() & doomed:
             sources[kernel] = replace(sources[kernel], hints=kernel.hints._replace(alone=True))
 
@@ -88,18 +73,23 @@ class Builder:
         built = build.run(
             [*sources.values()], progress, lambda x, busy: deliver(by_kernel(x), busy)
         )
-        return too_new | failures | by_kernel(built)
+        return failures | by_kernel(built)
 
     def export(self, binaries: Mapping[AnyKernel, Binary | NotBuilt], folder: Path) -> None:
         """Add to a `--cutlass-prebuilt` folder. Compile errors travel too."""
         store = Store(folder)
         for kernel, source in self._emit(binaries)[0].items():
             result = binaries[kernel]
-            if isinstance(result, Binary) or (result.attempted and not result.setup_fault):
+            if isinstance(result, Binary) or not result.setup_fault:
                 store.put(key(source, self.cutlass), result)
 
     def _load(self, kernels: Collection[AnyKernel], folder: Path) -> Binaries:
-        store = Store(folder)
+        store, ours = Store(folder), processor_of(Path(sys.executable))
+        if (theirs := store.processors()) and ours not in theirs:
+            raise BadInput(
+                f"--cutlass-prebuilt: {folder} was built for {' and '.join(sorted(theirs))}, and"
+                f" this machine is {ours}; run `pytest-cutlass build` on a machine of its kind"
+            )
         absent = NotBuilt(
             f"{folder} holds no intact build of it from these CUTLASS headers and this release of"
             " pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
@@ -121,6 +111,20 @@ class Builder:
                 except ChildError as error:
                     failures[kernel] = NotBuilt(f"CUTLASS's emitter failed: {error.cause}")
         return sources, failures
+
+
+def _compiler_for(kernels: Collection[AnyKernel]) -> Compiler:
+    """To skip the kernels instead would be a green run that has shown nothing."""
+    compiler = find_compiler()
+    for reader in ("cuobjdump", "nvdisasm"):
+        find_reader(reader)
+    for kernel in kernels:
+        if compiler.nvcc.version < (first := kernel.architecture.first_cuda):
+            raise MissingTool(
+                f"{kernel.target} needs nvcc {dotted(first)} or later:"
+                f" run `{INSTALL_NVCC}` and set CUDACXX to its nvcc"
+            )
+    return compiler
 
 
 def _source(kernel: AnyKernel) -> Source:

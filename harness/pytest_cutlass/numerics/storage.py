@@ -91,6 +91,12 @@ class Strided:
         steps = zip(self._room, self.strides, strict=True)
         return 1 + all(self._room) * sum((extent - 1) * stride for extent, stride in steps)
 
+    @property
+    def is_dense(self) -> bool:
+        """No stride leaves a gap, not even that of an extent of 1."""
+        steps = zip(self._room, self.strides, strict=True)
+        return max(extent * stride for extent, stride in steps) == math.prod(self.shape) > 0
+
     def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
         """Memory that holds `values`, which must be representable, or else poison."""
         dtype, bits = self.format.dtype, self.format.bits

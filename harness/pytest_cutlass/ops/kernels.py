@@ -13,7 +13,7 @@ from pytest_cutlass.launch.builder import Builder, default_cache
 from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.launch.targets import ARCHITECTURES
 from pytest_cutlass.numerics.storage import ceil_div, round_up
-from pytest_cutlass.terms import Target
+from pytest_cutlass.terms import BadInput, Target
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
@@ -73,7 +73,10 @@ def describe(device: torch.device) -> tuple[Target | None, int]:
 @cache
 def _build(description: AnyKernel) -> Binary:
     builder = Builder(find_cutlass(), default_cache())
-    binary = builder.build([description], lambda done, total: None)[description]
+    try:
+        binary = builder.build([description], lambda done, total: None)[description]
+    except BadInput as error:
+        binary = NotBuilt(str(error))
     if isinstance(binary, NotBuilt):
         raise RuntimeError(f"{description.id} must be compiled on first use: {binary.reason}")
     return binary

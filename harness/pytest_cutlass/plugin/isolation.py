@@ -14,7 +14,7 @@ from pytest_cutlass.subjects.candidate import Candidate
 from pytest_cutlass.subjects.compiled import AnyCompiled, CompiledKernel
 from pytest_cutlass.subjects.protocol import AnyCase
 from pytest_cutlass.terms import BadInput
-from pytest_cutlass.toolchain.processes import usable_cores
+from pytest_cutlass.toolchain.machine import usable_cores
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from pytest_cutlass.plugin.workers import Seat
 from pytest_cutlass.records import Verdict
 from pytest_cutlass.runtime.child import Child
 from pytest_cutlass.runtime.device import Gpu
-from pytest_cutlass.toolchain.processes import free_bytes, usable_cores
+from pytest_cutlass.toolchain.machine import free_bytes, usable_cores
 
 _MOST_LANES = 20  # they take turns on one GPU
 _LANES_A_CORE = 1.25  # some are asleep until their turn

@@ -28,13 +28,21 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
     """Compile before the first test: kernels build far faster together."""
-    tasks = {item: task for item in getattr(session, "items", ()) if (task := task_of(item))}
+    items = (each for each in getattr(session, "items", ()) if not each.get_closest_marker("skip"))
+    tasks = {item: task for item in items if (task := task_of(item))}
     ahead = [task for item, task in tasks.items() if may_run_ahead(item, task)]
     option = session.config.option
     will_stop = session.testsfailed and not option.continue_on_collection_errors
     if tasks and not (option.collectonly or option.setuponly or will_stop):
+        from pytest_cutlass.toolchain.compiler import MissingTool
+
         try:
             suite_of(session.config).prepare(tasks.values(), ahead)
+        except MissingTool as missing:
+            raise pytest.UsageError(
+                f"cannot compile the selected kernels: {missing}\n"
+                "Or give --cutlass-prebuilt=DIR, or leave those kernels out with -m."
+            ) from None
         except BadInput as error:
             raise pytest.UsageError(error) from None
     return (yield)

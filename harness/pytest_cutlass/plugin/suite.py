@@ -192,10 +192,8 @@ class Suite:
         binary = self.binaries[subject.kernel]
         if not isinstance(binary, NotBuilt):
             return replace(task, subject=replace(subject, built=binary, gpu=task.gpu))
-        outcome = Outcome.FAILED if binary.attempted else Outcome.SKIPPED
-        return Verdict(
-            task.subject.id, Check.COMPILES, outcome, binary.reason, setup_fault=binary.setup_fault
-        )
+        failure = Verdict(task.subject.id, Check.COMPILES, Outcome.FAILED, binary.reason)
+        return replace(failure, setup_fault=binary.setup_fault)
 
 
 def _stages(case: AnyCase | Search) -> tuple[Stage, ...]:

@@ -2,17 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-import psutil
-
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.storage import POISON, round_up
 from pytest_cutlass.runtime.pages import fenced
+from pytest_cutlass.toolchain import machine
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 CANARY = 0xA5
 """Around an output. Poison would hide a stray write of a NaN that was itself read as poison."""
+
+TMA_BYTES = 2**17
+"""With some drivers, Blackwell's TMA faults on a tensor that is not dense unless this much is
+mapped from its start, although it uses none of it. CUTLASS works round that from 4.3.4 on."""
 
 _ALIGNMENT = 16  # what TMA and the widest loads need
 _BAND_BYTES = 2**13
@@ -22,14 +25,15 @@ _MOST_PINNED_BYTES = 2**25
 class Guarded:
     """Room for one buffer, with bands of known bytes around it.
 
-    On a GPU the buffer lies against unmapped pages at one end, and has a band at the other.
+    On a GPU the buffer lies against unmapped pages at one end, and has a band at the other. If it
+    is smaller than `least_mapped`, a band at its end makes up the difference.
     """
 
-    def __init__(self, size: int, device: str) -> None:
+    def __init__(self, size: int, device: str, least_mapped: int = 1) -> None:
         import torch
 
         self.size = size
-        self._room = round_up(max(size, 1), _ALIGNMENT)
+        self._room = round_up(max(size, least_mapped), _ALIGNMENT)
         if device == "cuda":
             self._region = fenced(self._room + _BAND_BYTES)
         else:
@@ -89,7 +93,7 @@ def free_bytes(device: str) -> int:
     if device == "cuda":
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info()[0]
-    return psutil.virtual_memory().available
+    return machine.free_bytes()
 
 
 def upload(memory: Bytes, device: str) -> "Tensor":

@@ -62,8 +62,6 @@ class Binary:
 @dataclass(frozen=True)
 class NotBuilt:
     reason: str
-    attempted: bool = True
-    """False if this machine lacks the means, which is no fault of the kernel."""
     setup_fault: bool = False
     """It says nothing of the kernel: the compiler was killed, say, or a prebuilt one is absent."""
 

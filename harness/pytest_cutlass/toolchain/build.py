@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import math
+import platform
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +15,7 @@ from pathlib import Path
 import filelock
 
 from pytest_cutlass.terms import BadInput
-from pytest_cutlass.toolchain import processes
+from pytest_cutlass.toolchain import machine, processes
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.compiler import Compiler
 from pytest_cutlass.toolchain.cutlass import Cutlass
@@ -28,8 +29,9 @@ Progress = Callable[[int, int], None]
 
 
 def key(source: Source, cutlass: Cutlass, compiler: Compiler | None = None) -> str:
-    """Without a compiler: the key of a binary that any machine may have built."""
-    parts = [FORMAT_VERSION, source.recipe(cutlass), compiler and compiler.identity]
+    """Without a compiler: the key of a binary that any machine of this kind may have built."""
+    identity = compiler and compiler.identity
+    parts = [FORMAT_VERSION, platform.machine(), source.recipe(cutlass), identity]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
@@ -56,15 +58,27 @@ class Build:
         progress: Progress,
         deliver: Callable[[Results, int], None] = lambda results, busy: None,
     ) -> Results:
-        """`deliver` gets each result as soon as there is one, and how many cores are still busy."""
+        """`deliver` gets each result as soon as there is one, and how many cores are still busy.
+
+        Raises `BadInput`.
+        """
+        try:
+            return self._run_all(sources, progress, deliver)
+        except OSError as error:
+            folder = self._store.folder
+            raise BadInput(f"cannot build ({error}); --cutlass-cache is {folder}") from None
+
+    def _run_all(
+        self, sources: Sequence[Source], progress: Progress, deliver: Callable[[Results, int], None]
+    ) -> Results:
         results = self._cached(sources)
         missing = [source for source in sources if source not in results]
         if not missing:
             deliver(results, 0)
             return results
         writable_folder("--cutlass-cache", self._store.folder)
-        jobs = processes.parallel_jobs(LEAST_BYTES)
-        units = plan_units(missing, jobs, processes.free_bytes() // jobs)
+        jobs = machine.parallel_jobs(LEAST_BYTES)
+        units = plan_units(missing, jobs, machine.free_bytes() // jobs)
         cached = len(results)
         progress(0, len(missing))
         with processes.termination_as_interrupt(), ThreadPoolExecutor(jobs) as pool:

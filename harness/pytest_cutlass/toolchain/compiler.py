@@ -16,12 +16,8 @@ INSTALL_NVCC = "pip install 'cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.*'"
 _FLAG_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH")
 
 
-class MissingTool(Exception):
+class MissingTool(BadInput):
     """The message says what is missing and how to get it."""
-
-
-class WrongTool(MissingTool, BadInput):
-    """The user named a tool that does not work. To skip the builds would hide that."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ def find_compiler() -> Compiler:
 
 def find_nvcc() -> Tool:
     if named := os.getenv("CUDACXX"):
-        return _tool(named, "check the CUDACXX variable", WrongTool)
+        return _tool(named, "check the CUDACXX variable")
     home = os.getenv("CUDA_HOME")
     found = (
         shutil.which("nvcc")
@@ -74,7 +70,7 @@ def find_nvcc() -> Tool:
 def find_host_compiler() -> Tool:
     if named := os.getenv("NVCC_CCBIN"):
         program = shutil.which("g++", path=named) or named  # nvcc takes a folder too
-        return _tool(program, "check the NVCC_CCBIN variable", WrongTool)
+        return _tool(program, "check the NVCC_CCBIN variable")
     return _tool("g++", "install g++ with the system's package manager")
 
 
@@ -87,11 +83,11 @@ def packaged_program(package: str, name: str) -> Path | None:
     return next((Path(file.locate()) for file in files if file.parts[-2:] == ("bin", name)), None)
 
 
-def _tool(program: str, remedy: str, error: type[MissingTool] = MissingTool) -> Tool:
+def _tool(program: str, remedy: str) -> Tool:
     path = shutil.which(program)
     if path is None:
-        raise error(f"{program} was not found: {remedy}")
+        raise MissingTool(f"{program} was not found: {remedy}")
     answer = subprocess.run([path, "--version"], capture_output=True, text=True, check=False)
     if answer.returncode != 0:
-        raise error(f"{path} does not run ({answer.stderr.strip()}): {remedy}")
+        raise MissingTool(f"{path} does not run ({answer.stderr.strip()}): {remedy}")
     return Tool(Path(path).absolute(), answer.stdout)

@@ -1,7 +1,6 @@
-"""Run compilers from many threads, within the machine's means, and stop them all at once."""
+"""Run compilers from many threads, and stop them all at once."""
 
 import contextlib
-import math
 import os
 import signal
 import subprocess
@@ -13,30 +12,10 @@ from pathlib import Path
 import psutil
 
 POLL_SECONDS = 0.05
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 class Stopped(Exception):
     """The build was interrupted."""
-
-
-def free_bytes() -> int:
-    memory = psutil.virtual_memory().available
-    with contextlib.suppress(OSError, ValueError):  # no container, or one without a limit
-        memory = min(memory, int((_CGROUP / "memory.max").read_text()))
-    return memory
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0))
-    with contextlib.suppress(OSError, ValueError):  # no container, or one without a quota
-        quota, period = map(int, (_CGROUP / "cpu.max").read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
-
-
-def parallel_jobs(bytes_each: int) -> int:
-    return max(1, min(usable_cores(), free_bytes() // bytes_each))
 
 
 @contextlib.contextmanager

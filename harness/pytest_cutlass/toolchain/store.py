@@ -12,6 +12,7 @@ import contextlib
 import hashlib
 import os
 import shutil
+import struct
 import tempfile
 import time
 from pathlib import Path
@@ -25,6 +26,7 @@ FORMAT_VERSION = 1
 
 _HEX = "[0-9a-f]" * 16
 _OURS = f"entries/{_HEX}*.json", f"libraries/{_HEX}*.so", f"failures/{_HEX}"
+_ELF_MACHINES = {62: "x86_64", 183: "aarch64"}
 _IN_USE_SECONDS = 6 * 3600  # another process may have yet to load what it found that long ago
 
 
@@ -51,6 +53,10 @@ class Store:
 
     def exists(self) -> bool:
         return (self.folder / "entries").is_dir()
+
+    def processors(self) -> set[str]:
+        """Those that its libraries were built for."""
+        return set(map(processor_of, self.folder.glob("libraries/*.so"))) - {""}
 
     def get(self, key: str) -> Binary | NotBuilt | None:
         try:
@@ -120,6 +126,15 @@ def writable_folder(option: str, folder: Path) -> Path:
     except OSError as error:
         raise BadInput(f"{option}: cannot write to a folder {folder}: {error.strerror}") from None
     return folder
+
+
+def processor_of(program: Path) -> str:
+    """From its ELF header. Empty if it has none."""
+    with contextlib.suppress(OSError, struct.error), program.open("rb") as file:
+        magic, machine = struct.unpack("<4s14xH", file.read(20))
+        if magic == b"\x7fELF":
+            return _ELF_MACHINES.get(machine, f"ELF machine {machine}")
+    return ""
 
 
 def _digest(path: Path) -> str:

@@ -23,7 +23,10 @@ LAUNCHERS = Path(str(importlib.resources.files("pytest_cutlass.kernels")))
 _FLAGS = (
     "-std=c++17",
     "--expt-relaxed-constexpr",
-    "-Xlinker=--wrap=__assert_fail",  # see kernels/assertions.cuh
+    # For these two, see kernels/assertions.cuh.
+    "-Xlinker=--wrap=__assert_fail",
+    "-Xcompiler=-fsanitize=integer-divide-by-zero",
+    "-L.",  # see `Unit._write`
     "-Xptxas=-v",
     "-Xcompiler=-fPIC,-fvisibility=hidden,-fno-strict-aliasing",
     # For host code alone. CuTe's is all inlined, and g++ then takes twice as long at -O0.
@@ -165,6 +168,8 @@ class Unit:
     def _write(self, folder: Path) -> None:
         (folder / "cutlass").symlink_to(self.cutlass.root)
         (folder / "launchers").symlink_to(LAUNCHERS)
+        # g++ links this for any sanitizer, and the machine that runs the kernel may lack it.
+        (folder / "libubsan.so").write_text("/* An empty linker script. */\n")
         for header in self.left_out:
             (folder / "empty" / header).parent.mkdir(parents=True, exist_ok=True)
             (folder / "empty" / header).touch()

@@ -1,0 +1,66 @@
+"""Buffers lie against unmapped pages, except where Blackwell's TMA would fault on that."""
+
+import contextlib
+from types import SimpleNamespace
+
+import pytest
+import torch
+from hardware import on_a_gpu
+
+from pytest_cutlass.checks import bench
+from pytest_cutlass.checks.trials import Trial
+from pytest_cutlass.records import Check
+from pytest_cutlass.registry.files import load_cases
+from pytest_cutlass.runtime.child import Child, Fatal
+from pytest_cutlass.runtime.device import Gpu, synchronize
+from pytest_cutlass.runtime.memory import CANARY, Guarded
+
+KIB_128 = 131_072  # from the release notes of driver 595.71.05
+DENSE = 'op = "gemm"\na = "f16"\n'
+
+
+@pytest.mark.parametrize(
+    ("capability", "entry", "with_room"),
+    [
+        (100, DENSE + 'arch = "sm100"', ""),
+        (100, DENSE + 'arch = "sm100"\nld_pad = 1', "a b c d"),
+        (120, 'op = "gemm"\na = "e4m3"\narch = "sm120"\nld_pad = 1', "a b c d"),
+        (100, 'op = "sparse_gemm"\na = "f16"\narch = "sm100"', "metadata"),
+        (100, 'op = "blockscaled_gemm"\na = "nvfp4"\narch = "sm100"', "scale_a scale_b"),
+        (100, DENSE + 'arch = "sm80"\nld_pad = 1', ""),
+        (90, DENSE + 'arch = "sm90"\nld_pad = 1', ""),
+    ],
+)
+def test_only_what_tma_may_take_for_not_dense_gets_room_on_blackwell(
+    registry, monkeypatch, capability, entry, with_room
+):
+    (case,) = load_cases(registry(f'[[kernels]]\nshapes = "16x16x64"\n{entry}'))
+    gpu = Gpu("made up", capability, 148, 2**18, (13, 0))
+    monkeypatch.setattr(bench, "find_gpu", lambda: gpu, raising=False)
+    monkeypatch.setattr(type(case.subject), "workspace_bytes", lambda *_: 0)
+    monkeypatch.setattr(type(case.subject), "device", "cpu")
+    testbed = bench.ProductBench(case)
+    testbed.load(Trial.draw(case, Check.EXACT))
+    mapped = {name: len(each._region) - each._start for name, each in testbed.memory.items()}
+    assert sorted(name for name, size in mapped.items() if size >= KIB_128) == with_room.split()
+
+
+def touch(least_mapped, offset, at_end=True):
+    """Writes one byte at that offset from a small buffer's start. Where do the guards see it?"""
+    guarded = Guarded(48, "cuda", least_mapped)
+    guarded.load(torch.zeros(48, dtype=torch.uint8, device="cuda"), CANARY, at_end)
+    longer = guarded.tensor.__cuda_array_interface__ | {"shape": (offset + 1,)}
+    torch.as_tensor(SimpleNamespace(__cuda_array_interface__=longer), device="cuda")[-1:].fill_(1)
+    synchronize()
+    return guarded.first_change() if guarded.has_changed(inside_too=False) else None
+
+
+@on_a_gpu
+def test_the_room_is_mapped_and_watched_and_then_the_fence_begins():
+    with contextlib.closing(Child()) as child:
+        for offset in 48, KIB_128 - 1:
+            assert child.call(touch, KIB_128, offset) == offset
+            assert child.call(touch, KIB_128, offset, False) == offset
+        for least_mapped, offset in (KIB_128, KIB_128), (1, 48):
+            with pytest.raises(Fatal, match="illegal address"):
+                child.call(touch, least_mapped, offset)
