@@ -16,6 +16,7 @@ from pytest_cutlass.operations.transforms import Transform
 from pytest_cutlass.ops.arguments import listed, named, plain
 from pytest_cutlass.ops.kernels import Loaded, describe
 from pytest_cutlass.ops.matrices import ALIGNMENT, aligned, check_extents, pointer
+from pytest_cutlass.ops.precision import narrows_products
 from pytest_cutlass.terms import Target
 
 _FORMATS = {torch.float16: F16, torch.bfloat16: BF16, torch.float32: TF32}
@@ -36,8 +37,8 @@ def fused_matmul(
     """`x @ F.pad(transform(y), pad, value=border)`, contiguous and differentiable.
 
     The transform comes first, so the border is not transformed. Both are rounded to the operands'
-    type, and the sums are fp32. On Hopper, float32 is multiplied as TF32, and each kernel is
-    compiled on its first use. On any other device, torch takes the two steps.
+    type, and the sums are fp32. On Hopper, each kernel is compiled on its first use. On any other
+    device, torch takes the two steps.
 
     Args:
         x: [..., K], in float16, bfloat16 or float32.
@@ -46,7 +47,8 @@ def fused_matmul(
         border: What the padding holds.
         transform: "exp", "relu" or "sigmoid".
         strategy: "fused" makes no copy of y, and needs Hopper and a y whose rows are contiguous.
-            "staged" makes the padded copy first. "auto" takes the faster.
+            "staged" makes the padded copy first. On Hopper, both multiply float32 as TF32. "auto"
+            takes the faster, or torch's two steps if torch's matmul setting forbids TF32.
     """
     problem = _problem(plain(x), plain(y), pad, border, transform)
     chosen = named("strategy", strategy, _STRATEGIES)
@@ -59,7 +61,8 @@ def fused_matmul(
             ' use "auto"'
         )
     rows = x.reshape(problem.m, problem.k)
-    if is_hopper and problem.flops:
+    needs_all_bits = x.dtype == torch.float32 and not narrows_products(x.device)
+    if is_hopper and problem.flops and (chosen or not needs_all_bits):
         chosen = chosen or (_faster(problem, x.dtype) if has_rows else Strategy.STAGED)
         d: Tensor = _Product.apply(rows, y, problem, chosen)  # type: ignore[no-untyped-call]
     elif x.is_cuda:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pytest_cutlass.ops.precision import narrows_convolutions, narrows_products
 from pytest_cutlass.ops.voxel.grid import VoxelGrid, offsets
 
 _SITES_AT_ONCE = 2**22
@@ -67,4 +68,8 @@ def weight_gradient(pairs: list[TapPairs], upstream: Tensor, features: Tensor, s
 
 
 def _widened(tensor: Tensor) -> Tensor:
+    """To float64 where torch would narrow a float32 product, and may not narrow a convolution."""
+    is_narrowed = tensor.dtype == torch.float32 and narrows_products(tensor.device)
+    if is_narrowed and not narrows_convolutions(tensor.device):
+        return tensor.double()
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))

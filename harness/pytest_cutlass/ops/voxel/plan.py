@@ -12,6 +12,7 @@ from pytest_cutlass.launch import voxel
 from pytest_cutlass.launch.voxel_backends import IGEMMS, Backend, Request, choose, leaves_pay
 from pytest_cutlass.operations.voxel_conv import MOST_KERNEL_SIZE
 from pytest_cutlass.ops.arguments import listed, plain, value_errors
+from pytest_cutlass.ops.precision import narrows_convolutions
 from pytest_cutlass.ops.voxel import pairs
 from pytest_cutlass.ops.voxel.grid import VoxelGrid, reached
 from pytest_cutlass.ops.voxel.kernels import kernels_for
@@ -31,8 +32,8 @@ class ConvolutionPlan:
 
     Absent inputs count as zero. By default the target is every output that has an input, and
     `target=source` makes the convolution submanifold. `backend` is "auto", "wgmma_igemm",
-    "pred_gather_igemm" or "gather_scatter". The two kernels multiply float32 as TF32, whatever
-    torch's settings, and "auto" takes one where it can.
+    "pred_gather_igemm" or "gather_scatter". The two kernels multiply float32 as TF32, so "auto"
+    takes one only while torch's setting for convolutions allows that, as it does by default.
     """
 
     def __init__(
@@ -127,6 +128,8 @@ class ConvolutionPlan:
         chosen = choose(
             Request(description, self._size, self._stride, *operands), self._backend, pay
         )
+        if self._backend is Backend.AUTO and not narrows_convolutions(self._source.device):
+            return Backend.GATHER_SCATTER
         return chosen if leaves and self._source._leaves else Backend.GATHER_SCATTER
 
     def _forward(self, features: Tensor, weights: Tensor, output: Tensor | None = None) -> Tensor:
