@@ -3,7 +3,7 @@
 import enum
 import hashlib
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -47,6 +47,28 @@ class Check(enum.StrEnum):
     SEARCH = "search"
     SPEED = "speed"
     HISTORY = "history"
+
+
+_OF_THE_OUTPUT = {
+    *(Check.EXACT, Check.BOUND, Check.ACCUMULATOR, Check.ROUNDING, Check.OPERANDS),
+    *(Check.SPECIALS, Check.SCALARS, Check.MODEL, Check.GRADIENTS),
+}
+_LOUD = Check.COMPILES, Check.ACCEPTS, Check.COMPLETES
+
+
+def urgency(checks: Collection[Check]) -> int:
+    """A sort key for faults: wrong outputs first, then the other silent ones, then loud ones."""
+    if not _OF_THE_OUTPUT.isdisjoint(checks):
+        return 0
+    return 2 if all(each in _LOUD for each in checks) else 1
+
+
+class Symptom(enum.StrEnum):
+    """What can come with wrong elements, and is a fault of its own. The words are the failure's."""
+
+    UNWRITTEN = "never written"
+    STRAY_WRITE = "wrote"
+    CHANGED_INPUT = "changed its input"
 
 
 class Outcome(enum.StrEnum):
@@ -194,6 +216,8 @@ class Verdict:
     outcome: Outcome
     detail: str = ""
     measures: Mapping[str, float] = field(default_factory=dict)
+    symptoms: tuple[Symptom, ...] = ()
+    """A known fault excuses the failure only if its message names each of these."""
     fatal: bool = False
     """The failure cost the worker."""
     stale_fault: bool = False
@@ -207,6 +231,14 @@ class Verdict:
     samples: tuple[float, ...] = ()
     """Behind the timing, in seconds."""
     trend: Trend | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "detail", as_utf8(self.detail))
+
+
+def as_utf8(text: str) -> str:
+    """With lone surrogates escaped. Python makes them of a file name's bytes; JSON has none."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def overall(verdicts: Iterable[Verdict]) -> Outcome:

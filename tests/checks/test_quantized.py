@@ -26,6 +26,9 @@ class OnCpu(EmulatedKernel):
     device = "cpu"
     capturable = False
 
+    def refusal(self, problem, options):
+        return ""
+
     def workspace_bytes(self, problem, options):
         return 0
 

@@ -67,7 +67,7 @@ def test_convolution_edges_are_valid_deep_and_wide(tiling):
     problems = accepted(Conv2d, tiling)
     for each in problems:
         assert not each.impossibility
-        assert not each.is_too_large
+        assert not each.excess
         assert each.filters[0] > 0
     assert max(each.depth.blocks(tiling.tile.k) for each in problems) > 2 * tiling.stages
     tiles = (

@@ -1,7 +1,11 @@
 import pytest
+from made_up import report
+from msgspec.structs import replace
 
 from pytest_cutlass.records import Check, Outcome, Result, Verdict
 from pytest_cutlass.reporting import explain
+from pytest_cutlass.reporting.pages.view import view
+from pytest_cutlass.reporting.report import entry
 from pytest_cutlass.reporting.summary import summarise
 from pytest_cutlass.terms import Family, Stage, Target
 
@@ -50,3 +54,20 @@ def test_a_cell_cites_three_or_more_neighbouring_footnotes_as_a_range():
     results += [skipped(Family.SPARSE, reason) for reason in "abdefhj"]
     cited = [line.split()[-1] for line in summarise(results)[1:3]]
     assert cited == ["[1-9]", "[1,2,4-6,8,10]"]
+
+
+def test_silent_wrong_results_come_before_failures_at_empty_extents():
+    def known(family, check, reason):
+        verdict = Verdict("k/case", check, Outcome.KNOWN_FAULT, reason)
+        return Result(Stage.GPU, Target.SM90, (family,), (verdict,), id=f"k/{reason}")
+
+    results = [known(Family.DENSE, Check.COMPLETES, "no launch")] * 3
+    results += (
+        known(Family.DENSE, Check.PARTITION, "overrun"),
+        known(Family.CONV, Check.EXACT, "wrong"),
+    )
+    notes = [line for line in summarise(results) if line.startswith("[")]
+    assert notes == ["[1] wrong", "[2] overrun", "[3] no launch"]
+    entries = [replace(entry(each), id=f"k/{number}") for number, each in enumerate(results)]
+    causes = view(report(*entries)).known_faults
+    assert [each.words for each in causes] == ["wrong", "overrun", "no launch"]

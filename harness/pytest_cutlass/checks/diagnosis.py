@@ -1,5 +1,6 @@
 """A wrong output in words: how many elements, the first, where, and the likely cause."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,9 +16,10 @@ from pytest_cutlass.numerics.storage import round_up
 from pytest_cutlass.operations.gemm import Gemm
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.problem import Tiling
-from pytest_cutlass.records import Check, Decomposition
+from pytest_cutlass.records import Check, Decomposition, Symptom
+from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.subjects.gemm_candidate import GemmCandidate
-from pytest_cutlass.subjects.protocol import LaunchError, Skipped
+from pytest_cutlass.subjects.protocol import LaunchError, ProductCase, Skipped
 from pytest_cutlass.terms import Family
 
 _MARK = 3.0  # any number that every format holds
@@ -45,6 +47,46 @@ def describe(tiling: Tiling, trial: Trial, actual: Operand, comparison: Comparis
         ),
         f"where   {where(trial.problem.view, tiling.tile, comparison.wrong)}",
     ]
+
+
+def count_unwritten(
+    bench: ProductBench, trial: Trial, actual: Operand, comparison: Comparison
+) -> int:
+    """The wrong elements that hold whatever d held before: poison, and in another launch a mark."""
+    layout, found = bench.storage.d, actual.values.take(comparison.wrong)
+    poison = layout.decode(layout.encode()).take(comparison.wrong)
+    if (suspects := comparison.wrong[np.isclose(found, poison, equal_nan=True)]).size:
+        with contextlib.suppress(LaunchError, Skipped):
+            marked = bench.multiply(trial, Setting(in_output=_MARK)).values.take(suspects)
+            return int(np.count_nonzero(marked == _MARK))
+    return 0
+
+
+def never_written(bench: ProductBench, is_everything: bool) -> str:
+    cause = f"these elements are {Symptom.UNWRITTEN}"
+    if is_everything and not bench.subject.target.is_architecture:
+        cause += "; a function that names `d` must write there"
+    return cause
+
+
+def needed_settings(case: ProductCase, check: Check) -> Iterator[str]:
+    """Those of a failing case at whose default it passes that check."""
+    problem, options, tiling = case.problem, case.options, case.subject.tiling
+    others = {
+        name: replace(case, problem=replace(problem, **{name: getattr(type(problem), name)}))
+        for name in problem.changed_settings
+        if name not in tiling.fixed and name not in tiling.offered
+    }
+    if options.splits > 1:
+        others["splits"] = replace(case, options=replace(options, splits=1))
+    for name, other in others.items():
+        if other.problem.impossibility or other.problem.excess:
+            continue
+        with watched(Check.ACCEPTS):
+            is_refused = other.subject.refusal(other.problem, other.options)
+        with contextlib.suppress(LaunchError, Skipped):
+            if not is_refused and _passes(ProductBench(other), Trial.draw(other, check)):
+                yield name
 
 
 def likely_cause(bench: ProductBench, trial: Trial, actual: Operand, comparison: Comparison) -> str:
@@ -98,11 +140,6 @@ def _experiments(bench: ProductBench, trial: Trial, comparison: Comparison) -> I
     case = bench.case
     if _passes(bench, trial) or _passes(ProductBench(case), trial):
         yield "a race, or state kept from an earlier call: the same data was right another time"
-    marked = bench.multiply(trial, Setting(in_output=_MARK)).values.take(comparison.wrong)
-    if (marked == _MARK).all():
-        everything = len(marked) == trial.reference.values.size
-        hint = "; a function that names `d` must write there" * everything
-        yield "these elements are never written" + hint * (not case.subject.target.is_architecture)
     if cures(bench, trial, Setting(in_output=0)):
         yield "it reads d before writing it: the result is right if d starts as zeros"
     zeros = replace(trial.inputs, c=np.zeros(trial.problem.shapes.d))

@@ -8,7 +8,14 @@ import numpy as np
 from pytest_cutlass.checks.bench import AT_START, ProductBench
 from pytest_cutlass.checks.comparison import zeros_would_pass
 from pytest_cutlass.checks.conditions import Conditions, is_ordered
-from pytest_cutlass.checks.diagnosis import describe, has_share, likely_cause
+from pytest_cutlass.checks.diagnosis import (
+    count_unwritten,
+    describe,
+    has_share,
+    likely_cause,
+    needed_settings,
+    never_written,
+)
 from pytest_cutlass.checks.huge import check_huge
 from pytest_cutlass.checks.location import picture
 from pytest_cutlass.checks.model import check_model
@@ -16,8 +23,10 @@ from pytest_cutlass.checks.speed import measure
 from pytest_cutlass.checks.trials import PROBES, Trial
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.records import Check, Outcome, Symptom, Verdict
 from pytest_cutlass.subjects.protocol import ProductCase
+
+_DAMAGE = {Check.GUARDS: Symptom.STRAY_WRITE, Check.INPUTS: Symptom.CHANGED_INPUT}
 
 
 def check_product(case: ProductCase) -> Iterator[Verdict]:
@@ -75,12 +84,24 @@ def judge(bench: ProductBench, trial: Trial, actual: Operand, diagnose: bool = T
     measures = {"share": comparison.share} if has_share(trial, comparison) else {}
     if comparison.wrong.size:
         lines = describe(bench.subject.tiling, trial, actual, comparison)
-        if diagnose and (cause := likely_cause(bench, trial, actual, comparison)):
+        unwritten, symptoms = count_unwritten(bench, trial, actual, comparison), []
+        if unwritten == comparison.wrong.size:
+            lines.append(f"likely  {never_written(bench, unwritten == actual.values.size)}")
+        elif diagnose and (cause := likely_cause(bench, trial, actual, comparison)):
             lines.append(f"likely  {cause}")
+        if diagnose:
+            needed = needed_settings(bench.case, trial.check)
+            lines += (f"needs   `{name}`: it is right at the default" for name in needed)
+        if unwritten:
+            symptoms.append(Symptom.UNWRITTEN)
+        if 0 < unwritten < comparison.wrong.size:
+            lines.append(f"also    {unwritten:,} of them are {Symptom.UNWRITTEN}")
         if damage:
+            symptoms.append(_DAMAGE[damage[0]])
             lines.append(f"also    {damage[1]}")
         tiles = picture(trial.problem.view, bench.subject.tiling.tile, comparison.wrong)
-        return Verdict(id, trial.check, Outcome.FAILED, "\n".join(lines), measures, tiles=tiles)
+        detail = "\n".join(lines)
+        return Verdict(id, trial.check, Outcome.FAILED, detail, measures, (*symptoms,), tiles=tiles)
     if damage:
         return Verdict(id, damage[0], Outcome.FAILED, damage[1])
     return Verdict(id, trial.check, Outcome.PASSED, measures=measures)

@@ -203,6 +203,15 @@ def _one_step_off(s: Symptoms) -> str:
     return _wrong_rounding(s) if is_neighbour else ""
 
 
+def _operands_in_f16(s: Symptoms) -> str:
+    trial = s.trial
+    a, b = (replace(it, values=F16.round(it.values)) for it in (trial.inputs.a, trial.inputs.b))
+    result = exact_reference(trial.problem, trial.contract, replace(trial.inputs, a=a, b=b))
+    if not np.array_equal(trial.contract.d.round(result.values), s.actual, equal_nan=True):
+        return ""
+    return "the operands are rounded to f16, which has too little range or precision"
+
+
 def _narrow_operands(s: Symptoms) -> str:
     if (np.abs(s.true) > s.trial.contract.d.largest).all():
         return f"a result too large for {s.trial.contract.d} does not overflow as that type does"
@@ -243,7 +252,7 @@ SIGNATURES: Mapping[Check, tuple[Callable[[Symptoms], str], ...]] = {
     ),
     Check.ACCUMULATOR: (_narrow_accumulator,),
     Check.ROUNDING: (_rounded_before_c, _wrong_rounding),
-    Check.OPERANDS: (_narrow_operands,),
+    Check.OPERANDS: (_operands_in_f16, _narrow_operands),
     Check.SPECIALS: (_lost_specials,),
     Check.SCALARS: (_narrow_scalars,),
 }

@@ -4,6 +4,8 @@ Everything is float64, which holds each product and each block's sum exactly. Im
 slow, so only the check that needs this module imports it.
 """
 
+import contextlib
+
 import numba
 import numpy as np
 
@@ -42,7 +44,7 @@ def _with_powers(factors: Values, format: Format) -> tuple[Values, Values]:
 
 
 # Each inner loop runs along a strip, so that it compiles to vector instructions.
-@numba.njit(cache=True, error_model="numpy")
+@numba.njit(error_model="numpy")
 def _accumulate(
     a: Values,
     a_power: Values,
@@ -88,3 +90,7 @@ def _accumulate(
 def _register_power(value: float) -> float:
     power = np.uint64(np.float64(value).view(np.uint64) & EXPONENT_MASK).view(np.float64)
     return min(max(float(power), _LEAST_NORMAL), _OVERFLOW)
+
+
+with contextlib.suppress(RuntimeError):  # numba finds no folder that it may write to
+    _accumulate.enable_caching()

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 MAX_ELEMENTS = 2**28
 """In any one tensor. The reference holds several float64 copies."""
+MAX_PRODUCTS = 2**42
+"""In one problem: those of the largest GEMM, for which a reference takes minutes."""
 
 Choose = Callable[[int], int]
 """Picks a number below its argument. A smaller pick must make a simpler problem."""
@@ -158,8 +160,23 @@ class Problem(abc.ABC):
         return not all(map(math.prod, self.shapes))
 
     @property
-    def is_too_large(self) -> bool:
-        return max(math.prod(max(n, 1) for n in shape) for shape in self.shapes) > MAX_ELEMENTS
+    def most_elements(self) -> int:
+        """In any one tensor."""
+        return max(math.prod(max(n, 1) for n in shape) for shape in self.shapes)
+
+    @property
+    def most_products(self) -> int:
+        """In its reference."""
+        return 0
+
+    @property
+    def excess(self) -> str:
+        """Which limit it is past; empty if none."""
+        if self.most_elements > MAX_ELEMENTS:
+            return f"{self.shape_id} is past the limit of {MAX_ELEMENTS:,} elements a tensor"
+        if self.most_products > MAX_PRODUCTS:
+            return f"{self.shape_id} is past the limit of {MAX_PRODUCTS:,} products"
+        return ""
 
     @property
     def id(self) -> str:

@@ -144,7 +144,11 @@ class Product(Problem):
     @property
     def flops(self) -> int:
         """Pruned entries and a convolution's padding count, as is usual."""
-        return 2 * math.prod(self.shapes.d) * self.depth.products * self.sparsity
+        return 2 * self.most_products
+
+    @property
+    def most_products(self) -> int:
+        return math.prod(self.shapes.d) * self.depth.products * self.sparsity
 
     @property
     def index_names(self) -> str:

@@ -16,7 +16,7 @@ from pytest_cutlass.numerics.storage import Strided, round_up
 from pytest_cutlass.operations import voxel_sets
 from pytest_cutlass.operations.operand import Operand
 from pytest_cutlass.operations.patterns import Indices, Pattern
-from pytest_cutlass.operations.problem import MAX_ELEMENTS, MNK, Choose, Edge, Tiling, parse_extents
+from pytest_cutlass.operations.problem import MNK, Choose, Edge, Tiling, parse_extents
 from pytest_cutlass.operations.product import Inputs, Product, Shapes, Storage, View
 from pytest_cutlass.operations.voxel_sets import ABSENT, Coords
 from pytest_cutlass.records import Expect, Options
@@ -139,13 +139,21 @@ class VoxelConv(Product):
         return not all(counts) or self.outputs is Outputs.NONE
 
     @property
-    def is_too_large(self) -> bool:
-        """By the most outputs that there can be, so that no geometry is made to find out."""
-        taps, count = self.kernel_size**3, voxel_sets.count_voxels(self.voxels)
-        spread = taps // self.stride**3 + 1 if self.outputs is Outputs.REACHED else 1
+    def most_elements(self) -> int:
+        taps = self.kernel_size**3
         widest = max(self.in_channels, self.out_channels, taps)
-        weights = self.in_channels * self.out_channels * taps
-        return max((count * spread + 1) * widest, weights) > MAX_ELEMENTS
+        return max(self._most_rows * widest, self.in_channels * self.out_channels * taps)
+
+    @property
+    def most_products(self) -> int:
+        return self._most_rows * self.out_channels * self.depth.products
+
+    @property
+    def _most_rows(self) -> int:
+        """Of the input or the output, so that no geometry is made to find out."""
+        taps = self.kernel_size**3
+        spread = taps // self.stride**3 + 1 if self.outputs is Outputs.REACHED else 1
+        return voxel_sets.count_voxels(self.voxels) * spread + 1
 
     @property
     def shape_id(self) -> str:

@@ -22,7 +22,7 @@ from pytest_cutlass.numerics.formats import (
     Format,
 )
 from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
-from pytest_cutlass.operations.problem import MAX_ELEMENTS, Edge
+from pytest_cutlass.operations.problem import Edge
 from pytest_cutlass.operations.product import Product
 from pytest_cutlass.operations.types import partners, pick_type
 from pytest_cutlass.records import Case, Options
@@ -104,8 +104,8 @@ def _shapes(given: Any) -> list[str]:
 
 def _timed(subject: AnyCandidate, shape: str) -> AnyCase:
     problem = subject.timed_problem(shape)
-    if problem.is_too_large:
-        raise BadInput(f"{shape} is past the limit of {MAX_ELEMENTS:,} elements a tensor")
+    if problem.excess:
+        raise BadInput(problem.excess)
     return timed_case(subject, problem, Options(), Level.SMOKE)
 
 

@@ -30,7 +30,7 @@ _KEYS: Mapping[str, Reader] = {
     "cases": lambda value: tuple(values.text(each).lower() for each in values.as_list(value)),
     "check": lambda value: tuple(map(_read_check, values.as_list(value))),
     "reason": values.text,
-    "message": values.text,
+    "message": lambda value: tuple(map(values.text, values.as_list(value))),
     "upstream": values.text,
     "versions": _read_versions,
     "fixed": values.flag,
@@ -46,8 +46,8 @@ class KnownFault:
     """Globs of ids. One that starts with ! excludes."""
     check: tuple[Check, ...]
     reason: str
-    message: str = ""
-    """Text that the failure must hold, so that another failure cannot hide behind this one."""
+    message: tuple[str, ...] = ()
+    """Texts that the failure must hold, so that another failure cannot hide behind this one."""
     upstream: str = ""
     versions: SpecifierSet = SpecifierSet()
     fixed: bool = False
@@ -98,13 +98,19 @@ def apply_faults(
 ) -> Verdict:
     """A listed failure is a known fault, and a listed pass a failure.
 
-    `diagnosis` is the case's first failure, which alone names a cause.
+    `diagnosis` is the case's first failure. If that is `exact`, `bound` names no cause of its own.
     """
-    said = f"{verdict.detail}\n{diagnosis}"
+    if verdict.setup_fault:
+        return verdict
+    said = f"{verdict.detail}\n{diagnosis}" if verdict.check is Check.BOUND else verdict.detail
+    hint = ""
     for fault in covering(faults, verdict.id, verdict.check, version, alias):
-        if verdict.outcome is Outcome.FAILED and fault.message in said:
-            detail = " ".join([*fault.reason.split(), *fault.upstream.split()])
-            return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=detail)
+        if verdict.outcome is Outcome.FAILED and all(each in said for each in fault.message):
+            unnamed = [each for each in verdict.symptoms if each not in "\n".join(fault.message)]
+            if not unnamed:
+                detail = " ".join([*fault.reason.split(), *fault.upstream.split()])
+                return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=detail)
+            hint = f'\nlisted  {fault.origin}, whose `message` does not say "{unnamed[0]}"'
         if fault.strict and verdict.outcome in (Outcome.PASSED, Outcome.REFUSED):
             detail = (
                 f"passed on CUTLASS {version}, and is listed as a known fault\n"
@@ -112,4 +118,4 @@ def apply_faults(
                 "if it is fixed, narrow that entry, or add one of your own with `fixed = true`"
             )
             return replace(verdict, outcome=Outcome.FAILED, detail=detail, stale_fault=True)
-    return verdict
+    return replace(verdict, detail=verdict.detail + hint) if hint else verdict

@@ -8,7 +8,7 @@ from typing import Any, Self, cast
 
 from pytest_cutlass.launch.fused_gemm import Strategy
 from pytest_cutlass.launch.mma import AnyMma
-from pytest_cutlass.operations.problem import MAX_ELEMENTS, Problem
+from pytest_cutlass.operations.problem import Problem
 from pytest_cutlass.operations.product import Product
 from pytest_cutlass.operations.transforms import Transform
 from pytest_cutlass.operations.voxel_conv import Outputs
@@ -252,10 +252,8 @@ def _valid(case: AnyCase) -> AnyCase:
     problem = case.problem
     if reason := objection(case):
         raise BadInput(f"{problem.id}{case.options.id}: {reason}")
-    if not case.options.period and problem.is_too_large:
-        raise BadInput(
-            f"{problem.shape_id} is past the limit of {MAX_ELEMENTS:,} elements a tensor"
-        )
+    if not case.options.period and problem.excess:
+        raise BadInput(problem.excess)
     if isinstance(problem, Product) and cast(Multiplier, case.subject).contract.epilogue.is_integer:
         for name, value in (("alpha", problem.alpha), ("beta", problem.beta)):
             nearest = max(-_MAX_INTEGER_SCALAR, min(round(value), _MAX_INTEGER_SCALAR))

@@ -60,7 +60,7 @@ class Space:
         problem, options = self._draw(search.subject, choose)
         problem, options = replace(problem, **self.settings), replace(options, **self.options)
         case = Case(search.subject, problem, options, run_seed=search.run_seed)
-        return None if objection(case) or problem.is_too_large else case
+        return None if objection(case) or problem.excess else case
 
     def entry(self, case: AnyCase) -> list[str]:
         """Lines of TOML that list just this case, and so give it the same data."""

@@ -35,7 +35,7 @@ def workloads(
     for level, problem, how in listed:
         problem, how = replace(problem, **settings), replace(how, **options)
         case = Case(subject, problem, how, level=max(level, least), checked=False, timed=True)
-        if not objection(case) and not problem.is_too_large:
+        if not objection(case) and not problem.excess:
             yield case
 
 

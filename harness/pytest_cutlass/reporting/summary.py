@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 
-from pytest_cutlass.records import Check, Outcome, Result
+from pytest_cutlass.records import Check, Outcome, Result, urgency
 from pytest_cutlass.reporting import explain
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.terms import Family, Stage, Target
@@ -27,13 +27,19 @@ def summarise(results: Sequence[Result]) -> list[str]:
     for result in results:
         cells[result.families, result.target][result.stage].append(result)
     stages = [stage for stage in Stage if any(stage in row for row in cells.values())]
-    notes: dict[str, int] = {}
+    known = (each for each in results if each.outcome is Outcome.KNOWN_FAULT)
+    reasons = dict.fromkeys(explain.reason(it.verdicts) for it in sorted(known, key=_urgency))
+    notes = {reason: number for number, reason in enumerate(reasons, start=1)}
     rows = [
         ["+".join(row[0]), row[1], *(_cell(cells[row][stage], notes) for stage in stages)]
         for row in sorted(cells, key=row_order)
     ]
     footnotes = [f"[{number}] {note}" for note, number in notes.items()]
     return [*table([["family", "target", *stages], *rows]), "", *footnotes, *_remarks(results)]
+
+
+def _urgency(result: Result) -> int:
+    return urgency([each.check for each in result.verdicts if each.outcome is result.outcome])
 
 
 def _cell(results: Sequence[Result], notes: dict[str, int]) -> str:

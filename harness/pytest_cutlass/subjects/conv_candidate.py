@@ -42,7 +42,7 @@ class ConvCandidate(Candidate[Conv]):
 
     def survey(self) -> Iterator[tuple[Level, Edge]]:
         for level, problem, options, expect in conv_survey(self.operation):
-            if (fitted := self.fitted(problem)).is_too_large:
+            if (fitted := self.fitted(problem)).excess:
                 continue
             is_slow = fitted.flops > _QUICK_FLOPS[self.device]
             yield Level.NIGHTLY if is_slow else level, Edge(fitted, options, expect)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from pytest_cutlass.grouping import grouped
-from pytest_cutlass.records import Check, Outcome
+from pytest_cutlass.records import Check, Outcome, urgency
 from pytest_cutlass.reporting.pages.evidence import is_slowdown
 from pytest_cutlass.reporting.report import Entry, Finding
 from pytest_cutlass.reporting.wording import counted, listed
@@ -44,10 +44,14 @@ class Cause:
 
 
 def causes(entries: Iterable[Entry], outcome: Outcome) -> tuple[Cause, ...]:
-    """The commonest first, without slowdowns. Only failures are also told apart by their check."""
+    """By urgency, and then the commonest first. Slowdowns are left out.
+
+    Only failures are also told apart by their check.
+    """
     examples = (Example(each, finding) for each in entries for finding in _findings(each, outcome))
     groups = grouped(examples, lambda each: _key(each.finding))
-    return tuple(sorted(map(_cause, groups.values()), key=lambda each: -len(each.examples)))
+    found = map(_cause, groups.values())
+    return tuple(sorted(found, key=lambda each: (urgency(each.checks), -len(each.examples))))
 
 
 def _key(finding: Finding) -> tuple[str, ...]:
