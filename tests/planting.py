@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import torch
 
+from pytest_cutlass import candidate
+from pytest_cutlass.declaration import DECLARED
 from pytest_cutlass.subjects.candidate import Function
 from pytest_cutlass.subjects.protocol import LaunchError
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
@@ -65,3 +67,10 @@ def edit(path, old, new):
     text = path.read_text()
     assert old in text
     path.write_text(text.replace(old, new, 1))
+
+
+def declared(function, operation, **arguments):
+    """Under `@candidate`, for a caller that checks it by itself. pytest is not to look for it."""
+    function = candidate(operation, **arguments)(function)
+    DECLARED.pop()
+    return function

@@ -64,3 +64,24 @@ def test_a_strict_project_configuration_does_not_break_the_command(pytester):
     result = pytester.run(sys.executable, "-c", "from pytest_cutlass.cli import app; app()", "list")
     assert result.ret == 0
     result.stdout.fnmatch_lines(["kernels: *"])
+
+
+def test_list_leaves_nothing_behind(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert run("list", "-m", "sm80", "--cutlass-level=smoke").exit_code == 0
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        'op = "conv2d"\nx = "f16"\nshapes = "1x2048x2048x64*64x255x255"\npadding = 127',
+        'op = "conv2d_dgrad"\ndy = "f16"\nshapes = "1x2048x2048x64*64x255x255"\nstride = 8',
+        'op = "voxel_conv"\nfeatures = "tf32"\nshapes = "60000of65536*2048x2048x3"',
+    ],
+)
+def test_a_problem_that_no_reference_could_finish_is_refused(registry, entry):
+    own = registry(f'[[kernels]]\narch = "sm80"\n{entry}')
+    result = run("list", f"--cutlass-cases={own}")
+    assert result.exit_code == pytest.ExitCode.USAGE_ERROR
+    assert "is past the limit of 4,398,046,511,104 products" in result.stderr

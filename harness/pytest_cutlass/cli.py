@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import io
 import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -124,14 +125,22 @@ def compare(
         ),
     ] = False,
     in_full: Annotated[bool, typer.Option("--all", help="Name every case.")] = False,
+    any_order: Annotated[
+        bool, typer.Option("--any-order", help="NEW may be from before OLD's run.")
+    ] = False,
 ) -> None:
     """Say what changed between two reports. Exits with 1 for a regression, 125 for no verdict."""
     from pytest_cutlass.reporting import upgrade
     from pytest_cutlass.reporting.account import account
+    from pytest_cutlass.reporting.folder import is_stale
     from pytest_cutlass.reporting.report import load_report
 
     with _usage_errors(upgrade.Status.UNTESTABLE):
-        comparison = upgrade.compare(load_report(old.expanduser()), load_report(new.expanduser()))
+        reports = load_report(old.expanduser()), load_report(new.expanduser())
+    staleness = "" if any_order else upgrade.out_of_order(*reports)
+    if is_stale(new.expanduser()):
+        staleness = f"the last run into {new} left no results, and its report is an earlier run's"
+    comparison = upgrade.compare(*reports, staleness)
     status = comparison.status(strict)
     typer.echo("\n".join(account(comparison, status, in_full)))
     raise typer.Exit(status)
@@ -145,14 +154,22 @@ def history(
         list[str] | None, _globs("Take these cases' slowdown, or their absence, as meant.")
     ] = None,
 ) -> None:
-    """Show each case's trend, and when a slowdown began. Exits with 1 if one is not accepted."""
+    """Show each case's trend, and when a slowdown began. Exits with 1 if one is not accepted.
+
+    Exits with 125 if a file that cannot be read may hide one.
+    """
     from pytest_cutlass.reporting.trends import read_overviews
+    from pytest_cutlass.reporting.upgrade import Status
 
     with _usage_errors():
         overviews = read_overviews(folder, [each for each in (cases, accept) if each], _warn)
         texts = ["\n".join(each.accept() if accept else each.lines()) for each in overviews]
     typer.echo("\n\n".join(texts))
-    raise typer.Exit(not accept and any(each.is_slower for each in overviews))
+    if not accept and any(each.is_slower for each in overviews):
+        raise typer.Exit(Status.BAD)
+    if not accept and (troubles := [each.trouble for each in overviews if each.trouble]):
+        _warn("\n".join(troubles))
+        raise typer.Exit(Status.UNTESTABLE)
 
 
 @app.command()
@@ -217,8 +234,9 @@ def _select(arguments: list[str]) -> tuple[Suite, list[Task]]:
     selection, output = _Selection(), io.StringIO()
     ours = ["--pyargs", "pytest_cutlass.cases", "--collect-only", "-qq", "--rootdir=."]
     ours.append("-Wignore::pytest.PytestAssertRewriteWarning")  # we have imported the plugin
-    with contextlib.redirect_stdout(output):
-        status = pytest.main([*ours, *arguments], plugins=[selection])
+    # pytest-benchmark makes its storage folder in every run.
+    with contextlib.redirect_stdout(output), tempfile.TemporaryDirectory() as storage:
+        status = pytest.main([*ours, f"--benchmark-storage={storage}", *arguments], [selection])
     if status != pytest.ExitCode.OK:
         if status == pytest.ExitCode.NO_TESTS_COLLECTED:
             _warn("the selection is empty")

@@ -2,8 +2,10 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, ParamSpec, TypeVar
+from dataclasses import dataclass
+from typing import Any, Literal, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -11,9 +13,22 @@ R = TypeVar("R")
 _ATTRIBUTE = "_cutlass_declarations"
 
 
-class Declaration(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Declaration:
+    """One use of the decorator."""
+
     operation: str
     arguments: Mapping[str, Any]
+    name: str
+    """The function's own, which need not be the one that a module has it under."""
+    file: str
+    line: int
+    module: Mapping[str, Any]
+    """The globals of the module whose top level was running."""
+
+
+DECLARED: list[Declaration] = []
+"""All that this process has made, so that collection can tell which ones it has not found."""
 
 
 def candidate(
@@ -78,7 +93,13 @@ def candidate(
             return function(*args, **kwargs)
 
         vars(declared)["pytestmark"] = list(getattr(function, "pytestmark", ()))
-        setattr(declared, _ATTRIBUTE, (Declaration(operation, arguments), *declarations(function)))
+        caller = top = sys._getframe(1)
+        while top.f_code.co_name != "<module>" and top.f_back:
+            top = top.f_back
+        name = getattr(function, "__qualname__", type(function).__name__)
+        place = caller.f_code.co_filename, caller.f_lineno, top.f_globals
+        DECLARED.append(Declaration(operation, arguments, name, *place))
+        setattr(declared, _ATTRIBUTE, (DECLARED[-1], *declarations(function)))
         return declared
 
     return declare

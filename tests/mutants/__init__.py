@@ -3,7 +3,9 @@
 make score
 """
 
-from pytest_cutlass import candidate, declaration
+from planting import declared
+
+from pytest_cutlass import declaration
 
 
 def mutant(check=None, cause="", *, operation="gemm", device="cpu", **contract):
@@ -11,9 +13,9 @@ def mutant(check=None, cause="", *, operation="gemm", device="cpu", **contract):
     types = {"a": "f16"} if operation in ("gemm", "sparse_gemm") else {}
 
     def declare(function):
-        declared = candidate(operation, device=device, **types | contract)(function)
-        declared.expected = check, cause
-        return declared
+        function = declared(function, operation, device=device, **types | contract)
+        function.expected = check, cause
+        return function
 
     return declare
 

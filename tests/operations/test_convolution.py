@@ -3,13 +3,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import planting
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from planting import Given
 
-from pytest_cutlass import candidate
 from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.declaration import declarations
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
@@ -84,7 +84,7 @@ def test_edges_are_valid_deep_wide_and_uneven(kind):
     edges = kind.edges(TILING)
     problems = [edge.problem for edge in edges if edge.expect is Expect.ACCEPT]
     assert len(edges) <= MOST_EDGES
-    assert not any(each.impossibility or each.is_too_large or each.is_empty for each in problems)
+    assert not any(each.impossibility or each.excess or each.is_empty for each in problems)
     assert max(each.depth.blocks(32) for each in problems) > 2 * TILING.stages
     tiles = [
         (math.ceil(each.view.rows / 128), math.ceil(each.view.columns / 64)) for each in problems
@@ -118,7 +118,7 @@ def cases_of(kind, compute, **declared):
         return compute(tensors[first], tensors[second], right).float()
 
     (declaration,) = declarations(
-        candidate(kind.operation, device="cpu", **{first: "f16"}, **declared)(function)
+        planting.declared(function, kind.operation, device="cpu", **{first: "f16"}, **declared)
     )
     return candidate_cases(declaration, Given(Path(), "", "function", function), function)
 

@@ -8,9 +8,8 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from planting import Given
+from planting import Given, declared
 
-from pytest_cutlass import candidate
 from pytest_cutlass.checks.model import predict
 from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.checks.trials import Trial
@@ -46,7 +45,7 @@ def test_a_loop_in_the_declared_type_or_a_wider_one_passes(a, b, c, d, accumulat
         return (alpha * total.to(scaled) + beta * c.to(scaled)).to(dtype(contract.d))
 
     types = {"a": a, "b": b, "c": c, "d": d, "accumulate": accumulate}
-    (declaration,) = declarations(candidate("gemm", device="cpu", **types)(loop))
+    (declaration,) = declarations(declared(loop, "gemm", device="cpu", **types))
     try:
         case = candidate_cases(declaration, Given(Path(), "", "loop", loop), loop)[0]
     except BadInput:

@@ -202,7 +202,6 @@ def test_bad_declarations_are_collection_errors_that_name_the_cause(pytester):
         (CPU + "def f(a, b, d, beta): pass", "`beta` scales `c`, so name that too*"),
         (f"@pytest.mark.parametrize('x', [1])\n{CPU}{right}", "it cannot be parametrized*"),
         (CPU + CPU + right, "it is declared twice*"),
-        (f"class TestIt:\n  {CPU}  {right}", "move it out of its class*"),
         (f'@candidate("gem", a="f16")\n{right}', "unknown operation 'gem'; did you mean gemm?*"),
         (SCALED + ")\n" + right, "the function must name its operands' scales, `scale_a` *"),
         (

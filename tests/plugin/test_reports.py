@@ -1,3 +1,4 @@
+import shutil
 import socket
 import subprocess
 import sys
@@ -78,14 +79,80 @@ def test_a_run_is_added_only_to_a_report_of_the_same_cutlass(run, pytester):
     assert len(load_report(pytester.path / "out").tests) == 5
 
 
-def test_a_run_that_cannot_start_neither_loses_nor_inherits_a_report(run, pytester):
-    (folder := pytester.mkdir("out")).joinpath("report.json").write_text("earlier")
-    run("out", "--fixtures")
-    assert (folder / "report.json").read_text() == "earlier"
-    assert run("out", "--cutlass-dir=absent").ret == pytest.ExitCode.USAGE_ERROR
-    assert {each.name: each.read_text() for each in folder.iterdir()} == {
-        "report.json.old": "earlier"
-    }
+def test_a_run_without_results_neither_loses_nor_inherits_a_report(run, pytester):
+    run("old", "-k", "64x")
+    run("new", "-k", "64x")
+    new, whole = pytester.path / "new", pytester.path / "whole"
+    shutil.copytree(new, whole)
+    for harmless in "--fixtures", "--help", "--co":
+        run("new", harmless)
+    assert compare("old", "new").exit_code == 0
+    mistakes = (
+        "--typo",
+        "--cutlass-level=none",
+        "--cutlass-sample=3",
+        "--cutlass-dir=absent",
+        "-kno",
+    )
+    for mistake in mistakes:
+        shutil.rmtree(new)
+        shutil.copytree(whole, new)
+        assert run("new", mistake).ret in (4, 5)
+        result = compare("old", "new/report.json")
+        assert (result.exit_code, "left no results" in result.stdout) == (125, True), mistake
+        assert (new / "report.json").read_bytes() == (whole / "report.json").read_bytes()
+        assert not (new / "report.md").exists()
+    assert compare("new", "old", "--any-order").exit_code == 0
+    run("new", "-k", "127x", "--cutlass-append")
+    assert [len(load_report(each).tests) for each in (new, new / "report.json.old")] == [1, 1]
+    assert compare("old", "new").exit_code == 125
+    run("new", "-k", "64x")
+    assert compare("old", "new").exit_code == 0
+    assert sorted(each.suffix for each in new.glob("report*")) == [".html", ".json", ".md"]
+
+
+@pytest.mark.parametrize("name", ["report.md", "report.html", "report.json", "report.md.old"])
+def test_a_users_own_file_is_not_replaced(run, pytester, name):
+    (own := pytester.mkdir("out") / name).write_text('{"mine": true}')
+    result = run("out")
+    assert result.ret == pytest.ExitCode.USAGE_ERROR
+    assert f"would replace {own}" in result.stderr.str()
+    assert {each: each.read_text() for each in own.parent.iterdir()} == {own: '{"mine": true}'}
+
+
+def test_runs_that_append_side_by_side_keep_each_others_results(run, pytester):
+    """The second starts and ends while the first is in its last test."""
+    inner = [sys.executable, "-m", "pytest", "-k127x", SMOKE, "--cutlass-report=out"]
+    test = f"def test_meanwhile(): subprocess.run({[*inner, '--cutlass-append']}, env=ROW)"
+    head = "import os, subprocess\nROW = os.environ | {'FAULT': 'row'}\n"
+    pytester.makepyfile(test_outer=head + test)
+    run("out", "--cutlass-append").assert_outcomes(passed=7)
+    outcomes = [each.outcome for each in load_report(pytester.path / "out").tests]
+    assert sorted(outcomes) == ["failed", *["passed"] * 4]
+
+
+def test_text_that_is_not_utf_8_is_escaped(pytester):
+    pytester.makepyfile(
+        r"""
+        import pytest
+        from pytest_cutlass import candidate
+        NAME = b"caf\xe9".decode(errors="surrogateescape")
+
+        @candidate("gemm", a="f32", device="cpu")
+        def raises(a, b): raise OSError(NAME)
+
+        @pytest.mark.skip(reason=NAME)
+        @candidate("gemm", a="f32", device="cpu")
+        def skips(a, b): ...
+
+        def test_other_64x(): raise OSError(NAME)
+        """
+    )
+    command = sys.executable, "-m", "pytest", SMOKE, "-k64x", "--cutlass-report=out"
+    assert b"2 failed, 1 skipped" in subprocess.run(command, capture_output=True).stdout
+    report = load_report(pytester.path / "out")
+    texts = [*report.notes, *(each.findings[0].detail for each in report.tests)]
+    assert ["caf\\udce9" in each for each in texts] == [True] * 3
 
 
 def test_local_and_socket_workers_give_the_report_of_a_serial_run(run, pytester):

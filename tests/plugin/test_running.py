@@ -99,6 +99,23 @@ reason = "One element is off."
     result.stdout.fnmatch_lines(["exact: 1 of 65 elements wrong"])
 
 
+def test_repeated_cases_and_faults_add_up_and_so_does_the_rerun(planted, suite, registry, pytester):
+    fault = '[[faults]]\ncases = "*"\ncheck = {}\nmessage = "{}"\nreason = "Known."\nstrict = false'
+    files = {
+        "cases": [cases(1, WRONG), cases(NO_LAUNCH, REFUSES)],
+        "faults": [fault.format(["exact", "bound"], "1 of"), fault.format(["completes"], "out of")],
+    }
+    options = [
+        f"--cutlass-{kind}={registry(text, f'{kind}{number}.toml')}"
+        for kind, texts in files.items()
+        for number, text in enumerate(texts)
+    ]
+    result = suite(*options, options[0])
+    result.assert_outcomes(passed=1, xfailed=2, failed=1)
+    command = next(line for line in result.outlines if line.startswith("  rerun"))
+    assert set(options) <= set(shlex.split(command))
+
+
 def test_a_required_target_that_only_skipped_fails_the_run(suite, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     selection = "-m", "sm100 and gpu", "--cutlass-level=smoke"

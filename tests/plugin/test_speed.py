@@ -125,6 +125,8 @@ def test_vanished_cases_and_damaged_files_are_named(run, pytester):
     ("options", "words"),
     [
         ("--cutlass-speed -n2", "time in a run of its own, without -n"),
+        ("--benchmark-autosave -n1", "time in a run of its own, without -n"),
+        ("--benchmark-compare-fail=min:5%", "needs --benchmark-compare, and a run in"),
         (f"{HISTORY} --dist=load", "without -n or --dist"),
         ("--cutlass-speed --benchmark-disable", "add --benchmark-enable"),
         ("--cutlass-speed -p no:benchmark", "needs the pytest-benchmark plugin"),
@@ -139,8 +141,55 @@ def test_options_that_would_record_nothing_true_are_refused(run, options, words)
     assert words in result.stderr.str()
 
 
-def test_the_stage_needs_its_option_and_ids_that_tell_candidates_apart(run, pytester):
+def test_the_stage_needs_its_option(run):
     run().stdout.fnmatch_lines(["the speed stage needs --cutlass-speed"])
-    pytester.makepyfile(test_twin=MODULE)
-    result = run("--cutlass-speed")
-    result.stdout.fnmatch_lines(["*test_mine.py has a candidate with the same id*"])
+
+
+def test_an_unreadable_baseline_fails_the_run(run, pytester):
+    run(HISTORY, "-k", "sleeps")
+    (file,) = pytester.path.glob("history/*/*.json")
+    file.write_text(file.read_text()[:100])
+    result = run(HISTORY, "-k", "sleeps", sleep=0.026)
+    assert result.ret == pytest.ExitCode.TESTS_FAILED
+    result.stdout.fnmatch_lines([f"FAILED no verdict on speed: {file} cannot be read*"])
+
+
+GATE = "--benchmark-compare", "--benchmark-compare-fail=median:300%"
+
+
+def test_pytest_benchmarks_gate_fails_the_test_on_each_run_that_is_slow(run, pytester, tmp_path):
+    options = "-k", "sleeps", f"--benchmark-storage={tmp_path / 'outside'}"
+    run(*options, "--benchmark-save=first", "--benchmark-only").assert_outcomes(passed=1)
+    run(*options, *GATE).assert_outcomes(passed=1, warnings=0)
+    for _ in range(2):
+        outputs = "--benchmark-autosave", "--junitxml=out.xml", "--cutlass-report=report"
+        result = run(*options, *GATE, *outputs, sleep=0.04)
+        result.assert_outcomes(failed=1)
+        assert "Traceback" not in result.stderr.str()
+        failure = ElementTree.parse(pytester.path / "out.xml").find(".//failure")
+        assert "slower than --benchmark-compare-fail=median:300% allows" in failure.text
+        assert "0001_first.json" in failure.text
+        assert [each.outcome for each in load_report(pytester.path / "report").tests] == ["failed"]
+    command = next(line for line in result.outlines if line.startswith("  rerun"))
+    pytester.runpytest_subprocess(*shlex.split(command)[2:]).assert_outcomes(failed=1)
+
+
+def test_the_gate_finds_a_historys_runs_and_fails_if_it_judges_nothing(run, pytester):
+    run(HISTORY, "-k", "sleeps")
+    options = "--benchmark-storage=history", GATE[1], "-k", "sleeps"
+    for chosen in "--benchmark-compare", "--benchmark-compare=0001":
+        result = run(chosen, *options, sleep=0.04)
+        result.assert_outcomes(failed=1)
+        assert "Can't compare" not in result.stderr.str()
+    pytester.makepyfile(test_mine=MODULE.replace("sleeps", "sleeps_renamed"))
+    for selection in ["-m", "speed"], ["-m", "cpu", "--cutlass-level=smoke"]:
+        result = run(GATE[0], *options, *selection, sleep=0)
+        assert result.ret == pytest.ExitCode.TESTS_FAILED
+        result.stdout.fnmatch_lines(["FAILED --benchmark-compare-fail: no time was compared*"])
+
+
+def test_pytest_benchmarks_options_leave_a_run_without_our_tests_alone(pytester):
+    pytester.makepyfile("def test_it(benchmark): benchmark.pedantic(int)")
+    pytester.runpytest_subprocess("--benchmark-autosave", "-n1").assert_outcomes(passed=1)
+    pytester.runpytest_subprocess("--benchmark-json=out.json").assert_outcomes(passed=1)
+    assert "cutlass" not in json.loads((pytester.path / "out.json").read_text())["machine_info"]

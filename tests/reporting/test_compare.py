@@ -1,3 +1,7 @@
+import shutil
+from datetime import datetime, timedelta
+from pathlib import Path
+
 import pytest
 from made_up import SETUP, bad_night, ending, failed, healthy_night, passed, report, timed
 from msgspec.structs import replace
@@ -6,6 +10,7 @@ from typer.testing import CliRunner
 
 from pytest_cutlass.cli import app
 from pytest_cutlass.records import Check, Outcome
+from pytest_cutlass.reporting import pages
 from pytest_cutlass.reporting.report import encode, load_report, merged
 from pytest_cutlass.reporting.upgrade import compare
 from pytest_cutlass.terms import Stage
@@ -78,7 +83,6 @@ def command(tmp_path):
         (WRONG, SKIPPED, "missing", 125, 125),
         (SKIPPED, OK, "only in the new report", 0, 0),
         (built(), built(spills=64), "new spills", 0, 1),
-        (built(spills=64, code="a"), built(code="b"), "machine code changed", 0, 0),
         (built(code="a"), built(code="a"), "machine code unchanged", 0, 0),
         (passed(bits=("in", "a")), passed(bits=("in", "b")), "output bits changed", 0, 1),
         (passed(bits=("in", "a")), passed(bits=("in", "a")), "output bits unchanged", 0, 0),
@@ -106,26 +110,70 @@ def test_a_kernel_that_compiles_at_last_has_nothing_to_regress_from(new, status)
     assert [each.id for each in found.changes if each.kind == "fixed"] == ["k"]
 
 
-def test_the_verdict_names_changed_kernels_that_were_never_launched(command):
+def test_a_changed_kernel_that_was_never_launched_is_no_verdict(command):
     old, new = ([built(id, code=code) for id in ("k", "idle")] for code in "ab")
-    lines = command(report(*old, OK), report(*new, OK)).stdout.splitlines()
-    assert lines[-4:] == [
-        "changed, and never launched: 1",
-        "    idle",
-        "",
-        "verdict: no regression; cannot tell for the results of 1 changed kernel",
-    ]
+    result = command(report(*old, OK), report(*new, OK))
+    assert result.exit_code == 125
+    assert "changed, and never launched: 1\n    idle\n" in result.stdout
+    assert "machine code changed: 2\n" in result.stdout
 
 
-def test_notes_warn_of_swapped_reports_of_no_gpu_and_of_unexplained_failures(command):
+@pytest.mark.parametrize(
+    ("others", "status"),
+    [
+        ([OK], 0),
+        ([KNOWN_CRASH], 0),
+        ([HOST_REFUSES], 0),
+        ([HOST], 125),
+        ([HOST, SKIPPED], 125),
+        ([SKIPPED, replace(KNOWN_CRASH, id="k/0x8x8")], 125),
+    ],
+)
+def test_a_changed_kernel_must_have_been_put_to_a_gpu_if_it_can_be(others, status):
+    reports = (report(built(code=code), *others) for code in "ab")
+    assert compare(*reports).status() == status
+
+
+@pytest.mark.parametrize(("tests", "status"), [([HOST], 125), ([HOST, built(code="a")], 0)])
+def test_under_other_headers_only_its_digest_shows_that_a_kernel_is_unchanged(tests, status):
+    new = report(*tests, setups=(replace(SETUP, headers="other"),))
+    assert compare(report(*tests), new).status() == status
+    assert compare(report(*tests), report(*tests)).status() == 0
+
+
+def test_kernels_that_were_skipped_for_want_of_a_compiler_are_no_verdict():
+    uncompiled = ending(built(), Outcome.SKIPPED, "nvcc was not found", Check.COMPILES)
+    found = compare(report(OTHER, uncompiled), report(OTHER, uncompiled))
+    assert found.status() == 125
+    assert found.troubles == ("the new run had no compiler for 1 kernel",)
+
+
+@pytest.mark.parametrize(("entry", "status"), [(OK, 0), (WRONG, 1)])
+def test_a_new_report_from_before_the_old_run_is_no_verdict(command, entry, status):
+    now = report().created
+    yesterdays = report(entry, created=now - timedelta(days=1))
+    result = command(report(OK), yesterdays)
+    assert result.exit_code == 125
+    assert "trouble: the new report was written before the old run began" in result.stdout
+    assert command(report(OK), yesterdays, "--any-order").exit_code == status
+    side_by_side = report(OK, started=now - timedelta(days=2))
+    assert command(side_by_side, yesterdays).exit_code == status
+
+
+def test_notes_warn_of_no_gpu_and_of_unexplained_failures(command):
     tests = built(), broken(built("other"))
-    later = report(*tests, created=report().created.replace(year=2027))
-    assert [x for x in command(later, report(*tests)).stdout.splitlines() if "note" in x] == [
-        "note: the new report was written before the old one",
+    lines = command(report(*tests), report(*tests)).stdout.splitlines()
+    assert [each for each in lines if "note" in each] == [
         "note: nothing ran on a GPU, so no kernel's results or speed were compared",
         "note: 1 test failed in both runs, and not as a known fault",
     ]
     assert "note" not in command(report(OK), report(OK)).stdout
+
+
+def test_a_date_at_the_end_of_the_calendar_is_only_a_date(command):
+    last = report(OK, created=datetime.fromisoformat("9999-12-31T23:59:59-05:00"))
+    assert command(report(OK), last).exit_code == 0
+    assert "9999-12-31" in pages.markdown(last)
 
 
 def test_a_page_stands_for_its_report(tmp_path):
@@ -174,8 +222,10 @@ def test_the_account_groups_by_cause_and_names_what_else_differs(command):
     assert all(each.id in in_full for each in wrong)
 
 
-def test_a_report_is_no_regression_from_itself(command):
-    result = command(bad_night(), bad_night(), "--strict")
+def test_a_report_is_no_verdict_on_itself_and_no_regression_from_its_like(command):
+    assert command(bad_night(), bad_night()).exit_code == 125
+    later = replace(bad_night(), created=bad_night().created + timedelta(days=1))
+    result = command(bad_night(), later, "--strict")
     assert (result.exit_code, result.stdout.splitlines()[-1]) == (0, "verdict: no regression")
 
 
@@ -183,3 +233,44 @@ def test_an_appended_run_replaces_results_and_a_skip_does_not():
     assert merged(report(WRONG, OTHER), report(OK)).tests == (OK, OTHER)
     assert merged(report(WRONG), report(SKIPPED)).tests == (WRONG,)
     assert merged(report(taking(1)), report(vanished=(OK.id, "x"))).vanished == ("x",)
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        report(OK, started=report().created - timedelta(seconds=1)),
+        report(OK, setups=(replace(SETUP, seed=1),)),
+        report(replace(OK, ran_on="NVIDIA A100")),
+    ],
+    ids=["side by side", "another seed", "another GPU"],
+)
+def test_a_pass_that_is_no_rerun_does_not_replace_a_failure(later):
+    assert merged(report(WRONG), later).tests == (WRONG,)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (
+            "compare . history/H100/0001.json",
+            "is a run of a history, not a report; `pytest-cutlass h",
+        ),
+        ("compare . history", "is a run of a history, not a report"),
+        (
+            "compare . history/H100/accepted/0001.json",
+            "is an acceptance of a history, not a report",
+        ),
+        ("compare . saved/Linux/0001_a.json", "is a pytest-benchmark file, not a report"),
+        ("compare . saved", "is a pytest-benchmark file, not a report"),
+        ("history report.json", "is a report, not a run of a history; `pytest-cutlass compare`"),
+        ("history saved", "is a pytest-benchmark file, not a run of a history"),
+        ("history history/H100/0001.json", "is one run of a history; name its folder"),
+    ],
+)
+def test_a_file_of_another_command_is_named_for_what_it_is(tmp_path, monkeypatch, arguments, words):
+    monkeypatch.chdir(shutil.copytree(Path(__file__).parent / "stored/1", tmp_path / "stored"))
+    Path("saved/Linux").mkdir(parents=True)
+    Path("saved/Linux/0001_a.json").write_text('{"benchmarks": [], "version": "5.2.3"}')
+    result = CliRunner().invoke(app, arguments.split())
+    assert result.exit_code in (4, 125)
+    assert words in result.stderr

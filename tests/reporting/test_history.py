@@ -127,3 +127,57 @@ def test_a_wrong_folder_or_glob_is_a_usage_error(folder):
     ):
         assert result.exit_code == pytest.ExitCode.USAGE_ERROR
         assert words in result.stderr
+
+
+def redate(folder, numbers, when):
+    for number in numbers:
+        (file,) = folder.glob(f"{number:04}_*")
+        file.write_text(json.dumps(json.loads(file.read_text()) | {"datetime": when}))
+
+
+@pytest.mark.parametrize(
+    ("numbers", "when"),
+    [
+        ([5], "2027-01-05T03:10:00+00:00"),
+        ([1], "2099-01-01T00:00:00+00:00"),
+        ([5], "9999-12-31T23:59:59-05:00"),
+        ([11, 12, 13], "1970-01-01T00:00:00+00:00"),
+        ([13], "0001-01-01T00:00:00+05:00"),
+    ],
+)
+def test_a_wrong_clock_does_not_change_the_order_of_the_runs(tmp_path, numbers, when):
+    folder = store(tmp_path, {SLOW: points([timing()] * 10 + [timing(1.5)] * 3)})
+    redate(folder, numbers, when)
+    result = history(folder)
+    assert result.exit_code == 1
+    assert "13 75.0 µs ▁▁▁▁▁▁▁▁▁▁███ +50.0% slower since" in row(result, SLOW)
+    assert DeviceHistory.read(folder).trend(SLOW, 1, timing(1.5)).state == "slower"
+    history(folder, "--accept", SLOW)
+    assert history(folder).exit_code == 0
+    assert DeviceHistory.read(folder).trend(SLOW, 1, timing(2)).state == "slower"
+
+
+def test_two_histories_merge_by_their_times(tmp_path):
+    runs = points([timing()] * 10 + [timing(1.5)] * 3)
+    folder = store(tmp_path / "one", {SLOW: runs[:10]})
+    shutil.copytree(store(tmp_path / "two", {SLOW: runs[10:]}), folder, dirs_exist_ok=True)
+    assert row(history(folder), SLOW).endswith("+50.0% slower since 2026-01-11 03:10")
+
+
+@pytest.mark.parametrize(
+    ("times", "damaged", "status"),
+    [
+        ([1, 13], [1], 125),
+        ([1] * 9 + [13], [10], 125),
+        ([13] * 3 + [1] * 3 + [13] * 3, [4, 5, 6], 125),
+        ([1] * 9, [4], 0),
+    ],
+)
+def test_an_unreadable_run_that_may_hide_a_slowdown_is_no_verdict(tmp_path, times, damaged, status):
+    folder = store(tmp_path, {SLOW: points(map(timing, times))})
+    for number in damaged:
+        next(folder.glob(f"{number:04}_*")).write_text("{")
+    result = history(folder)
+    assert result.exit_code == status
+    assert row(result, SLOW).endswith("cannot tell" if status else "steady")
+    assert ("may hide a slowdown; restore it" in result.stderr) == bool(status)

@@ -2,8 +2,11 @@
 
 pytest_plugins = [
     "pytest_cutlass.plugin.options",
+    "pytest_cutlass.plugin.benchmark",
     "pytest_cutlass.plugin.collection",
+    "pytest_cutlass.plugin.uncollected",
     "pytest_cutlass.plugin.running",
     "pytest_cutlass.plugin.evidence",
+    "pytest_cutlass.plugin.stale",
     "pytest_cutlass.plugin.workers",
 ]

@@ -1,21 +1,22 @@
 """Functions under `@candidate` as test items: one for each case."""
 
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
 import pytest
 
-from pytest_cutlass.declaration import declarations
-from pytest_cutlass.plugin.collection import suite_of, task_key
+from pytest_cutlass.declaration import Declaration, declarations
+from pytest_cutlass.plugin.collection import claim_ids, suite_of, task_key
 from pytest_cutlass.plugin.outcome import RunningTask
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.subjects.candidate import AnyCandidate, Function
 from pytest_cutlass.terms import BadInput, Stage
 
-_owners_key = pytest.StashKey[dict[str, str]]()
+_homes_key = pytest.StashKey[dict[tuple[str, Declaration], Path]]()
 
 
 class CandidateItem(pytest.Item):
@@ -43,7 +44,10 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
         ids = [cases[0].subject.id for cases in listings]
         if len(set(ids)) < len(ids):
             raise BadInput("it is declared twice with the same types and device")
-        _claim(parent, ids)
+        homes = parent.config.stash.setdefault(_homes_key, {})
+        if homes.setdefault((name, declarations(function)[0]), parent.path) != parent.path:
+            return []  # imported, and collected from another module already
+        claim_ids(parent.config, ids, f"{os.path.relpath(parent.path)}::{name}")
     except BadInput as error:
         raise parent.CollectError(f"@candidate {name}: {error}") from None
     code = getattr(inspect.unwrap(function), "__code__", None)
@@ -79,16 +83,6 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
         for marker in task.stage.value, *task.markers:
             each.add_marker(marker)
     return list(items)
-
-
-def _claim(module: pytest.Module, ids: list[str]) -> None:
-    """Reports and the history know a candidate by its id, which does not name its module."""
-    config = module.config
-    if config.option.cutlass_speed or config.option.cutlass_report:
-        owners = config.stash.setdefault(_owners_key, {})
-        for id in ids:
-            if (owner := owners.setdefault(id, module.nodeid)) != module.nodeid:
-                raise BadInput(f"{owner} has a candidate with the same id, {id}; rename one")
 
 
 def _timed_items(parent: pytest.Module, name: str, labels: list[str]) -> list[pytest.Function]:

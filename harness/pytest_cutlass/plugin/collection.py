@@ -1,11 +1,12 @@
 """The registry and users' candidates as test items: one for each kernel or case of a stage."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from pytest_cutlass.declaration import declarations
+from pytest_cutlass.plugin.benchmark import times_cases
 from pytest_cutlass.plugin.options import given_paths, replaces_registry
 from pytest_cutlass.terms import BadInput, Stage
 
@@ -19,6 +20,7 @@ _ADD_THE_SUITE = "add `--pyargs pytest_cutlass.cases`"
 task_key = pytest.StashKey["Task"]()
 _suite_key = pytest.StashKey["Suite"]()
 _collected_key = pytest.StashKey[bool]()
+_owners_key = pytest.StashKey[dict[str, str]]()
 
 
 def suite_of(config: pytest.Config) -> "Suite":
@@ -31,6 +33,17 @@ def suite_of(config: pytest.Config) -> "Suite":
             raise pytest.UsageError(error) from None
         config.add_cleanup(config.stash[_suite_key].close)
     return config.stash[_suite_key]
+
+
+def claim_ids(config: pytest.Config, ids: Iterable[str], owner: str) -> None:
+    """Known faults, reports and the history know a subject by its id alone, and globs ignore case.
+
+    Raises `BadInput`.
+    """
+    owners = config.stash.setdefault(_owners_key, {})
+    for id in ids:
+        if (first := owners.setdefault(id.lower(), owner)) != owner:
+            raise BadInput(f"{first} and {owner} have the same id, {id}; rename the function")
 
 
 def task_of(item: pytest.Item) -> "Task | None":
@@ -56,9 +69,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     metafunc.config.stash[_collected_key] = True
     (stage,) = (each for each in Stage if metafunc.definition.get_closest_marker(each))
+    tasks = suite_of(metafunc.config).tasks(stage)
+    try:
+        claim_ids(metafunc.config, {task.subject.id for task in tasks}, "the registry")
+    except BadInput as error:
+        raise pytest.Collector.CollectError(error) from None
     parameters = [
         pytest.param(task, id=task.id, marks=[getattr(pytest.mark, name) for name in task.markers])
-        for task in suite_of(metafunc.config).tasks(stage)
+        for task in tasks
     ]
     metafunc.parametrize(FIXTURE, parameters, indirect=True)
 
@@ -95,7 +113,7 @@ def pytest_pycollect_makeitem() -> Generator[None, object, object]:
 
 def pytest_report_collectionfinish(config: pytest.Config, items: list[pytest.Item]) -> list[str]:
     option, lines = config.option, _matches(config)
-    if not items and Stage.SPEED in option.markexpr.split() and not option.cutlass_speed:
+    if not items and Stage.SPEED in option.markexpr.split() and not times_cases(config):
         lines.append("the speed stage needs --cutlass-speed")
     if not items and option.cutlass_report and _collected_key not in config.stash:
         lines.append(f"for the suite's tests, {_ADD_THE_SUITE}")

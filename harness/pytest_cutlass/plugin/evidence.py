@@ -16,7 +16,10 @@ if TYPE_CHECKING:
     from pytest_cutlass.reporting.report import Setup
 
 _RESULT, _SETUP = "cutlass_result", "cutlass_setup"
-_RUN_NO_TEST = "collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test"
+_RUN_NO_TEST = (
+    *("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test"),
+    *("help", "version", "markers", "cacheshow"),
+)
 
 evidence_key = pytest.StashKey["Evidence"]()
 
@@ -45,8 +48,14 @@ def is_ours(report: pytest.TestReport) -> bool:
     return hasattr(report, _RESULT)
 
 
+def reports_on_tests(config: pytest.Config) -> bool:
+    """Not an xdist worker, nor a call that only shows something."""
+    only_shows = any(config.getoption(name, False) for name in _RUN_NO_TEST)
+    return not (only_shows or hasattr(config, "workerinput"))
+
+
 def pytest_configure(config: pytest.Config) -> None:
-    if hasattr(config, "workerinput") or any(map(config.getoption, _RUN_NO_TEST)):
+    if not reports_on_tests(config):
         return
     config.stash[evidence_key] = Evidence(config.option.cutlass_require)
     config.pluginmanager.register(config.stash[evidence_key])

@@ -10,9 +10,12 @@ import pytest
 from pytest_cutlass.terms import MAX_SAMPLE, BadInput, Family, Level, Stage, Target
 
 DEFAULT_TIMEOUT = 60.0
+_REPEATED_OPTIONS = {
+    "--cutlass-cases": "a registry file or folder, in place of the built-in one; may be repeated",
+    "--cutlass-faults": "a file or folder of more known faults; may be repeated",
+}
 _PATH_OPTIONS = {
-    "--cutlass-cases": "a registry file or folder, in place of the built-in one",
-    "--cutlass-faults": "a file of known faults, in addition to the built-in ones",
+    **_REPEATED_OPTIONS,
     "--cutlass-dir": "a CUTLASS source tree to test (default: the nvidia-cutlass package)",
     "--cutlass-cache": "the build cache (default: pytest-cutlass in the user's cache folder)",
     "--cutlass-prebuilt": "run binaries from `pytest-cutlass build`, with no compiler",
@@ -35,7 +38,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="how much to run: smoke, standard (the default) or nightly",
     )
     for name, help in (_PATH_OPTIONS | _OUTPUT_OPTIONS).items():
-        group.addoption(name, type=_path, metavar="PATH", help=help)
+        action = "append" if name in _REPEATED_OPTIONS else "store"
+        group.addoption(name, action=action, type=_path, metavar="PATH", help=help)
     group.addoption(
         "--cutlass-kernels",
         action="append",
@@ -119,8 +123,9 @@ def replaces_registry(config: pytest.Config) -> str:
     return next(filter(config.getoption, ("--cutlass-cases", "--cutlass-kernels")), "")
 
 
-def given_paths(config: pytest.Config) -> dict[str, Path]:
-    return {name: path for name in _PATH_OPTIONS if (path := config.getoption(name))}
+def given_paths(config: pytest.Config) -> dict[str, list[Path]]:
+    given = {name: config.getoption(name) for name in _PATH_OPTIONS}
+    return {name: it if name in _REPEATED_OPTIONS else [it] for name, it in given.items() if it}
 
 
 @pytest.hookimpl(tryfirst=True)  # before a foreign tree's conftest.py is imported

@@ -10,11 +10,12 @@ import pytest
 from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.checks.stages import CaseCheck, Checks
 from pytest_cutlass.plugin.collection import suite_of
+from pytest_cutlass.plugin.gate import gate_arguments
 from pytest_cutlass.plugin.options import DEFAULT_TIMEOUT, given_paths
 from pytest_cutlass.plugin.running import speed_key, verdicts_key
 from pytest_cutlass.plugin.suite import Suite
 from pytest_cutlass.plugin.tasks import Task
-from pytest_cutlass.records import Check, Outcome, Result, Verdict, overall
+from pytest_cutlass.records import Check, Outcome, Result, Verdict, as_utf8, overall
 from pytest_cutlass.reporting import explain
 from pytest_cutlass.subjects.candidate import Candidate
 from pytest_cutlass.terms import Level, Stage
@@ -74,17 +75,17 @@ class RunningTask:
             words = ["pytest", f"cases/{path.name}::{self.item.name}"]
         else:
             words = ["pytest", "--pyargs", f"pytest_cutlass.cases.{path.stem}::{self.item.name}"]
-        words += [f"{name}={path}" for name, path in paths.items()]
+        words += [f"{name}={each}" for name, given in paths.items() for each in given]
         if config.option.cutlass_kernels and self.task.kernel:
             words += ["--cutlass-kernels", self.task.kernel.id]
         if config.option.cutlass_level is Level.NIGHTLY:
             words += ["--cutlass-level", "nightly"]
         if self.task.stage is Stage.SPEED:
-            words.append("--cutlass-speed")
+            words += "--cutlass-speed", *gate_arguments(config)
         if config.option.runxfail:
             words.append("--runxfail")
         if config.option.cutlass_sanitizer:
             words += ["--cutlass-sanitizer", config.option.cutlass_sanitizer]
         if config.option.cutlass_timeout != DEFAULT_TIMEOUT:
             words += ["--cutlass-timeout", f"{config.option.cutlass_timeout:g}"]
-        return shlex.join([*words, "--cutlass-seed", str(config.option.cutlass_seed)])
+        return as_utf8(shlex.join([*words, "--cutlass-seed", str(config.option.cutlass_seed)]))

@@ -5,6 +5,7 @@ from typing import Any
 import pytest
 
 from pytest_cutlass.launch.helpers import Helpers
+from pytest_cutlass.plugin.benchmark import times_cases
 from pytest_cutlass.plugin.options import replaces_registry
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.plugin.workers import seat_of
@@ -17,7 +18,7 @@ def plain_task(item: pytest.Item) -> Task | None:
     """None if this run leaves the test out. `test_b[c]` in test_a.py has the id "a/b-c"."""
     option = item.config.option
     (stage,) = filter(item.get_closest_marker, Stage)
-    if replaces_registry(item.config) or (stage is Stage.SPEED and not option.cutlass_speed):
+    if replaces_registry(item.config) or (stage is Stage.SPEED and not times_cases(item.config)):
         return None
     families = tuple(filter(item.get_closest_marker, Family))
     target = Target.CUDA if stage in (Stage.GPU, Stage.SPEED) else Target.CPU

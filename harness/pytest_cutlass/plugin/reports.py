@@ -1,6 +1,5 @@
 """`--cutlass-report`: what the run showed, as three files."""
 
-import contextlib
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -8,13 +7,12 @@ import pytest
 
 from pytest_cutlass.plugin.collection import suite_of
 from pytest_cutlass.plugin.evidence import evidence_key, is_ours
-from pytest_cutlass.records import Result
+from pytest_cutlass.records import Result, as_utf8
+from pytest_cutlass.reporting import folder
 from pytest_cutlass.reporting import report as schema
 from pytest_cutlass.reporting.report import Report
 from pytest_cutlass.terms import BadInput
-from pytest_cutlass.toolchain.store import writable_folder, write_whole
 
-_FILES = schema.FILE, *schema.PAGES
 _ENDINGS = {
     pytest.ExitCode.INTERRUPTED: "the run was cut short",
     pytest.ExitCode.INTERNAL_ERROR: "pytest ended with an internal error",
@@ -31,31 +29,13 @@ class Reports:
         self._folder: Path = config.option.cutlass_report
         self._troubles: list[str] = []
         self._notes: list[str] = []
-        self._earlier: Report | None = None
-        self._is_written = False
+        self._started = datetime.now(UTC)
+        self._closing_line = ""
         try:
-            writable_folder("--cutlass-report", self._folder)
-            if config.option.cutlass_append and (self._folder / schema.FILE).exists():
-                self._earlier = schema.load_report(self._folder)
-                self._check_same_cutlass(self._earlier)
+            headers = [suite_of(config).setup.headers] if config.option.cutlass_append else []
+            folder.prepare(self._folder, headers)
         except BadInput as error:
             raise pytest.UsageError(error) from None
-
-    def _check_same_cutlass(self, earlier: Report) -> None:
-        """`compare` would take the results of one CUTLASS for the other's."""
-        headers = suite_of(self._config).setup.headers
-        if other := next((each for each in earlier.setups if each.headers != headers), None):
-            raise BadInput(
-                f"--cutlass-append: the report in {self._folder} is of other CUTLASS headers"
-                f" ({other.cutlass}, {other.headers}); give this run a folder of its own"
-            )
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionstart(self) -> None:
-        """Should this run die, the last one's report is not lost, and cannot pass for its own."""
-        for name in _FILES * (not self._config.option.cutlass_append):
-            with contextlib.suppress(FileNotFoundError):
-                (self._folder / name).replace(self._folder / f"{name}.old")
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -71,8 +51,6 @@ class Reports:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: pytest.ExitCode) -> None:
-        from pytest_cutlass.reporting import pages
-
         evidence = self._config.stash[evidence_key]
         troubles = [*self._troubles, *evidence.troubles]
         if ending := _ENDINGS.get(exitstatus) or session.shouldfail:
@@ -85,26 +63,27 @@ class Reports:
                 entries.append(schema.entry(result))
         report = Report(
             schema.FORMAT_VERSION,
-            datetime.now(UTC).replace(microsecond=0),
+            datetime.now(UTC),
             tuple(evidence.setups),
             tuple(sorted(entries, key=lambda entry: entry.order)),
-            tuple(dict.fromkeys(troubles)),
+            tuple(dict.fromkeys(map(as_utf8, troubles))),
             tuple(evidence.vanished),
-            (*self._notes, *evidence.notes),
+            tuple(map(as_utf8, (*self._notes, *evidence.notes))),
+            self._started,
         )
-        report = schema.merged(self._earlier, report) if self._earlier else report
         try:
-            texts = pages.markdown(report).encode(), pages.html(report).encode()
-            for name, content in zip(_FILES, (schema.encode(report), *texts), strict=True):
-                write_whole(self._folder / name, content)
-                (self._folder / f"{name}.old").unlink(missing_ok=True)
-            self._is_written = True
+            if folder.publish(self._folder, report, self._config.option.cutlass_append):
+                self._closing_line = f"report: {self._folder / 'report.html'}"
+            else:
+                self._closing_line = f"no results, so {self._folder} keeps its last report"
         except OSError as error:
             evidence.fail(session, f"cannot write to {self._folder}: {error.strerror}")
+        except BadInput as error:
+            evidence.fail(session, str(error))
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._is_written:
-            terminalreporter.write_sep("-", f"report: {self._folder / 'report.html'}")
+        if self._closing_line:
+            terminalreporter.write_sep("-", self._closing_line)
 
 
 def _trouble(result: Result) -> str:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_cutlass.plugin.benchmark import times_cases
 from pytest_cutlass.plugin.collection import may_run_ahead, suite_of, task_key, task_of
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.terms import BadInput, Stage
 
 if TYPE_CHECKING:
     from pytest_cutlass.plugin.outcome import RunningTask
@@ -19,10 +20,24 @@ speed_key: "pytest.StashKey[Speed]" = pytest.StashKey()
 
 def pytest_configure(config: pytest.Config) -> None:
     if config.option.cutlass_speed:
-        from pytest_cutlass.plugin.speed import Speed
+        _start_speed(config)
 
-        config.stash[speed_key] = Speed(config)
-        config.pluginmanager.register(config.stash[speed_key])
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_finish(session: pytest.Session) -> None:
+    """pytest-benchmark's options concern us only in a run that has tests of ours."""
+    config, tasks = session.config, filter(None, map(task_of, session.items))
+    if speed_key in config.stash or not times_cases(config) or config.option.collectonly:
+        return
+    if any(task.stage is Stage.SPEED or config.option.benchmark_compare_fail for task in tasks):
+        _start_speed(config)
+
+
+def _start_speed(config: pytest.Config) -> None:
+    from pytest_cutlass.plugin.speed import Speed
+
+    config.stash[speed_key] = Speed(config)
+    config.pluginmanager.register(config.stash[speed_key])
 
 
 @pytest.hookimpl(wrapper=True)

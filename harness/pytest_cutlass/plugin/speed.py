@@ -16,6 +16,7 @@ from pytest_cutlass.checks.stages import CaseCheck, Checks
 from pytest_cutlass.measurements import Timing
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.evidence import evidence_key
+from pytest_cutlass.plugin.gate import Gate
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.records import WRONG, Check, Outcome, Verdict, overall
 from pytest_cutlass.reporting import trends
@@ -59,8 +60,10 @@ class Speed:
         self._excused: set[str] = set()
         """Deselected, or wrong: not timed, and yet not vanished."""
         self._count = 0
+        self._troubles: dict[str, None] = {}
+        self._gate: Gate | None = None
         if obstacle := _obstacle(config):
-            raise pytest.UsageError(f"--cutlass-speed {obstacle}")
+            raise pytest.UsageError(f"the speed stage {obstacle}")
         if self._folder:
             try:
                 writable_folder("--cutlass-history", self._folder)
@@ -70,7 +73,9 @@ class Speed:
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._excused.update(task.id for task in map(_timed_task, items) if task)
 
-    def pytest_collection_finish(self, session: pytest.Session) -> None:
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        self._gate = Gate(self._config)
         for item in filter(_timed_task, session.items):
             item.add_marker(pytest.mark.benchmark(timer=self._playback.device_time))
             item.add_marker(pytest.mark.filterwarnings("ignore:Benchmark fixture was not used"))
@@ -99,13 +104,16 @@ class Speed:
             suite.isolation.renew()  # some noise lasts as long as a process does
         timing, samples = next((each.timing, each.samples) for each in tries[kept] if each.timing)
         self._record(task, benchmark, timing, samples)
-        return tries[kept]
+        assert self._gate is not None
+        return tries[kept] + self._gate.judge(benchmark.stats)
 
     def _judge(self, case: str, timing: Timing) -> list[Verdict]:
         if self._folder is None:
             return []
         history = self._history(timing.device)
         trend = history.trend(case, self._count, timing)
+        if trouble := history.trouble(history.lost_for(case, is_new=True)):
+            self._troubles[trouble] = None
         accept = shlex.join(["pytest-cutlass", "history", str(self._folder), "--accept", case])
         return [trends.verdict(history, case, timing, trend, self._circumstances, accept)]
 
@@ -135,10 +143,17 @@ class Speed:
 
     @pytest.hookimpl(tryfirst=True)  # before the report is written
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if self._folder is None or evidence_key not in self._config.stash:
+        if not (evidence := self._config.stash.get(evidence_key, None)):
             return
-        evidence = self._config.stash[evidence_key]
         is_whole = session.exitstatus in _WHOLE and not session.shouldfail
+        if is_whole and self._gate and self._gate.is_idle:
+            evidence.fail(
+                session, "--benchmark-compare-fail: no time was compared with a stored one"
+            )
+        for trouble in self._troubles:
+            evidence.fail(session, trouble)
+        if self._folder is None:
+            return
         for device in dict.fromkeys(describe_device(each)[0] for each in ("cuda", "cpu")):
             history, benchmarks = self._history(device), self._benchmarks.get(device, {})
             evidence.notes += history.damaged

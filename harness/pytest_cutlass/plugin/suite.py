@@ -13,6 +13,7 @@ from pytest_cutlass.checks.stages import STAGE_CHECKS, Checks
 from pytest_cutlass.launch.builder import Binaries, Builder, Deliver, default_cache
 from pytest_cutlass.launch.kernel import AnyKernel
 from pytest_cutlass.launch.names import Match, find_kernels
+from pytest_cutlass.plugin.benchmark import times_cases
 from pytest_cutlass.plugin.examiner import Examiner
 from pytest_cutlass.plugin.isolation import Isolation
 from pytest_cutlass.plugin.lanes import Lanes, count_lanes
@@ -45,6 +46,7 @@ class Suite:
 
     def __init__(self, config: pytest.Config) -> None:
         self._option = option = config.option
+        self._times_cases = times_cases(config)
         self._seat = seat = seat_of(config)
         cutlass, cache = find_cutlass(option.cutlass_dir), option.cutlass_cache or default_cache()
         cache_bytes = option.cutlass_cache_size * 2**30
@@ -52,8 +54,8 @@ class Suite:
         self.matches: list[Match] = []
         """Of each glob of CUTLASS's names."""
         self._listed = self._read_listed()
-        fault_files = option.cutlass_faults, option.cutlass_cases, BUILT_IN_FAULTS
-        faults = load_faults([path for path in fault_files if path and not option.runxfail])
+        fault_files = *(option.cutlass_faults or ()), *(option.cutlass_cases or ()), BUILT_IN_FAULTS
+        faults = [] if option.runxfail else load_faults(fault_files)
         self._examiner = Examiner(faults, cutlass.version, option.cutlass_level)
         self.binaries: Binaries = {}
         self.isolation = Isolation(
@@ -72,7 +74,7 @@ class Suite:
             sample = option.cutlass_sample or _SAMPLES[option.cutlass_level]
             table = {"name": option.cutlass_kernels, "sample": sample}
             return cases_of([("--cutlass-kernels", table)], self._find)
-        return load_cases(option.cutlass_cases, self._find) if option.cutlass_cases else []
+        return load_cases(*option.cutlass_cases or (), find=self._find)
 
     def _find(self, glob: str, most: int) -> Match:
         self.matches.append(
@@ -96,7 +98,7 @@ class Suite:
     def tasks(self, stage: Stage, cases: Iterable[AnyCase | Search] | None = None) -> list[Task]:
         """Of the registry's cases, unless others are given."""
         is_timed = stage is Stage.SPEED
-        if is_timed and not self._option.cutlass_speed:
+        if is_timed and not self._times_cases:
             return []
         groups: dict[str, list[AnyCase | Search]] = {}
         for case in self._cases if cases is None else cases:

@@ -1,6 +1,7 @@
 """Registry files and folders into cases and known faults."""
 
 import importlib.resources
+import itertools
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -28,20 +29,26 @@ MAX_FILE_BYTES = 8 * 2**20
 
 _TOP_KEYS = dict.fromkeys(("version", "kernels", "faults"))
 
+_Table = tuple[str, Mapping[str, Any]]
+"""With words that say where it is."""
+
 
 def _find_installed(glob: str, most: int) -> Match:
     return find_kernels(find_cutlass(), glob, most, seed=0)
 
 
-def load_cases(path: Path, find: Find = _find_installed) -> list[AnyCase | Search]:
+def load_cases(*paths: Path, find: Find = _find_installed) -> list[AnyCase | Search]:
     """Every case of every level, in the files' order."""
-    if not (cases := cases_of(_tables(path, "kernels"), find)):
-        raise BadInput(f"{path} has no [[kernels]] entry")
-    return cases
+    tables: dict[Path, list[_Table]] = {}
+    for path in paths:
+        found = {file.resolve(): list(_tables(file, "kernels")) for file in _files(path)}
+        if not any(found.values()):
+            raise BadInput(f"{path} has no [[kernels]] entry")
+        tables |= found  # a file counts once, however often it is named
+    return cases_of(itertools.chain(*tables.values()), find)
 
 
-def cases_of(tables: Iterable[tuple[str, Mapping[str, Any]]], find: Find) -> list[AnyCase | Search]:
-    """Each table comes with words that say where it is."""
+def cases_of(tables: Iterable[_Table], find: Find) -> list[AnyCase | Search]:
     entries: list[tuple[str, Entry]] = []
     total = 0
     for origin, table in tables:
@@ -82,26 +89,28 @@ def _merged(first: AnyCase | Search, second: AnyCase | Search) -> AnyCase | Sear
 
 def load_faults(paths: Sequence[Path]) -> list[KnownFault]:
     faults = []
-    for path in dict.fromkeys(paths):
-        for origin, table in _tables(path, "faults"):
+    for file in dict.fromkeys(file for path in paths for file in _files(path)):
+        for origin, table in _tables(file, "faults"):
             with within(origin):
                 faults.append(KnownFault.read(table, origin))
     return faults
 
 
-def _tables(path: Path, name: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each [[name]] table, with words that say where it is."""
-    files = [path]
-    if path.is_dir():  # editors and archivers leave hidden copies with the same ending
-        found = sorted(path.rglob("*.[tT][oO][mM][lL]"))
-        files = [each for each in found if "/." not in f"/{each.relative_to(path)}"]
-    for file in files:
-        with within(str(file)):
-            tables = _read(file).get(name, [])
-            if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
-                raise BadInput(f"write each entry under a [[{name}]] header, with two brackets")
-        for number, table in enumerate(tables, start=1):
-            yield f"{file}, [[{name}]] entry {number}", table
+def _files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    found = sorted(path.rglob("*.[tT][oO][mM][lL]"))
+    # Editors and archivers leave hidden copies with the same ending.
+    return [each for each in found if "/." not in f"/{each.relative_to(path)}"]
+
+
+def _tables(file: Path, name: str) -> Iterator[_Table]:
+    with within(str(file)):
+        tables = _read(file).get(name, [])
+        if not isinstance(tables, list) or not all(isinstance(each, dict) for each in tables):
+            raise BadInput(f"write each entry under a [[{name}]] header, with two brackets")
+    for number, table in enumerate(tables, start=1):
+        yield f"{file}, [[{name}]] entry {number}", table
 
 
 def _read(file: Path) -> dict[str, Any]:

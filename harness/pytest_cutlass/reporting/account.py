@@ -7,7 +7,7 @@ from pytest_cutlass.records import Outcome
 from pytest_cutlass.reporting.report import Report, Setup
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.reporting.upgrade import Change, Comparison, Kind, Status
-from pytest_cutlass.reporting.wording import counted, listed
+from pytest_cutlass.reporting.wording import counted, moment
 
 _MOST_CAUSES, _MOST_NAMED = 20, 5
 _ONLY_COUNTED = list(Kind)[list(Kind).index(Kind.STILL_FAILING) :]
@@ -27,24 +27,16 @@ def account(comparison: Comparison, status: Status, in_full: bool) -> list[str]:
             lines.append(f"{kind}: {len(changes):,}")
         if in_full or kind not in _ONLY_COUNTED:
             lines += _listed(changes, in_full)
-    launched = {each.subject for each in comparison.new.tests if each.ran}
-    untested = [each for each in by_kind.get(Kind.CODE_CHANGED, []) if each.id not in launched]
-    if untested:
-        lines += f"changed, and never launched: {len(untested):,}", *_listed(untested, in_full)
     lines += "", *(f"note: {each}" for each in _notes(comparison))
     lines += (f"trouble: {each}" for each in comparison.troubles)
     unsure = len(by_kind.get(Kind.UNSURE, []))
-    doubts = [f"the speed of {counted(unsure, 'case')}"] * bool(unsure)
-    doubts += [f"the results of {counted(len(untested), 'changed kernel')}"] * bool(untested)
-    doubt = f"; cannot tell for {listed(doubts)}" * bool(doubts)
+    doubt = f"; cannot tell for the speed of {counted(unsure, 'case')}" if unsure else ""
     return [*lines, f"verdict: {_VERDICTS[status]}{doubt}"]
 
 
 def _notes(comparison: Comparison) -> Iterator[str]:
     """What a reader should know before trusting the verdict."""
     old, new = comparison.old, comparison.new
-    if new.created < old.created:
-        yield "the new report was written before the old one"
     if not any(each.ran_on for each in new.tests):
         yield "nothing ran on a GPU, so no kernel's results or speed were compared"
     failed = {each.key for each in old.tests if each.outcome is Outcome.FAILED}
@@ -53,7 +45,7 @@ def _notes(comparison: Comparison) -> Iterator[str]:
 
 
 def _setups(old: Report, new: Report) -> list[list[str]]:
-    times = (f"{each.created:%Y-%m-%d %H:%M %Z}" for each in (old, new))
+    times = (f"{moment(each.created)} UTC" for each in (old, new))
     rows = [["", "old", "new"], ["written", *times]]
     for name in Setup.__struct_fields__:
         before, after = (

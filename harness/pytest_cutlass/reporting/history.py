@@ -7,27 +7,39 @@ Files are only ever added, each whole and under a name of its own. So writers ne
 copies of a history merge by copying.
 """
 
+import math
 import re
 import secrets
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from pytest_cutlass.measurements import Stored, Timing, Trend
-from pytest_cutlass.reporting import files
+from pytest_cutlass.grouping import grouped
+from pytest_cutlass.measurements import State, Stored, Timing, Trend
+from pytest_cutlass.reporting.files import FileKind, Moment, OtherKind, read_versioned
+from pytest_cutlass.reporting.series import HELD
 from pytest_cutlass.reporting.steps import Point, judge
+from pytest_cutlass.reporting.wording import in_utc
 from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.store import writable_folder, write_whole
 
 FORMAT_VERSION = 1
 
-Moment = Annotated[datetime, msgspec.Meta(tz=True)]
+T = TypeVar("T")
+
+
+class Place(NamedTuple):
+    """Of a run among the others. A clock may be wrong, so its number has the last word."""
+
+    time: datetime
+    """Its own, or that of a run that it is known to have followed, if that is later."""
+    number: int
 
 
 class _Benchmark(Stored, frozen=True):
@@ -67,41 +79,62 @@ class Run:
     circumstances: Mapping[str, str]
     """What may explain a step."""
     vanished: Collection[str]
+    place: Place
 
 
 @dataclass
 class DeviceHistory:
     folder: Path
     runs: dict[datetime, Run] = field(default_factory=dict)
+    """By the time inside them, in the order of their places."""
     series: dict[str, list[Point]] = field(default_factory=lambda: defaultdict(list))
-    """By case id, oldest first."""
+    """By case id, in that order too."""
     accepted: dict[str, datetime] = field(default_factory=dict)
     retired: dict[str, datetime] = field(default_factory=dict)
     """When each case's absence was accepted."""
     damaged: list[str] = field(default_factory=list)
     """A sentence for each file that was left out."""
+    lost: list[Path] = field(default_factory=list)
+    """Those of them that may have been runs."""
 
     @classmethod
     def read(cls, folder: Path) -> "DeviceHistory":
         history = cls(folder)
-        for pattern, add in (
-            ("*.json", history._add_run),
-            ("accepted/*.json", history._add_accepted),
-        ):
-            for file in sorted(folder.glob(pattern)):
-                try:
-                    if not file.name.startswith("."):  # an archiver's or an editor's
-                        add(file)
-                except BadInput as error:
-                    history.damaged.append(f"{error}; it is left out, and left alone")
-        for points in history.series.values():
-            points.sort(key=lambda point: point.when)
+        history._add_runs(history._load("*.json", FileKind.RUN, _RunFile))
+        for _, each in history._load("accepted/*.json", FileKind.ACCEPTANCE, _Acceptance):
+            history._add_accepted(each)
         return history
 
     def trend(self, case: str, comparisons: int, new: Timing | None = None) -> Trend:
         """Of a case's last run, or of a new one."""
         points = [*self.series.get(case, ()), *([Point(datetime.now(UTC), new)] if new else [])]
-        return judge(points, comparisons, self._first_baseline(case))
+        trend = judge(points, comparisons, self._first_baseline(case))
+        if trend.state is not State.SLOWER and (lost := self.lost_for(case, is_new=bool(new))):
+            doubt = f"{lost[0].name} cannot be read"
+            return msgspec.structs.replace(trend, state=State.CANNOT_TELL, doubt=doubt)
+        return trend
+
+    def lost_for(self, case: str, is_new: bool = False) -> list[Path]:
+        """The unreadable runs that may hold a case's baseline, its last time or a whole level."""
+        if not self.lost:
+            return []
+        points = self.series.get(case, [])[self._first_baseline(case) :]
+        numbers = [self.runs[each.when].place.number for each in points]
+        first, last = (
+            min(numbers, default=math.inf),
+            math.inf if is_new else max(numbers, default=0),
+        )
+        lost = [it for it in self.lost if case not in self.accepted or _number(it) >= first]
+        return lost if len(lost) >= HELD else [it for it in lost if not first < _number(it) < last]
+
+    def trouble(self, lost: Collection[Path]) -> str:
+        """Why there is no verdict, given what `lost_for` has found; empty if that is nothing."""
+        if not lost:
+            return ""
+        return (
+            f"no verdict on speed: {min(lost)} cannot be read, and may hide a slowdown;"
+            " restore it, or delete it"
+        )
 
     @property
     def cases(self) -> list[str]:
@@ -109,18 +142,18 @@ class DeviceHistory:
         return sorted(
             case
             for case, points in self.series.items()
-            if case not in self.retired or self.retired[case] < points[-1].when
+            if case not in self.retired
+            or self._place(self.retired[case]) < self._place(points[-1].when)
         )
 
     @property
     def vanished(self) -> set[str]:
         """As the last run found."""
-        return set(self.runs[max(self.runs)].vanished if self.runs else ()) & set(self.cases)
+        return set(self.runs[[*self.runs][-1]].vanished if self.runs else ()) & set(self.cases)
 
     def add(self, run: Mapping[str, Any], vanished: Collection[str] = ()) -> Path:
         """`run` is pytest-benchmark's JSON, with a `Timing` in each "extra_info"."""
-        numbers = (re.match(r"\d*", each.name) for each in self.folder.glob("*.json"))
-        number = 1 + max((int(each[0] or 0) for each in numbers if each), default=0)
+        number = 1 + max(map(_number, self.folder.glob("*.json")), default=0)
         file = self.folder / f"{number:04}_{_unique_name()}"
         ours = {"cutlass_history": FORMAT_VERSION, "cutlass_vanished": sorted(vanished)}
         write_whole(file, msgspec.json.encode({**ours, **run}) + b"\n")
@@ -128,32 +161,56 @@ class DeviceHistory:
 
     def accept(self, cases: Collection[str], vanished: Collection[str]) -> None:
         """The baselines of `cases` start at their last runs. A vanished case keeps its own."""
-        acceptance = _Acceptance(FORMAT_VERSION, max(self.runs), sorted(cases), sorted(vanished))
+        acceptance = _Acceptance(FORMAT_VERSION, [*self.runs][-1], sorted(cases), sorted(vanished))
         content = msgspec.json.format(msgspec.json.encode(acceptance)) + b"\n"
         write_whole(writable_folder("--accept", self.folder / "accepted") / _unique_name(), content)
 
     def _first_baseline(self, case: str) -> int:
         if case not in self.accepted:
             return 0
-        points, since = self.series.get(case, ()), self.accepted[case]
-        return max(bisect_right(points, since, key=lambda it: it.when) - 1, 0)
+        points, since = self.series.get(case, ()), self._place(self.accepted[case])
+        return max(bisect_right(points, since, key=lambda it: self._place(it.when)) - 1, 0)
 
-    def _add_run(self, file: Path) -> None:
-        run = files.read_versioned(file, _RunFile, FORMAT_VERSION, "cutlass_history")
-        if run.datetime in self.runs:  # a copy would pass for a run without noise
-            return
-        circumstances = {"commit": run.commit_info.id[:12]} | msgspec.structs.asdict(
-            run.machine_info
-        )
-        self.runs[run.datetime] = Run(file, circumstances, run.cutlass_vanished)
-        for each in run.benchmarks:
-            self.series[each.fullname].append(Point(run.datetime, each.extra_info))
+    def _place(self, when: datetime) -> Place:
+        """Of the run with that time, which may have been deleted."""
+        return self.runs[when].place if when in self.runs else Place(when, 0)
 
-    def _add_accepted(self, file: Path) -> None:
-        acceptance = files.read_versioned(file, _Acceptance, FORMAT_VERSION)
+    def _load(self, glob: str, kind: FileKind, record: type[T]) -> Iterator[tuple[Path, T]]:
+        for file in sorted(self.folder.glob(glob)):
+            try:
+                if not file.name.startswith("."):  # an archiver's or an editor's
+                    yield file, read_versioned(file, kind, record, FORMAT_VERSION)
+            except BadInput as error:
+                self.damaged.append(f"{error}; it is left out, and left alone")
+                if kind is FileKind.RUN and not isinstance(error, OtherKind):
+                    self.lost.append(file)
+
+    def _add_runs(self, files: Iterable[tuple[Path, _RunFile]]) -> None:
+        stored: dict[datetime, tuple[Path, _RunFile]] = {}
+        for file, run in files:
+            when = in_utc(run.datetime)
+            while when in stored and stored[when][1] != run:  # a clock that stands still
+                when += timedelta(microseconds=1)
+            stored.setdefault(when, (file, run))  # a copy would pass for a run without noise
+        # Where two histories were merged, a run followed at least one of those a number below it.
+        places: dict[datetime, Place] = {}
+        followed = datetime.min.replace(tzinfo=UTC)
+        for number, times in sorted(grouped(stored, lambda it: _number(stored[it][0])).items()):
+            places |= {when: Place(max(when, followed), number) for when in times}
+            if number:
+                followed = min(places[when].time for when in times)
+        for when in sorted(places, key=lambda it: (places[it], it)):
+            file, run = stored[when]
+            facts = {"commit": run.commit_info.id[:12]} | msgspec.structs.asdict(run.machine_info)
+            self.runs[when] = Run(file, facts, run.cutlass_vanished, places[when])
+            for each in run.benchmarks:
+                self.series[each.fullname].append(Point(when, each.extra_info))
+
+    def _add_accepted(self, acceptance: _Acceptance) -> None:
+        since = in_utc(acceptance.since)
         for times, cases in (self.accepted, acceptance.cases), (self.retired, acceptance.vanished):
             for case in cases:
-                times[case] = max(times.get(case, acceptance.since), acceptance.since)
+                times[case] = max(times.get(case, since), since, key=self._place)
 
 
 def device_folder(root: Path, device: str) -> Path:
@@ -165,6 +222,11 @@ def read_history(root: Path) -> Iterator[DeviceHistory]:
     found = {file.parent for pattern in ("*.json", "*/*.json") for file in root.glob(pattern)}
     folders = (each for each in sorted(found) if each.name != "accepted")
     return map(DeviceHistory.read, folders)
+
+
+def _number(file: Path) -> int:
+    """One more than any that its folder held when it was written; 0 if it has been renamed."""
+    return int(found[1]) if (found := re.match(r"([0-9]+)_", file.name)) else 0
 
 
 def _unique_name() -> str:

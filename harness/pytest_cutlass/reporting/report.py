@@ -9,7 +9,7 @@ import msgspec
 
 from pytest_cutlass.measurements import Stored, Timing, Trend, WrongTiles
 from pytest_cutlass.records import WRONG, Check, Outcome, Result, Verdict
-from pytest_cutlass.reporting.files import read_versioned
+from pytest_cutlass.reporting.files import FileKind, Moment, read_versioned
 from pytest_cutlass.terms import Family, Stage, Target
 
 FORMAT_VERSION = 1
@@ -108,7 +108,7 @@ class Entry(Stored, frozen=True):
 
 class Report(Stored, frozen=True):
     version: int
-    created: datetime
+    created: Moment
     setups: tuple[Setup, ...]
     """More than one if the hosts differed."""
     tests: tuple[Entry, ...]
@@ -117,6 +117,12 @@ class Report(Stored, frozen=True):
     vanished: tuple[str, ...] = ()
     """Cases that the history holds and that were not timed."""
     notes: tuple[str, ...] = ()
+    started: Moment | None = None
+    """When its first run began."""
+
+    @property
+    def start(self) -> datetime:
+        return self.started or self.created
 
 
 def entry(result: Result) -> Entry:
@@ -156,12 +162,21 @@ def _findings(id: str, verdicts: Iterable[Verdict]) -> Iterable[Finding]:
 
 
 def merged(earlier: Report, later: Report) -> Report:
-    """A test that is in both counts as it last ran; a skip does not replace a result."""
+    """A test that is in both counts as it last ran, but a skip does not replace a result.
+
+    A failure gives way only to a rerun: one that began after it, with the same seed and GPU.
+    """
+    seeds = {each.seed for each in earlier.setups + later.setups}
+    is_rerun = later.start >= earlier.created and len(seeds) <= 1
+
+    def replaces(new: Entry, old: Entry) -> bool:
+        if old.outcome is Outcome.FAILED and not (is_rerun and old.ran_on in ("", new.ran_on)):
+            return False
+        return new.outcome is not Outcome.SKIPPED
+
     tests = {each.key: each for each in earlier.tests}
     tests |= {
-        each.key: each
-        for each in later.tests
-        if each.outcome is not Outcome.SKIPPED or each.key not in tests
+        it.key: it for it in later.tests if it.key not in tests or replaces(it, tests[it.key])
     }
     lists = {
         name: tuple(dict.fromkeys(getattr(earlier, name) + getattr(later, name)))
@@ -170,13 +185,23 @@ def merged(earlier: Report, later: Report) -> Report:
     timed = {each.id for each in tests.values() if each.timing}
     lists["vanished"] = tuple(each for each in lists["vanished"] if each not in timed)
     ordered = sorted(tests.values(), key=lambda entry: entry.order)
-    return msgspec.structs.replace(later, tests=tuple(ordered), **lists)
+    started = min(earlier.start, later.start)
+    return msgspec.structs.replace(later, tests=tuple(ordered), started=started, **lists)
+
+
+def folder_of(path: Path) -> Path | None:
+    """Given that folder or one of its three files. None for a report under another name."""
+    return path if path.is_dir() else path.parent if path.name in (FILE, *PAGES) else None
 
 
 def load_report(path: Path) -> Report:
     """From the file, a page beside it or its folder. Raises `BadInput`."""
-    path = path.parent if path.name in PAGES else path
-    return read_versioned(path / FILE if path.is_dir() else path, Report, FORMAT_VERSION)
+    if folder := folder_of(path):
+        path = folder / FILE
+        numbered = (each for glob in ("[0-9]*.json", "*/[0-9]*.json") for each in folder.glob(glob))
+        if not path.exists() and (other := next(numbered, None)):
+            read_versioned(other, FileKind.REPORT, Report, FORMAT_VERSION)  # to say what that is
+    return read_versioned(path, FileKind.REPORT, Report, FORMAT_VERSION)
 
 
 def encode(report: Report) -> bytes:

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 
 import numpy as np
 
 from pytest_cutlass.measurements import State, Timing, Trend
 from pytest_cutlass.reporting.series import HELD, Runs, Series, median
+from pytest_cutlass.reporting.wording import moment
 
 MOST_POINTS = 120
 _ALARMS_A_RUN = 1 / 60  # for all cases together
@@ -50,8 +51,8 @@ def judge(
         round(math.expm1(found.change), 4),
         round(math.expm1(min(found.limit, 10)), 4),
         tuple(changes.round(4).tolist()),
-        spell(points[first].when),
-        since="" if step is None else spell(points[step].when),
+        moment(points[first].when),
+        since="" if step is None else moment(points[step].when),
         step=None if step is None or step < first else step - first,
         runs_since=0 if step is None else len(points) - step,
         doubt=found.doubt,
@@ -65,10 +66,6 @@ def to_keep(trends: Sequence[Trend]) -> int | None:
     last = trends[-1]
     is_suspect = last.state in (State.SLOWER, State.CANNOT_TELL) and last.change > last.limit / 2
     return None if is_suspect and last.runs_since <= HELD else len(trends) - 1
-
-
-def spell(when: datetime) -> str:
-    return f"{when.astimezone(UTC):%Y-%m-%d %H:%M}"
 
 
 def _judge(series: Series, runs: Runs) -> _Judgement:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from pytest_cutlass.measurements import State, Timing, Trend
 from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.reporting.history import DeviceHistory, read_history
-from pytest_cutlass.reporting.steps import spell
+from pytest_cutlass.reporting.files import FileKind, read_versioned
+from pytest_cutlass.reporting.history import FORMAT_VERSION, DeviceHistory, read_history
 from pytest_cutlass.reporting.tables import table
-from pytest_cutlass.reporting.wording import counted, duration
+from pytest_cutlass.reporting.wording import counted, duration, moment
 from pytest_cutlass.terms import BadInput
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -73,11 +73,19 @@ class Overview:
     def is_slower(self) -> bool:
         return any(trend.state is State.SLOWER for trend in self.trends.values())
 
+    @property
+    def trouble(self) -> str:
+        history = self._history
+        lost = {file for case in self.trends for file in history.lost_for(case)}
+        return history.trouble(lost if history.runs else history.lost)
+
     def lines(self) -> list[str]:
         """What needs attention comes last, next to the prompt."""
         history, order = self._history, list(State)
+        if not history.runs:
+            return [f"{history.folder.name}: no run can be read"]
         cases = sorted(self.trends, key=lambda case: order.index(self.trends[case].state))
-        first, last = spell(min(history.runs)), spell(max(history.runs))
+        first, last = (moment([*history.runs][end]) for end in (0, -1))
         heading = (
             f"{history.folder.name}: {counted(len(history.runs), 'run')}, {first} to {last} UTC"
         )
@@ -91,7 +99,7 @@ class Overview:
         trend, points = self.trends[case], self._history.series[case]
         state = trend.state + f" since {trend.since}" * bool(trend.since)
         if case in self._vanished:
-            state += f"; vanished after {spell(points[-1].when)}"
+            state += f"; vanished after {moment(points[-1].when)}"
         change = f"{trend.change:+.1%}" * (trend.state is not State.NO_BASELINE)
         time = duration(points[-1].timing.seconds)
         return [case, f"{len(points):,}", time, _sparkline(trend), change, state]
@@ -112,12 +120,16 @@ def read_overviews(
     folder: Path, lists: list[list[str]], warn: Callable[[str], None]
 ) -> list[Overview]:
     """Of each device that has a matching case. Warns of damaged files. Raises `BadInput`."""
-    histories = list(read_history(folder.expanduser()))
+    if (folder := folder.expanduser()).is_file():
+        read_versioned(folder, FileKind.RUN, object, FORMAT_VERSION)  # to say what else it is
+        raise BadInput(f"{folder} is one run of a history; name its folder")
+    histories = list(read_history(folder))
     for sentence in (each for device in histories for each in device.damaged):
         warn(sentence)
     if not any(each.runs for each in histories):
         raise BadInput(f"{folder} holds no run; make one with --cutlass-history={folder}")
-    if not (overviews := [it for each in histories if (it := Overview(each, *lists)).trends]):
+    overviews = [it for each in histories if (it := Overview(each, *lists)).trends or it.trouble]
+    if not overviews:
         wanted = " and ".join(map(" or ".join, lists)) or "*"
         raise BadInput(f"no case in {folder} matches {wanted}")
     return overviews

@@ -1,9 +1,11 @@
 """What changed between two reports, and whether that is the kernels' doing."""
 
 import enum
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from pytest_cutlass.grouping import grouped
 from pytest_cutlass.measurements import State
 from pytest_cutlass.records import WRONG, Check, Outcome
 from pytest_cutlass.reporting.report import Entry, Finding, Report
@@ -26,6 +28,7 @@ class Kind(enum.StrEnum):
     FIXED = "fixed"
     NEWLY_ACCEPTED = "newly accepted"
     FASTER = "faster"
+    UNLAUNCHED = "changed, and never launched"
     STILL_FAILING = "still failing"
     ADDED = "only in the new report"
     CODE_CHANGED = "machine code changed"
@@ -60,18 +63,21 @@ class Comparison:
     changes: tuple[Change, ...]
     troubles: tuple[str, ...]
     """Why the two reports leave something open."""
+    is_stale: bool = False
+    """The new report is not of the run that was to be judged, so it can blame nothing either."""
 
     def status(self, strict: bool = False) -> Status:
         kinds = {each.kind for each in self.changes}
         bad = {Kind.NEWLY_FAILING, Kind.NEWLY_REFUSED, Kind.SLOWER}
         bad |= {Kind.NEW_SPILLS, Kind.BITS_CHANGED} if strict else set()
-        if kinds & bad and not _nothing_compiles(self.old, self.new):
+        if kinds & bad and not (self.is_stale or _nothing_compiles(self.old, self.new)):
             return Status.BAD
         is_open = self.troubles or (strict and Kind.UNSURE in kinds)
         return Status.UNTESTABLE if is_open else Status.GOOD
 
 
-def compare(old: Report, new: Report) -> Comparison:
+def compare(old: Report, new: Report, staleness: str = "") -> Comparison:
+    """`staleness` says why the new report is not of the latest run, if it is not."""
     before, after = (_shown(report) for report in (old, new))
     skips = {each.key: it.cause for each in new.tests for it in each.findings[:1]}
     timed = sum(bool(each.timing) for each in new.tests)
@@ -91,7 +97,14 @@ def compare(old: Report, new: Report) -> Comparison:
         if key not in before:
             failure = _failure(entry.findings, Outcome.FAILED)
             changes.append(_about(Kind.UNTRIED if failure else Kind.ADDED, entry.id, failure))
-    troubles = list(new.troubles)
+    troubles = [staleness, *new.troubles] if staleness else [*new.troubles]
+    if unlaunched := list(_unlaunched(old, new)):
+        changes += unlaunched
+        troubles.append(
+            f"the new run has no results of {counted(len(unlaunched), 'changed kernel')}"
+        )
+    if skipped := {each.subject for each in new.tests if _lacked_a_compiler(each)}:
+        troubles.append(f"the new run had no compiler for {counted(len(skipped), 'kernel')}")
     if untried := sum(each.kind is Kind.UNTRIED for each in changes):
         troubles.append(f"the old report has no result for {counted(untried, 'failing test')}")
         troubles += (f"in the old run: {each}" for each in old.troubles)
@@ -103,7 +116,44 @@ def compare(old: Report, new: Report) -> Comparison:
         troubles.append(f"the new report lacks {counted(len(missing), 'result')} of the old one")
     # A case in two stages has one change to tell of, and so has a kernel in many tests.
     distinct = {(each.kind, each.id): each for each in changes}
-    return Comparison(old, new, tuple(distinct.values()), tuple(troubles))
+    return Comparison(old, new, tuple(distinct.values()), tuple(troubles), bool(staleness))
+
+
+def out_of_order(old: Report, new: Report) -> str:
+    """Why `new` seems left over from before `old`; empty if it does not."""
+    if new == old:
+        return "the two reports are of one run"
+    return "the new report was written before the old run began" if new.created < old.start else ""
+
+
+def _lacked_a_compiler(entry: Entry) -> bool:
+    return entry.outcome is Outcome.SKIPPED and not _compiled(entry)
+
+
+def _unlaunched(old: Report, new: Report) -> Iterator[Change]:
+    """Kernels whose code has changed, or may have, and of which nothing was put to a GPU."""
+    before, after = ({it.id: it.code for it in each.tests if it.code} for each in (old, new))
+    tools = ({(it.headers, it.nvcc, it.harness) for it in each.setups} for each in (old, new))
+    has_same_tools = operator.eq(*tools)
+    compiled_before = {each.subject for each in old.tests if _compiled(each)}
+    of_kernels = (each for each in new.tests if each.target.is_architecture)
+    for id, tests in grouped(of_kernels, lambda each: each.subject).items():
+        if id not in compiled_before or _was_tried(tests):
+            continue
+        if id in before and id in after:
+            if before[id] != after[id]:
+                yield Change(Kind.UNLAUNCHED, id)
+        elif not has_same_tools:
+            yield Change(Kind.UNLAUNCHED, id, "other headers or tools, and no code to compare")
+
+
+def _was_tried(tests: Sequence[Entry]) -> bool:
+    """Also if it cannot be: it does not compile, or it refuses or crashes on every case."""
+    if any(each.ran or not _compiled(each) for each in tests):
+        return True
+    if launches := [each for each in tests if each.stage is Stage.GPU]:
+        return all(each.outcome is not Outcome.SKIPPED for each in launches)
+    return any(each.stage is Stage.HOST and not each.accepted for each in tests)
 
 
 def _shown(report: Report) -> dict[tuple[Stage, str], Entry]:

@@ -1,6 +1,9 @@
 """Numbers and users' text, as the terminal and the pages write them."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
+
+_FIRST_DAY, _LAST_DAY = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tzinfo=UTC)
 
 
 def counted(number: int, noun: str) -> str:
@@ -36,6 +39,15 @@ def times(factor: float) -> str:
 
 def change(fraction: float) -> str:
     return f"{fraction:+z.1%}"
+
+
+def in_utc(when: datetime) -> datetime:
+    """A day short of the calendar's ends, where a change of zone would overflow."""
+    return min(max(when, _FIRST_DAY), _LAST_DAY).astimezone(UTC)
+
+
+def moment(when: datetime) -> str:
+    return f"{in_utc(when):%Y-%m-%d %H:%M}"
 
 
 def legible(text: str, most: int) -> str:

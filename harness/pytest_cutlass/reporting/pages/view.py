@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC
 
 from pytest_cutlass.grouping import grouped
 from pytest_cutlass.measurements import State
@@ -11,7 +10,7 @@ from pytest_cutlass.reporting.pages import evidence, speed
 from pytest_cutlass.reporting.pages.causes import Cause, causes
 from pytest_cutlass.reporting.pages.evidence import SLOWER, Count, Reach
 from pytest_cutlass.reporting.report import Entry, Report, Setup
-from pytest_cutlass.reporting.wording import counted, listed
+from pytest_cutlass.reporting.wording import counted, listed, moment
 from pytest_cutlass.terms import Family, Target
 
 _NOT_SHOWN = Outcome.SKIPPED, Outcome.REFUSED, Outcome.INCONCLUSIVE
@@ -50,13 +49,13 @@ class View:
 
 
 def view(report: Report) -> View:
-    tests, created = report.tests, report.created
+    tests = report.tests
     tally, timed, slowdowns = evidence.tally(tests), speed.timed(tests), speed.slowdowns(tests)
     targets, histories = {each.target for each in tests}, speed.histories(tests)
     return View(
         report=report,
         headline=_headline(report, tally, len(slowdowns)),
-        date=f"{created.astimezone(UTC) if created.tzinfo else created:%Y-%m-%d %H:%M} UTC",
+        date=f"{moment(report.created)} UTC",
         setups=tuple(map(_facts, report.setups)),
         tally=tally,
         targets=tuple(each for each in Target if each in targets),

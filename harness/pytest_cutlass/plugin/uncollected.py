@@ -1,0 +1,105 @@
+"""Every declared candidate runs, or the run fails and names it.
+
+pytest sees only what a test module holds by name once it is imported. A candidate that a loop has
+overwritten, or that lies in a list, a class or a closure, would pass by never running.
+"""
+
+import os
+from collections.abc import Generator, Iterable
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_cutlass.declaration import DECLARED, Declaration, declarations
+
+_ADVICE = (
+    "Give each a name of its own at the top level of a test module: move it out of its class, and"
+    " put @candidate above any decorator that lacks functools.wraps. For several types, stack the"
+    " decorators."
+)
+_start_key = pytest.StashKey[int]()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    early_config.stash[_start_key] = len(DECLARED)  # an earlier run in this process has its own
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Uncollected(config))
+
+
+class Uncollected:
+    def __init__(self, config: pytest.Config) -> None:
+        self._config = config
+        self._start = config.stash.get(_start_key, len(DECLARED))
+        self._settled: set[Declaration] = set()
+        """Collected, or reported, or in a module that was skipped or failed."""
+        self._searched: set[pytest.Collector] = set()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Collector, obj: Any
+    ) -> Generator[None, object, object]:
+        self._searched.add(collector)
+        self._settled.update(declarations(obj))
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        before = len(DECLARED)
+        report = yield
+        if not report.passed:
+            self._settled.update(DECLARED[before:])
+        elif isinstance(collector, pytest.Module) and collector in self._searched:
+            own = (each for each in self._pending() if _home(each) == collector.path.resolve())
+            if error := self._error(own):
+                return pytest.CollectReport(collector.nodeid, "failed", error, [])
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(self, session: pytest.Session) -> None:
+        """Of other modules, such as conftest.py, which a test module must import them from."""
+        config, patterns = self._config, self._config.getini("python_files")
+        paths = [config.invocation_params.dir / each for each in config.args]
+        is_partial = config.getoption("lf", False) or any("::" in each for each in config.args)
+        # A few files of ordinary tests may use a library whose candidates another file collects.
+        if is_partial or not (self._settled or all(map(Path.is_dir, paths))):
+            return
+        others = (
+            x for x in self._pending() if not any(fnmatch(_home(x).name, p) for p in patterns)
+        )
+        if error := self._error(others):
+            session.ihook.pytest_collectreport(report=pytest.CollectReport("", "failed", error, []))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        yield
+        late = (each for each in self._pending() if Path(each.file) == item.path)
+        if error := self._error(late):
+            pytest.fail(error, pytrace=False)
+
+    def _pending(self) -> list[Declaration]:
+        found = (each for each in DECLARED[self._start :] if each not in self._settled)
+        return [each for each in found if each.module.get("__test__", True)]
+
+    def _error(self, lost: Iterable[Declaration]) -> str:
+        self._settled.update(lost := list(lost))
+        lines = [f"@candidate {it.name}: {_call(it)} would never run" for it in lost]
+        return "\n".join([*lines, _ADVICE]) if lines else ""
+
+
+def _home(declaration: Declaration) -> Path:
+    return Path(declaration.module.get("__file__", "")).resolve()
+
+
+def _call(declaration: Declaration) -> str:
+    """With its first type, which tells the turns of a loop apart."""
+    name, value = next(iter(declaration.arguments.items()))
+    place = f"{os.path.relpath(declaration.file)}:{declaration.line}"
+    return f"the {declaration.operation} with {name}={value!r} at {place}"
