@@ -62,7 +62,7 @@ def compress(device):
 
         return np.median(timeit.repeat(run, number=1, repeat=RUNS + 1)[1:])
 
-    ours = seconds(lambda weight: [ops.compress(weight).metadata])
+    ours = seconds(lambda weight: [ops.compress(weight, "sm90", tile_k=128).metadata])
     peer = seconds(sparse_semi_structured_from_dense_cutlass)
     print(f"compress f16 {SIDE}x{SIDE}, {device}: {ours * 1e3:.1f} ms, {peer / ours:.1f}x torch's")
 

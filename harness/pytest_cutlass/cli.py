@@ -13,7 +13,6 @@ import pytest
 import typer
 import typer.core
 
-from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.suite import Suite
 from pytest_cutlass.plugin.tasks import Task
@@ -174,49 +173,53 @@ def history(
 
 @app.command()
 def compress(
-    source: Annotated[Path, typer.Argument(metavar="IN", help="A safetensors file.")],
-    target: Annotated[str, typer.Argument(metavar="OUT", help="The file to write.")],
+    source: Annotated[
+        Path, typer.Argument(metavar="IN", help="A safetensors file, or a model's folder.")
+    ],
+    target: Annotated[str, typer.Argument(metavar="OUT", help="The file or folder to write.")],
     arch: Annotated[
-        str | None,
-        typer.Option(help="sm80, sm90 (the default), sm100 (the default for FP4) or sm120."),
+        str | None, typer.Option(help="The kernel's: sm80, sm90, sm100 or sm120. FP4 needs none.")
     ] = None,
-    tile_k: Annotated[
-        int | None, typer.Option(help="The K tile of the sm90 kernel; 128 by default.")
-    ] = None,
+    tile_k: Annotated[int | None, typer.Option(help="The kernel's K tile, for sm90.")] = None,
     prune: Annotated[
         bool, typer.Option("--prune", help="Zero the smaller half of each group first.")
     ] = False,
     dtype: Annotated[
         str | None, typer.Option(help="Convert to f16 or bf16, or quantise to nvfp4 or mxfp4.")
     ] = None,
+    scale_rounding: Annotated[
+        str | None, typer.Option(help="Of mxfp4's scales: cutlass (the default) or ocp.")
+    ] = None,
     fp4: Annotated[
         bool, typer.Option("--fp4", help="Take the packed FP4 matrices, and not the others.")
     ] = False,
-    include: Annotated[list[str] | None, _globs("Compress only these matrices.")] = None,
+    include: Annotated[
+        list[str] | None, _globs("Compress only these. --prune and --dtype need it.")
+    ] = None,
     exclude: Annotated[list[str] | None, _globs("Copy these as they are.")] = None,
     transpose: Annotated[list[str] | None, _globs("These have K as their first extent.")] = None,
     restore: Annotated[
         bool, typer.Option("--restore", help="Turn a compressed file back into a dense one.")
     ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace an OUT that exists.")] = False,
 ) -> None:
     """Pack a checkpoint's sparse matrices for CUTLASS's kernels, one tensor at a time."""
-    from pytest_cutlass.ops.checkpoint import compress_file, restore_file
+    from pytest_cutlass.ops.checkpoint import compress_model, restore_model
     from pytest_cutlass.ops.selection import Request
     from pytest_cutlass.reporting.converted import describe
 
-    output = Path(os.path.realpath(target))
+    options = arch, tile_k, prune, dtype, scale_rounding, fp4
+    globs = include or (), exclude or (), transpose or ()
     with _usage_errors(), termination_as_interrupt(), show_progress("tensors") as progress:
-        if target.endswith(os.sep):
+        if target.endswith(os.sep) and not source.is_dir():
             raise BadInput(f"{target} names a folder; name a file to write")
-        if restore and any([arch, tile_k, prune, dtype, fp4, include, exclude, transpose]):
+        if restore and any([*options, *globs]):
             raise BadInput("--restore takes no other option: the file records how it was packed")
         if restore:
-            converted = restore_file(source, output, progress)
+            converted = restore_model(source, Path(target), force, progress)
         else:
-            depth = SM90_ATOM_COLUMNS if tile_k is None else tile_k
-            globs = include or (), exclude or (), transpose or ()
-            request = Request(arch, depth, prune, dtype, fp4, *globs)
-            converted = compress_file(source, output, request, progress)
+            request = Request(*options, *globs)
+            converted = compress_model(source, Path(target), request, force, progress)
     print(*describe(converted, target), sep="\n")
 
 

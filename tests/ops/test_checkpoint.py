@@ -1,51 +1,26 @@
 import json
-import os
-import signal
-import subprocess
-import sys
-import time
 
 import pytest
-import safetensors
 import torch
+from checkpoints import notes_of, same, weight
 from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
 from pytest_cutlass import ops
 from pytest_cutlass.cli import app
-from pytest_cutlass.ops import tensor_files
 
-COMMAND = sys.executable, "-c", "from pytest_cutlass.cli import app; app()", "compress"
-
-
-def weight(*shape, dtype=torch.half):
-    return (torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 30).to(dtype)
-
-
-def same(first, second):
-    def bits(tensors):
-        return {
-            name: (each.dtype, each.shape, each.flatten().view(torch.uint8).tolist())
-            for name, each in tensors.items()
-        }
-
-    return bits(first) == bits(second)
-
-
-def notes_of(path):
-    with safetensors.safe_open(path, "pt") as file:
-        return file.metadata()
+PRUNE = "--arch=sm100", "--prune", "--include"
 
 
 @pytest.fixture
 def compress(tmp_path, monkeypatch):
-    """Runs the command in a folder of its own, on `in` if tensors are given."""
+    """Runs the command in a folder of its own, on `in` if tensors are given, and with --force."""
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments, tensors=None, notes=None):
         if tensors is not None:
             save_file(tensors, "in", notes)
-        return CliRunner().invoke(app, ["compress", *arguments])
+        return CliRunner().invoke(app, ["compress", "--force", *arguments])
 
     return run
 
@@ -63,10 +38,13 @@ def test_a_checkpoint_comes_back_whole(compress, arch):
         "mask": weight(1, 4, 4),
         "positions": torch.arange(8).view(1, 8),
     }
-    packed = compress("in", "out", "--arch", arch, tensors=tensors, notes={"format": "pt"})
+    layout = "--arch", arch, "--tile-k=128"
+    packed = compress("in", "out", *layout, tensors=tensors, notes={"format": "pt"})
+    assert "Copied 1 with three extents that are not sparse, such as mask." in packed.stdout
     assert f"4 matrices packed for {arch}" in packed.stdout
     assert "tensors: 9 of 9" in packed.stderr
-    assert load_file("out")["half[0].values"].equal(ops.compress(tensors["half[0]"], arch).values)
+    expected = ops.compress(tensors["half[0]"], arch, tile_k=128)
+    assert load_file("out")["half[0].values"].equal(expected.values)
     assert compress("--restore", "out", "back").exit_code == 0
     assert same(load_file("back"), tensors)
     assert notes_of("back") == {"format": "pt"}
@@ -76,7 +54,7 @@ def test_options_choose_what_is_pruned_along_which_extent_and_in_which_type(comp
     dense = weight(8, 32, dtype=torch.float)
     tensors = {"h.0.w": dense, "h.1.w": dense.T.contiguous(), "h.2.w": dense + 1, "wte": dense + 2}
     options = "--prune --dtype bf16 --tile-k 64 --include h.* --exclude *2* --transpose h.1.w"
-    assert compress("in", "out", *options.split(), tensors=tensors).exit_code == 0
+    assert compress("in", "out", "--arch=sm90", *options.split(), tensors=tensors).exit_code == 0
     layout = {"shape": [8, 32], "arch": "sm90", "tile_k": 64}
     assert json.loads(notes_of("out")["pytest_cutlass"]) == {
         "version": 1,
@@ -93,11 +71,11 @@ def test_options_choose_what_is_pruned_along_which_extent_and_in_which_type(comp
 def test_scales_are_packed_only_by_name_and_a_private_file_stays_so(compress, tmp_path):
     tensors = {f"h.{i}.{name}": weight(4, 8) for i in (0, 1) for name in ("w", "w_scale_inv")}
     (tmp_path / "out").touch(0o600)
-    result = compress("in", "out", "--prune", tensors=tensors)
+    result = compress("in", "out", *PRUNE, "*", tensors=tensors)
     assert result.stdout.splitlines()[1:] == ["      2  h.*.w"]
     assert load_file("out")["h.0.w_scale_inv"].equal(weight(4, 8))
     assert (tmp_path / "out").stat().st_mode & 0o777 == 0o600
-    compress("in", "out", "--prune", "--include", "h.0.w_scale_inv")
+    compress("in", "out", *PRUNE, "h.0.w_scale_inv")
     assert "h.0.w_scale_inv.values" in load_file("out")
 
 
@@ -197,7 +175,7 @@ def test_dense_fp4_is_pruned_and_quantised_again_under_its_global_scale(
 ):
     packed, scales = random_bytes(0, 256, 9, 64), random_bytes(100, 127, 9, 128 // vector)
     tensors = {"w": packed, "w_scale": scales.view(dtype), "w_scale_2": torch.tensor(0.3)}
-    compress("in", "out", "--fp4", "--prune", "--dtype", format, tensors=tensors)
+    compress("in", "out", "--fp4", *PRUNE, "w", "--dtype", format, tensors=tensors)
     compress("--restore", "out", "back")
     back, pruned = load_file("back"), ops.prune(values_of(packed, scales.view(dtype)), pairs=True)
     expected = ops.quantize(pruned, format, scale_vector=2 * vector, global_scale=1)
@@ -213,7 +191,7 @@ def test_floats_are_quantised_to_sparse_fp4(compress, format, vector, dtype):
     pruned = ops.prune(dense, pairs=True)
     expected = ops.quantize(pruned, format, scale_vector=vector)
     elements = ops.compress(expected.values.view(FP4), "sm120")
-    options = f"in out --dtype {format} --arch sm120 --transpose w".split()
+    options = f"in out --dtype {format} --arch sm120 --include w --transpose w".split()
     for source, more in (pruned, []), (dense, ["--prune"]):
         assert compress(*options, *more, tensors={"w": source.T.contiguous()}).exit_code == 0
         parts = {
@@ -232,11 +210,11 @@ def test_floats_are_quantised_to_sparse_fp4(compress, format, vector, dtype):
 
 def test_fp4_that_is_left_is_copied_and_pointed_out(compress):
     tensors = {"w": sparse_fp4(4, 32), "w_scale": torch.ones(4, 2).to(E4M3), "e": weight(4, 8)}
-    result = compress("in", "out", "--prune", tensors=tensors)
+    result = compress("in", "out", *PRUNE, "e", tensors=tensors)
     assert "such as w; --fp4 takes those" in result.stdout
     assert load_file("out")["w"].equal(tensors["w"])
     assert json.loads(notes_of("out")["pytest_cutlass"])["version"] == 1
-    assert "--fp4" not in compress("in", "out", "--prune", "--exclude", "w").stdout
+    assert "--fp4" not in compress("in", "out", *PRUNE, "e", "--exclude", "w").stdout
 
 
 def test_fp4_whose_scales_were_not_found_is_pointed_out(compress):
@@ -269,9 +247,71 @@ def test_a_version_2_file_opens_and_is_what_is_written(compress):
     assert back["p_scale"].tolist() == [[3, 3]]
     assert back["q"].tolist() == [[0, 0, 0.75, 9, 0, 0, -1.5, 0] + [0] * 24]
     for name, option in ("p", "--fp4"), ("q", "--dtype=nvfp4"):
-        compress("back", "out", option)
+        compress("back", "out", option, "--include", name)
         written = json.loads(notes_of("out")["pytest_cutlass"])
         assert written == {"version": 2, "tensors": {name: records[name]}}
+
+
+@pytest.mark.parametrize("options", ["", "--dtype f16", "--dtype nvfp4", "--dtype mxfp4"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_experts_are_packed_as_a_batch_of_what_each_gives_alone(compress, options, transposed):
+    experts = weight(3, 130, 192, dtype=torch.bfloat16)
+    experts[:, 0, 0] = 200  # so that each has the global scale of all
+    experts = experts.mT.contiguous() if transposed else experts
+    tensors = {"w": experts, **{f"w{i}": each.clone() for i, each in enumerate(experts)}}
+    more = ["--transpose", "w*"] if transposed else []
+    compress("in", "out", *PRUNE, "w*", *options.split(), *more, tensors=tensors)
+    packed = load_file("out")
+    for part in {name[2:] for name in packed if name.startswith("w.")} - {"global_scale"}:
+        alone = torch.stack([packed[f"w{i}.{part}"] for i in range(3)])
+        assert same({part: packed[f"w.{part}"]}, {part: alone})
+    assert json.loads(notes_of("out")["pytest_cutlass"])["version"] == 3
+    compress("--restore", "out", "back")
+    back = load_file("back")
+    assert back["w"].equal(torch.stack([back[f"w{i}"] for i in range(3)]))
+    assert 0.3 < back["w"].count_nonzero() / experts.numel() <= 0.5
+
+
+def test_sparse_experts_need_no_name_and_their_biases_stay(compress):
+    scales = random_bytes(1, 127, 2, 65, 10).repeat_interleave(2, 2).view(E4M3)
+    tensors = {"e.w": ops.prune(weight(2, 8, 32)), "e.w_bias": weight(2, 8)}
+    tensors |= {"e.q": sparse_fp4(130, 320).view(2, 65, -1), "e.q_scale": scales}
+    for option, name in ("--arch=sm80", "e.w"), ("--fp4", "e.q"):
+        compress("in", "out", option, tensors=tensors)
+        assert {f"{name}.values", "e.w_bias"} <= load_file("out").keys()
+        compress("--restore", "out", "back")
+        assert same(load_file("back"), tensors)
+
+
+def test_a_version_3_file_opens(compress):
+    metadata = torch.zeros(2, 64 * 32 // 8, dtype=torch.uint8)
+    metadata[0, 0], metadata[1, 0] = 0x04, 0x0C
+    packed = {"shape": [2, 1, 4], "transposed": False, "arch": "sm90", "tile_k": 32}
+    values = torch.tensor([[[1, 2, 0, 0, 0, 0, 0, 0]], [[5, 6, 0, 0, 0, 0, 0, 0]]]).half()
+    tensors = {"w.values": values, "w.metadata": metadata}
+    notes = record(version=3, tensors={"w": packed})
+    compress("--restore", "in", "out", tensors=tensors, notes=notes)
+    assert load_file("out")["w"].tolist() == [[[1, 2, 0, 0]], [[5, 0, 0, 6]]]
+
+
+def test_a_tiny_value_that_pruning_drops_anyway_is_no_error(compress):
+    tensors = {"w": torch.tensor([[1e-9, 2, 1, 0]])}
+    assert compress("in", "out", *PRUNE, "w", "--dtype=f16", tensors=tensors).exit_code == 0
+
+
+def test_a_stored_value_that_was_rounded_past_its_type_comes_back_finite(compress):
+    compress("in", "out", "--include=w", "--dtype=mxfp4", tensors={"w": LARGEST.float()})
+    notes = {"pytest_cutlass": notes_of("out")["pytest_cutlass"].replace("F32", "F16")}
+    compress("--restore", "in", "back", tensors=load_file("out"), notes=notes)
+    assert load_file("back")["w"].equal(LARGEST)
+
+
+@pytest.mark.parametrize(("rounding", "restored"), [("cutlass", 8), ("ocp", 6)])
+def test_mx_scales_are_rounded_either_way(compress, rounding, restored):
+    options = "--include=w", "--dtype=mxfp4", f"--scale-rounding={rounding}"
+    compress("in", "out", *options, tensors={"w": LARGEST.sign() * 7})
+    compress("--restore", "out", "back")
+    assert load_file("back")["w"][0, 0] == restored
 
 
 def fp4_file(*scales, dtype=E4M3):
@@ -292,6 +332,10 @@ def record(**changes):
 OVERFULL = torch.zeros(8, 16).half()
 OVERFULL[5, 8:11] = 1
 FAINTLY_OVERFULL = torch.tensor([[0] * 8 + [1, 0, 1, 0, 1e-6, 0] + [0] * 18])
+TINY = torch.tensor([[1e-9, 0, 1, 0]])
+LARGEST = torch.tensor([[65504] + [0] * 63]).half()
+LOSSY = "in out --include w"
+TO_F16 = f"{LOSSY} --arch sm80 --dtype f16"
 GOOD_FP4 = fp4_file(1, 1, 2, 2)
 NO_SCALES = {"w.values": torch.zeros(1, 16).byte(), "w.metadata": torch.zeros(2048).byte()}
 
@@ -299,24 +343,55 @@ NO_SCALES = {"w.values": torch.zeros(1, 16).byte(), "w.metadata": torch.zeros(20
 @pytest.mark.parametrize(
     ("arguments", "tensors", "notes", "message"),
     [
-        ("in out", {"w": OVERFULL}, None, "w: row 5, column 8: more than 2 of the 4"),
-        ("in out --transpose w", {"w": OVERFULL.T.contiguous()}, None, "its transpose, row 5,"),
+        ("in out --arch sm80", {"w": OVERFULL}, None, "w: row 5, column 8: more than 2 of the 4"),
         (
-            "in out --dtype f16",
+            "in out --arch sm80 --transpose w",
+            {"w": OVERFULL.T.contiguous()},
+            None,
+            "its transpose, row 5,",
+        ),
+        (
+            TO_F16,
             {"w": OVERFULL.float() * 1e6},
             None,
             "w: it has values that are too",
         ),
-        ("in out --dtype f32", {"w": OVERFULL}, None, "valid: f16, bf16"),
+        ("in out", {"w": OVERFULL}, None, "give --arch sm80, sm90, sm100 or sm120"),
+        ("in out --arch sm90", {"w": OVERFULL}, None, "K tile: give --tile-k"),
+        (
+            "in out --arch sm80 --prune",
+            {"w": OVERFULL},
+            None,
+            "--prune loses values, so it touches",
+        ),
+        ("in out --dtype nvfp4", {"w": OVERFULL}, None, "--dtype loses values, so it touches"),
+        ("in out --scale-rounding ocp", {"w": OVERFULL}, None, "goes with --dtype mxfp4"),
+        ("in out --include *", {"w": OVERFULL, "b": weight(4)}, None, "b cannot be packed: its sh"),
+        (
+            "in out --include *",
+            {"w": OVERFULL.double()},
+            None,
+            "w cannot be packed: its type is F64",
+        ),
+        ("in out --include e.*", {"e.up_bias": OVERFULL}, None, "cannot be packed: it is a bias"),
+        (TO_F16, {"w": TINY}, None, "such as 1e-09, that are 0 in torch.float16"),
+        (f"{TO_F16} --prune", {"w": TINY}, None, "such as 1e-09, that are 0 in torch.float16"),
+        (f"{LOSSY} --dtype mxfp4", {"w": LARGEST}, None, "past torch.float16's range"),
+        (f"{LOSSY} --dtype f32", {"w": OVERFULL}, None, "valid: f16, bf16"),
         ("in out --arch sm91", {"w": OVERFULL}, None, "did you mean sm90"),
-        ("in out --tile-k 48", {"w": OVERFULL}, None, "a multiple of 32"),
-        ("in out --prune --exclude emb*", {"w": OVERFULL}, None, "'emb*' matches no tensor"),
+        ("in out --arch sm90 --tile-k 48", {"w": OVERFULL}, None, "a multiple of 32"),
+        ("in out --exclude emb*", {"w": OVERFULL}, None, "'emb*' matches no tensor"),
         ("in out", {"b": weight(4)}, None, "nothing to compress"),
-        ("in out", {"w": OVERFULL, "w.values": weight(4)}, None, "a name that is taken"),
-        ("in in --prune", {"w": OVERFULL}, None, "is the input"),
-        ("in . --prune", {"w": OVERFULL}, None, "no regular file"),
-        ("in nowhere/out --prune", {"w": OVERFULL}, None, "there is no folder"),
-        ("in new/ --prune", {"w": OVERFULL}, None, "names a folder"),
+        (
+            "in out --arch sm80",
+            {"w": OVERFULL, "w.values": weight(4)},
+            None,
+            "a name that is taken",
+        ),
+        ("in in", {"w": OVERFULL}, None, "is the input"),
+        ("in .", {"w": OVERFULL}, None, "no regular file"),
+        ("in nowhere/out", {"w": OVERFULL}, None, "there is no folder"),
+        ("in new/", {"w": OVERFULL}, None, "names a folder"),
         ("/dev/null out", {"w": OVERFULL}, None, "/dev/null is not a whole"),
         ("missing out", {"w": OVERFULL}, None, "missing: No such file"),
         ("out back", {"w": OVERFULL}, None, "out is not a whole safetensors file"),
@@ -324,7 +399,7 @@ NO_SCALES = {"w.values": torch.zeros(1, 16).byte(), "w.metadata": torch.zeros(20
         ("--restore in out", {"w": OVERFULL}, None, "no record of a layout"),
         ("--restore in out --prune", {"w": OVERFULL}, record(), "takes no other option"),
         ("--restore in out", {"w": OVERFULL}, record(), "lacks a usable w.values"),
-        ("--restore in out", {"w": OVERFULL}, record(version=3, tensors=0), "versions 1 and 2"),
+        ("--restore in out", {"w": OVERFULL}, record(version=4, tensors=0), "versions 1 to 3"),
         ("--restore in out", {"w": OVERFULL}, record(tensors=0), "damaged record"),
         ("--restore in out", NO_SCALES, fp4_record(), "usable w.scales, which must be F8_E4M3"),
         ("--restore in out", NO_SCALES, fp4_record(format="fp5"), "damaged record"),
@@ -333,8 +408,8 @@ NO_SCALES = {"w.values": torch.zeros(1, 16).byte(), "w.metadata": torch.zeros(20
         ("in out --fp4", {"w": OVERFULL}, None, "no matrix of type U8, F4"),
         ("in out --fp4 --arch sm90", GOOD_FP4, None, "sm90 has no FP4 kernel"),
         ("in out --fp4 --dtype f16", GOOD_FP4, None, "and not f16"),
-        ("in out --fp4 --dtype mxfp4", GOOD_FP4, None, "it has nvfp4 scales"),
-        ("in out --fp4 --dtype nvfp4", {"w": sparse_fp4(1, 64)}, None, "no block scales"),
+        (f"{LOSSY} --fp4 --dtype mxfp4", GOOD_FP4, None, "it has nvfp4 scales"),
+        (f"{LOSSY} --fp4 --dtype nvfp4", {"w": sparse_fp4(1, 64)}, None, "no block scales"),
         ("in out --fp4 --transpose w", GOOD_FP4, None, "no --transpose"),
         ("in out --fp4", {"w": sparse_fp4(1, 64) | 1}, None, "(byte 0): more than 2 of the 4 p"),
         ("in out --fp4", fp4_file(1, 1, 2, 3), None, "row 0, column 32: the 32 elements"),
@@ -346,10 +421,10 @@ NO_SCALES = {"w.values": torch.zeros(1, 16).byte(), "w.metadata": torch.zeros(20
         ("in out --fp4", fp4_file(1, 1, dtype=torch.half), None, "w_scale is F16 [1, 2]"),
         ("in out --fp4", GOOD_FP4 | {"w_packed": sparse_fp4(1, 64)}, None, "both need w_scale"),
         ("in out --fp4", GOOD_FP4 | {"w.scales": weight(4)}, None, "a name that is taken"),
-        ("in out --dtype nvfp4", {"w": OVERFULL}, None, "16 is not whole blocks of 32"),
-        ("in out --dtype nvfp4", {"w": FAINTLY_OVERFULL}, None, "w: row 0, column 8"),
-        ("in out --dtype nvfp4 --prune", {"w": 1 / FAINTLY_OVERFULL}, None, "NaN or Inf"),
-        ("in out --dtype nvfp4 --arch sm80", {"w": weight(4, 32)}, None, "sm80 has no FP4"),
+        (f"{LOSSY} --dtype nvfp4", {"w": OVERFULL}, None, "16 is not whole blocks of 32"),
+        (f"{LOSSY} --dtype nvfp4", {"w": FAINTLY_OVERFULL}, None, "w: row 0, column 8"),
+        (f"{LOSSY} --dtype nvfp4 --prune", {"w": 1 / FAINTLY_OVERFULL}, None, "NaN or Inf"),
+        (f"{LOSSY} --dtype nvfp4 --arch sm80", {"w": weight(4, 32)}, None, "sm80 has no FP4"),
     ],
 )
 def test_a_refusal_names_its_cause_and_changes_no_file(
@@ -362,34 +437,3 @@ def test_a_refusal_names_its_cause_and_changes_no_file(
     assert result.exit_code == pytest.ExitCode.USAGE_ERROR
     assert message in result.stderr
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
-
-
-def write_zeros(path, count, shape):
-    entry = tensor_files.Entry("F16", shape, 2 * shape[0] * shape[1])
-    with tensor_files.writing(path, {f"w{i}": entry for i in range(count)}, {}) as store:
-        store(f"w{count - 1}", torch.zeros(shape).half())  # the others are a hole in the file
-
-
-def test_memory_follows_the_largest_tensor_and_not_the_file(tmp_path):
-    def peak(count):
-        write_zeros(tmp_path / "in", count, (2048, 4096))
-        process = subprocess.Popen([*COMMAND, "in", "out"], cwd=tmp_path)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-        assert status == 0
-        return usage.ru_maxrss * 1024
-
-    assert peak(32) - peak(2) < 4 * 2**24  # 30 more tensors, of 2^24 bytes each
-
-
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP])
-def test_a_terminated_run_leaves_nothing_behind(tmp_path, ending):
-    write_zeros(tmp_path / "in", 200, (2048, 4096))
-    command = "env", "--default-signal", *COMMAND, "in", "out"
-    with subprocess.Popen(command, cwd=tmp_path) as process:
-        while not list(tmp_path.glob(".*/draft")):
-            assert process.poll() is None
-            time.sleep(0.01)
-        process.send_signal(ending)
-    assert process.returncode != 0
-    assert [path.name for path in tmp_path.iterdir()] == ["in"]

@@ -45,7 +45,8 @@ def there_and_back(source, folder, options):
 
 @pytest.fixture(scope="module")
 def files(source, tmp_path_factory):
-    options = f"--prune --dtype f16 --tile-k 64 --include {WEIGHTS} --transpose {WEIGHTS}"
+    options = f"--prune --dtype f16 --include {WEIGHTS} --transpose {WEIGHTS}"
+    options += " --arch sm90 --tile-k 64"
     return there_and_back(source, tmp_path_factory.mktemp("checkpoint"), options)
 
 
@@ -90,7 +91,8 @@ def test_a_layer_in_dense_nvfp4_is_pruned_and_quantised_again(source, tmp_path):
     layer = ops.quantize(load_file(source)[LAYER].T)
     parts = {"w": layer.values, "w_scale": layer.scales, "w_scale_2": layer.global_scale}
     save_file(parts, tmp_path / "dense")
-    *_, restored = there_and_back(tmp_path / "dense", tmp_path, "--fp4 --prune --dtype nvfp4")
+    options = "--fp4 --prune --dtype nvfp4 --include w"
+    *_, restored = there_and_back(tmp_path / "dense", tmp_path, options)
     result = ops.Quantized(*(restored[name] for name in parts))
     assert_is_sparse_nvfp4_of(*(ops.dequantize(each, torch.float64) for each in (result, layer)))
 

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -207,6 +208,35 @@ def test_a_graph_replays_on_new_data(format, global_scale):
     assert result.cpu().equal(round_trip(data, format, global_scale))
 
 
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4", "mxfp8", "mxfp8_e5m2"])
+def test_the_format_may_be_left_out_where_the_parts_show_it(format):
+    quantized = ops.quantize(torch.ones(4, 64), format)
+    assert ops.Quantized(quantized.values, quantized.scales).format == format
+
+
+@pytest.mark.parametrize(
+    ("format", "top_exponent"),
+    [("mxfp4", 2), ("mxfp6_e2m3", 2), ("mxfp6_e3m2", 4), ("mxfp8", 8), ("mxfp8_e5m2", 15)],
+)
+def test_ocp_scales_follow_the_specifications_formula(device, format, top_exponent):
+    blocks = wide_blocks(4096, 32, torch.float32)
+    blocks[0], blocks[1, 0] = 0, NAN
+    quantized = ops.quantize(blocks.to(device), format, scale_rounding="ocp")
+    largest = blocks[2:].abs().amax(1).tolist()
+    exponents = [math.frexp(each)[1] - 1 - top_exponent if each else -127 for each in largest]
+    expected = [0, 255, *(max(each, -127) + 127 for each in exponents)]
+    assert codes(quantized.scales).ravel().tolist() == expected
+
+
+def test_an_ocp_scale_saturates_where_cutlass_rounds_up():
+    block = torch.tensor([7.0, 0.5, *[0] * 30])
+    restored = (
+        ops.dequantize(ops.quantize(block, "mxfp4", scale_rounding=each))[:2].tolist()
+        for each in ("ocp", "cutlass")
+    )
+    assert list(restored) == [[6, 0.5], [8, 0]]
+
+
 X = torch.ones(4, 32)
 BYTES = torch.zeros(4, 16, dtype=torch.uint8)
 GOOD = ops.Quantized(BYTES, BYTES[:, :2])
@@ -226,6 +256,10 @@ GOOD = ops.Quantized(BYTES, BYTES[:, :2])
         (lambda: ops.quantize(X, global_scale=torch.tensor(NAN)), ValueError, "and is nan"),
         (lambda: ops.quantize(X, global_scale=X[0]), ValueError, "one number"),
         (lambda: ops.quantize(X, global_scale="1"), TypeError, "a number or a tensor"),
+        (lambda: ops.quantize(X, scale_rounding="ocp"), ValueError, "for the MX formats"),
+        (lambda: ops.quantize(X, "mxfp4", scale_rounding="up"), ValueError, "cutlass, ocp"),
+        (lambda: ops.Quantized(BYTES, BYTES[:, :1]), ValueError, "fit nvfp4 and mxfp4; give `f"),
+        (lambda: ops.Quantized(BYTES, BYTES), ValueError, "fit no format"),
         (lambda: ops.dequantize(X), TypeError, "expected a Quantized"),
         (lambda: ops.dequantize(GOOD, torch.int8), TypeError, "cannot be torch.int8"),
         (lambda: ops.dequantize(replace(GOOD, scales=BYTES)), ValueError, r"K / 16\] or"),

@@ -43,12 +43,12 @@ def test_pruning_hides_no_nan_and_takes_a_short_last_group():
 def test_a_weight_comes_back_bit_for_bit_on_its_device(device, arch, dtype, column_major):
     dense = (weight(2, 3, 70, 203, dtype=torch.float) + 0.5).to(dtype)
     pruned = ops.prune(dense.to(device))
-    packed = ops.compress(pruned, arch, column_major=column_major)
+    packed = ops.compress(pruned, arch, tile_k=128, column_major=column_major)
     restored = ops.decompress(packed)
     assert {each.device.type for each in (packed.values, packed.metadata, restored)} == {device}
     assert packed.values.stride()[-2 if column_major else -1] == 1
     assert bits(restored).equal(bits(ops.prune(dense)))
-    on_cpu = ops.compress(pruned.cpu(), arch, column_major=column_major)
+    on_cpu = ops.compress(pruned.cpu(), arch, tile_k=128, column_major=column_major)
     assert bits(packed.metadata).equal(on_cpu.metadata)
 
 
@@ -110,7 +110,7 @@ def test_views_parameters_and_masked_weights_pack_like_plain_ones():
     plain = ops.prune(weight(64, 128))
     masked = torch.nn.Parameter((weight(64, 128) * (plain != 0)).T.contiguous()).T
     assert (masked.signbit() & (masked == 0)).any()
-    first, second = ops.compress(plain), ops.compress(masked)
+    first, second = ops.compress(plain, "sm80"), ops.compress(masked, "sm80")
     assert bits(first.values).equal(bits(second.values))
     assert first.metadata.equal(second.metadata)
 
@@ -119,23 +119,30 @@ def test_an_overfull_group_is_named_and_never_pruned_unasked():
     dense = torch.zeros(2, 3, 8, 16).half()
     dense[1, 2, 5, 9:12] = 1
     with pytest.raises(ValueError, match=r"matrix \[1, 2\], row 5, column 8: more than 2 of the 4"):
-        ops.compress(dense)
+        ops.compress(dense, "sm80")
     with pytest.raises(ValueError, match=r"^row 5, column 10: more than 1 of the 2"):
-        ops.compress(dense[1, 2].float())
+        ops.compress(dense[1, 2].float(), "sm80")
 
 
 @pytest.mark.parametrize(
     ("arguments", "keywords", "error", "message"),
     [
-        ([torch.zeros(4, 4).double()], {}, TypeError, "no sparse kernel takes torch.float64"),
-        ([torch.zeros(4, 4).byte()], {}, TypeError, r"view\(torch.float4_e2m1fn_x2\)"),
-        ([torch.zeros(4, 4).byte().view(FP4)], {}, ValueError, "name sm100 or sm120"),
+        (
+            [torch.zeros(4, 4).double(), "sm80"],
+            {},
+            TypeError,
+            "no sparse kernel takes torch.float64",
+        ),
+        ([torch.zeros(4, 4).byte(), "sm80"], {}, TypeError, r"view\(torch.float4_e2m1fn_x2\)"),
+        ([torch.zeros(4, 4).byte().view(FP4), "sm90"], {}, ValueError, "name sm100 or sm120"),
         ([torch.zeros(4, 4).byte().view(FP4), "sm100"], {"column_major": 1}, ValueError, "row-m"),
-        ([[[0, 0]]], {}, TypeError, "got list"),
-        ([torch.zeros(4)], {}, ValueError, r"got shape \[4\]"),
+        ([[[0, 0]], "sm80"], {}, TypeError, "got list"),
+        ([torch.zeros(4), "sm80"], {}, ValueError, r"got shape \[4\]"),
         ([torch.zeros(4, 4), "sm89"], {}, ValueError, "did you mean sm80"),
         ([torch.zeros(4, 4), "cpu"], {}, ValueError, "unknown architecture"),
-        ([torch.zeros(4, 4).char()], {"tile_k": 32}, ValueError, "a multiple of 64"),
+        ([torch.zeros(4, 4)], {}, TypeError, "argument: 'arch'"),
+        ([torch.zeros(4, 4), "sm90"], {}, ValueError, "K tile: give `tile_k`"),
+        ([torch.zeros(4, 4).char(), "sm90"], {"tile_k": 32}, ValueError, "a multiple of 64"),
     ],
 )
 def test_bad_arguments_name_their_cause(arguments, keywords, error, message):
@@ -144,7 +151,7 @@ def test_bad_arguments_name_their_cause(arguments, keywords, error, message):
 
 
 def test_parts_that_do_not_belong_together_are_refused():
-    packed = ops.compress(ops.prune(weight(64, 128)))
+    packed = ops.compress(ops.prune(weight(64, 128)), "sm90", tile_k=128)
     for changes, message in (
         ({"shape": (64, 256)}, r"has values \[64, 128\]"),
         ({"metadata": packed.metadata | 0xF}, "damaged"),

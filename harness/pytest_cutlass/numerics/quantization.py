@@ -34,22 +34,28 @@ def fitting_global_scale(blocks: Tensor, format: Format) -> Tensor:
     return torch.where(largest > 0, fitting.clamp(min=_LEAST_FLOAT32), 1).float()
 
 
-def quantize(blocks: Tensor, format: Format, global_scale: Tensor) -> tuple[Tensor, Tensor]:
+def quantize(
+    blocks: Tensor, format: Format, global_scale: Tensor, is_ocp: bool = False
+) -> tuple[Tensor, Tensor]:
     """[blocks, vector] into packed elements [blocks, bytes] and scale codes [blocks].
 
     `global_scale` is a float64 on the same device: CUDA would multiply by the reciprocal of a
-    number, which breaks ties.
+    number, which breaks ties. The OCP specification's scale is the power of two at or below the
+    largest magnitude, over that of the largest element.
     """
     assert format.scale
     count, vector = blocks.shape
     values = blocks.new_empty(count, vector * format.bits // 8, dtype=torch.uint8)
     scales = values.new_empty(count)
-    top = global_scale * format.largest
+    top = global_scale * (
+        2.0 ** math.floor(math.log2(format.largest)) if is_ocp else format.largest
+    )
     divisors = _by_code(format.scale, blocks.device, torch.float64) * global_scale
     divisors.masked_fill_(divisors == 0, 1 / F32.largest)  # as CUTLASS limits its reciprocal
     for part in _parts(count, vector, blocks.device):
         magnitudes = blocks[part].abs().double()
-        scales[part] = encode_scales(magnitudes.amax(1) / top, format.scale)
+        fitting = magnitudes.amax(1) / top
+        scales[part] = encode_scales(_binade(fitting) if is_ocp else fitting, format.scale)
         quotients = magnitudes.div_(divisors.index_select(0, scales[part].int())[:, None])
         codes = encode(quotients.nan_to_num_(0), blocks[part].signbit(), format)
         values[part] = pack(codes, format.bits)
@@ -105,6 +111,12 @@ def encode_scales(scales: Tensor, format: Format) -> Tensor:
 def decode(codes: Tensor, format: Format, dtype: torch.dtype) -> Tensor:
     table = _by_code(format, codes.device, dtype)
     return table.index_select(0, codes.flatten().int()).view(codes.shape)
+
+
+def _binade(values: Tensor) -> Tensor:
+    """The power of two at or below each float64. NaN stays."""
+    powers = (values.view(torch.int64) >> _FRACTION_BITS << _FRACTION_BITS).view(torch.float64)
+    return powers.where(~values.isnan(), values)
 
 
 def _round_to_odd(values: Tensor) -> None:

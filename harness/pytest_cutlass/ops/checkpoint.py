@@ -1,19 +1,19 @@
 """Compressing and restoring a safetensors checkpoint. docs/compressing.md states the format."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from pytest_cutlass.ops.selection import Request, about, passed_over, select
-from pytest_cutlass.ops.tensor_files import Reader, reading, writing
+from pytest_cutlass.ops.model_files import Model, drafting, opened
+from pytest_cutlass.ops.selection import Request, about, select
+from pytest_cutlass.ops.tensor_files import writing
 from pytest_cutlass.ops.weights import (
     PLAIN_DTYPES,
     Entries,
-    Fp4,
     Packed,
     Plain,
     Read,
@@ -23,7 +23,7 @@ from pytest_cutlass.ops.weights import (
 from pytest_cutlass.terms import BadInput, Target
 
 _KEY = "pytest_cutlass"
-_VERSIONS = _WITHOUT_FP4, _WITH_FP4 = 1, 2
+_VERSIONS = _PLAIN, _WITH_FP4, _WITH_BATCHES = 1, 2, 3
 
 Progress = Callable[[int, int], None]
 """Told how many tensors are done, and of how many."""
@@ -51,105 +51,120 @@ class _Record(_Versioned):
 @dataclass(frozen=True)
 class _Conversion:
     name: str
+    shard: Path
     takes: Entries
     gives: Entries
     run: Callable[[Read], Tensors]
 
 
-def compress_file(source: Path, target: Path, request: Request, progress: Progress) -> Converted:
-    """Raises `BadInput`."""
-    with _opened(source, target) as reader:
-        if _KEY in reader.notes:
+def compress_model(
+    source: Path, target: Path, request: Request, force: bool, progress: Progress
+) -> Converted:
+    """Each path is a file, or each a folder. Raises `BadInput`."""
+    with opened(source, target, force) as model:
+        if any(_KEY in each.notes for each in model.shards.values()):
             raise BadInput(f"{source} is compressed already; use --restore first")
-        conversions, tensors = [], {}
-        for weight in select(reader.entries, request):
+        weights, remarks = select(model.entries, request, model.tensor)
+        conversions = []
+        for weight in weights:
             with about(weight.name):
                 entries = weight.dense_entries(), weight.packed_entries()
-            pack = partial(weight.pack, prune=request.prune)
-            conversions.append(_Conversion(weight.name, *entries, pack))
-            tensors[weight.name] = weight.packed
-        version = _WITH_FP4 if any(each.fp4 for each in tensors.values()) else _WITHOUT_FP4
-        record = msgspec.json.encode(_Record(version, tensors)).decode()
-        _write(reader, target, reader.notes | {_KEY: record}, conversions, progress)
-    left = passed_over(reader.entries, request)
-    bare = [name for name, it in tensors.items() if isinstance(it.fp4, Fp4) and not it.fp4.scales]
-    remarks = {
-        "Copied {:,} that may be packed FP4, such as {}; --fp4 takes those.": left,
-        "Found no block scales for {:,}, such as {}; those of X must be named X_scale.": bare,
-    }
-    apt = [text.format(len(on), on[0]) for text, on in remarks.items() if on]
-    action = "pruned and " * request.prune + f"packed for {request.target}"
-    action += f" with a K tile of {request.tile_k}" * (request.target is Target.SM90)
-    return Converted(list(tensors), action, _sizes(source, target), apt)
+            pack = partial(weight.pack, prune=request.prune, rounding=request.scale_rounding)
+            conversions.append(_Conversion(weight.name, model.homes[weight.name], *entries, pack))
+        notes = {}
+        for shard, reader in model.shards.items():
+            tensors = {it.name: it.packed for it in weights if model.homes[it.name] == shard}
+            record = _Record(_version(tensors.values()), tensors)
+            notes[shard] = reader.notes | {_KEY: msgspec.json.encode(record).decode()}
+        sizes = _write(model, target, force, notes, conversions, progress)
+    if unlisted := [each.name for each in model.others if each.suffix == ".safetensors"]:
+        remarks.append(f"Copied {', '.join(unlisted)} as it is: it is no shard of the model.")
+    action = f"packed for {request.target}"
+    if request.target is Target.SM90:
+        action += f" with a K tile of {request.tile_k}"
+    if request.prune:
+        action = f"pruned and {action}"
+    return Converted([each.name for each in weights], action, sizes, remarks)
 
 
-def restore_file(source: Path, target: Path, progress: Progress) -> Converted:
+def restore_model(source: Path, target: Path, force: bool, progress: Progress) -> Converted:
     """Raises `BadInput`."""
-    with _opened(source, target) as reader:
-        notes, conversions = dict(reader.notes), []
-        for name, packed in _read_record(source, notes.pop(_KEY, None)).items():
-            values = reader.entries.get(f"{name}.values")
-            if not values or not (packed.fp4 or values.dtype in PLAIN_DTYPES):
-                raise BadInput(f"{source} lacks a usable {name}.values")
-            weight = Weight(name, packed, packed.fp4 or Plain(values.dtype))
-            with about(name):
-                parts = weight.packed_entries()
-            for part, entry in parts.items():
-                if reader.entries.get(part) != entry:
-                    needed = f"{entry.dtype} {list(entry.shape)}"
-                    raise BadInput(f"{source} lacks a usable {part}, which must be {needed}")
-            conversions.append(_Conversion(name, parts, weight.dense_entries(), weight.unpack))
-        _write(reader, target, notes, conversions, progress)
-    return Converted([each.name for each in conversions], "restored", _sizes(source, target))
+    with opened(source, target, force) as model:
+        notes = {shard: dict(reader.notes) for shard, reader in model.shards.items()}
+        conversions = [
+            _restoring(shard, reader.entries, name, packed)
+            for shard, reader in model.shards.items()
+            for name, packed in _read_record(shard, notes[shard].pop(_KEY, None)).items()
+        ]
+        sizes = _write(model, target, force, notes, conversions, progress)
+    return Converted([each.name for each in conversions], "restored", sizes)
 
 
-def _sizes(source: Path, target: Path) -> tuple[int, int]:
-    return source.stat().st_size, target.stat().st_size
+def _version(tensors: Collection[Packed]) -> int:
+    """The earliest that can describe them."""
+    if any(len(each.shape) > 2 for each in tensors):
+        return _WITH_BATCHES
+    return _WITH_FP4 if any(each.fp4 for each in tensors) else _PLAIN
+
+
+def _restoring(shard: Path, entries: Entries, name: str, packed: Packed) -> _Conversion:
+    values = entries.get(f"{name}.values")
+    if not values or not (packed.fp4 or values.dtype in PLAIN_DTYPES):
+        raise BadInput(f"{shard} lacks a usable {name}.values")
+    weight = Weight(name, packed, packed.fp4 or Plain(values.dtype))
+    with about(name):
+        parts = weight.packed_entries()
+    for part, entry in parts.items():
+        if entries.get(part) != entry:
+            needed = f"{entry.dtype} {list(entry.shape)}"
+            raise BadInput(f"{shard} lacks a usable {part}, which must be {needed}")
+    return _Conversion(name, shard, parts, weight.dense_entries(), weight.unpack)
 
 
 def _write(
-    reader: Reader,
+    model: Model,
     target: Path,
-    notes: Mapping[str, str],
+    force: bool,
+    notes: Mapping[Path, Mapping[str, str]],
     conversions: Sequence[_Conversion],
     progress: Progress,
-) -> None:
-    """Conversions come first, since only they can be refused. The rest is copied."""
-    copied, made = dict(reader.entries), Entries()
-    for each in conversions:
-        for name in each.takes:
-            if not copied.pop(name, None):
-                raise BadInput(f"{each.name} and another matrix both need {name}; exclude one")
-        for name in each.gives:
-            if name in reader.entries or name in made:
-                raise BadInput(f"{each.name} would be stored as {name}, a name that is taken")
-        made |= each.gives
-    total = len(conversions) + len(copied)
-    with writing(target, copied | made, notes) as store:
-        for done, each in enumerate(conversions):
-            progress(done, total)
-            with about(each.name):
-                tensors = each.run(reader.tensor)
-            while tensors:  # so that nothing is held during the next conversion
-                store(*tensors.popitem())
-        for done, name in enumerate(copied, len(conversions)):
-            progress(done, total)
-            store(name, reader.read(name))
+) -> tuple[int, int]:
+    """Returns the bytes of the shards, before and after."""
+    copied = _left_over(model, conversions)
+    total, counter = len(conversions) + len(copied), itertools.count()
+    written: dict[Path, Entries] = {}
+    with drafting(model.path, target, force) as draft:
+        for shard, reader in model.shards.items():
+            own = [each for each in conversions if each.shard == shard]
+            kept = {name: entry for name, entry in reader.entries.items() if name in copied}
+            written[shard] = kept | {name: it for each in own for name, it in each.gives.items()}
+            with writing(model.counterpart(shard, draft), written[shard], notes[shard]) as store:
+                for each in own:  # first, since only they can be refused
+                    progress(next(counter), total)
+                    with about(each.name):
+                        tensors = each.run(model.tensor)
+                    while tensors:  # so that nothing is held during the next conversion
+                        store(*tensors.popitem())
+                for name in kept:
+                    progress(next(counter), total)
+                    store(name, reader.read(name))
+        model.complete(draft, written)
     progress(total, total)
+    before = sum(each.stat().st_size for each in model.shards)
+    return before, sum(model.counterpart(each, target).stat().st_size for each in model.shards)
 
 
-@contextlib.contextmanager
-def _opened(source: Path, target: Path) -> Iterator[Reader]:
-    try:
-        with reading(source) as reader:
-            if not target.parent.is_dir():
-                raise BadInput(f"there is no folder {target.parent} to write into")
-            if target.exists() and (not target.is_file() or target.samefile(source)):
-                raise BadInput(f"{target} is the input, or no regular file; name a file to write")
-            yield reader
-    except OSError as error:
-        path = source if error.filename == str(source) else target
-        raise BadInput(f"{path}: {error.strerror or error}") from None
+def _left_over(model: Model, conversions: Sequence[_Conversion]) -> set[str]:
+    """The tensors that no conversion takes."""
+    left, taken = set(model.homes), set(model.homes)
+    for each in conversions:
+        for name in each.takes.keys() - left:
+            raise BadInput(f"{each.name} and another matrix both need {name}; exclude one")
+        for name in each.gives.keys() & taken:
+            raise BadInput(f"{each.name} would be stored as {name}, a name that is taken")
+        left.difference_update(each.takes)
+        taken.update(each.gives)
+    return left
 
 
 def _read_record(source: Path, text: str | None) -> dict[str, Packed]:
@@ -159,7 +174,7 @@ def _read_record(source: Path, text: str | None) -> dict[str, Packed]:
         )
     try:
         if (version := msgspec.json.decode(text, type=_Versioned).version) not in _VERSIONS:
-            known = " and ".join(map(str, _VERSIONS))
+            known = f"{_VERSIONS[0]} to {_VERSIONS[-1]}"
             raise BadInput(f"this pytest-cutlass reads versions {known}; {source} has {version}")
         return msgspec.json.decode(text, type=_Record).tensors
     except msgspec.DecodeError as error:

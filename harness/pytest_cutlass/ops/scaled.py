@@ -1,5 +1,6 @@
 """Block-scaled tensors, as CUTLASS's NVFP4 and MX kernels take them."""
 
+import contextlib
 import math
 import operator
 from collections.abc import Collection
@@ -13,10 +14,11 @@ from pytest_cutlass.numerics import quantization
 from pytest_cutlass.numerics.formats import BLOCK_SCALED, NVFP4, Format
 from pytest_cutlass.numerics.sparsity import SPARSITY
 from pytest_cutlass.numerics.storage import ceil_div
-from pytest_cutlass.ops.arguments import PACKED_FP4, listed, plain, value_errors
+from pytest_cutlass.ops.arguments import PACKED_FP4, listed, named, plain, value_errors
 from pytest_cutlass.spelling import lookup
 
 _FORMATS = {name: each for each in BLOCK_SCALED for name in (each.name, *each.spellings)}
+_IS_OCP = {"cutlass": False, "ocp": True}
 _FLOATS = torch.float32, torch.float16, torch.bfloat16
 
 # An atom of scales is 128 rows by 4 blocks. Rows that are 32 apart lie side by side.
@@ -34,7 +36,12 @@ class Quantized:
     """[..., K / vector], not swizzled: float8_e4m3fn for NVFP4, and float8_e8m0fnu for MX."""
     global_scale: float | Tensor = 1.0
     _: KW_ONLY
-    format: str = NVFP4.name
+    format: str | None = None
+    """It may be left out if the dtypes and the shapes fit only one."""
+
+    def __post_init__(self) -> None:
+        if self.format is None:
+            object.__setattr__(self, "format", _only_format(self.values, self.scales).name)
 
 
 def quantize(
@@ -43,6 +50,7 @@ def quantize(
     *,
     scale_vector: int | None = None,
     global_scale: float | Tensor | None = None,
+    scale_rounding: str | None = None,
 ) -> Quantized:
     """Quantise `tensor` [..., K] in blocks along K, on its own device, as CUTLASS's epilogue does.
 
@@ -53,8 +61,13 @@ def quantize(
             that, which a sparse kernel takes for both of its operands.
         global_scale: Positive. By default 1 for MX, and for NVFP4 the largest finite magnitude
             over 6 * 448, as a 0-d float32 tensor.
+        scale_rounding: For MX. "cutlass", the default, rounds a scale up, so that no element
+            saturates. "ocp" follows the OCP specification, whose scale may be half of that.
     """
     tensor, chosen = _typed("the tensor", tensor, _FLOATS), _format(format)
+    is_ocp = named("scale_rounding", scale_rounding or "cutlass", _IS_OCP)
+    if is_ocp and chosen is NVFP4:
+        raise ValueError('scale_rounding="ocp" is for the MX formats, and not for nvfp4')
     vectors = _vectors(chosen)
     if scale_vector is not None and scale_vector not in vectors:
         raise ValueError(
@@ -71,7 +84,7 @@ def quantize(
     if global_scale is None:
         global_scale = quantization.fitting_global_scale(blocks, chosen) if chosen is NVFP4 else 1.0
     factor = _factor(global_scale, tensor.device)
-    values, scales = quantization.quantize(blocks, chosen, factor)
+    values, scales = quantization.quantize(blocks, chosen, factor, is_ocp)
     return Quantized(
         values.view(*lines, k * chosen.bits // 8).view(_value_dtypes(chosen)[0]),
         scales.view(*lines, k // vector).view(_scale_dtypes(chosen)[0]),
@@ -138,7 +151,24 @@ def swizzled_bytes(rows: int, blocks: int) -> int:
     return ceil_div(rows, _ATOM_ROWS) * ceil_div(blocks, _ATOM_BLOCKS) * _ATOM_ROWS * _ATOM_BLOCKS
 
 
-def _format(name: str) -> Format:
+def _only_format(values: Tensor, scales: Tensor) -> Format:
+    """As bytes, the scales of dense MXFP4 cannot be told from those of sparse NVFP4."""
+    values, scales, fitting = plain(values), plain(scales), []
+    for format in BLOCK_SCALED:
+        if values.dtype in _value_dtypes(format) and scales.dtype in _scale_dtypes(format):
+            with contextlib.suppress(ValueError):
+                _vector_of(values.shape, scales.shape, format)
+                fitting.append(format)
+    if len(fitting) == 1:
+        return fitting[0]
+    found = f"fit {' and '.join(map(str, fitting))}" if fitting else "fit no format, unswizzled"
+    raise ValueError(
+        f"{values.dtype} values {list(values.shape)} with {scales.dtype} scales"
+        f" {list(scales.shape)} {found}; give `format`"
+    )
+
+
+def _format(name: str | None) -> Format:
     with value_errors():
         return lookup("format", str(name), _FORMATS)
 

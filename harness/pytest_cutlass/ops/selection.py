@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 
 from pytest_cutlass.numerics.formats import BF16, F16, MXFP4, NVFP4, Format
+from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS
 from pytest_cutlass.ops.tensor_files import Entry
 from pytest_cutlass.ops.weights import (
     FLOAT_DTYPES,
@@ -19,7 +20,9 @@ from pytest_cutlass.ops.weights import (
     Fp4,
     Packed,
     Plain,
+    Read,
     Scales,
+    Shape,
     Weight,
 )
 from pytest_cutlass.spelling import lookup, parse_target
@@ -30,8 +33,10 @@ _CONVERSIONS = {
     for each in (F16, BF16, NVFP4, MXFP4)
     for spelling in (each.name, *each.spellings)
 }
-_NO_WEIGHT = re.compile(r"(scale|zero)[^.]*$", re.IGNORECASE)
+_SCALE = re.compile(r"(scale|zero)[^.]*$", re.IGNORECASE)
 """A quantised weight's scales and zero points, which pruning would ruin."""
+_BIAS = re.compile(r"(^|[._])bias(es)?$", re.IGNORECASE)
+"""Those of a layer's experts make a matrix."""
 _GLOBAL_SCALES = "_scale_2", "_global_scale"  # ModelOpt's, and compressed-tensors'
 
 
@@ -40,9 +45,10 @@ class Request:
     """The options of `pytest-cutlass compress`. Raises `BadInput`."""
 
     arch: str | None
-    tile_k: int
+    tile_k: int | None
     prune: bool
     dtype: str | None
+    scale_rounding: str | None
     fp4: bool
     include: Sequence[str]
     exclude: Sequence[str]
@@ -53,6 +59,14 @@ class Request:
             raise BadInput(f"--fp4 takes --dtype nvfp4 or mxfp4, and not {self.conversion}")
         if self.fp4 and self.transpose:
             raise BadInput("--fp4 takes no --transpose: packed FP4 has K as its last extent")
+        if self.scale_rounding and self.conversion != MXFP4:
+            raise BadInput("--scale-rounding goes with --dtype mxfp4")
+        if (self.prune or self.dtype) and not self.include:
+            raise BadInput(
+                f"{'--prune' if self.prune else '--dtype'} loses values, so it touches only what"
+                " --include names. Name the layers' weights, and leave out embeddings, output"
+                " heads, routers and biases"
+            )
 
     @cached_property
     def conversion(self) -> Format | None:
@@ -60,33 +74,45 @@ class Request:
 
     @cached_property
     def target(self) -> Target:
-        is_fp4 = self.fp4 or (self.conversion and self.conversion.scale)
-        default = Target.SM100 if is_fp4 else Target.SM90
-        return parse_target(self.arch or default, architectures_only=True)
+        """Without --arch, that of FP4, which has only one layout."""
+        return parse_target(self.arch or Target.SM100, architectures_only=True)
 
 
-def select(entries: Mapping[str, Entry], request: Request) -> list[Weight]:
-    """Raises `BadInput`."""
-    chosen = _chosen(entries, request)
-    transposed = _matching("--transpose", request.transpose, chosen, "compressed matrix")
-    weights = []
-    for name in chosen:
-        entry = entries[name]
-        m, k = entry.shape[:: -1 if name in transposed else 1]
-        k *= 2 if entry.dtype == "U8" else 1
-        with about(name):
-            kind = _fp4_kind(name, m, k, entries, request) if request.fp4 else _kind(entry, request)
-        fp4 = kind if isinstance(kind, Floats | Fp4) else None
-        packed = Packed((m, k), name in transposed, request.target.value, request.tile_k, fp4)
-        weights.append(Weight(name, packed, kind))
-    return weights
-
-
-def passed_over(entries: Mapping[str, Entry], request: Request) -> list[str]:
-    """What `--fp4` would have taken, if it is not given."""
+def select(
+    entries: Mapping[str, Entry], request: Request, read: Read
+) -> tuple[list[Weight], list[str]]:
+    """The weights, and remarks on what is left as it is. Raises `BadInput`."""
     excluded = _matching("--exclude", request.exclude, entries, "tensor")
-    names = [] if request.fp4 else _matrices(entries, FP4_DTYPES)
-    return [name for name in names if name not in excluded and not _NO_WEIGHT.search(name)]
+    left = {name: entry for name, entry in entries.items() if name not in excluded}
+    dtypes = FP4_DTYPES if request.fp4 else PLAIN_DTYPES
+    if request.include:
+        chosen = _included(entries, left, request.include, dtypes)
+    else:
+        chosen = _weights(left, dtypes)
+    transposed = _matching("--transpose", request.transpose, chosen, "compressed matrix")
+    weights, dense = [], []
+    for name in chosen:
+        with about(name):
+            weight = _weight(name, name in transposed, entries, request)
+        # Three extents may also be a mask's or a filter's, so without a name they are only tried.
+        if request.include or len(entries[name].shape) == 2 or weight.is_sparse(read):
+            weights.append(weight)
+        else:
+            dense.append(name)
+    if not weights:
+        advice = "" if request.fp4 else " (--fp4 takes packed FP4)"
+        raise BadInput(
+            f"nothing to compress: no matrix of type {', '.join(dtypes)}{advice} is selected"
+        )
+    bare = [it.name for it in weights if isinstance(it.kind, Fp4) and not it.kind.scales]
+    remarks = {
+        "Copied {:,} with three extents that are not sparse, such as {}.": dense,
+        "Copied {:,} that may be packed FP4, such as {}; --fp4 takes those.": (
+            [] if request.fp4 else _weights(left, FP4_DTYPES)
+        ),
+        "Found no block scales for {:,}, such as {}; those of X must be named X_scale.": bare,
+    }
+    return weights, [text.format(len(on), on[0]) for text, on in remarks.items() if on]
 
 
 @contextlib.contextmanager
@@ -97,6 +123,24 @@ def about(name: str) -> Iterator[None]:
         raise BadInput(f"{name}: {error}") from None
 
 
+def _weight(
+    name: str, is_transposed: bool, entries: Mapping[str, Entry], request: Request
+) -> Weight:
+    entry = entries[name]
+    *batches, m, k = entry.shape
+    m, k = (k, m) if is_transposed else (m, k)
+    shape = *batches, m, 2 * k if entry.dtype == "U8" else k
+    kind = _fp4_kind(name, shape, entries, request) if request.fp4 else _kind(entry, request)
+    fp4 = kind if isinstance(kind, Floats | Fp4) else None
+    # A kernel runs on another's layout without an error, and gives wrong products.
+    if not (request.arch or fp4):
+        raise BadInput("the layout depends on the kernel: give --arch sm80, sm90, sm100 or sm120")
+    if request.target is Target.SM90 and request.tile_k is None and not fp4:
+        raise BadInput("sm90's layout depends on the kernel's K tile: give --tile-k")
+    tile_k = SM90_ATOM_COLUMNS if request.tile_k is None else request.tile_k
+    return Weight(name, Packed(shape, is_transposed, request.target.value, tile_k, fp4), kind)
+
+
 def _kind(entry: Entry, request: Request) -> Plain:
     if not (format := request.conversion) or entry.dtype not in FLOAT_DTYPES:
         return Plain(entry.dtype)
@@ -105,10 +149,10 @@ def _kind(entry: Entry, request: Request) -> Plain:
     return Plain(format.name.upper())
 
 
-def _fp4_kind(name: str, m: int, k: int, entries: Mapping[str, Entry], request: Request) -> Fp4:
-    if k % 2:
+def _fp4_kind(name: str, shape: Shape, entries: Mapping[str, Entry], request: Request) -> Fp4:
+    if (k := shape[-1]) % 2:
         raise ValueError(f"its rows of {k} elements are not whole bytes; use --exclude")
-    scales = _block_scales(name.removesuffix("_packed"), m, k, entries, bool(request.conversion))
+    scales = _block_scales(name.removesuffix("_packed"), shape, entries, bool(request.conversion))
     if request.conversion and request.conversion.name != (scales and scales.format):
         found = f"{scales.format} scales" if scales else "no block scales"
         raise ValueError(f"it has {found}, so --dtype {request.conversion} cannot apply to it")
@@ -116,41 +160,64 @@ def _fp4_kind(name: str, m: int, k: int, entries: Mapping[str, Entry], request: 
 
 
 def _block_scales(
-    stem: str, m: int, k: int, entries: Mapping[str, Entry], requantized: bool
+    stem: str, shape: Shape, entries: Mapping[str, Entry], requantized: bool
 ) -> Scales | None:
     if not (entry := entries.get(name := f"{stem}_scale")):
         return None
-    if entry.dtype in FLOAT_DTYPES and math.prod(entry.shape[1:]) == 1:
+    *lines, k = shape
+    if entry.dtype in FLOAT_DTYPES and math.prod(entry.shape[len(lines) :]) == 1:
         return None  # one for the tensor, or for each row
     # Plain bytes could be either type. Only NVFP4 has blocks of 16, or a global scale.
     is_nvfp4 = entry.dtype == "F8_E4M3" or (
         entry.dtype == "U8"
-        and (entry.shape == (m, k / 16) or any(stem + each in entries for each in _GLOBAL_SCALES))
+        and (
+            entry.shape == (*lines, k / 16)
+            or any(stem + each in entries for each in _GLOBAL_SCALES)
+        )
     )
     format = NVFP4 if is_nvfp4 else MXFP4
     for vector in format.scale_vector, 2 * format.scale_vector:
-        if entry.shape == (m, k / vector) and entry.dtype in SCALE_DTYPES:
+        if entry.shape == (*lines, k / vector) and entry.dtype in SCALE_DTYPES:
             return Scales(name, entry.dtype, format.name, vector, requantized)
     raise ValueError(
         f"{name} is {entry.dtype} {list(entry.shape)}, which is not the unswizzled NVFP4 or MXFP4"
-        f" scales of {m} rows of {k} elements; use --exclude"
+        f" scales of {math.prod(lines)} rows of {k} elements; use --exclude"
     )
 
 
-def _chosen(entries: Mapping[str, Entry], request: Request) -> list[str]:
-    dtypes = FP4_DTYPES if request.fp4 else PLAIN_DTYPES
-    matrices, what = _matrices(entries, dtypes), f"matrix of type {', '.join(dtypes)}"
-    what += " (--fp4 takes packed FP4)" * (not request.fp4)
-    included = _matching("--include", request.include, matrices, what) or set(matrices)
-    included -= _matching("--exclude", request.exclude, entries, "tensor")
-    included -= {name for name in matrices if _NO_WEIGHT.search(name)} - set(request.include)
-    if not included:
-        raise BadInput(f"nothing to compress: no {what} is selected")
-    return [name for name in matrices if name in included]
+def _weights(entries: Mapping[str, Entry], dtypes: Collection[str]) -> list[str]:
+    return [
+        name
+        for name, entry in entries.items()
+        if not (_unfit(entry, dtypes) or _SCALE.search(name) or _BIAS.search(name))
+    ]
 
 
-def _matrices(entries: Mapping[str, Entry], dtypes: Collection[str]) -> list[str]:
-    return [name for name, each in entries.items() if len(each.shape) == 2 and each.dtype in dtypes]
+def _included(
+    entries: Mapping[str, Entry],
+    left: Collection[str],
+    globs: Sequence[str],
+    dtypes: Collection[str],
+) -> list[str]:
+    """No wildcard names a scale. Whatever else is named must be packed."""
+    named = _matching("--include", globs, entries, "tensor").intersection(left)
+    chosen = [it for it in entries if it in named and (it in globs or not _SCALE.search(it))]
+    for name in chosen:
+        cause = _unfit(entries[name], dtypes)
+        if not cause and _BIAS.search(name) and name not in globs:
+            cause = "it is a bias"
+        if cause:
+            raise BadInput(f"{name} cannot be packed: {cause}; narrow --include, or use --exclude")
+    return chosen
+
+
+def _unfit(entry: Entry, dtypes: Collection[str]) -> str:
+    if len(entry.shape) not in (2, 3):
+        return f"its shape is {list(entry.shape)}, and a weight has two extents or three"
+    if entry.dtype not in dtypes:
+        advice = " (--fp4 takes packed FP4)" if entry.dtype in FP4_DTYPES else ""
+        return f"its type is {entry.dtype}, and not one of {', '.join(dtypes)}{advice}"
+    return ""
 
 
 def _matching(option: str, globs: Sequence[str], names: Collection[str], what: str) -> set[str]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from pytest_cutlass.numerics import compression
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, NVFP4, S8, TF32, Format
 from pytest_cutlass.numerics.packing import pack, unpack
-from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS, SPARSITY, SparseLayout
+from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout
 from pytest_cutlass.ops.arguments import PACKED_FP4, listed, plain, value_errors
 from pytest_cutlass.spelling import parse_target
 from pytest_cutlass.terms import Target
@@ -36,8 +36,9 @@ class Compressed:
     shape: tuple[int, ...]
     """Of the dense weight, as torch gives it: K counts bytes for packed FP4."""
     _: KW_ONLY
-    arch: str = "sm90"
-    tile_k: int = SM90_ATOM_COLUMNS
+    arch: str
+    tile_k: int | None = None
+    """Required for sm90."""
     column_major: bool = False
 
 
@@ -54,9 +55,9 @@ def prune(weight: Tensor, *, pairs: bool = False) -> Tensor:
 
 def compress(
     weight: Tensor,
-    arch: str = "sm90",
+    arch: str,
     *,
-    tile_k: int = SM90_ATOM_COLUMNS,
+    tile_k: int | None = None,
     column_major: bool = False,
 ) -> Compressed:
     """Pack `weight` [..., M, K], which must be sparse already, on its own device.
@@ -65,7 +66,7 @@ def compress(
         weight: float16, bfloat16, float32, float8_e4m3fn, float8_e5m2, int8 or float4_e2m1fn_x2.
             -0 is a zero. FP4 keeps 2 of 4 pairs, and only a row-major sm100 or sm120 takes it.
         arch: The kernel's: "sm80", "sm90", "sm100" or "sm120".
-        tile_k: The kernel's K tile. It matters only on sm90, and only below 128.
+        tile_k: The kernel's K tile. Required for sm90, whose layout depends on it.
         column_major: The kernel takes a column-major operand. `weight` may have any strides.
 
     Raises:
@@ -124,7 +125,9 @@ def decompress(compressed: Compressed) -> Tensor:
     return _from_codes(codes, values.dtype).view(dense)
 
 
-def layout_for(dtype: torch.dtype, arch: str, tile_k: int, column_major: bool) -> SparseLayout:
+def layout_for(
+    dtype: torch.dtype, arch: str, tile_k: int | None, column_major: bool
+) -> SparseLayout:
     """Raises `ValueError`."""
     with value_errors():
         target = parse_target(str(arch), architectures_only=True)
@@ -133,8 +136,12 @@ def layout_for(dtype: torch.dtype, arch: str, tile_k: int, column_major: bool) -
         raise ValueError(f"{target} has no FP4 kernel; name {' or '.join(_FP4_TARGETS)}")
     if format.is_paired and column_major:
         raise ValueError("a sparse FP4 kernel takes only a row-major operand")
+    if target is not Target.SM90:
+        return SparseLayout(format, target, row_major=not column_major)
+    if tile_k is None:
+        raise ValueError("sm90's layout depends on the kernel's K tile: give `tile_k`")
     step = SparseLayout.tile_k_step(format)
-    if target is Target.SM90 and (not isinstance(tile_k, Integral) or tile_k < 1 or tile_k % step):
+    if not isinstance(tile_k, Integral) or tile_k < 1 or tile_k % step:
         raise ValueError(f"sm90's K tile for {dtype} is a multiple of {step}, and not {tile_k!r}")
     return SparseLayout(format, target, tile_k, not column_major)
 

@@ -6,8 +6,6 @@ validates here. A file is 8 bytes of header length, a JSON header, and the tenso
 
 import contextlib
 import math
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -93,7 +91,7 @@ def reading(path: Path) -> Iterator[Reader]:
 def writing(
     path: Path, entries: Mapping[str, Entry], notes: Mapping[str, str]
 ) -> Iterator[Callable[[str, Tensor], None]]:
-    """Gives a function that stores one tensor. `path` changes only if the block ends well."""
+    """Gives a function that stores one tensor."""
     header: dict[str, Any] = {_NOTES: notes} if notes else {}
     end = 0
     # The format allows no gaps. With the roundest sizes first, each tensor is aligned for its type.
@@ -104,20 +102,15 @@ def writing(
         header[name] = {"dtype": entry.dtype, "shape": entry.shape, "data_offsets": offsets}
     text = msgspec.json.encode(header)
     text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
-    with tempfile.TemporaryDirectory(prefix=".pytest-cutlass-", dir=path.parent) as private:
-        draft = Path(private, "draft")
-        with draft.open("wb") as file:
-            data = file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+    with path.open("wb") as file:
+        data = file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
 
-            def store(name: str, tensor: Tensor) -> None:
-                file.seek(data + header[name]["data_offsets"][0])
-                if tensor.numel():
-                    file.write(tensor.reshape(-1).view(torch.uint8).numpy().data)
+        def store(name: str, tensor: Tensor) -> None:
+            file.seek(data + header[name]["data_offsets"][0])
+            if tensor.numel():
+                file.write(tensor.reshape(-1).view(torch.uint8).numpy().data)
 
-            yield store
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
+        yield store
 
 
 def _torch_shape(dtype: str, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 The structs are the record in a compressed file, which docs/compressing.md states.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Annotated
@@ -21,6 +22,8 @@ from pytest_cutlass.ops.tensor_files import DTYPES, Entry
 Entries = dict[str, Entry]
 Tensors = dict[str, Tensor]
 Read = Callable[[str], Tensor]
+Shape = tuple[int, ...]
+"""M and K in elements, after a count of batches if there is one."""
 
 FLOAT_DTYPES = "F16", "BF16", "F32"
 PLAIN_DTYPES = *FLOAT_DTYPES, "F8_E4M3", "F8_E5M2", "I8"
@@ -43,22 +46,30 @@ class Plain(msgspec.Struct, frozen=True, tag_field="kind", omit_defaults=True):
     dtype: str
     """In the dense file, as safetensors names it."""
 
-    def companions(self, m: int, k: int) -> Entries:
+    def companions(self, shape: Shape) -> Entries:
         """What else of the dense file belongs to the weight."""
         return {}
 
-    def extras(self, m: int, k: int) -> Entries:
+    def extras(self, shape: Shape) -> Entries:
         """The parts beside the values and the metadata, by their suffixes."""
         return {}
 
-    def load(self, weight: Tensor) -> Tensor:
+    def load(self, weight: Tensor, prune: bool) -> Tensor:
         """Ready to be pruned."""
         narrow = weight.to(dtype := DTYPES[self.dtype])
-        if dtype != weight.dtype and _infinities(narrow) > _infinities(weight):
+        if dtype == weight.dtype:
+            return weight
+        if _infinities(narrow) > _infinities(weight):
             raise ValueError(f"it has values that are too large for {dtype}")
+        lost = (narrow == 0).logical_and_(weight)
+        if prune and lost.any():  # only those count that pruning would have kept
+            ranks = torch.full_like(narrow, 2).masked_fill_(narrow == 0, 0).masked_fill_(lost, 1)
+            lost = sparse.prune(ranks) == 1
+        if lost.any():
+            raise ValueError(f"it has values, such as {weight[lost][0]:.3g}, that are 0 in {dtype}")
         return narrow
 
-    def encode(self, weight: Tensor, read: Read) -> tuple[Tensor, Tensors]:
+    def encode(self, weight: Tensor, read: Read, rounding: str | None) -> tuple[Tensor, Tensors]:
         """A sparse weight into the elements to compress, and the extras."""
         return weight, {}
 
@@ -73,15 +84,19 @@ class Floats(Plain, frozen=True, tag="quantized"):
     dtype: Annotated[str, _one_of(FLOAT_DTYPES)]
     format: Annotated[str, _one_of(_SPARSE_VECTORS)]
 
-    def extras(self, m: int, k: int) -> Entries:
-        scales = _swizzled_entry(_WRITTEN_SCALES[self.format], self.format, m, k)
+    def extras(self, shape: Shape) -> Entries:
+        scales = _swizzled_entry(_WRITTEN_SCALES[self.format], self.format, shape)
         return {"scales": scales, "global_scale": Entry.of("F32", ())}
 
-    def load(self, weight: Tensor) -> Tensor:
+    def load(self, weight: Tensor, prune: bool) -> Tensor:
         return _finite(weight)
 
-    def encode(self, weight: Tensor, read: Read) -> tuple[Tensor, Tensors]:
-        result = scaled.quantize(weight, self.format, scale_vector=_SPARSE_VECTORS[self.format])
+    def encode(self, weight: Tensor, read: Read, rounding: str | None) -> tuple[Tensor, Tensors]:
+        vector = _SPARSE_VECTORS[self.format]
+        result = scaled.quantize(weight, self.format, scale_vector=vector, scale_rounding=rounding)
+        may_overflow = _largest(weight) > torch.finfo(weight.dtype).max / 2
+        if may_overflow and _infinities(scaled.dequantize(result, weight.dtype)):
+            raise ValueError(f"{self.format} rounds its largest values past {weight.dtype}'s range")
         return result.values.view(PACKED_FP4), {
             "scales": scaled.swizzle_scales(result.scales),
             "global_scale": torch.as_tensor(result.global_scale, dtype=torch.float32),
@@ -90,7 +105,9 @@ class Floats(Plain, frozen=True, tag="quantized"):
     def decode(self, elements: Tensor, extras: Tensors) -> tuple[Tensor, Tensors]:
         parts = elements, _unswizzled(extras["scales"], self.format, elements)
         quantized = scaled.Quantized(*parts, extras["global_scale"], format=self.format)
-        return scaled.dequantize(quantized, DTYPES[self.dtype]), {}
+        # A stored value may have been rounded up past its type's range, and is still finite.
+        largest = torch.finfo(dtype := DTYPES[self.dtype]).max
+        return scaled.dequantize(quantized, dtype).clamp_(-largest, largest), {}
 
 
 class Scales(msgspec.Struct, frozen=True):
@@ -113,20 +130,20 @@ class Fp4(Plain, frozen=True, tag="packed"):
     dtype: Annotated[str, _one_of(FP4_DTYPES)]
     scales: Scales | None = None
 
-    def companions(self, m: int, k: int) -> Entries:
+    def companions(self, shape: Shape) -> Entries:
         if not (scales := self.scales):
             return {}
-        return {scales.name: Entry.of(scales.dtype, (m, k // scales.vector))}
+        return {scales.name: Entry.of(scales.dtype, (*shape[:-1], shape[-1] // scales.vector))}
 
-    def extras(self, m: int, k: int) -> Entries:
+    def extras(self, shape: Shape) -> Entries:
         if not (scales := self.scales):
             return {}
-        return {"scales": _swizzled_entry(scales.dtype, scales.format, m, k)}
+        return {"scales": _swizzled_entry(scales.dtype, scales.format, shape)}
 
-    def load(self, weight: Tensor) -> Tensor:
+    def load(self, weight: Tensor, prune: bool) -> Tensor:
         return weight.view(PACKED_FP4)
 
-    def encode(self, weight: Tensor, read: Read) -> tuple[Tensor, Tensors]:
+    def encode(self, weight: Tensor, read: Read, rounding: str | None) -> tuple[Tensor, Tensors]:
         if not (scales := self.scales):
             return weight, {}
         codes, vector = read(scales.name).view(torch.uint8), _SPARSE_VECTORS[scales.format]
@@ -135,7 +152,9 @@ class Fp4(Plain, frozen=True, tag="packed"):
         if scales.requantized:
             quantized = scaled.Quantized(weight, codes, format=scales.format)
             exact = _finite(scaled.dequantize(quantized, torch.bfloat16))
-            result = scaled.quantize(exact, scales.format, scale_vector=vector, global_scale=1.0)
+            result = scaled.quantize(
+                exact, scales.format, scale_vector=vector, global_scale=1.0, scale_rounding=rounding
+            )
             weight, codes = result.values.view(PACKED_FP4), result.scales
         elif scales.vector != vector:
             codes = _merged(codes, weight, scales)
@@ -146,14 +165,13 @@ class Fp4(Plain, frozen=True, tag="packed"):
             return elements, {}
         codes = _unswizzled(extras["scales"], scales.format, elements)
         copies = _SPARSE_VECTORS[scales.format] // scales.vector
-        return elements, {scales.name: codes.repeat_interleave(copies, dim=1)}
+        return elements, {scales.name: codes.repeat_interleave(copies, dim=-1)}
 
 
 class Packed(msgspec.Struct, frozen=True, omit_defaults=True):
     """How one weight was packed."""
 
-    shape: tuple[int, int]
-    """M and K, in elements."""
+    shape: Annotated[Shape, msgspec.Meta(min_length=2, max_length=3)]
     transposed: bool
     """The checkpoint had it as [K, M]."""
     arch: str
@@ -174,44 +192,59 @@ class Weight:
     kind: Plain
 
     def dense_entries(self) -> Entries:
-        (m, k), dtype = self.packed.shape, self.kind.dtype
-        shape = (k, m) if self.packed.transposed else (m, k // 2 if dtype == "U8" else k)
-        return {self.name: Entry.of(dtype, shape), **self.kind.companions(m, k)}
+        (*batches, m, k), dtype = self.packed.shape, self.kind.dtype
+        matrix = (k, m) if self.packed.transposed else (m, k // 2 if dtype == "U8" else k)
+        own = Entry.of(dtype, (*batches, *matrix))
+        return {self.name: own, **self.kind.companions(self.packed.shape)}
 
     def packed_entries(self) -> Entries:
         layout = sparse.layout_for(self._elements, self.packed.arch, self.packed.tile_k, False)
-        _, rows, columns = layout.stored_shape(shape := (1, *self.packed.shape))
+        *batches, m, k = self.packed.shape
+        _, rows, columns = layout.stored_shape((1, m, k))
+        columns //= sparse.elements_per_item(self._elements)
         # As bytes, FP4 opens in any release of safetensors.
         dtype = "U8" if self.packed.fp4 else self.kind.dtype
         parts = {
-            "values": Entry.of(dtype, (rows, columns // sparse.elements_per_item(self._elements))),
-            "metadata": Entry.of("U8", (layout.metadata_bytes(shape),)),
-            **self.kind.extras(*self.packed.shape),
+            "values": Entry.of(dtype, (*batches, rows, columns)),
+            "metadata": Entry.of("U8", (*batches, layout.metadata_bytes((1, m, k)))),
+            **self.kind.extras(self.packed.shape),
         }
         return {self._part(suffix): entry for suffix, entry in parts.items()}
 
-    def pack(self, read: Read, prune: bool) -> Tensors:
-        weight = self.kind.load(read(self.name))
-        weight = weight.T if self.packed.transposed else weight
+    def is_sparse(self, read: Read) -> bool:
+        try:
+            self._compress(self._loaded(read, prune=False))
+        except ValueError:
+            return False
+        return True
+
+    def pack(self, read: Read, prune: bool, rounding: str | None) -> Tensors:
+        weight = self._loaded(read, prune)
         if prune:
             weight = sparse.prune(weight, pairs=bool(self.packed.fp4))
         elif self.packed.fp4:  # quantising could round an overfull group into shape
             self._compress(_pattern(weight))
-        weight, extras = self.kind.encode(weight, read)
+        weight, extras = self.kind.encode(weight, read, rounding)
         result = self._compress(weight)
         parts = {"values": result.values, "metadata": result.metadata, **extras}
         return {self._part(suffix): tensor for suffix, tensor in parts.items()}
 
     def unpack(self, read: Read) -> Tensors:
-        packed, (m, k) = self.packed, self.packed.shape
+        packed, (*lines, k) = self.packed, self.packed.shape
         values = read(self._part("values")).view(self._elements)
-        shape = m, k // sparse.elements_per_item(self._elements)
+        shape = *lines, k // sparse.elements_per_item(self._elements)
         parts = values, read(self._part("metadata")), shape
         weight, companions = self.kind.decode(
             sparse.decompress(sparse.Compressed(*parts, arch=packed.arch, tile_k=packed.tile_k)),
-            {suffix: read(self._part(suffix)) for suffix in self.kind.extras(m, k)},
+            {suffix: read(self._part(suffix)) for suffix in self.kind.extras(packed.shape)},
         )
-        return {self.name: weight.T if packed.transposed else weight, **companions}
+        return {self.name: weight.mT if packed.transposed else weight, **companions}
+
+    def _loaded(self, read: Read, prune: bool) -> Tensor:
+        """With K as its last extent."""
+        return self.kind.load(
+            read(self.name).mT if self.packed.transposed else read(self.name), prune
+        )
 
     @property
     def _elements(self) -> torch.dtype:
@@ -233,8 +266,8 @@ class Weight:
 
 def _merged(codes: Tensor, weight: Tensor, scales: Scales) -> Tensor:
     """One scale for each two blocks, where that changes no value."""
-    rows, blocks = codes.shape
-    by_block = weight.view(torch.uint8).view(rows, blocks, scales.vector // 2)
+    lines, codes = codes.shape[:-1], codes.flatten(end_dim=-2)
+    by_block = weight.view(torch.uint8).view(*codes.shape, scales.vector // 2)
     is_used = (by_block & _MAGNITUDES).amax(2) != 0
     first, second = codes[:, 0::2], codes[:, 1::2]
     if (clashes := is_used[:, 0::2] & is_used[:, 1::2] & (first != second)).any():
@@ -245,7 +278,7 @@ def _merged(codes: Tensor, weight: Tensor, scales: Scales) -> Tensor:
             f" scales, and a sparse kernel takes one; add --dtype {scales.format} to quantise"
             " again, which changes the values"
         )
-    return torch.where(is_used[:, 1::2], second, first)
+    return torch.where(is_used[:, 1::2], second, first).view(*lines, first.shape[1])
 
 
 def _pattern(weight: Tensor) -> Tensor:
@@ -255,22 +288,28 @@ def _pattern(weight: Tensor) -> Tensor:
     return pack((weight != 0).view(torch.uint8), NVFP4.bits).view(PACKED_FP4)
 
 
-def _swizzled_entry(dtype: str, format: str, m: int, k: int) -> Entry:
+def _swizzled_entry(dtype: str, format: str, shape: Shape) -> Entry:
+    *batches, m, k = shape
     blocks, rest = divmod(k, vector := _SPARSE_VECTORS[format])
     if rest:
         raise ValueError(f"its K of {k} is not whole blocks of {vector}; use --exclude")
-    return Entry.of(dtype, (scaled.swizzled_bytes(m, blocks),))
+    return Entry.of(dtype, (*batches, scaled.swizzled_bytes(m, blocks)))
 
 
 def _unswizzled(swizzled: Tensor, format: str, elements: Tensor) -> Tensor:
-    rows, blocks = len(elements), elements.shape[1] * 2 // _SPARSE_VECTORS[format]
+    rows, blocks = elements.shape[-2], elements.shape[-1] * 2 // _SPARSE_VECTORS[format]
     return scaled.unswizzle_scales(swizzled.view(torch.uint8), rows, blocks)
 
 
 def _finite(weight: Tensor) -> Tensor:
-    if weight.numel() and not torch.stack(weight.aminmax()).isfinite().all():
+    if not math.isfinite(_largest(weight)):
         raise ValueError("it has NaN or Inf, which FP4 cannot hold")
     return weight
+
+
+def _largest(weight: Tensor) -> float:
+    """Magnitude, or NaN."""
+    return float(torch.stack(weight.aminmax()).abs().max()) if weight.numel() else 0
 
 
 def _infinities(weight: Tensor) -> int:
