@@ -4,7 +4,7 @@ BIN := .venv/bin
 NVCC := $(or $(CUDACXX),$(shell command -v nvcc),$(wildcard $(CUDA_HOME)/bin/nvcc))
 EXTRAS := dev$(if $(NVCC),,,nvcc)
 
-.PHONY: suite test lint score bench
+.PHONY: suite test lowest lint score bench
 
 suite: .venv/installed
 	$(BIN)/pytest -q --cutlass-level smoke
@@ -12,8 +12,20 @@ suite: .venv/installed
 # The slow files go first, or the last of them would run alone.
 SLOW := tests/toolchain/ tests/launch/ tests/mutants/
 TESTS := $(SLOW) $(filter-out $(SLOW),$(wildcard tests/*/)) $(wildcard tests/test_*.py)
+JOBS ?= 2
+TEST_OPTIONS := -q -n $(JOBS) --dist loadfile --no-loadscope-reorder $(TESTS)
 test: .venv/installed
-	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder $(TESTS)
+	$(BIN)/pytest $(TEST_OPTIONS)
+
+# The same tests, with the lowest release of each dependency that pyproject.toml allows.
+LOWEST := .venv-lowest/bin
+lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(LOWEST)/pip install -q uv
+	$(LOWEST)/uv pip install -q -p .venv-lowest --resolution lowest-direct -e '.$(if $(NVCC),,[nvcc])'
+	$(LOWEST)/uv pip install -q -p .venv-lowest markdown-it-py 'pytest-xdist>=3.9' 'setuptools>=77'
+	$(LOWEST)/pytest-cutlass compress --help > /dev/null
+	$(LOWEST)/pytest $(TEST_OPTIONS)
 
 score: .venv/installed
 	cd tests && ../$(BIN)/python -m mutants

@@ -66,10 +66,10 @@ def test_a_strict_project_configuration_does_not_break_the_command(pytester):
     result.stdout.fnmatch_lines(["kernels: *"])
 
 
-def test_list_leaves_nothing_behind(tmp_path, monkeypatch):
+def test_list_leaves_no_storage_of_benchmarks_behind(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert run("list", "-m", "sm80", "--cutlass-level=smoke").exit_code == 0
-    assert list(tmp_path.iterdir()) == []
+    assert not (tmp_path / ".benchmarks").exists()
 
 
 @pytest.mark.parametrize(

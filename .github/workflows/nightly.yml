@@ -29,7 +29,7 @@ defaults:
 jobs:
   build:
     if: vars.CUTLASS_GPU_RUNNER != ''
-    runs-on: ubuntu-22.04  # the GPU runner's C++ runtime must be no older than this one's
+    runs-on: ubuntu-24.04  # the GPU runner's C++ runtime must be no older than this one's
     steps:
       - uses: actions/checkout@v6
         with:
@@ -93,8 +93,10 @@ jobs:
           GLOB: ${{ inputs.accept }}
         run: pytest-cutlass history history/timings --accept "$GLOB"
       - name: Check
+        # One process fills every core by itself. Several GPUs need xdist, with a worker a core.
         run: |
-          pytest --pyargs pytest_cutlass.cases -m "$SELECTION" -n "$(nvidia-smi -L | wc -l)" \
+          gpus=$(nvidia-smi -L | wc -l)
+          pytest --pyargs pytest_cutlass.cases -m "$SELECTION" -n "$((gpus > 1 ? $(nproc) : 0))" \
             --cutlass-prebuilt=binaries --cutlass-require "$REQUIRED" \
             --cutlass-report=report --junitxml=report/checks.xml
       - name: Time
@@ -127,3 +129,24 @@ jobs:
         with:
           name: report
           path: report
+
+  # pytest-cutlass's own tests, of which hundreds need a GPU. They compile, and so need g++.
+  harness:
+    needs: run  # which times, and must have the runner to itself
+    if: ${{ !cancelled() && vars.CUTLASS_GPU_RUNNER != '' }}
+    runs-on: ${{ vars.CUTLASS_GPU_RUNNER }}
+    env:
+      PYTEST_ADDOPTS: ""
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.12"
+      - name: Test
+        if: env.PACKAGE == '.'
+        run: |
+          make .venv/installed
+          .venv/bin/python -c 'import torch; assert torch.cuda.is_available()'
+          make test JOBS="$(($(nproc) / 2 + 1))"

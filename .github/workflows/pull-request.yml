@@ -28,3 +28,18 @@ jobs:
           path: ~/.cache/pytest-cutlass
           key: smoke-${{ hashFiles('constraints.txt', 'kernels/*', 'cases/*.toml', 'harness/pytest_cutlass/launch/*') }}
       - run: .ci/run
+
+  lowest:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 40
+    env:
+      UV_TORCH_BACKEND: cpu  # a CUDA build is several GB, and needs a later cuda-python
+      OMP_NUM_THREADS: 1
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: make lowest

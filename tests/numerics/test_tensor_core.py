@@ -1,5 +1,7 @@
 import json
 import math
+import subprocess
+import sys
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
@@ -146,3 +148,11 @@ def test_whole_kernels_captured_on_an_h100_match_bit_for_bit(capture, index):
 )
 def test_the_capture_tells_other_arithmetic_apart(capture, index, changes):
     assert not matches(capture, index, **changes)
+
+
+def test_the_model_needs_no_folder_for_numbas_cache():
+    script = (
+        "from numba.core.caching import CacheImpl; CacheImpl._locator_classes = [];"
+        "import pytest_cutlass.numerics.tensor_core"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -155,7 +155,7 @@ def _listed(index: Path) -> list[Path]:
         names = set(
             msgspec.json.decode(index.read_text("utf-8-sig"), type=_Index).weight_map.values()
         )
-    except ValueError as error:
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise BadInput(f"{index} is not an index of shards: {error}") from None
     for name in names:
         if Path(name).name != name:

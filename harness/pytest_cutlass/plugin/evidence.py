@@ -105,7 +105,7 @@ class Evidence:
             if target not in ran:
                 self.fail(session, f"--cutlass-require {target}: no {target} case ran")
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self.results or self.vanished or self.notes:
             from pytest_cutlass.reporting.speed import summarise_speed
             from pytest_cutlass.reporting.summary import summarise

@@ -81,7 +81,7 @@ class Reports:
         except BadInput as error:
             evidence.fail(session, str(error))
 
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self._closing_line:
             terminalreporter.write_sep("-", self._closing_line)
 

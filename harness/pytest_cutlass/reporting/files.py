@@ -55,5 +55,5 @@ def read_versioned(path: Path, kind: FileKind, record: type[T], version: int) ->
         raise BadInput(f"{path}: {error.strerror}") from None
     except msgspec.ValidationError as error:
         raise BadInput(f"{path} is JSON, but not {kind.words} ({error})") from None
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise BadInput(f"{path} is not UTF-8 JSON as pytest-cutlass writes it ({error})") from None

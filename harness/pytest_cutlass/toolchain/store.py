@@ -69,7 +69,7 @@ class Store:
             library = self._library(kernel.library)
             if library not in self._intact and _digest(library) != kernel.library:
                 return None
-        except (OSError, ValueError):
+        except (OSError, ValueError, msgspec.DecodeError):
             return None
         self._intact.add(library)
         return Binary(library, kernel.symbol, kernel.code, kernel.cuda)
