@@ -24,7 +24,7 @@ class Declaration:
     file: str
     line: int
     module: Mapping[str, Any]
-    """The globals of the module whose top level was running."""
+    """See `running_module`."""
 
 
 DECLARED: list[Declaration] = []
@@ -93,16 +93,22 @@ def candidate(
             return function(*args, **kwargs)
 
         vars(declared)["pytestmark"] = list(getattr(function, "pytestmark", ()))
-        caller = top = sys._getframe(1)
-        while top.f_code.co_name != "<module>" and top.f_back:
-            top = top.f_back
+        caller = sys._getframe(1)
         name = getattr(function, "__qualname__", type(function).__name__)
-        place = caller.f_code.co_filename, caller.f_lineno, top.f_globals
+        place = caller.f_code.co_filename, caller.f_lineno, running_module()
         DECLARED.append(Declaration(operation, arguments, name, *place))
         setattr(declared, _ATTRIBUTE, (DECLARED[-1], *declarations(function)))
         return declared
 
     return declare
+
+
+def running_module() -> Mapping[str, Any]:
+    """The globals of the module that is being imported, or else of the program."""
+    frame = sys._getframe()
+    while frame.f_code.co_name != "<module>" and frame.f_back:
+        frame = frame.f_back
+    return frame.f_globals
 
 
 def declarations(value: object) -> tuple[Declaration, ...]:

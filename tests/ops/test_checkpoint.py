@@ -72,7 +72,10 @@ def test_scales_are_packed_only_by_name_and_a_private_file_stays_so(compress, tm
     tensors = {f"h.{i}.{name}": weight(4, 8) for i in (0, 1) for name in ("w", "w_scale_inv")}
     (tmp_path / "out").touch(0o600)
     result = compress("in", "out", *PRUNE, "*", tensors=tensors)
-    assert result.stdout.splitlines()[1:] == ["      2  h.*.w"]
+    assert result.stdout.splitlines()[1:] == [
+        "      2  h.*.w",
+        "Copied 2 that are named as scales, such as h.0.w_scale_inv; a whole name packs one.",
+    ]
     assert load_file("out")["h.0.w_scale_inv"].equal(weight(4, 8))
     assert (tmp_path / "out").stat().st_mode & 0o777 == 0o600
     compress("in", "out", *PRUNE, "h.0.w_scale_inv")

@@ -37,8 +37,10 @@ SHARDS = {
 def model(tmp_path, monkeypatch):
     """As a downloader leaves it: each shard is a link into a store that other models share."""
     monkeypatch.chdir(tmp_path)
-    for folder in "blobs", "model/.git", "model/tokenizer":
+    for folder in "blobs", "model/.git", "words":
         Path(folder).mkdir(parents=True)
+    Path("model/tokenizer").symlink_to("../words")
+    Path("words/circle").symlink_to("../model")
     for name, tensors in SHARDS.items():
         save_file(tensors, f"blobs/{name}")
         Path("model", name).symlink_to(f"../blobs/{name}")
@@ -95,10 +97,11 @@ def test_a_weights_scales_may_lie_in_another_shard(model):
         (f"model/model-1.safetensors dangling {PRUNE}", "dangling exists"),
         ("--restore packed blobs/model-2.safetensors", "--force replaces it"),
         (f"model blobs {PRUNE}", "--force replaces it"),
+        (f"model blobs --force {PRUNE}", "is the input, behind a link"),
         (f"model model/. --force {PRUNE}", "is the input"),
         (f"model packed --force {PRUNE}", "no folder; name a folder"),
         (f"blobs/model-1.safetensors model/model-1.safetensors --force {PRUNE}", "is the input"),
-        ("model/tokenizer out", "holds no .safetensors file"),
+        ("model/.git out", "holds no .safetensors file"),
         ("model out --arch=sm80 --include=*.mlp.w", "h.0.mlp.w: row 0"),
     ],
 )
@@ -116,7 +119,12 @@ def test_force_replaces_a_link_and_keeps_what_else_a_folder_holds(model):
     before = files("blobs")
     compress(f"blobs/model-1.safetensors model/model-2.safetensors --force {PRUNE}")
     assert "h.0.mlp.w.values" in load_file("model/model-2.safetensors")
+    assert "index.json is of another model" in compress(f"blobs model --force {PRUNE}").stderr
+    Path("model", INDEX).unlink()
     compress(f"blobs model --force {PRUNE}")
+    Path("link").symlink_to("blobs")
+    assert compress("--restore model link --force").exit_code == 0
+    assert not Path("link").is_symlink()
     assert "h.1.mlp.w.values" in load_file("model/model-2.safetensors")
     assert (files("blobs"), Path("model/config.json").read_text()) == (before, "config.json")
 

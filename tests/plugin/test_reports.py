@@ -111,6 +111,20 @@ def test_a_run_without_results_neither_loses_nor_inherits_a_report(run, pytester
     assert sorted(each.suffix for each in new.glob("report*")) == [".html", ".json", ".md"]
 
 
+@pytest.mark.parametrize(
+    "arguments", ["--cutlass-append --typo", "--cutlass-append --cutlass-dir=absent", "-k64x"]
+)
+def test_a_refused_run_leaves_no_verdict(run, pytester, arguments):
+    run("old", "-k64x")
+    new = shutil.copytree(pytester.path / "old", pytester.path / "new")
+    if "append" not in arguments:
+        (new / "report.md").write_text("## Meeting notes\n\n2026-03-01 10:00 UTC\n")
+    assert compare("old", "new", "--any-order").exit_code == 0
+    assert run("new", *arguments.split()).ret == pytest.ExitCode.USAGE_ERROR
+    assert compare("old", "new", "--any-order").exit_code == 125
+    assert len(load_report(new).tests) == 1
+
+
 @pytest.mark.parametrize("name", ["report.md", "report.html", "report.json", "report.md.old"])
 def test_a_users_own_file_is_not_replaced(run, pytester, name):
     (own := pytester.mkdir("out") / name).write_text('{"mine": true}')

@@ -154,20 +154,20 @@ def test_an_unreadable_baseline_fails_the_run(run, pytester):
     result.stdout.fnmatch_lines([f"FAILED no verdict on speed: {file} cannot be read*"])
 
 
-GATE = "--benchmark-compare", "--benchmark-compare-fail=median:300%"
+GATE = "--benchmark-compare", "--benchmark-compare-fail=median:99%"
 
 
 def test_pytest_benchmarks_gate_fails_the_test_on_each_run_that_is_slow(run, pytester, tmp_path):
     options = "-k", "sleeps", f"--benchmark-storage={tmp_path / 'outside'}"
-    run(*options, "--benchmark-save=first", "--benchmark-only").assert_outcomes(passed=1)
-    run(*options, *GATE).assert_outcomes(passed=1, warnings=0)
+    assert run(*options, *GATE, "--benchmark-save=first", "--benchmark-only").ret != 0
+    run(*options, *GATE, sleep=0).assert_outcomes(passed=1, warnings=0)
     for _ in range(2):
         outputs = "--benchmark-autosave", "--junitxml=out.xml", "--cutlass-report=report"
         result = run(*options, *GATE, *outputs, sleep=0.04)
         result.assert_outcomes(failed=1)
         assert "Traceback" not in result.stderr.str()
         failure = ElementTree.parse(pytester.path / "out.xml").find(".//failure")
-        assert "slower than --benchmark-compare-fail=median:300% allows" in failure.text
+        assert "slower than --benchmark-compare-fail=median:99% allows" in failure.text
         assert "0001_first.json" in failure.text
         assert [each.outcome for each in load_report(pytester.path / "report").tests] == ["failed"]
     command = next(line for line in result.outlines if line.startswith("  rerun"))
@@ -176,6 +176,7 @@ def test_pytest_benchmarks_gate_fails_the_test_on_each_run_that_is_slow(run, pyt
 
 def test_the_gate_finds_a_historys_runs_and_fails_if_it_judges_nothing(run, pytester):
     run(HISTORY, "-k", "sleeps")
+    run(HISTORY, "-k", "sleeps", sleep=0.04).assert_outcomes(failed=1)
     options = "--benchmark-storage=history", GATE[1], "-k", "sleeps"
     for chosen in "--benchmark-compare", "--benchmark-compare=0001":
         result = run(chosen, *options, sleep=0.04)

@@ -41,23 +41,31 @@ def test_a_candidate_that_pytest_cannot_see_fails_collection_by_name(run):
     result.stdout.fnmatch_lines(["@candidate in_a_loop: the gemm with a='f16' at test_0.py:7 *"])
 
 
-def test_one_that_a_test_declares_fails_that_test(run):
-    result = run(test_it="def test_it():\n  @gemm\n  def late(a, b): ...\ndef test_next(): ...")
-    result.assert_outcomes(failed=1, passed=1)
+def test_one_that_a_test_or_a_fixture_declares_fails_that_test(run):
+    late = "def {}():\n  @gemm\n  def late(a, b): ...\n"
+    tests = late.format("test_it") + "def test_fixed(fixed): ...\ndef test_next(): import library"
+    result = run(test_it=tests, conftest="@pytest.fixture\n" + late.format("fixed"), library=RIGHT)
+    result.assert_outcomes(failed=2, passed=1)
     result.stdout.fnmatch_lines(["@candidate test_it.<locals>.late: * would never run"])
 
 
 def test_those_of_another_module_must_be_imported_into_a_test_module(run):
     library = RIGHT + RIGHT.replace("mine", "forgotten")
-    modules = {"test_some": "from library import mine", "test_other": "import library"}
-    modules["test_other"] += "\ndef test_it(): ..."
-    result = run(library=library, **modules)
+    result = run(library=library, test_some="from library import mine")
     result.assert_outcomes(errors=1)
     result.stdout.fnmatch_lines(["@candidate forgotten: * at library.py:7 would never run"])
-    run("test_other.py").assert_outcomes(passed=1)
-    assert run("--co", "test_some.py::mine").ret == pytest.ExitCode.OK
+    run("test_some.py", "--lf").assert_outcomes(errors=1)
     result = run("--co", "-q", test_rest="from library import *")
-    result.stdout.fnmatch_lines(["11 tests collected*"])
+    result.stdout.fnmatch_lines(["10/15 tests collected*"])
+    assert run("--co", "--ignore=test_rest.py").ret == pytest.ExitCode.OK
+    skips = "pytest.importorskip('absent')\nfrom library import *"
+    assert run("--co", test_rest=skips).ret == pytest.ExitCode.OK
+
+
+def test_an_imported_candidate_runs_wherever_it_is_selected_and_not_skipped(run):
+    importer = "from test_b import mine\ndef test_it(): ...\npytestmark = pytest.mark.skip"
+    run("-k", "64x", test_a=importer, test_b=RIGHT).assert_outcomes(passed=1)
+    run("test_a.py::test_it", "test_b.py::mine[64x64x64]").assert_outcomes(passed=1, skipped=1)
 
 
 def test_skipped_modules_doctests_and_wrappers_raise_no_alarm(run):

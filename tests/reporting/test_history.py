@@ -181,3 +181,22 @@ def test_an_unreadable_run_that_may_hide_a_slowdown_is_no_verdict(tmp_path, time
     assert result.exit_code == status
     assert row(result, SLOW).endswith("cannot tell" if status else "steady")
     assert ("may hide a slowdown; restore it" in result.stderr) == bool(status)
+
+
+@pytest.mark.parametrize(("misdated", "year"), [([], 2099), ([10, 11], 1970)])
+def test_a_wrong_clock_hides_nothing_where_two_runs_share_a_number(tmp_path, misdated, year):
+    folder = store(tmp_path, {SLOW: points([timing()] * 9 + [timing(1.5)] * 2)})
+    (ninth,) = folder.glob("0009_*")
+    twin = json.loads(ninth.read_text()) | {"datetime": f"{year}-01-01T00:00:00+00:00"}
+    (folder / "0009_twin.json").write_text(json.dumps(twin))
+    redate(folder, misdated, f"{year}-01-02T00:00:00+00:00")
+    assert "▁▁██ +50.0% slower" in row(history(folder), SLOW)
+
+
+def test_only_a_numbered_file_can_be_a_lost_run(tmp_path):
+    folder = store(tmp_path, {STEADY: points([timing()])})
+    for each in tmp_path, folder:
+        (each / "meta.json").write_text('{"owner": "ci"}')
+    assert history(tmp_path).exit_code == 0
+    next(folder.glob("0001_*")).write_text("{")
+    assert history(tmp_path).exit_code == 125

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -78,7 +78,10 @@ def opened(source: Path, target: Path, force: bool) -> Iterator[Model]:
         with contextlib.ExitStack() as stack:
             shards = {file: stack.enter_context(reading(file)) for file in files}
             _check_target(source, target, force)
-            yield Model(source, shards, index, others)
+            model = Model(source, shards, index, others)
+            if _is_filled_in_place(target):
+                _check_folder(model, target)
+            yield model
     except OSError as error:
         named = Path(error.filename or target)
         path = named if named.is_relative_to(source) else target
@@ -91,19 +94,40 @@ def drafting(source: Path, target: Path, force: bool) -> Iterator[Path]:
 
     A link is replaced, and what it points to is left alone: other models may share that.
     """
-    home = target if target.is_dir() else target.parent
+    in_place = _is_filled_in_place(target)
+    home = target if in_place else target.parent
     with tempfile.TemporaryDirectory(prefix=".pytest-cutlass-", dir=home) as private:
         draft = Path(private, "draft")
         if source.is_dir():
             draft.mkdir()
         yield draft
-        if not target.is_dir():
+        if not in_place:
             _check_target(source, target, force)  # again, since minutes may have passed
+            if target.is_symlink():
+                target.unlink()
             _replace(draft, target)
             return
         for file in [each for each in draft.rglob("*") if each.is_file()]:
             (final := target / file.relative_to(draft)).parent.mkdir(parents=True, exist_ok=True)
             _replace(file, final)
+
+
+def _is_filled_in_place(target: Path) -> bool:
+    """A folder is, unless it is behind a link and holds something."""
+    return target.is_dir() and not (target.is_symlink() and any(target.iterdir()))
+
+
+def _check_folder(model: Model, target: Path) -> None:
+    """Of files that are there already."""
+    files = [*model.shards, *filter(None, [model.index]), *model.others]
+    written = {model.counterpart(each, target) for each in files}
+    inputs = {each.resolve() for each in files}
+    for file in written:
+        if not file.is_symlink() and file.resolve() in inputs:
+            raise BadInput(f"{file} is the input, behind a link; name another folder")
+    for file in sorted(set(target.iterdir()) - written):
+        if file.name.endswith((_SHARD, _INDEX)):
+            raise BadInput(f"{file} is of another model, and would stay; delete it first")
 
 
 def _replace(draft: Path, final: Path) -> None:
@@ -129,16 +153,8 @@ def _check_target(source: Path, target: Path, force: bool) -> None:
 
 
 def _contents(folder: Path, target: Path) -> tuple[Path | None, list[Path], list[Path]]:
-    """Its index, its shards and its other files. Hidden ones are git's or a downloader's."""
-    files = [
-        each
-        for each in sorted(folder.rglob("*"))
-        if not (each.is_dir() or "/." in f"/{each.relative_to(folder)}")
-    ]
-    if target.resolve() != folder.resolve() and target.resolve().is_relative_to(folder.resolve()):
-        files = [
-            each for each in files if not each.parent.resolve().is_relative_to(target.resolve())
-        ]
+    """Its index, its shards and its other files."""
+    files = sorted(_files_in(folder, {target.resolve()} - {folder.resolve()}))
     top = [each for each in files if each.parent == folder]
     indices = [each for each in top if each.name.endswith(_INDEX)]
     index = next(iter(indices), None)
@@ -148,6 +164,17 @@ def _contents(folder: Path, target: Path) -> tuple[Path | None, list[Path], list
     if not shards:
         raise BadInput(f"{folder} holds no {_SHARD} file")
     return index, shards, [each for each in files if each != index and each not in shards]
+
+
+def _files_in(folder: Path, left_out: Set[Path]) -> Iterator[Path]:
+    """Through links, but not round in a circle. Hidden files are git's or a downloader's."""
+    for each in folder.iterdir():
+        if each.name.startswith("."):
+            continue
+        if not each.is_dir():
+            yield each
+        elif each.resolve() not in (above := left_out | {folder.resolve()}):
+            yield from _files_in(each, above)
 
 
 def _listed(index: Path) -> list[Path]:

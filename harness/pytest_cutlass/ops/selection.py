@@ -105,7 +105,16 @@ def select(
             f"nothing to compress: no matrix of type {', '.join(dtypes)}{advice} is selected"
         )
     bare = [it.name for it in weights if isinstance(it.kind, Fp4) and not it.kind.scales]
+    taken = {name for each in weights for name in each.kind.companions(each.packed.shape)}
+    named = _matching("--include", request.include, entries, "tensor") - {
+        *chosen,
+        *taken,
+        *excluded,
+    }
     remarks = {
+        "Copied {:,} that are named as scales, such as {}; a whole name packs one.": sorted(
+            name for name in named if not _unfit(entries[name], dtypes)
+        ),
         "Copied {:,} with three extents that are not sparse, such as {}.": dense,
         "Copied {:,} that may be packed FP4, such as {}; --fp4 takes those.": (
             [] if request.fp4 else _weights(left, FP4_DTYPES)

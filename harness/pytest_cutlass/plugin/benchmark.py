@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 _NEED_TIMES = "save", "autosave", "json", "compare", "compare_fail", "only"
-_HISTORY_RUNS = "*/[0-9]*_[0-9]*T[0-9]*Z_*.json"
+HISTORY_RUNS = "*/[0-9]*_[0-9]*T[0-9]*Z_*.json"
 
 wants_latest_key = pytest.StashKey[bool]()
 """`--benchmark-compare` names no run."""
@@ -29,7 +29,7 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     config.stash[wants_latest_key] = run is True
     storage = Path(option.benchmark_storage.removeprefix("file://"))
-    if latest := max(storage.glob(_HISTORY_RUNS), key=lambda it: it.name, default=None):
+    if latest := max(storage.glob(HISTORY_RUNS), key=lambda it: it.name, default=None):
         if run is True:
             option.benchmark_compare = str(latest)
         elif "/" not in run and not Path(run).is_file():

@@ -44,10 +44,9 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
         ids = [cases[0].subject.id for cases in listings]
         if len(set(ids)) < len(ids):
             raise BadInput("it is declared twice with the same types and device")
-        homes = parent.config.stash.setdefault(_homes_key, {})
-        if homes.setdefault((name, declarations(function)[0]), parent.path) != parent.path:
-            return []  # imported, and collected from another module already
-        claim_ids(parent.config, ids, f"{os.path.relpath(parent.path)}::{name}")
+        homes = parent.config.stash.setdefault(_homes_key, {})  # several modules may import it
+        home = homes.setdefault((name, declarations(function)[0]), parent.path)
+        claim_ids(parent.config, ids, f"{os.path.relpath(home)}::{name}")
     except BadInput as error:
         raise parent.CollectError(f"@candidate {name}: {error}") from None
     code = getattr(inspect.unwrap(function), "__code__", None)

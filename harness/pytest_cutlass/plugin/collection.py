@@ -53,8 +53,11 @@ def task_of(item: pytest.Item) -> "Task | None":
 
 def may_run_ahead(item: pytest.Item, task: "Task") -> bool:
     """Not a user's function, which may not run twice at once, nor a test that a mark may skip."""
-    may_skip = any(map(item.get_closest_marker, ("skip", "skipif", "xfail")))
-    return task.can_share and task_key not in item.stash and not may_skip
+    return task.can_share and task_key not in item.stash and not _may_skip(item)
+
+
+def _may_skip(item: pytest.Item) -> bool:
+    return any(map(item.get_closest_marker, ("skip", "skipif", "xfail")))
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
@@ -139,6 +142,22 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
         items.sort(key=_place)
     elif (option := replaces_registry(config)) and not config.getoption("lf", False):
         raise pytest.UsageError(f"{option} needs the suite's tests: {_ADD_THE_SUITE}")
+
+
+@pytest.hookimpl(trylast=True, specname="pytest_collection_modifyitems")
+def pytest_collection_modifyitems_once_selected(
+    config: pytest.Config, items: list[pytest.Item]
+) -> None:
+    """A candidate that several modules import runs once, unless a mark may skip it there."""
+    seen, copies = set(), set()
+    for item in sorted((each for each in items if task_key in each.stash), key=_may_skip):
+        if (key := (item.stash[task_key].stage, item.stash[task_key].id)) in seen:
+            copies.add(item)
+        elif not _may_skip(item):
+            seen.add(key)
+    if copies:
+        items[:] = (each for each in items if each not in copies)
+        config.hook.pytest_deselected(items=list(copies))
 
 
 def _place(item: pytest.Item) -> tuple[int, bool]:

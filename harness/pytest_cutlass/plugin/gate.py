@@ -12,12 +12,12 @@ import pytest
 from pytest_benchmark.storage.file import FileStorage
 from pytest_benchmark.utils import PercentageRegressionCheck
 
-from pytest_cutlass.plugin.benchmark import wants_latest_key
+from pytest_cutlass.plugin.benchmark import HISTORY_RUNS, wants_latest_key
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.reporting.wording import duration
 
-_EVERY_RUN = "*/[0-9][0-9][0-9][0-9]_"
-_FAILED = "failed_gate"
+REGRESSED = "regressed"
+"""The key in `extra_info` of a time that failed the gate or the history."""
 
 
 @dataclass
@@ -38,7 +38,7 @@ class Gate:
         self._is_latest = config.stash.get(wants_latest_key, False)
         self._ours: set[str] = set()
         self._has_judged = False
-        if self._limits and not session.compared_mapping:
+        if self._limits and not (session.compared_mapping or session.save or session.autosave):
             raise pytest.UsageError(
                 "--benchmark-compare-fail needs --benchmark-compare,"
                 f" and a run in {session.storage}"
@@ -57,7 +57,7 @@ class Gate:
         self._has_judged = True
         file, stored = baseline
         for limit in (each for each in self._limits if each.fails(benchmark, stored)):
-            benchmark.extra_info[_FAILED] = True
+            benchmark.extra_info[REGRESSED] = True
             now, before = duration(benchmark[limit.field]), duration(stored[limit.field])
             detail = (
                 f"slower than --benchmark-compare-fail={_spelled(limit)} allows\n"
@@ -75,11 +75,11 @@ class Gate:
         return bool(self._limits) and not self._has_judged and stored.isdisjoint(others)
 
     def _baselines(self, id: str, device: str) -> Iterator[tuple[Path, Any]]:
-        """The latest first. A time that failed the gate is none, or it would fail only once."""
+        """The latest first. A time that has failed is none, or it would fail only once."""
         for file, benchmarks in self._runs():
             found = benchmarks.get(id, {})
             facts = found.get("extra_info", {})
-            if facts.get("device") == device and not (self._is_latest and facts.get(_FAILED)):
+            if facts.get("device") == device and not (self._is_latest and facts.get(REGRESSED)):
                 yield file, found["stats"]
 
     def _runs(self) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -87,7 +87,8 @@ class Gate:
         if not (self._is_latest and isinstance(storage, FileStorage)):
             yield from reversed(self._session.compared_mapping.items())
             return
-        for file in reversed(storage.query(_EVERY_RUN)):  # type: ignore[no-untyped-call]
+        runs = [*storage.path.glob(HISTORY_RUNS)] or storage.query("[0-9]*_")  # type: ignore[no-untyped-call]
+        for file in sorted(runs, key=lambda it: it.name, reverse=True):
             for name, run in storage.load(file):  # type: ignore[no-untyped-call]
                 yield name, {each["fullname"]: each for each in run["benchmarks"]}
 

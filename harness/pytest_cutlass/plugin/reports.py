@@ -20,6 +20,8 @@ _ENDINGS = {
     pytest.ExitCode.NO_TESTS_COLLECTED: "no test was selected",
 }
 
+finished_key = pytest.StashKey[bool]()
+
 
 class Reports:
     """Registered only with the option, and not in xdist's workers."""
@@ -51,6 +53,7 @@ class Reports:
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: pytest.ExitCode) -> None:
+        self._config.stash[finished_key] = True
         evidence = self._config.stash[evidence_key]
         troubles = [*self._troubles, *evidence.troubles]
         if ending := _ENDINGS.get(exitstatus) or session.shouldfail:

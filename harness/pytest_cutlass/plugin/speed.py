@@ -16,7 +16,7 @@ from pytest_cutlass.checks.stages import CaseCheck, Checks
 from pytest_cutlass.measurements import Timing
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.evidence import evidence_key
-from pytest_cutlass.plugin.gate import Gate
+from pytest_cutlass.plugin.gate import REGRESSED, Gate
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.records import WRONG, Check, Outcome, Verdict, overall
 from pytest_cutlass.reporting import trends
@@ -104,6 +104,8 @@ class Speed:
             suite.isolation.renew()  # some noise lasts as long as a process does
         timing, samples = next((each.timing, each.samples) for each in tries[kept] if each.timing)
         self._record(task, benchmark, timing, samples)
+        if overall(tries[kept]) is Outcome.FAILED:
+            benchmark.extra_info[REGRESSED] = True
         assert self._gate is not None
         return tries[kept] + self._gate.judge(benchmark.stats)
 

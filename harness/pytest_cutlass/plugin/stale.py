@@ -1,4 +1,4 @@
-"""A run that dies of its command line or its configuration still marks the last report as stale."""
+"""However early a run ends, the report that it leaves behind cannot pass for its own."""
 
 import argparse
 import contextlib
@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from pytest_cutlass.plugin.evidence import reports_on_tests
-from pytest_cutlass.terms import BadInput
 
 _parsed_key = pytest.StashKey[bool]()
 
@@ -26,9 +25,18 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     config.stash[_parsed_key] = True
-    if reports_on_tests(config):
-        _mark(config.option)
-    return (yield)
+    if not ((folder := config.option.cutlass_report) and reports_on_tests(config)):
+        return (yield)
+    from pytest_cutlass.plugin.reports import finished_key
+    from pytest_cutlass.reporting.folder import mark_stale, note_failed_start
+
+    if not config.option.cutlass_append:
+        mark_stale(folder)
+    try:
+        return (yield)
+    finally:
+        if config.option.cutlass_append and finished_key not in config.stash:
+            note_failed_start(folder)
 
 
 def _after_an_early_end(config: pytest.Config) -> None:
@@ -39,12 +47,8 @@ def _after_an_early_end(config: pytest.Config) -> None:
     parser.add_argument("--cutlass-append", action="store_true")
     with contextlib.suppress(argparse.ArgumentError, ValueError):  # pytest has said what is wrong
         preset = *config.getini("addopts"), *shlex.split(os.getenv("PYTEST_ADDOPTS", ""))
-        _mark(parser.parse_known_args([*preset, *map(str, config.invocation_params.args)])[0])
+        option, _ = parser.parse_known_args([*preset, *map(str, config.invocation_params.args)])
+        if option.cutlass_report:
+            from pytest_cutlass.reporting.folder import mark_stale, note_failed_start
 
-
-def _mark(option: argparse.Namespace) -> None:
-    if option.cutlass_report and not option.cutlass_append:
-        from pytest_cutlass.reporting.folder import mark_stale
-
-        with contextlib.suppress(BadInput):  # a run that gets any further says why
-            mark_stale(option.cutlass_report)
+            (note_failed_start if option.cutlass_append else mark_stale)(option.cutlass_report)

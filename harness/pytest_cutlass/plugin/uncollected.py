@@ -4,15 +4,16 @@ pytest sees only what a test module holds by name once it is imported. A candida
 overwritten, or that lies in a list, a class or a closure, would pass by never running.
 """
 
+import contextlib
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Iterator
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
 import pytest
 
-from pytest_cutlass.declaration import DECLARED, Declaration, declarations
+from pytest_cutlass.declaration import DECLARED, Declaration, declarations, running_module
 
 _ADVICE = (
     "Give each a name of its own at the top level of a test module: move it out of its class, and"
@@ -64,25 +65,40 @@ class Uncollected:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, session: pytest.Session) -> None:
         """Of other modules, such as conftest.py, which a test module must import them from."""
-        config, patterns = self._config, self._config.getini("python_files")
-        paths = [config.invocation_params.dir / each for each in config.args]
-        is_partial = config.getoption("lf", False) or any("::" in each for each in config.args)
-        # A few files of ordinary tests may use a library whose candidates another file collects.
-        if is_partial or not (self._settled or all(map(Path.is_dir, paths))):
-            return
-        others = (
-            x for x in self._pending() if not any(fnmatch(_home(x).name, p) for p in patterns)
-        )
-        if error := self._error(others):
+        others = [each for each in self._pending() if not self._is_test_file(_home(each).name)]
+        texts = list(self._test_files_left_out()) if others else []
+
+        def may_run_there(declaration: Declaration) -> bool:
+            names = declaration.module.get("__name__", "").split(".")
+            return any(name.encode() in text for name in names for text in texts)
+
+        if error := self._error(each for each in others if not may_run_there(each)):
             session.ihook.pytest_collectreport(report=pytest.CollectReport("", "failed", error, []))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+    def pytest_runtest_call(self) -> Generator[None, None, None]:
+        """Of a fixture or a test, and not of a module that one of those imports."""
         __tracebackhide__ = True
         yield
-        late = (each for each in self._pending() if Path(each.file) == item.path)
-        if error := self._error(late):
+        if error := self._error(it for it in self._pending() if it.module is running_module()):
             pytest.fail(error, pytrace=False)
+
+    def _is_test_file(self, name: str) -> bool:
+        return any(fnmatch(name, each) for each in self._config.getini("python_files"))
+
+    def _test_files_left_out(self) -> Iterator[bytes]:
+        """The text of those that this run has not searched. A part of a project must still run."""
+        searched = {each.path for each in self._searched}
+        skipped = self._config.getini("norecursedirs")
+        for parent, folders, names in os.walk(self._config.rootpath):
+            folders[:] = (each for each in folders if not any(fnmatch(each, it) for it in skipped))
+            if "pyvenv.cfg" in names:
+                folders.clear()
+            for file in {
+                Path(parent, name) for name in names if self._is_test_file(name)
+            } - searched:
+                with contextlib.suppress(OSError):
+                    yield file.read_bytes()
 
     def _pending(self) -> list[Declaration]:
         found = (each for each in DECLARED[self._start :] if each not in self._settled)

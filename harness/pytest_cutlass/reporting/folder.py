@@ -7,13 +7,17 @@ Meanwhile report.stale lies beside it and its pages are renamed, so it cannot pa
 import contextlib
 import re
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 
 import filelock
 import msgspec
 
+from pytest_cutlass.reporting import pages
+from pytest_cutlass.reporting.pages.job_summary import SIGNS
 from pytest_cutlass.reporting.report import (
     FILE,
+    FORMAT_VERSION,
     PAGES,
     Report,
     encode,
@@ -27,7 +31,7 @@ from pytest_cutlass.toolchain.store import writable_folder, write_whole
 STALE = "report.stale"
 _LOCK = ".report.lock"
 _OPENINGS = {
-    ".md": re.compile(rb"## \S+ .+\s+[-\d]+ \d\d:\d\d UTC"),
+    ".md": re.compile(rf"## ({'|'.join(SIGNS.values())}) .+\s+[-\d]+ \d\d:\d\d UTC".encode()),
     ".html": re.compile(rb"(?s)<!doctype html>.{0,1000}pytest-cutlass</title>"),
 }
 
@@ -38,20 +42,30 @@ def is_stale(path: Path) -> bool:
 
 
 def mark_stale(folder: Path) -> None:
-    """Before a run that is to replace the report. Raises `BadInput`."""
-    _check_files(folder)
+    """Before a run that is to replace the report. Only our own files are touched."""
     with contextlib.suppress(OSError):  # `prepare` says that the folder cannot be written
-        if (folder / FILE).exists():
+        if (folder / FILE).exists() and not _why_foreign(folder, FILE):
             (folder / STALE).write_text(f"{FILE} is of an earlier run than the last that began.\n")
-        for page in (folder / name for name in PAGES):
-            if page.exists():
-                page.replace(_old(page))
+        for name in PAGES:
+            if (folder / name).exists() and not _why_foreign(folder, name):
+                (folder / name).replace(_old(folder / name))
+
+
+def note_failed_start(folder: Path) -> None:
+    """Of a run that was to add to the report."""
+    trouble = "a run that was to add to this report did not start"
+    with contextlib.suppress(OSError, BadInput):  # that run has said what is wrong
+        if (folder / FILE).exists() and not any(_why_foreign(folder, it) for it in (FILE, *PAGES)):
+            report = Report(FORMAT_VERSION, datetime.now(UTC), (), (), (trouble,))
+            publish(folder, report, append=True)
 
 
 def prepare(folder: Path, appended_headers: Iterable[str] = ()) -> None:
     """Refuse now what `publish` would refuse or destroy later. Raises `BadInput`."""
     writable_folder("--cutlass-report", folder)
-    _check_files(folder)
+    for name in FILE, *PAGES:
+        if cause := _why_foreign(folder, name):
+            raise BadInput(f"{cause}; move it, or name another folder")
     _earlier(folder, appended_headers)
 
 
@@ -76,8 +90,6 @@ def publish(folder: Path, report: Report, append: bool) -> bool:
 
 
 def _write(folder: Path, report: Report) -> None:
-    from pytest_cutlass.reporting import pages
-
     texts = pages.markdown(report).encode(), pages.html(report).encode()
     for name, content in zip((FILE, *PAGES), (encode(report), *texts), strict=True):
         write_whole(folder / name, content)
@@ -97,17 +109,15 @@ def _earlier(folder: Path, headers: Iterable[str]) -> Report | None:
     return earlier
 
 
-def _check_files(folder: Path) -> None:
-    for name in FILE, *PAGES:
-        for path in folder / name, _old(folder / name):
-            if cause := _why_foreign(path, Path(name).suffix):
-                raise BadInput(
-                    f"--cutlass-report would replace {path}, and {cause}; move it, or name"
-                    " another folder"
-                )
+def _why_foreign(folder: Path, name: str) -> str:
+    """Why that file, or its older copy, may be a user's own; empty if neither is."""
+    for path in folder / name, _old(folder / name):
+        if cause := _why_not_ours(path, Path(name).suffix):
+            return f"--cutlass-report would replace {path}, and {cause}"
+    return ""
 
 
-def _why_foreign(path: Path, suffix: str) -> str:
+def _why_not_ours(path: Path, suffix: str) -> str:
     try:
         with path.open("rb") as file:
             opening = file.read(2048)

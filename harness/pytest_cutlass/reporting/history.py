@@ -38,7 +38,7 @@ class Place(NamedTuple):
     """Of a run among the others. A clock may be wrong, so its number has the last word."""
 
     time: datetime
-    """Its own, or that of a run that it is known to have followed, if that is later."""
+    """Its own, or if that cannot be right, that of the run before it."""
     number: int
 
 
@@ -182,7 +182,7 @@ class DeviceHistory:
                     yield file, read_versioned(file, kind, record, FORMAT_VERSION)
             except BadInput as error:
                 self.damaged.append(f"{error}; it is left out, and left alone")
-                if kind is FileKind.RUN and not isinstance(error, OtherKind):
+                if kind is FileKind.RUN and _number(file) and not isinstance(error, OtherKind):
                     self.lost.append(file)
 
     def _add_runs(self, files: Iterable[tuple[Path, _RunFile]]) -> None:
@@ -192,13 +192,7 @@ class DeviceHistory:
             while when in stored and stored[when][1] != run:  # a clock that stands still
                 when += timedelta(microseconds=1)
             stored.setdefault(when, (file, run))  # a copy would pass for a run without noise
-        # Where two histories were merged, a run followed at least one of those a number below it.
-        places: dict[datetime, Place] = {}
-        followed = datetime.min.replace(tzinfo=UTC)
-        for number, times in sorted(grouped(stored, lambda it: _number(stored[it][0])).items()):
-            places |= {when: Place(max(when, followed), number) for when in times}
-            if number:
-                followed = min(places[when].time for when in times)
+        places = _places({when: _number(file) for when, (file, _) in stored.items()})
         for when in sorted(places, key=lambda it: (places[it], it)):
             file, run = stored[when]
             facts = {"commit": run.commit_info.id[:12]} | msgspec.structs.asdict(run.machine_info)
@@ -222,6 +216,21 @@ def read_history(root: Path) -> Iterator[DeviceHistory]:
     found = {file.parent for pattern in ("*.json", "*/*.json") for file in root.glob(pattern)}
     folders = (each for each in sorted(found) if each.name != "accepted")
     return map(DeviceHistory.read, folders)
+
+
+def _places(numbers: Mapping[datetime, int]) -> dict[datetime, Place]:
+    """Of runs by their times. A time counts unless it is to come, or contradicts the numbers.
+
+    Where histories were merged, a run is only known to have followed one of those a number below.
+    """
+    places: dict[datetime, Place] = {}
+    below, now = [datetime.min.replace(tzinfo=UTC)], datetime.now(UTC)
+    for number, times in sorted(grouped(numbers, numbers.__getitem__).items()):
+        for when in times:
+            places[when] = Place(when if min(below) <= when <= now else max(below), number)
+        if number:
+            below = [places[when].time for when in times]
+    return places
 
 
 def _number(file: Path) -> int:

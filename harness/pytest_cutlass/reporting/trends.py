@@ -126,7 +126,7 @@ def read_overviews(
     histories = list(read_history(folder))
     for sentence in (each for device in histories for each in device.damaged):
         warn(sentence)
-    if not any(each.runs for each in histories):
+    if not any(each.runs or each.lost for each in histories):
         raise BadInput(f"{folder} holds no run; make one with --cutlass-history={folder}")
     overviews = [it for each in histories if (it := Overview(each, *lists)).trends or it.trouble]
     if not overviews:

@@ -18,7 +18,7 @@ from pytest_cutlass.terms import Stage
 
 _LONGEST_NAME, _LONGEST_DETAIL = 240, 1200
 _SETUPS, _CAUSES, _LINES, _MATRIX_LINES = 4, 8, 20, 60
-_SIGNS = {"failed": "❌", "slower": "🔺", "unsure": "⚠️", "passed": "✅"}
+SIGNS = {"failed": "❌", "slower": "🔺", "unsure": "⚠️", "passed": "✅"}
 
 Item = TypeVar("Item")
 
@@ -30,7 +30,7 @@ def markdown(report: Report) -> str:
 
 def _blocks(view: View) -> Iterator[str]:
     report = view.report
-    yield f"## {_SIGNS[view.headline.tone]} {view.headline.words}"
+    yield f"## {SIGNS[view.headline.tone]} {view.headline.words}"
     yield " · ".join([view.date, *map(str, view.tally)])
     yield view.scope
     yield from _capped(view.setups, _SETUPS, _setup)
