@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from pytest_cutlass.grouping import grouped
 from pytest_cutlass.ops.model_files import Model, drafting, opened
 from pytest_cutlass.ops.selection import Request, about, select
 from pytest_cutlass.ops.tensor_files import writing
@@ -71,9 +72,9 @@ def compress_model(
                 entries = weight.dense_entries(), weight.packed_entries()
             pack = partial(weight.pack, prune=request.prune, rounding=request.scale_rounding)
             conversions.append(_Conversion(weight.name, model.homes[weight.name], *entries, pack))
-        notes = {}
+        notes, by_shard = {}, grouped(weights, lambda it: model.homes[it.name])
         for shard, reader in model.shards.items():
-            tensors = {it.name: it.packed for it in weights if model.homes[it.name] == shard}
+            tensors = {each.name: each.packed for each in by_shard.get(shard, ())}
             record = _Record(_version(tensors.values()), tensors)
             notes[shard] = reader.notes | {_KEY: msgspec.json.encode(record).decode()}
         sizes = _write(model, target, force, notes, conversions, progress)
@@ -132,10 +133,11 @@ def _write(
     """Returns the bytes of the shards, before and after."""
     copied = _left_over(model, conversions)
     total, counter = len(conversions) + len(copied), itertools.count()
+    by_shard = grouped(conversions, lambda it: it.shard)
     written: dict[Path, Entries] = {}
     with drafting(model.path, target, force) as draft:
         for shard, reader in model.shards.items():
-            own = [each for each in conversions if each.shard == shard]
+            own = by_shard.get(shard, [])
             kept = {name: entry for name, entry in reader.entries.items() if name in copied}
             written[shard] = kept | {name: it for each in own for name, it in each.gives.items()}
             with writing(model.counterpart(shard, draft), written[shard], notes[shard]) as store:

@@ -38,6 +38,7 @@ _SCALE = re.compile(r"(scale|zero)[^.]*$", re.IGNORECASE)
 _BIAS = re.compile(r"(^|[._])bias(es)?$", re.IGNORECASE)
 """Those of a layer's experts make a matrix."""
 _GLOBAL_SCALES = "_scale_2", "_global_scale"  # ModelOpt's, and compressed-tensors'
+_FP4_ADVICE = " (--fp4 takes packed FP4)"
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,9 @@ def select(
     excluded = _matching("--exclude", request.exclude, entries, "tensor")
     left = {name: entry for name, entry in entries.items() if name not in excluded}
     dtypes = FP4_DTYPES if request.fp4 else PLAIN_DTYPES
-    if request.include:
-        chosen = _included(entries, left, request.include, dtypes)
-    else:
-        chosen = _weights(left, dtypes)
+    included = _matching("--include", request.include, entries, "tensor")
+    named = {name: entry for name, entry in left.items() if name in included}
+    chosen = _included(named, request.include, dtypes) if included else _weights(left, dtypes)
     transposed = _matching("--transpose", request.transpose, chosen, "compressed matrix")
     weights, dense = [], []
     for name in chosen:
@@ -100,20 +100,15 @@ def select(
         else:
             dense.append(name)
     if not weights:
-        advice = "" if request.fp4 else " (--fp4 takes packed FP4)"
+        advice = "" if request.fp4 else _FP4_ADVICE
         raise BadInput(
             f"nothing to compress: no matrix of type {', '.join(dtypes)}{advice} is selected"
         )
     bare = [it.name for it in weights if isinstance(it.kind, Fp4) and not it.kind.scales]
     taken = {name for each in weights for name in each.kind.companions(each.packed.shape)}
-    named = _matching("--include", request.include, entries, "tensor") - {
-        *chosen,
-        *taken,
-        *excluded,
-    }
     remarks = {
         "Copied {:,} that are named as scales, such as {}; a whole name packs one.": sorted(
-            name for name in named if not _unfit(entries[name], dtypes)
+            name for name in named.keys() - {*chosen, *taken} if not _unfit(named[name], dtypes)
         ),
         "Copied {:,} with three extents that are not sparse, such as {}.": dense,
         "Copied {:,} that may be packed FP4, such as {}; --fp4 takes those.": (
@@ -203,16 +198,12 @@ def _weights(entries: Mapping[str, Entry], dtypes: Collection[str]) -> list[str]
 
 
 def _included(
-    entries: Mapping[str, Entry],
-    left: Collection[str],
-    globs: Sequence[str],
-    dtypes: Collection[str],
+    named: Mapping[str, Entry], globs: Sequence[str], dtypes: Collection[str]
 ) -> list[str]:
     """No wildcard names a scale. Whatever else is named must be packed."""
-    named = _matching("--include", globs, entries, "tensor").intersection(left)
-    chosen = [it for it in entries if it in named and (it in globs or not _SCALE.search(it))]
+    chosen = [name for name in named if name in globs or not _SCALE.search(name)]
     for name in chosen:
-        cause = _unfit(entries[name], dtypes)
+        cause = _unfit(named[name], dtypes)
         if not cause and _BIAS.search(name) and name not in globs:
             cause = "it is a bias"
         if cause:
@@ -224,7 +215,7 @@ def _unfit(entry: Entry, dtypes: Collection[str]) -> str:
     if len(entry.shape) not in (2, 3):
         return f"its shape is {list(entry.shape)}, and a weight has two extents or three"
     if entry.dtype not in dtypes:
-        advice = " (--fp4 takes packed FP4)" if entry.dtype in FP4_DTYPES else ""
+        advice = _FP4_ADVICE if entry.dtype in FP4_DTYPES else ""
         return f"its type is {entry.dtype}, and not one of {', '.join(dtypes)}{advice}"
     return ""
 

@@ -4,7 +4,7 @@ Its own gate raises after JUnit is written, and passes whatever it has no stored
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ class _ForOthers:
     """One of pytest-benchmark's limits, left to judge only the benchmarks that are not ours."""
 
     limit: Any
-    ours: set[str] = field(default_factory=set)
+    ours: set[str]
 
     def fails(self, current: Any, compared: Any) -> Any:
         return None if current.fullname in self.ours else self.limit.fails(current, compared)
@@ -56,16 +56,17 @@ class Gate:
             return [Verdict(id, Check.HISTORY, Outcome.INCONCLUSIVE, reason)]
         self._has_judged = True
         file, stored = baseline
-        for limit in (each for each in self._limits if each.fails(benchmark, stored)):
-            benchmark.extra_info[REGRESSED] = True
-            now, before = duration(benchmark[limit.field]), duration(stored[limit.field])
-            detail = (
-                f"slower than --benchmark-compare-fail={_spelled(limit)} allows\n"
-                f"now     {now}, and {before} in {file}\n"
-                "accept  save a run without --benchmark-compare-fail"
-            )
-            return [Verdict(id, Check.HISTORY, Outcome.FAILED, detail)]
-        return [Verdict(id, Check.HISTORY, Outcome.PASSED)]
+        limit = next((each for each in self._limits if each.fails(benchmark, stored)), None)
+        if limit is None:
+            return [Verdict(id, Check.HISTORY, Outcome.PASSED)]
+        benchmark.extra_info[REGRESSED] = True
+        now, before = duration(benchmark[limit.field]), duration(stored[limit.field])
+        detail = (
+            f"slower than --benchmark-compare-fail={_spelled(limit)} allows\n"
+            f"now     {now}, and {before} in {file}\n"
+            "accept  save a run without --benchmark-compare-fail"
+        )
+        return [Verdict(id, Check.HISTORY, Outcome.FAILED, detail)]
 
     @property
     def is_idle(self) -> bool:

@@ -20,7 +20,7 @@ from pytest_cutlass.plugin.gate import REGRESSED, Gate
 from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.records import WRONG, Check, Outcome, Verdict, overall
 from pytest_cutlass.reporting import trends
-from pytest_cutlass.reporting.history import DeviceHistory, device_folder
+from pytest_cutlass.reporting.history import DeviceHistory, device_folder, why_no_verdict
 from pytest_cutlass.reporting.steps import to_keep
 from pytest_cutlass.runtime.device import describe_device
 from pytest_cutlass.terms import BadInput, Stage
@@ -114,7 +114,7 @@ class Speed:
             return []
         history = self._history(timing.device)
         trend = history.trend(case, self._count, timing)
-        if trouble := history.trouble(history.lost_for(case, is_new=True)):
+        if trouble := why_no_verdict(history.lost_for(case, is_new=True)):
             self._troubles[trouble] = None
         accept = shlex.join(["pytest-cutlass", "history", str(self._folder), "--accept", case])
         return [trends.verdict(history, case, timing, trend, self._circumstances, accept)]

@@ -57,8 +57,8 @@ class Uncollected:
         if not report.passed:
             self._settled.update(DECLARED[before:])
         elif isinstance(collector, pytest.Module) and collector in self._searched:
-            own = (each for each in self._pending() if _home(each) == collector.path.resolve())
-            if error := self._error(own):
+            file = collector.path.resolve()
+            if error := self._error(each for each in self._pending() if _home(each) == file):
                 return pytest.CollectReport(collector.nodeid, "failed", error, [])
         return report
 
@@ -94,9 +94,8 @@ class Uncollected:
             folders[:] = (each for each in folders if not any(fnmatch(each, it) for it in skipped))
             if "pyvenv.cfg" in names:
                 folders.clear()
-            for file in {
-                Path(parent, name) for name in names if self._is_test_file(name)
-            } - searched:
+            files = {Path(parent, name) for name in names if self._is_test_file(name)}
+            for file in files - searched:
                 with contextlib.suppress(OSError):
                     yield file.read_bytes()
 

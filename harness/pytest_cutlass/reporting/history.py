@@ -127,15 +127,6 @@ class DeviceHistory:
         lost = [it for it in self.lost if case not in self.accepted or _number(it) >= first]
         return lost if len(lost) >= HELD else [it for it in lost if not first < _number(it) < last]
 
-    def trouble(self, lost: Collection[Path]) -> str:
-        """Why there is no verdict, given what `lost_for` has found; empty if that is nothing."""
-        if not lost:
-            return ""
-        return (
-            f"no verdict on speed: {min(lost)} cannot be read, and may hide a slowdown;"
-            " restore it, or delete it"
-        )
-
     @property
     def cases(self) -> list[str]:
         """But for those whose absence has been accepted."""
@@ -205,6 +196,16 @@ class DeviceHistory:
         for times, cases in (self.accepted, acceptance.cases), (self.retired, acceptance.vanished):
             for case in cases:
                 times[case] = max(times.get(case, since), since, key=self._place)
+
+
+def why_no_verdict(lost: Collection[Path]) -> str:
+    """Given what `DeviceHistory.lost_for` has found; empty if that is nothing."""
+    if not lost:
+        return ""
+    return (
+        f"no verdict on speed: {min(lost)} cannot be read, and may hide a slowdown;"
+        " restore it, or delete it"
+    )
 
 
 def device_folder(root: Path, device: str) -> Path:

@@ -10,7 +10,12 @@ from pathlib import Path
 from pytest_cutlass.measurements import State, Timing, Trend
 from pytest_cutlass.records import Check, Outcome, Verdict
 from pytest_cutlass.reporting.files import FileKind, read_versioned
-from pytest_cutlass.reporting.history import FORMAT_VERSION, DeviceHistory, read_history
+from pytest_cutlass.reporting.history import (
+    FORMAT_VERSION,
+    DeviceHistory,
+    read_history,
+    why_no_verdict,
+)
 from pytest_cutlass.reporting.tables import table
 from pytest_cutlass.reporting.wording import counted, duration, moment
 from pytest_cutlass.terms import BadInput
@@ -77,7 +82,7 @@ class Overview:
     def trouble(self) -> str:
         history = self._history
         lost = {file for case in self.trends for file in history.lost_for(case)}
-        return history.trouble(lost if history.runs else history.lost)
+        return why_no_verdict(lost if history.runs else history.lost)
 
     def lines(self) -> list[str]:
         """What needs attention comes last, next to the prompt."""
