@@ -10,12 +10,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from checkpoints import same, weight
+from checkpoints import compress, same, weight
 from safetensors.torch import load_file, save_file
-from typer.testing import CliRunner
 
 from pytest_cutlass import ops
-from pytest_cutlass.cli import app
 from pytest_cutlass.ops import tensor_files
 
 COMMAND = sys.executable, "-c", "from pytest_cutlass.cli import app; app()", "compress"
@@ -49,10 +47,6 @@ def model(tmp_path, monkeypatch):
     Path("model", INDEX).write_text(json.dumps(index), "utf-8-sig")
     for name in "config.json", "tokenizer/vocab.txt", ".git/HEAD":
         Path("model", name).write_text(name)
-
-
-def compress(arguments):
-    return CliRunner().invoke(app, ["compress", *arguments.split()])
 
 
 def files(folder="."):
