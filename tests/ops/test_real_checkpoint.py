@@ -13,7 +13,8 @@ from pytest_cutlass import ops
 from pytest_cutlass.checks.comparison import compare
 from pytest_cutlass.cli import app
 from pytest_cutlass.launch.builder import Builder, default_cache
-from pytest_cutlass.operations.product import Inputs, Operand
+from pytest_cutlass.operations.operand import Operand
+from pytest_cutlass.operations.product import Inputs
 from pytest_cutlass.operations.reference import bounded_reference
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.runtime.device import find_gpu

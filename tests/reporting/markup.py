@@ -6,7 +6,8 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
-from pytest_cutlass.reporting.pages import html, markdown
+from pytest_cutlass.reporting.pages.job_summary import markdown
+from pytest_cutlass.reporting.pages.web_page import html
 
 
 @dataclass

@@ -10,7 +10,8 @@ from reporting.markup import both, page, section, summary
 
 from pytest_cutlass.measurements import Clocks, State, Trend
 from pytest_cutlass.records import Check, Outcome
-from pytest_cutlass.reporting.pages import html, markdown
+from pytest_cutlass.reporting.pages.job_summary import markdown
+from pytest_cutlass.reporting.pages.web_page import html
 from pytest_cutlass.reporting.report import Setup
 
 

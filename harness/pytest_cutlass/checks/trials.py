@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -23,17 +23,24 @@ class _ExactUnderAnyScalars(Exact):
         return self._in_epilogue(alpha, beta)
 
 
-_RECIPES: dict[Check, tuple[type[Pattern], Callable[[Product, Contract, Inputs], Reference]]] = {
-    Check.EXACT: (Exact, reference.exact_reference),
-    Check.BOUND: (Random, reference.bounded_reference),
-    # In this order, since each probe is blind to the faults that the later ones look for.
-    Check.ACCUMULATOR: (probes.Cancelling, reference.exact_reference),
-    Check.ROUNDING: (probes.Ties, reference.exact_reference),
-    Check.OPERANDS: (probes.Singles, reference.flushing_reference),
-    Check.SPECIALS: (probes.Specials, reference.skipping_reference),
-    Check.SCALARS: (_ExactUnderAnyScalars, reference.scaled_reference),
+class _Recipe(NamedTuple):
+    stream: int
+    """Joins the case's seed. It never changes, or old reports would hold other data."""
+    pattern: type[Pattern]
+    reference: Callable[[Product, Contract, Inputs], Reference]
+
+
+_RECIPES = {
+    Check.EXACT: _Recipe(0, Exact, reference.exact_reference),
+    Check.BOUND: _Recipe(1, Random, reference.bounded_reference),
+    Check.ACCUMULATOR: _Recipe(2, probes.Cancelling, reference.exact_reference),
+    Check.ROUNDING: _Recipe(3, probes.Ties, reference.exact_reference),
+    Check.OPERANDS: _Recipe(4, probes.Singles, reference.flushing_reference),
+    Check.SPECIALS: _Recipe(5, probes.Specials, reference.skipping_reference),
+    Check.SCALARS: _Recipe(6, _ExactUnderAnyScalars, reference.scaled_reference),
 }
-PROBES = tuple(_RECIPES)[2:]
+PROBES = Check.ACCUMULATOR, Check.ROUNDING, Check.OPERANDS, Check.SPECIALS, Check.SCALARS
+"""In this order, since each probe is blind to the faults that the later ones look for."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +54,9 @@ class Trial:
 
     @classmethod
     def draw(cls, case: ProductCase, check: Check) -> Self:
-        kind, refer = _RECIPES[check]
+        stream, kind, refer = _RECIPES[check]
         contract = case.subject.contract
-        rng = np.random.default_rng([case.seed, list(_RECIPES).index(check)])
+        rng = np.random.default_rng([case.seed, stream])
         pattern = kind(contract, case.problem.frame, rng)
         problem = case.problem.with_scalars_for(pattern)
         inputs = problem.draw(pattern)
@@ -58,7 +65,7 @@ class Trial:
 
     def with_unit_scales(self) -> Self:
         a, b = (replace(x, scales=np.ones_like(x.scales)) for x in (self.inputs.a, self.inputs.b))
-        inputs, (_, refer) = replace(self.inputs, a=a, b=b), _RECIPES[self.check]
+        inputs, refer = replace(self.inputs, a=a, b=b), _RECIPES[self.check].reference
         return replace(self, inputs=inputs, reference=refer(self.problem, self.contract, inputs))
 
     def compare(self, output: Operand) -> Comparison:
