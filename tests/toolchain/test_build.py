@@ -111,6 +111,21 @@ def test_concurrent_builds_compile_a_kernel_once(tmp_path, compiled):
     assert compiled == [["k1x"]]
 
 
+@pytest.mark.parametrize("include", ['"abi/inner.h"', '"../abi/inner.h"', "<abi/inner.h>"])
+def test_the_key_follows_includes_into_other_folders(tmp_path, monkeypatch, include):
+    monkeypatch.setattr(unit, "LAUNCHERS", tmp_path)
+    for name, text in {
+        "one/outer.cuh": '#include "beside.cuh"\n#include "cutlass/cutlass.h"',
+        "one/beside.cuh": f'#include {include}\n#include "outer.cuh"',
+        "abi/inner.h": "",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(text)
+    before = unit._digest.__wrapped__("one/outer.cuh")
+    (tmp_path / "abi/inner.h").write_text("// edited")
+    assert unit._digest.__wrapped__("one/outer.cuh") != before
+
+
 def test_the_key_covers_all_that_shapes_the_binary(compiler, tmp_path, monkeypatch):
     header = tmp_path / "include/cutlass/version.h"
     header.parent.mkdir(parents=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.resources
+import os
 import re
 import shlex
 import shutil
@@ -46,6 +47,7 @@ _TRIMMING = (
     "-Xcompiler=--param=ggc-min-heapsize=2097152",  # g++ collects no garbage below 2 GiB
 )
 _LIBRARY = "kernels.so"
+_INCLUDE = re.compile(r'#\s*include\s*["<](.+?)[">]')
 _ERROR = re.compile(r"\b(?:error|fatal)(?: #[\w-]+)? *:|undefined reference", re.IGNORECASE)
 _NO_ROOM = re.compile(r"\bKilled\b|due to signal 9|out of memory|No space left on device")
 
@@ -182,6 +184,11 @@ class Unit:
 
 @cache
 def _digest(name: str) -> str:
-    text = (LAUNCHERS / name).read_text()
-    ours = re.findall(r'#include "(\w+\.cuh)"', text)
-    return hashlib.sha256("".join([text, *map(_digest, ours)]).encode()).hexdigest()
+    """Of one of our files, and of all ours that it includes at any depth."""
+    found = [LAUNCHERS / name]
+    for path in found:
+        for included in _INCLUDE.findall(path.read_text()):
+            places = (folder / included for folder in (path.parent, LAUNCHERS))
+            ours = (Path(os.path.normpath(each)) for each in places if each.is_file())
+            found += [each for each in ours if each not in found]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in found)).hexdigest()
