@@ -13,7 +13,7 @@ from pytest_cutlass.subjects.candidate import Function
 from pytest_cutlass.subjects.protocol import LaunchError
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
 from pytest_cutlass.toolchain.cutlass import INCLUDES, find_cutlass
-from pytest_cutlass.toolchain.unit import LAUNCHERS
+from pytest_cutlass.toolchain.unit import KERNELS
 
 CRASHES, HANGS, WRONG, NO_LAUNCH, REFUSES = 11, 12, 13, 14, 15
 
@@ -51,13 +51,13 @@ class Given(Function):
 def edited_cutlass(folder, header=None, old=None, new=None):
     """A copy of the installed headers, with `new` in place of the first `old`.
 
-    A header with no folder is one of ours. Their copies come first on the include path.
+    A .cuh header is one of ours. Their copies come first on the include path.
     """
     for include in INCLUDES:
         shutil.copytree(find_cutlass().root / include, folder / include)
-    if header and "/" not in header:
-        for ours in LAUNCHERS.glob("*.cuh"):
-            shutil.copy(ours, folder / "include")
+    if header and header.endswith(".cuh"):
+        others = shutil.ignore_patterns("__*")
+        shutil.copytree(KERNELS, folder / "include", ignore=others, dirs_exist_ok=True)
     if header:
         edit(folder / "include" / header, old, new)
     return folder

@@ -26,7 +26,7 @@ jobs:
       - uses: actions/cache@v5
         with:
           path: ~/.cache/pytest-cutlass
-          key: smoke-${{ hashFiles('constraints.txt', 'kernels/*', 'cases/*.toml', 'harness/pytest_cutlass/launch/*') }}
+          key: smoke-${{ hashFiles('constraints.txt', 'kernels/**', 'cases/*.toml', 'harness/**/*.py') }}
       - run: .ci/run
 
   lowest:

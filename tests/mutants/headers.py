@@ -128,36 +128,40 @@ CHANGES = {
     ),
     "fused_transforms_the_border": Change(
         FUSED,
-        "fused_operand.cuh",
+        "ops/fused/operand.cuh",
         "{}(call_.border)",
         "{}(Transform::of(call_.border))",
         "exact",
         "the border is transformed too",
     ),
     "fused_takes_a_stage_for_inside_by_its_first_row": Change(
-        FUSED, "fused_wgmma.cuh", " && call.window.has_row(k + kDepth - 1)", "", "exact"
+        FUSED, "ops/fused/wgmma.cuh", " && call.window.has_row(k + kDepth - 1)", "", "exact"
     ),
     "fused_takes_every_row_for_aligned": Change(
         FUSED | {"x": "tf32"},
-        "fused_operand.cuh",
+        "ops/fused/operand.cuh",
         "(row, 0) & (kPiece",
         "(0, 0) & (kPiece",
         "exact",
     ),
     "fused_stores_whole_pieces_past_a_row": Change(
-        FUSED, "fused_call.cuh", " && call.n % (kPiece / sizeof(Element)) == 0", "", "guards"
+        FUSED, "ops/fused/call.cuh", " && call.n % (kPiece / sizeof(Element)) == 0", "", "guards"
     ),
     "fused_exp_has_a_short_constant": Change(
-        FUSED, "transforms.cuh", "float(M_LOG2E)", "1.4424f", "*"
+        FUSED, "ops/fused/transforms.cuh", "float(M_LOG2E)", "1.4424f", "*"
     ),
     "staged_leaves_the_border_at_zero": Change(
-        STAGED, "staged.cuh", "Value(call.border)", "Value(0)", "exact", "left at zero"
+        STAGED, "ops/fused/staged.cuh", "Value(call.border)", "Value(0)", "exact", "left at zero"
     ),
     "rowwise_shares_row_scales_in_a_batch": Change(
-        ROWWISE, "rowwise.cuh", "rows.dCol) = call.m", "rows.dCol) = 0", "exact"
+        ROWWISE, "ops/rowwise/rowwise.cuh", "rows.dCol) = call.m", "rows.dCol) = 0", "exact"
     ),
     "overlapped_never_restarts_a_part": Change(
-        ROWWISE, "overlapped.cuh", "step ? GMMA", "step || tiles > 2 * kPairs ? GMMA", "*"
+        ROWWISE,
+        "ops/rowwise/overlapped.cuh",
+        "step ? GMMA",
+        "step || tiles > 2 * kPairs ? GMMA",
+        "*",
     ),
 }
 

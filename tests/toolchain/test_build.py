@@ -34,7 +34,7 @@ def source(number, body="*p = 1;", arch=80):
         f"__global__ void k{number}x(double* p) {{ {body} }}\n"
         f"PYTEST_CUTLASS_API int k{number}x_number() {{ return {number}; }}\n"
     )
-    return Source(f"k{number}x", ("entry.cuh",), text, (f"-arch=sm_{arch}",))
+    return Source(f"k{number}x", ("abi/entry.cuh",), text, (f"-arch=sm_{arch}",))
 
 
 def build(cache, *sources):
@@ -113,7 +113,7 @@ def test_concurrent_builds_compile_a_kernel_once(tmp_path, compiled):
 
 @pytest.mark.parametrize("include", ['"abi/inner.h"', '"../abi/inner.h"', "<abi/inner.h>"])
 def test_the_key_follows_includes_into_other_folders(tmp_path, monkeypatch, include):
-    monkeypatch.setattr(unit, "LAUNCHERS", tmp_path)
+    monkeypatch.setattr(unit, "KERNELS", tmp_path)
     for name, text in {
         "one/outer.cuh": '#include "beside.cuh"\n#include "cutlass/cutlass.h"',
         "one/beside.cuh": f'#include {include}\n#include "outer.cuh"',
@@ -130,9 +130,9 @@ def test_the_key_covers_all_that_shapes_the_binary(compiler, tmp_path, monkeypat
     header = tmp_path / "include/cutlass/version.h"
     header.parent.mkdir(parents=True)
     shutil.copy(find_cutlass().root / "include/cutlass/version.h", header)
-    launchers = shutil.copytree(unit.LAUNCHERS, tmp_path / "launchers")
-    monkeypatch.setattr(unit, "LAUNCHERS", launchers)
-    base = replace(source(1), files=("gemm_2x.cuh",))
+    launchers = shutil.copytree(unit.KERNELS, tmp_path / "launchers")
+    monkeypatch.setattr(unit, "KERNELS", launchers)
+    base = replace(source(1), files=("launchers/gemm/gemm_2x.cuh",))
 
     def current(source=base, compiler=compiler):
         unit._digest.cache_clear()
@@ -144,7 +144,7 @@ def test_the_key_covers_all_that_shapes_the_binary(compiler, tmp_path, monkeypat
     for tool in ("nvcc", "host"):
         other = replace(getattr(compiler, tool), banner="another")
         keys.append(current(compiler=replace(compiler, **{tool: other})))
-    for edited in (header, launchers / "entry.cuh"):
+    for edited in (header, launchers / "abi/entry.cuh"):
         edited.write_text(edited.read_text() + "\n")
         keys.append(current())
     monkeypatch.setenv("NVCC_APPEND_FLAGS", "-G")

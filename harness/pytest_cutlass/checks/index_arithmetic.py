@@ -23,7 +23,7 @@ _INTERLEAVE = 32
 class Sample(NamedTuple):
     arguments: tuple[int, ...]
     answers: Mapping[str, int]
-    """By name, in the order in which `kernels/helpers_index.cuh` gives them."""
+    """By name, in the order in which `kernels/launchers/helpers/index.cuh` gives them."""
     size: int
     """The count of elements, or the like. Below 2³¹ the sample is small."""
 

@@ -79,7 +79,9 @@ class BlockScaledGemmKernel(ScaledKernel):
     def launcher(self) -> Launcher:
         launcher = super().launcher
         if self.target is Target.SM120 and self.a != self.b:
-            return launcher._replace(files=("algorithms_first.cuh", *launcher.files))
+            return launcher._replace(
+                files=("launchers/blockscaled/algorithms_first.cuh", *launcher.files)
+            )
         return launcher
 
     def emit(self) -> tuple[str, str]:

@@ -82,7 +82,7 @@ class CompressorKernel(Kernel[Compress]):
 
     @property
     def launcher(self) -> Launcher:
-        return Launcher("Compressor<{}>", ("compressor.cuh",), ("locate",))
+        return Launcher("Compressor<{}>", ("launchers/sparse/compressor.cuh",), ("locate",))
 
     def emit(self) -> tuple[str, str]:
         from pytest_cutlass.launch import emitter

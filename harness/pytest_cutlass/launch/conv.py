@@ -56,8 +56,7 @@ def _cores(is_k_major: bool) -> TensorCores:
 
 
 class ConvCall(ctypes.Structure):
-    """Mirrors `kernels/conv_call.cuh`."""
-
+    mirrors = "ConvCall"
     _fields_ = (
         *((name, Tensor) for name in "abcd"),
         *((name, ctypes.c_double) for name in ("alpha", "beta")),
@@ -86,7 +85,7 @@ class ConvKernel(MmaKernel[Conv]):
     @property
     def launcher(self) -> Launcher:
         api = "2x" if self.is_2x else "3x"
-        return Launcher(f"Conv{api}<{{}}>", (f"conv_{api}.cuh",), ("extents",))
+        return Launcher(f"Conv{api}<{{}}>", (f"launchers/conv/conv_{api}.cuh",), ("extents",))
 
     @property
     def is_strided(self) -> bool:

@@ -1,4 +1,4 @@
-"""The two kernels for x @ pad(transform(y)) on Hopper. Mirrors `kernels/fused_call.cuh`."""
+"""The two kernels for x @ pad(transform(y)) on Hopper. Mirrors `kernels/ops/fused/call.cuh`."""
 
 import ctypes
 import enum
@@ -31,10 +31,16 @@ class Strategy(enum.StrEnum):
     STAGED = enum.auto()
 
 
+class Window(ctypes.Structure):
+    mirrors = "fused::Window"
+    _fields_ = tuple((name, ctypes.c_int) for name in ("top", "left", "rows", "columns"))
+
+
 class Call(ctypes.Structure):
+    mirrors = "fused::Call"
     _fields_ = (
-        ("gemm", GemmCall),
-        *((name, ctypes.c_int) for name in ("top", "left", "rows", "columns")),
+        ("base", GemmCall),
+        ("window", Window),
         ("border", ctypes.c_float),
         ("transform", ctypes.c_int),
     )
@@ -42,8 +48,8 @@ class Call(ctypes.Structure):
     @classmethod
     def of(cls, problem: FusedGemm, x: Tensor, y: Tensor, d: Tensor) -> "Call":
         gemm = GemmCall(a=x, b=y, d=d, alpha=1, m=problem.m, n=problem.n, k=problem.k, batch=1)
-        window = problem.pad.top, problem.pad.left, *problem.y_shape
-        return cls(gemm, *window, problem.border, list(Transform).index(problem.transform))
+        window = Window(problem.pad.top, problem.pad.left, *problem.y_shape)
+        return cls(gemm, window, problem.border, list(Transform).index(problem.transform))
 
 
 class InputKernel(GemmKernel):
@@ -72,7 +78,7 @@ class InputKernel(GemmKernel):
 
 
 class FusedKernel(InputKernel):
-    """Our own. Its tile, cluster and stages only describe `kernels/fused_tiles.cuh`."""
+    """Our own. Its tile, cluster and stages only describe `kernels/ops/fused/tiles.cuh`."""
 
     strategy = Strategy.FUSED
 
@@ -82,7 +88,7 @@ class FusedKernel(InputKernel):
 
     @property
     def plain_launcher(self) -> Launcher:
-        return Launcher("fused::Fused<{}>", ("fused.cuh",))
+        return Launcher("fused::Fused<{}>", ("ops/fused/fused.cuh",))
 
     def emit(self) -> tuple[str, str]:
         return "Kernel", f"struct Kernel {{ using Element = cutlass::{_TYPES[self.a]}; }};"
@@ -98,7 +104,7 @@ class StagedKernel(InputKernel):
 
     @property
     def plain_launcher(self) -> Launcher:
-        return Launcher("fused::Staged<{}>", ("staged.cuh",))
+        return Launcher("fused::Staged<{}>", ("ops/fused/staged.cuh",))
 
 
 @cache

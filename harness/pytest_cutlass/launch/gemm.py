@@ -61,8 +61,8 @@ class GemmKernel(MmaKernel[Gemm]):
         if self._indexed_axes:
             return indexed.LAUNCHER
         if self.is_2x:
-            return Launcher("Gemm2x<{}>", ("gemm_2x.cuh",))
-        return Launcher("DenseGemm<{}>", ("gemm_3x.cuh",))
+            return Launcher("Gemm2x<{}>", ("launchers/gemm/gemm_2x.cuh",))
+        return Launcher("DenseGemm<{}>", ("launchers/gemm/gemm_3x.cuh",))
 
     @property
     def launcher(self) -> Launcher:

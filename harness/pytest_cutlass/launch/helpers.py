@@ -1,4 +1,4 @@
-"""CUTLASS's host helpers, as a library that is built like a kernel. Mirrors `helpers.cuh`."""
+"""CUTLASS's host helpers, as a library that is built like a kernel. Mirrors `launchers/helpers/helpers.cuh`."""
 
 import ctypes
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Helpers(Kernel[Any]):
 
     @property
     def launcher(self) -> Launcher:
-        return Launcher("Helpers", ("helpers.cuh",))
+        return Launcher("Helpers", ("launchers/helpers/helpers.cuh",))
 
     def emit(self) -> tuple[str, str]:
         return "", ""

@@ -1,4 +1,4 @@
-"""GEMM kernels that gather and scatter. Mirrors `kernels/indexed_2x.cuh`."""
+"""GEMM kernels that gather and scatter. Mirrors `kernels/launchers/gemm/indexed_2x.cuh`."""
 
 import ctypes
 from collections.abc import Mapping
@@ -12,16 +12,20 @@ from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.storage import Indexed
 from pytest_cutlass.operations.product import Storage
 
-LAUNCHER = Launcher("Indexed2x<{}>", ("indexed_2x.cuh",))
+LAUNCHER = Launcher("Indexed2x<{}>", ("launchers/gemm/indexed_2x.cuh",))
 
 
 class IndexedCall(ctypes.Structure):
-    _fields_ = (("gemm", GemmCall), ("indices", ctypes.c_void_p * 3))
+    mirrors = "IndexedCall"
+    _fields_ = (
+        ("base", GemmCall),
+        *((name, ctypes.c_void_p) for name in ("gather_a", "gather_b", "scatter_d")),
+    )
 
     @classmethod
     def of(cls, gemm: GemmCall, addresses: Mapping[str, int]) -> Self:
         """The adapter is given the transposed problem, in which b comes first."""
-        return cls(gemm, tuple(addresses.get(f"index_{name}") for name in "bad"))
+        return cls(gemm, *(addresses.get(f"index_{name}") for name in "bad"))
 
 
 def index_buffers(storage: Storage) -> dict[str, Bytes]:

@@ -1,4 +1,8 @@
-"""A built kernel as Python calls. Mirrors `kernels/entry.cuh`."""
+"""A built kernel as Python calls. Mirrors `kernels/abi/`.
+
+Each ctypes structure of the package names the C++ type that it `mirrors`, and has that type's
+fields. A first field called `base` stands for its base class. A test compares the two layouts.
+"""
 
 import ctypes
 from functools import cache
@@ -13,6 +17,7 @@ from pytest_cutlass.toolchain.binary import Binary
 
 
 class Tensor(ctypes.Structure):
+    mirrors = "Tensor"
     _fields_ = (("data", ctypes.c_void_p), ("strides", ctypes.c_int64 * 4))
 
     @classmethod
@@ -21,8 +26,7 @@ class Tensor(ctypes.Structure):
 
 
 class GemmCall(ctypes.Structure):
-    """Mirrors `kernels/gemm_call.cuh`."""
-
+    mirrors = "GemmCall"
     _fields_ = (
         *((name, Tensor) for name in ("a", "b", "c", "d")),
         *((name, ctypes.c_void_p) for name in ("metadata", "scale_a", "scale_b")),
@@ -33,6 +37,7 @@ class GemmCall(ctypes.Structure):
 
 
 class Context(ctypes.Structure):
+    mirrors = "Context"
     _fields_ = (
         ("workspace", ctypes.c_void_p),
         ("stream", ctypes.c_void_p),
@@ -41,19 +46,21 @@ class Context(ctypes.Structure):
 
 
 class Traits(ctypes.Structure):
+    mirrors = "Traits"
     _fields_ = (("stages", ctypes.c_int), ("shared_bytes", ctypes.c_int))
 
 
 class Answer(ctypes.Structure):
+    mirrors = "Answer"
     _fields_ = (
-        ("message", ctypes.c_char_p),
+        ("error", ctypes.c_char_p),
         ("workspace_bytes", ctypes.c_int64),
     )
 
     @property
-    def error(self) -> str:
+    def message(self) -> str:
         """Empty on success."""
-        return str(self.message or b"", errors="replace")
+        return str(self.error or b"", errors="replace")
 
 
 def traits(binary: Binary) -> Traits:
@@ -74,14 +81,14 @@ def run(binary: Binary, call: ctypes.Structure, context: Context) -> Answer:
 
 
 def locate(binary: Binary, call: ctypes.Structure, groups: Offsets) -> Offsets:
-    """Mirrors `kernels/sparse.cuh`: from [count, 3] places to [count, 2] offsets."""
+    """Mirrors `kernels/launchers/sparse/sparse.cuh`: from [count, 3] places to [count, 2] offsets."""
     places = np.pad(groups, [(0, 0), (0, 2)]).astype(np.int64, order="C")
     function(binary, "locate", None)(ctypes.byref(call), places.ctypes, ctypes.c_int64(len(places)))
     return places[:, 3:]
 
 
 def reference(binary: Binary, call: ctypes.Structure) -> None:
-    """Mirrors `kernels/host_reference.cuh`. The call's buffers are in host memory."""
+    """Mirrors `kernels/launchers/blockscaled/host_reference.cuh`. The call's buffers are in host memory."""
     function(binary, "reference", None)(ctypes.byref(call))
 
 

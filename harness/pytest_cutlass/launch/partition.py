@@ -1,4 +1,4 @@
-"""The work of each thread block, from CUTLASS's own scheduler. Mirrors `kernels/partition.cuh`."""
+"""The work of each thread block, from CUTLASS's own scheduler. Mirrors `kernels/launchers/streamk/partition.cuh`."""
 
 import ctypes
 from dataclasses import dataclass
@@ -22,7 +22,13 @@ _WORKSPACE = (
 Pieces = np.recarray[Any, Any]
 
 
+class _Piece(ctypes.Structure):
+    mirrors = "Piece"
+    _fields_ = tuple((name, ctypes.c_int) for name in _PIECE)
+
+
 class _Answer(ctypes.Structure):
+    mirrors = "Partition"
     _fields_ = (
         ("grid", ctypes.c_uint * 3),
         *((name, ctypes.c_int64) for name in _WORKSPACE),
@@ -60,7 +66,7 @@ def walk(
     function = library.function(binary, "partition", _Answer)
     answer = function(ctypes.byref(call), ctypes.byref(context), occupancy)
     swapped = {"row": "column", "column": "row"} if transposed else {}
-    dtype = np.dtype([(swapped.get(name, name), np.int32) for name in _PIECE])
+    dtype = np.dtype([(swapped.get(name, name), kind) for name, kind in _Piece._fields_])
     pieces = np.frombuffer(ctypes.string_at(answer.pieces, answer.count * dtype.itemsize), dtype)
     sizes = (getattr(answer, name) for name in _WORKSPACE)
     return Partition(tuple(answer.grid), pieces.view(np.recarray), *sizes)

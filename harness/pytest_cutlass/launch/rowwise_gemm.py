@@ -1,4 +1,4 @@
-"""Hopper's fp8 GEMM kernels with the epilogue of `kernels/rowwise.cuh`."""
+"""Hopper's fp8 GEMM kernels with the epilogue of `kernels/ops/rowwise/rowwise.cuh`."""
 
 from dataclasses import replace
 from functools import cache, cached_property
@@ -33,7 +33,7 @@ class RowwiseGemmKernel(GemmKernel):
 
     @property
     def plain_launcher(self) -> Launcher:
-        return Launcher("rowwise::Gemm<{}>", ("rowwise.cuh",))
+        return Launcher("rowwise::Gemm<{}>", ("ops/rowwise/rowwise.cuh",))
 
     def emit(self) -> tuple[str, str]:
         from pytest_cutlass.launch import emitter

@@ -1,4 +1,4 @@
-"""What GEMM kernels with scales share. Mirrors `kernels/scaled.cuh`."""
+"""What GEMM kernels with scales share. Mirrors `kernels/launchers/blockscaled/scaled.cuh`."""
 
 import abc
 import ctypes
@@ -27,7 +27,9 @@ class ScaledKernel(GemmKernel):
     def launcher(self) -> Launcher:
         template, files, queries = super().launcher
         return Launcher(
-            f"Scaled<pytest_cutlass::{template}>", (*files, "scaled.cuh"), (*queries, "reference")
+            f"Scaled<pytest_cutlass::{template}>",
+            (*files, "launchers/blockscaled/scaled.cuh"),
+            (*queries, "reference"),
         )
 
     def objection(self, problem: Gemm, options: Options) -> str:
@@ -44,12 +46,13 @@ class ScaledKernel(GemmKernel):
         self, problem: Gemm, options: Options, addresses: Mapping[str, int]
     ) -> ctypes.Structure:
         gemm = super().call(problem, options, addresses)
-        return _call_around(type(gemm))(gemm, *map(addresses.get, ("scale_d", "norm")))
+        return scaled_call(type(gemm))(gemm, *map(addresses.get, ("scale_d", "norm")))
 
 
 @cache
-def _call_around(gemm: type[ctypes.Structure]) -> type[ctypes.Structure]:
+def scaled_call(gemm: type[ctypes.Structure]) -> type[ctypes.Structure]:
     class ScaledCall(ctypes.Structure):
-        _fields_ = (("gemm", gemm), ("scale_d", ctypes.c_void_p), ("norm", ctypes.c_void_p))
+        mirrors = f"ScaledCall<{vars(gemm)['mirrors']}>"
+        _fields_ = (("base", gemm), ("scale_d", ctypes.c_void_p), ("norm", ctypes.c_void_p))
 
     return ScaledCall

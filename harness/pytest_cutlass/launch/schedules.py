@@ -155,7 +155,7 @@ OVERLAPPED = replace(
     tile_k_bits=(1024,),
     streamk=False,
 )
-"""With the mainloop of `kernels/overlapped.cuh`, whose three sets of sums must fit in registers."""
+"""With the mainloop of `kernels/ops/rowwise/overlapped.cuh`, whose three sets of sums must fit in registers."""
 ROWWISE_SCHEDULES: Schedules = {Target.SM90: (*_ROWWISE, OVERLAPPED)}
 
 

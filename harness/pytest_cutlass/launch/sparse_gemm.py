@@ -38,7 +38,9 @@ class SparseGemmKernel(GemmKernel):
     @property
     def plain_launcher(self) -> Launcher:
         name = "Compressing3x" if self.compressor else "Sparse2x" if self.is_2x else "Sparse3x"
-        return Launcher(f"{name}<{{}}>", (f"{name[:-2].lower()}_{name[-2:]}.cuh",), ("locate",))
+        return Launcher(
+            f"{name}<{{}}>", (f"launchers/sparse/{name[:-2].lower()}_{name[-2:]}.cuh",), ("locate",)
+        )
 
     def emit(self) -> tuple[str, str]:
         from pytest_cutlass.launch import emitter

@@ -1,4 +1,4 @@
-"""Stream-K's run-time options as a launcher takes them. Mirrors `kernels/streamk.cuh`."""
+"""Stream-K's run-time options as a launcher takes them. Mirrors `kernels/launchers/streamk/streamk.cuh`."""
 
 import ctypes
 import math
@@ -13,7 +13,8 @@ _NUMBERS = "decomposition", "raster", "splits", "swizzle", "deterministic", "sm_
 
 
 class StreamKCall(ctypes.Structure):
-    _fields_ = (("gemm", GemmCall), *((name, ctypes.c_int) for name in _NUMBERS))
+    mirrors = "StreamKCall"
+    _fields_ = (("base", GemmCall), *((name, ctypes.c_int) for name in _NUMBERS))
 
     @classmethod
     def of(cls, gemm: GemmCall, options: Options) -> Self:
@@ -32,7 +33,11 @@ def around(plain: Launcher, is_2x: bool) -> Launcher:
     api, template = "2x" if is_2x else "3x", plain.template.removesuffix("<{}>")
     return Launcher(
         f"StreamK{api}<pytest_cutlass::{template}, {{}}>",
-        (*plain.files, f"streamk_{api}.cuh", "scheduler_walk.cpp"),
+        (
+            *plain.files,
+            f"launchers/streamk/streamk_{api}.cuh",
+            "launchers/streamk/scheduler_walk.cpp",
+        ),
         (*plain.queries, "partition"),
     )
 

@@ -1,4 +1,4 @@
-"""Our own voxel kernels, as one library a target. Mirrors `kernels/voxel.cuh`."""
+"""Our own voxel kernels, as one library a target. Mirrors `kernels/ops/voxel/voxel.cuh`."""
 
 import ctypes
 import enum
@@ -33,34 +33,42 @@ def _fields(pointers: str, numbers: str) -> list[tuple[str, type]]:
 
 
 class Grid(ctypes.Structure):
+    mirrors = "voxel::Grid"
     _fields_ = _fields("coords slots words rows", "voxels leaves slot_count")
 
 
 class Census(ctypes.Structure):
+    mirrors = "voxel::Census"
     _fields_ = _fields("", "last_leaf duplicate")
 
 
 class Construction(ctypes.Structure):
+    mirrors = "voxel::Construction"
     _fields_ = _fields("claims heads sorted_heads codes sorted_codes", "claim_count")
 
 
 class Topology(ctypes.Structure):
+    mirrors = "voxel::Topology"
     _fields_ = (("source", Grid), ("target", Grid), *_fields("", "kernel_size stride"))
 
 
 class Sorting(ctypes.Structure):
+    mirrors = "voxel::Sorting"
     _fields_ = _fields("near keys sorted_keys", "window_bits")
 
 
 class Tiles(ctypes.Structure):
+    mirrors = "voxel::Tiles"
     _fields_ = _fields("outputs inputs live schedule", "blocks")
 
 
 class Operands(ctypes.Structure):
+    mirrors = "voxel::Operands"
     _fields_ = _fields("features weights output", "in_channels out_channels")
 
 
 class Call(ctypes.Structure):
+    mirrors = "voxel::Call"
     _fields_ = (
         ("job", ctypes.c_int),
         ("topology", Topology),
@@ -90,7 +98,7 @@ class VoxelKernel(Kernel[VoxelConv]):
 
     @property
     def launcher(self) -> Launcher:
-        return Launcher("Voxel<{}>", ("voxel.cuh",))
+        return Launcher("Voxel<{}>", ("ops/voxel/voxel.cuh",))
 
     def emit(self) -> tuple[str, str]:
         flag = f"static constexpr bool kHasWgmma = {str(self.has_wgmma).lower()};"

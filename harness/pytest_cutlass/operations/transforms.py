@@ -1,7 +1,7 @@
 """The elementwise functions that a fused GEMM can apply to y.
 
 A new one takes a member and a row here, under torch's name for it, and a struct in
-`kernels/transforms.cuh`, in the same order.
+`kernels/ops/fused/transforms.cuh`, in the same order.
 """
 
 import enum

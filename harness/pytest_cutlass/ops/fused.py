@@ -90,7 +90,7 @@ class _Product(torch.autograd.Function):
         x, y = aligned(plain(x)), plain(y)
         d = x.new_empty(problem.m, round_up(problem.n, kernel.description.step.n))
         call = Call.of(problem, pointer(x), pointer(y), pointer(d))
-        call.gemm.n = d.shape[1]  # more border, if need be
+        call.base.n = d.shape[1]  # more border, if need be
         kernel.run(call)
         return d if d.shape[1] == problem.n else d[:, : problem.n].contiguous()
 

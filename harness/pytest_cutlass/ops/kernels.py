@@ -47,7 +47,7 @@ class Loaded(Generic[KernelT]):
             )
             answer = library.query(self.binary, call, context)
             _workspace = self.allocate(context, workspace=ceil_div(answer.workspace_bytes, 4))
-            if error := answer.error or library.run(self.binary, call, context).error:
+            if error := answer.message or library.run(self.binary, call, context).message:
                 raise RuntimeError(f"{self.description.id} failed to launch: {error}")
 
     def allocate(self, structure: ctypes.Structure, **words: int) -> torch.Tensor:

@@ -85,7 +85,7 @@ class CompiledKernel(Generic[KernelT]):
         return self.kernel.objection(problem, options)
 
     def refusal(self, problem: Problem, options: Options) -> str:
-        return self._query(problem, options).error
+        return self._query(problem, options).message
 
     def workspace_bytes(self, problem: Problem, options: Options) -> int:
         return int(self._query(problem, options).workspace_bytes)
@@ -94,8 +94,8 @@ class CompiledKernel(Generic[KernelT]):
         addresses = {name: tensor.data_ptr() for name, tensor in tensors.items()}
         context = library.Context(addresses.get("workspace"), current_stream(), self.sm_count)
         answer = library.run(self.binary, self.call(problem, options, addresses), context)
-        if answer.error:
-            raise LaunchError(f"accepted, then failed to launch: {answer.error}")
+        if answer.message:
+            raise LaunchError(f"accepted, then failed to launch: {answer.message}")
 
     def bind(
         self, problem: Problem, options: Options, tensors: "Mapping[str, Tensor]"

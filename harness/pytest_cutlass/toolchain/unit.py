@@ -19,12 +19,12 @@ from pytest_cutlass.toolchain.binary import Binary, find_reader, read_code
 from pytest_cutlass.toolchain.compiler import Compiler
 from pytest_cutlass.toolchain.cutlass import INCLUDES, Cutlass
 
-LAUNCHERS = Path(str(importlib.resources.files("pytest_cutlass.kernels")))
+KERNELS = Path(str(importlib.resources.files("pytest_cutlass.kernels")))
 
 _FLAGS = (
     "-std=c++17",
     "--expt-relaxed-constexpr",
-    # For these two, see kernels/assertions.cuh.
+    # For these two, see kernels/abi/assertions.cuh.
     "-Xlinker=--wrap=__assert_fail",
     "-Xcompiler=-fsanitize=integer-divide-by-zero",
     "-L.",  # see `Unit._write`
@@ -35,15 +35,15 @@ _FLAGS = (
     "-shared",
     # Links in the unit's folder. nvcc hands paths to a shell, and splits them at commas.
     *(f"-Icutlass/{each}" for each in INCLUDES),
-    "-Ilaunchers",
+    "-Ikernels",
 )
 _FLAGS_FOR_PLAIN_FILES = (
     "-Xcompiler=-fpermissive",  # sm100's pipelines redeclare a name, which only nvcc lets pass
-    "-Xlinker=--wrap=cudaMemsetAsync",  # see kernels/scheduler_walk.cpp
+    "-Xlinker=--wrap=cudaMemsetAsync",  # see kernels/launchers/streamk/scheduler_walk.cpp
 )
 _TRIMMING = (
     "-Iempty",  # see `Unit.left_out`
-    "-DPYTEST_CUTLASS_TRIMS",  # see kernels/entry.cuh
+    "-DPYTEST_CUTLASS_TRIMS",  # see kernels/abi/entry.cuh
     "-Xcompiler=--param=ggc-min-heapsize=2097152",  # g++ collects no garbage below 2 GiB
 )
 _LIBRARY = "kernels.so"
@@ -130,7 +130,7 @@ class Unit:
 
     @property
     def command(self) -> list[str]:
-        plain = [f"launchers/{name}" for name in self._files(".cpp")]
+        plain = [f"kernels/{name}" for name in self._files(".cpp")]
         inputs = [*_FLAGS_FOR_PLAIN_FILES * bool(plain), "unit.cu", *plain]
         flags = [*_TRIMMING * self.trims, *_FLAGS, *self.sources[0].flags]
         return [*self.compiler.command, *flags, *inputs, "-o", _LIBRARY]
@@ -165,11 +165,12 @@ class Unit:
         (folder / "compile.log").write_text(error.log)
 
     def _files(self, ending: str) -> list[str]:
-        return sorted({n for source in self.sources for n in source.files if n.endswith(ending)})
+        files = {name for source in self.sources for name in source.files if name.endswith(ending)}
+        return sorted(files, key=lambda name: (Path(name).name, name))
 
     def _write(self, folder: Path) -> None:
         (folder / "cutlass").symlink_to(self.cutlass.root)
-        (folder / "launchers").symlink_to(LAUNCHERS)
+        (folder / "kernels").symlink_to(KERNELS)
         # g++ links this for any sanitizer, and the machine that runs the kernel may lack it.
         (folder / "libubsan.so").write_text("/* An empty linker script. */\n")
         for header in self.left_out:
@@ -185,10 +186,10 @@ class Unit:
 @cache
 def _digest(name: str) -> str:
     """Of one of our files, and of all ours that it includes at any depth."""
-    found = [LAUNCHERS / name]
+    found = [KERNELS / name]
     for path in found:
         for included in _INCLUDE.findall(path.read_text()):
-            places = (folder / included for folder in (path.parent, LAUNCHERS))
+            places = (folder / included for folder in (path.parent, KERNELS))
             ours = (Path(os.path.normpath(each)) for each in places if each.is_file())
             found += [each for each in ours if each not in found]
     return hashlib.sha256(b"".join(path.read_bytes() for path in found)).hexdigest()

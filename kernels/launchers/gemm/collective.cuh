@@ -1,0 +1,28 @@
+// Arguments that every kernel of CUTLASS's 3.x API takes, GEMM or convolution.
+#pragma once
+
+#include "abi/entry.cuh"
+
+#include "cutlass/epilogue/collective/collective_builder.hpp"
+
+namespace pytest_cutlass {
+
+template <class Pointer>
+void point(Pointer& pointer, void* data) {
+  pointer = static_cast<Pointer>(data);
+}
+
+// Fills all but the problem shape and the strides.
+template <class Arguments, class Call>
+void fill_collective(Arguments& arguments, Call const& call, Context const& context) {
+  point(arguments.mainloop.ptr_A, call.a.data);
+  point(arguments.mainloop.ptr_B, call.b.data);
+  point(arguments.epilogue.ptr_C, call.c.data);
+  point(arguments.epilogue.ptr_D, call.d.data);
+  using Scalar = decltype(arguments.epilogue.thread.alpha);
+  arguments.epilogue.thread.alpha = Scalar(call.alpha);
+  arguments.epilogue.thread.beta = Scalar(call.beta);
+  arguments.hw_info.sm_count = context.sm_count;
+}
+
+}  // namespace pytest_cutlass
