@@ -10,7 +10,7 @@ suite: .venv/installed
 	$(BIN)/pytest -q --cutlass-level smoke
 
 # The slow files go first, or the last of them would run alone.
-SLOW := tests/toolchain/ tests/launch/ tests/mutants/
+SLOW := tests/toolchain/ tests/emit/ tests/mutants/
 TESTS := $(SLOW) $(filter-out $(SLOW),$(wildcard tests/*/)) $(wildcard tests/test_*.py)
 JOBS ?= 2
 TEST_OPTIONS := -q -n $(JOBS) --dist loadfile --no-loadscope-reorder $(TESTS)
@@ -31,12 +31,12 @@ score: .venv/installed
 	cd tests && ../$(BIN)/python -m mutants
 
 bench: .venv/installed
-	$(BIN)/python tests/benchmarks.py
-	$(BIN)/python tests/benchmark_history.py
-	$(BIN)/python tests/benchmark_voxel.py
-	$(BIN)/python tests/benchmark_fused.py
-	$(BIN)/python tests/benchmark_prefetch.py
-	$(BIN)/python tests/benchmark_build.py
+	$(BIN)/python benchmarks/checking.py
+	$(BIN)/python benchmarks/history.py
+	$(BIN)/python benchmarks/voxel.py
+	$(BIN)/python benchmarks/fused.py
+	$(BIN)/python benchmarks/prefetch.py
+	$(BIN)/python benchmarks/build.py
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -12,10 +12,10 @@ pytestmark = [pytest.mark.helpers, pytest.mark.host]
 
 
 @pytest.mark.parametrize("trait", TRAITS)
-def test_traits(cutlass_plain: RunningTask, trait: str) -> None:
-    cutlass_plain.check(each_case=partial(check_trait, trait))
+def test_traits(cutlass_standalone: RunningTask, trait: str) -> None:
+    cutlass_standalone.check(each_case=partial(check_trait, trait))
 
 
 @pytest.mark.parametrize("helper", SWEEPS)
-def test_index(cutlass_plain: RunningTask, helper: str) -> None:
-    cutlass_plain.check(each_case=partial(check_index, helper))
+def test_index(cutlass_standalone: RunningTask, helper: str) -> None:
+    cutlass_standalone.check(each_case=partial(check_index, helper))

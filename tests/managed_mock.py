@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import torch
 from cuda.bindings import driver
 
-from pytest_cutlass.runtime import managed
+from pytest_cutlass.executors.cuda import managed
 
 OK, INVALID = driver.CUresult.CUDA_SUCCESS, driver.CUresult.CUDA_ERROR_INVALID_VALUE
 HOST, NOWHERE = -1, -2

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from pytest_cutlass import candidate
-from pytest_cutlass.declaration import DECLARED
+from pytest_cutlass.core.declaration import DECLARED
 from pytest_cutlass.subjects.candidate import Function
 from pytest_cutlass.subjects.protocol import LaunchError
 from pytest_cutlass.subjects.torch_cpu import TorchGemm

@@ -6,10 +6,10 @@ import pytest
 
 from pytest_cutlass import ops
 from pytest_cutlass.checks.prefetch_plans import check_ranges
+from pytest_cutlass.executors.cuda import managed
+from pytest_cutlass.executors.cuda.managed import prefetch
 from pytest_cutlass.ops import managed as issuer
 from pytest_cutlass.ops import prefetch_ranges, prefetch_tiles, split_tiles
-from pytest_cutlass.runtime import managed
-from pytest_cutlass.runtime.managed import prefetch
 
 PLACES = {
     "tiles": [(ops, "split_tiles")],

@@ -4,6 +4,6 @@ The public interface is `candidate`, and the options, markers, commands and file
 manual. The submodules are internal.
 """
 
-from pytest_cutlass.declaration import candidate
+from pytest_cutlass.core.declaration import candidate
 
 __all__ = ["candidate"]

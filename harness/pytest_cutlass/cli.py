@@ -13,14 +13,14 @@ import pytest
 import typer
 import typer.core
 
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.suite import Suite
-from pytest_cutlass.plugin.tasks import Task
-from pytest_cutlass.reporting.doctor import examine
-from pytest_cutlass.reporting.listing import case_ids, tests_by_kernel
-from pytest_cutlass.reporting.progress import show_progress
-from pytest_cutlass.reporting.tables import table
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.report.doctor import examine
+from pytest_cutlass.report.listing import case_ids, tests_by_kernel
+from pytest_cutlass.report.progress import show_progress
+from pytest_cutlass.report.tables import table
+from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.toolchain.binary import NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 from pytest_cutlass.toolchain.processes import termination_as_interrupt
@@ -106,7 +106,7 @@ class _ForBisect(typer.core.TyperCommand):
         try:
             return super().parse_args(context, arguments)
         except Exception as error:
-            from pytest_cutlass.reporting.upgrade import Status
+            from pytest_cutlass.report.compare import Status
 
             if getattr(error, "exit_code", 0):
                 error.exit_code = Status.UNTESTABLE  # type: ignore[attr-defined]
@@ -129,10 +129,10 @@ def compare(
     ] = False,
 ) -> None:
     """Say what changed between two reports. Exits with 1 for a regression, 125 for no verdict."""
-    from pytest_cutlass.reporting import upgrade
-    from pytest_cutlass.reporting.account import account
-    from pytest_cutlass.reporting.folder import is_stale
-    from pytest_cutlass.reporting.report import load_report
+    from pytest_cutlass.report import compare as upgrade
+    from pytest_cutlass.report.account import account
+    from pytest_cutlass.report.folder import is_stale
+    from pytest_cutlass.report.schema import load_report
 
     with _usage_errors(upgrade.Status.UNTESTABLE):
         reports = load_report(old.expanduser()), load_report(new.expanduser())
@@ -157,8 +157,8 @@ def history(
 
     Exits with 125 if a file that cannot be read may hide one.
     """
-    from pytest_cutlass.reporting.trends import read_overviews
-    from pytest_cutlass.reporting.upgrade import Status
+    from pytest_cutlass.report.compare import Status
+    from pytest_cutlass.report.trends import read_overviews
 
     with _usage_errors():
         overviews = read_overviews(folder, [each for each in (cases, accept) if each], _warn)
@@ -206,7 +206,7 @@ def compress(
     """Pack a checkpoint's sparse matrices for CUTLASS's kernels, one tensor at a time."""
     from pytest_cutlass.ops.checkpoint import compress_model, restore_model
     from pytest_cutlass.ops.selection import Request
-    from pytest_cutlass.reporting.converted import describe
+    from pytest_cutlass.report.converted import describe
 
     options = arch, tile_k, prune, dtype, scale_rounding, fp4
     globs = include or (), exclude or (), transpose or ()

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from pytest_cutlass.checks.comparison import compare, zeros_would_pass
 from pytest_cutlass.numerics.formats import E4M3, F16, S32
-from pytest_cutlass.operations.reference import Reference
+from pytest_cutlass.oracle.comparison import compare, zeros_would_pass
+from pytest_cutlass.oracle.reference import Reference
 
 
 def judged(actual, value, bound, format=F16):

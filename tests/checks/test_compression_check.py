@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 
 from pytest_cutlass.checks.compression import check_compression
-from pytest_cutlass.launch.compressor import CompressorKernel
+from pytest_cutlass.core.cases import Case, Options
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.core.verdicts import Check, Outcome
+from pytest_cutlass.emit.compressor import CompressorKernel
 from pytest_cutlass.numerics.formats import E4M3
-from pytest_cutlass.operations.compress import Compress
-from pytest_cutlass.records import Case, Check, Options, Outcome
+from pytest_cutlass.oracle.compress import Compress
 from pytest_cutlass.subjects.compressor import Compressor
-from pytest_cutlass.terms import Target
 
 M, K = 3, 40
 STORED = 32  # K is padded to 64

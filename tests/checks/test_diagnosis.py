@@ -6,15 +6,16 @@ import pytest
 import torch
 
 from pytest_cutlass.checks.product import check_product
+from pytest_cutlass.core.cases import Case, Decomposition
+from pytest_cutlass.core.terms import Family, Level, Stage
+from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.numerics.formats import F16, F32
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.plugin.examiner import Examiner
-from pytest_cutlass.plugin.tasks import Task
-from pytest_cutlass.records import Case, Decomposition, Outcome
+from pytest_cutlass.oracle.gemm import Gemm
 from pytest_cutlass.registry.files import load_faults
+from pytest_cutlass.runner.runner import Runner
+from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.subjects.tensors import view
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
-from pytest_cutlass.terms import Family, Level, Stage
 
 SPLITS_WRONGLY = "it splits a ragged K wrongly"
 
@@ -71,11 +72,11 @@ def test_the_cause_is_named(product, problem, cause):
 )
 def test_a_known_fault_goes_by_the_cause_in_its_cases_first_failure(registry, product, outcome):
     entry = f'cases = "*"\ncheck = ["exact", "bound"]\nmessage = "{SPLITS_WRONGLY}"\nreason = "x"'
-    examiner = Examiner(load_faults([registry(f"[[faults]]\n{entry}")]), "4.2.0", Level.SMOKE)
+    runner = Runner(load_faults([registry(f"[[faults]]\n{entry}")]), "4.2.0", Level.SMOKE)
     case = case_of(product, Gemm(20, 30, 72))
     exact, bound = check_product(case)
     other = replace(bound, id="another")
-    found = examiner.with_faults(
+    found = runner.with_faults(
         Task(case.id, Stage.CPU, case.subject, [case]), [exact, bound, other]
     )
     assert [each.outcome for each in found] == [outcome, outcome, Outcome.FAILED]

@@ -7,13 +7,13 @@ import pytest
 import torch
 from hardware import on_a_gpu
 
-from pytest_cutlass.checks import bench
-from pytest_cutlass.checks.trials import Trial
-from pytest_cutlass.records import Check
+from pytest_cutlass.checks import testbed as testbed
+from pytest_cutlass.checks.samples import Sample
+from pytest_cutlass.core.child import Child, Fatal
+from pytest_cutlass.core.verdicts import Check
+from pytest_cutlass.executors.cuda.device import Gpu, synchronize
+from pytest_cutlass.executors.cuda.memory import CANARY, Guarded
 from pytest_cutlass.registry.files import load_cases
-from pytest_cutlass.runtime.child import Child, Fatal
-from pytest_cutlass.runtime.device import Gpu, synchronize
-from pytest_cutlass.runtime.memory import CANARY, Guarded
 
 KIB_128 = 131_072  # from the release notes of driver 595.71.05
 DENSE = 'op = "gemm"\na = "f16"\n'
@@ -36,11 +36,11 @@ def test_only_what_tma_may_take_for_not_dense_gets_room_on_blackwell(
 ):
     (case,) = load_cases(registry(f'[[kernels]]\nshapes = "16x16x64"\n{entry}'))
     gpu = Gpu("made up", capability, 148, 2**18, (13, 0))
-    monkeypatch.setattr(bench, "find_gpu", lambda: gpu, raising=False)
+    monkeypatch.setattr("pytest_cutlass.checks.testbed.find_gpu", lambda: gpu)
     monkeypatch.setattr(type(case.subject), "workspace_bytes", lambda *_: 0)
     monkeypatch.setattr(type(case.subject), "device", "cpu")
-    testbed = bench.ProductBench(case)
-    testbed.load(Trial.draw(case, Check.EXACT))
+    testbed = testbed.ProductTestbed(case)
+    testbed.load(Sample.draw(case, Check.EXACT))
     mapped = {name: len(each._region) - each._start for name, each in testbed.memory.items()}
     assert sorted(name for name, size in mapped.items() if size >= KIB_128) == with_room.split()
 

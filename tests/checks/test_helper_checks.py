@@ -9,8 +9,8 @@ import pytest
 
 from pytest_cutlass.checks.index_arithmetic import SWEEPS, judge_index
 from pytest_cutlass.checks.number_traits import TRAITS, judge_traits, right_traits
-from pytest_cutlass.launch.helpers import Trait
-from pytest_cutlass.records import Outcome
+from pytest_cutlass.core.verdicts import Outcome
+from pytest_cutlass.emit.helpers import Trait
 
 
 def judged(*trait):

@@ -7,11 +7,12 @@ import torch
 
 from pytest_cutlass.checks import huge
 from pytest_cutlass.checks.results import check_results
+from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.verdicts import Outcome, overall
 from pytest_cutlass.numerics.formats import F16
-from pytest_cutlass.operations import gemm
-from pytest_cutlass.operations.product import Product
-from pytest_cutlass.operations.voxel_conv import VoxelConv
-from pytest_cutlass.records import Case, Outcome, overall
+from pytest_cutlass.oracle import gemm
+from pytest_cutlass.oracle.product import Product
+from pytest_cutlass.oracle.voxel_conv import VoxelConv
 from pytest_cutlass.registry.files import BUILT_IN, load_cases
 from pytest_cutlass.subjects.catalog import OPERATIONS
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
@@ -61,7 +62,7 @@ def test_each_product_has_one_whose_operand_and_output_pass_2_to_the_31():
     # Coordinates cannot repeat. test_voxel_ops.py takes those kernels past 2^31 elements.
     assert {type(each) for each in problems} == products - {VoxelConv}
     for each in problems:
-        stored = each.frame.rows * each.frame.depth.length
+        stored = each.extents.rows * each.extents.reduction_length.length
         assert min(stored, each.view.rows * each.view.columns) > 2**31
 
 

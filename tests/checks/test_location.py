@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_cutlass.checks.location import picture
-from pytest_cutlass.operations.problem import MNK
-from pytest_cutlass.operations.product import View
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.oracle.product import View
 
 extents, tiles = st.integers(1, 700), st.sampled_from([1, 8, 24, 128, 256])
 

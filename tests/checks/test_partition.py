@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pytest_cutlass.checks.partition import Work
-from pytest_cutlass.launch.partition import Partition
+from pytest_cutlass.emit.partition import Partition
 
 FIELDS = "block batch row column first count writes slot lock awaited added"
 

@@ -9,9 +9,10 @@ from managed_mock import HOST, MockDriver
 from pytest_cutlass.checks import prefetch_speed
 from pytest_cutlass.checks.prefetch_pages import ManagedImages, check_pages
 from pytest_cutlass.checks.prefetch_plans import check_ranges, check_refusals, check_split
-from pytest_cutlass.operations.prefetch import ImageLayout, Images
-from pytest_cutlass.records import Case, Check, Outcome, Question, Topic, overall
-from pytest_cutlass.terms import Target
+from pytest_cutlass.core.cases import Case, Question, Topic
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.core.verdicts import Check, Outcome, overall
+from pytest_cutlass.oracle.prefetch import ImageLayout, Images
 
 CASE = Case(Topic("prefetch", Target.CPU, ()), Question("mutant"))
 LAST, FIRST, PER_TILE = ImageLayout

@@ -8,13 +8,13 @@ import torch
 
 from pytest_cutlass import ops
 from pytest_cutlass.checks.product import check_product
-from pytest_cutlass.checks.quantized import compare_quantized
+from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.numerics import compression
 from pytest_cutlass.numerics.formats import MXFP4, NVFP4
-from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.operations.product import NORM
-from pytest_cutlass.operations.reference import Reference
-from pytest_cutlass.records import Outcome
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.product import NORM
+from pytest_cutlass.oracle.quantized import compare_quantized
+from pytest_cutlass.oracle.reference import Reference
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.subjects.emulated import EmulatedKernel
 

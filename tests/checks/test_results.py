@@ -4,12 +4,13 @@ import pytest
 import torch
 
 from pytest_cutlass.checks.results import check_results
-from pytest_cutlass.launch.targets import DENSE_CORES
+from pytest_cutlass.core.cases import Case, Options
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.core.verdicts import Check, Outcome, overall
+from pytest_cutlass.emit.targets import DENSE_CORES
 from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.records import Case, Check, Options, Outcome, overall
+from pytest_cutlass.oracle.gemm import Gemm
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
-from pytest_cutlass.terms import Target
 
 PROBLEM = Gemm(33, 47, 200, batch=2, alpha=1.5, beta=-0.3)
 

@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from pytest_cutlass.checks.search import find, search
-from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.core.terms import Level
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
 from pytest_cutlass.registry.files import load_cases
-from pytest_cutlass.terms import Level
 
 GEMM = '[[kernels]]\nop = "gemm"\narch = "sm90"\na = "bf16"\ntile = "128x128x64"\ncluster = "2x1"\n'
 CONV = '[[kernels]]\nop = "conv2d"\narch = "sm90"\nx = "f16"\n'

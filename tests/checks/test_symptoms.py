@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import pytest
 
 from pytest_cutlass.checks.product import check_product
+from pytest_cutlass.core.cases import Case, Options
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
 from pytest_cutlass.numerics.formats import F16, F32, S8, S32, TF32
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.records import Case, Check, Options, Outcome, Verdict
+from pytest_cutlass.oracle.gemm import Gemm
 from pytest_cutlass.registry.faults import apply_faults, covering
 from pytest_cutlass.registry.files import BUILT_IN, BUILT_IN_FAULTS, load_cases, load_faults
 from pytest_cutlass.subjects.tensors import view

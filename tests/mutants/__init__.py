@@ -5,7 +5,7 @@ make score
 
 from planting import declared
 
-from pytest_cutlass import declaration
+from pytest_cutlass.core import declaration
 
 
 def mutant(check=None, cause="", *, operation="gemm", device="cpu", **contract):

@@ -9,18 +9,18 @@ from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatch
 
 from mutants import peers, subjects
-from pytest_cutlass.plugin.isolation import Isolation
-from pytest_cutlass.registry.space import Space
-from pytest_cutlass.reporting.tables import table
-from pytest_cutlass.runtime.child import Child, Fatal
-from pytest_cutlass.runtime.device import find_gpu
+from pytest_cutlass.core.child import Child, Fatal
+from pytest_cutlass.executors.cuda.device import find_gpu
+from pytest_cutlass.registry.space import SearchSpace
+from pytest_cutlass.report.tables import table
+from pytest_cutlass.runner.worker import Worker
 from pytest_cutlass.toolchain.machine import usable_cores
 
 COLUMNS = "pytest-cutlass", *peers.RULES
 
 
 def peer_fails(name, cases, worker):
-    problems = (case for case in cases if not isinstance(case.problem, Space))
+    problems = (case for case in cases if not isinstance(case.problem, SearchSpace))
     try:
         return not all(worker.call(peers.passes, name, case) for case in problems)
     except Fatal:
@@ -31,12 +31,12 @@ def examine(jobs):
     """Each (name, column) that fails, with what to show there. Peers get only the first seed."""
     failures = {}
     with (
-        contextlib.closing(Isolation(60, None, in_process=False)) as isolation,
+        contextlib.closing(Worker(60, None, in_process=False)) as worker,
         contextlib.closing(Child()) as worker,
     ):
         for specimen, seed in jobs:
             cases = specimen.cases()
-            if ours := subjects.first_failure(cases, seed, isolation):
+            if ours := subjects.first_failure(cases, seed, worker):
                 failures[specimen.name, COLUMNS[0]] = ours.check
                 if not specimen.check:
                     print(f"false alarm at seed {seed}: {ours}", file=sys.stderr)

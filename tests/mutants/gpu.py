@@ -10,7 +10,7 @@ import filelock
 import torch
 
 from mutants import mutant
-from pytest_cutlass.launch.builder import default_cache
+from pytest_cutlass.emit.builder import default_cache
 from pytest_cutlass.toolchain.compiler import find_compiler
 
 SOURCE = Path(__file__).with_name("kernel.cu")

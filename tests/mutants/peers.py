@@ -8,14 +8,15 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from pytest_cutlass.core.cases import Expect
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.verdicts import Check
+from pytest_cutlass.executors.cuda.device import synchronize
 from pytest_cutlass.numerics.formats import F64
 from pytest_cutlass.numerics.sparsity import group_size
-from pytest_cutlass.operations.fused_gemm import FusedGemm
-from pytest_cutlass.operations.operand import Operand, scales_shape
-from pytest_cutlass.operations.product import Inputs
-from pytest_cutlass.records import Check, Expect
-from pytest_cutlass.runtime.child import watched
-from pytest_cutlass.runtime.device import synchronize
+from pytest_cutlass.oracle.fused_gemm import FusedGemm
+from pytest_cutlass.oracle.operand import Operand, scales_shape
+from pytest_cutlass.oracle.product import Inputs
 from pytest_cutlass.subjects.protocol import Raised
 from pytest_cutlass.subjects.tensors import dtype
 

@@ -23,15 +23,16 @@ from mutants import (
 from mutants.headers import CHANGES, COMPRESSOR_CHANGES
 from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.checks.search import search
-from pytest_cutlass.declaration import declarations
-from pytest_cutlass.launch.builder import Builder, default_cache
-from pytest_cutlass.records import Expect, Outcome
+from pytest_cutlass.core.cases import Expect
+from pytest_cutlass.core.declaration import declarations
+from pytest_cutlass.core.terms import Level
+from pytest_cutlass.core.verdicts import Outcome
+from pytest_cutlass.emit.builder import Builder, default_cache
+from pytest_cutlass.executors.cuda.device import find_gpu
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.registry.space import Space
-from pytest_cutlass.runtime.device import find_gpu
+from pytest_cutlass.registry.space import SearchSpace
 from pytest_cutlass.subjects.candidate import Function
-from pytest_cutlass.terms import Level
 from pytest_cutlass.toolchain.binary import Binary
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
@@ -60,10 +61,10 @@ def compressors():
     return _headers(COMPRESSOR_CHANGES)
 
 
-def first_failure(cases, seed, isolation):
-    run = partial(isolation.check_case, check_results)
+def first_failure(cases, seed, worker):
+    run = partial(worker.check_case, check_results)
     for case in (replace(case, run_seed=seed) for case in cases):
-        is_search = isinstance(case.problem, Space)
+        is_search = isinstance(case.problem, SearchSpace)
         for verdict in [search(case, Level.STANDARD, run)] if is_search else run(case):
             assert verdict.outcome is not Outcome.SKIPPED, verdict
             if verdict.outcome is Outcome.FAILED:

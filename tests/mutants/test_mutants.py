@@ -3,8 +3,8 @@ import contextlib
 import pytest
 
 from mutants import subjects
-from pytest_cutlass.plugin.isolation import Isolation
-from pytest_cutlass.runtime.device import find_gpu
+from pytest_cutlass.executors.cuda.device import find_gpu
+from pytest_cutlass.runner.worker import Worker
 
 HOPPER = pytest.mark.skipif(getattr(find_gpu(), "capability", 0) != 90, reason="needs Hopper")
 ALL = [(each, ()) for each in subjects.on_cpu()]
@@ -17,14 +17,14 @@ def specimens(faulty):
 
 
 @pytest.fixture(scope="module")
-def isolation():
-    with contextlib.closing(Isolation(60, None, in_process=False)) as isolation:
-        yield isolation
+def worker():
+    with contextlib.closing(Worker(60, None, in_process=False)) as worker:
+        yield worker
 
 
 @pytest.mark.parametrize("specimen", specimens(faulty=True))
-def test_a_mutant_is_caught_and_its_cause_named(specimen, isolation):
-    failure = subjects.first_failure(specimen.cases(), 0, isolation)
+def test_a_mutant_is_caught_and_its_cause_named(specimen, worker):
+    failure = subjects.first_failure(specimen.cases(), 0, worker)
     assert failure is not None
     print(failure.id, failure.check, failure.detail)
     assert specimen.check in (failure.check, "*")
@@ -32,5 +32,5 @@ def test_a_mutant_is_caught_and_its_cause_named(specimen, isolation):
 
 
 @pytest.mark.parametrize("specimen", specimens(faulty=False))
-def test_a_correct_subject_raises_no_alarm(specimen, isolation):
-    assert subjects.first_failure(specimen.cases(), 0, isolation) is None
+def test_a_correct_subject_raises_no_alarm(specimen, worker):
+    assert subjects.first_failure(specimen.cases(), 0, worker) is None

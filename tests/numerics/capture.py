@@ -9,14 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_cutlass.checks.bench import ProductBench
-from pytest_cutlass.checks.trials import Trial
-from pytest_cutlass.launch.builder import Builder, default_cache
-from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.operations.product import Inputs
-from pytest_cutlass.records import Check
+from pytest_cutlass.checks.samples import Sample
+from pytest_cutlass.checks.testbed import ProductTestbed
+from pytest_cutlass.core.verdicts import Check
+from pytest_cutlass.emit.builder import Builder, default_cache
+from pytest_cutlass.executors.cuda.device import find_gpu
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.product import Inputs
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.runtime.device import find_gpu
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
@@ -66,16 +66,16 @@ def record(builder, path):
     for index, case in enumerate(cases):
         kernel = case.subject.kernel
         case = replace(case, subject=EmittedKernel(kernel, binaries[kernel], find_gpu()))
-        trial = Trial.draw(case, Check.BOUND)
+        sample = Sample.draw(case, Check.BOUND)
         # A wide range, so that alignment drops bits and narrow types have subnormals.
         a, b = (
             format.round(each.values * 2.0 ** rng.integers(-8, 3, each.values.shape))
-            for each, format in ((trial.inputs.a, kernel.a), (trial.inputs.b, kernel.b))
+            for each, format in ((sample.inputs.a, kernel.a), (sample.inputs.b, kernel.b))
         )
-        d = ProductBench(case).multiply(
-            replace(trial, inputs=Inputs(Operand(a), Operand(b), trial.inputs.c))
+        d = ProductTestbed(case).multiply(
+            replace(sample, inputs=Inputs(Operand(a), Operand(b), sample.inputs.c))
         )
-        for name, values in zip("abcd", (a, b, trial.inputs.c, d), strict=True):
+        for name, values in zip("abcd", (a, b, sample.inputs.c, d), strict=True):
             arrays[f"{name}{index}"] = values.astype(np.float32)
     about = {"version": FORMAT_VERSION, "gpu": find_gpu().name, "entries": ENTRIES}
     np.savez_compressed(path, about=json.dumps(about), **arrays)

@@ -7,15 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oracles import block_rule
 
-from pytest_cutlass.checks.comparison import compare
-from pytest_cutlass.launch.targets import DENSE_CORES
-from pytest_cutlass.numerics.bounds import Accumulator, Contract, Depth
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.emit.targets import DENSE_CORES
+from pytest_cutlass.numerics.bounds import Accumulator, Contract, ReductionLength
 from pytest_cutlass.numerics.formats import F32, TF32
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.operations.product import Inputs
-from pytest_cutlass.operations.reference import bounded_reference
-from pytest_cutlass.terms import Target
+from pytest_cutlass.oracle.comparison import compare
+from pytest_cutlass.oracle.gemm import Gemm
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.product import Inputs
+from pytest_cutlass.oracle.reference import bounded_reference
 
 HOPPER_FP8 = Accumulator(F32, block=32, aligned_bits=13, kept_bits=13)
 
@@ -23,7 +23,7 @@ HOPPER_FP8 = Accumulator(F32, block=32, aligned_bits=13, kept_bits=13)
 def share(a, b, unit):
     products = [Fraction(x) * Fraction(y) for x, y in zip(a, b, strict=True)]
     error = abs(block_rule(a, b, unit) - sum(products))
-    return error / sum(map(abs, products)) / Fraction(unit.error(Depth(len(a))))
+    return error / sum(map(abs, products)) / Fraction(unit.error(ReductionLength(len(a))))
 
 
 factors = st.builds(math.ldexp, st.integers(-15, 15).filter(bool), st.integers(-9, 4))

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.sparse import _semi_structured_conversions as torch_sparse
 
+from pytest_cutlass.core.terms import Target
 from pytest_cutlass.numerics import compression
 from pytest_cutlass.numerics.formats import BF16, E2M1, E3M2, E4M3, F16, NVFP4, S8, TF32
 from pytest_cutlass.numerics.sparsity import SparseLayout
 from pytest_cutlass.numerics.storage import unpack_bits
-from pytest_cutlass.operations.compress import Compress
-from pytest_cutlass.terms import Target
+from pytest_cutlass.oracle.compress import Compress
 
 WIDE = F16, BF16, TF32, E4M3, S8
 LAYOUTS = [

@@ -9,10 +9,11 @@ import pytest
 import torch
 
 from pytest_cutlass import ops
+from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.executors.cuda.device import NoGpu, find_gpu
 from pytest_cutlass.numerics import packing, quantization
 from pytest_cutlass.numerics.formats import E2M1, E2M3, E3M2, E4M3, E5M2, UE4M3, UE8M0
-from pytest_cutlass.numerics.storage import pack_bits, round_up, unpack_bits
-from pytest_cutlass.runtime.device import NoGpu, find_gpu
+from pytest_cutlass.numerics.storage import pack_bits, unpack_bits
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 SCALES = UE4M3, UE8M0

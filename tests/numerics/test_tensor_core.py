@@ -14,16 +14,16 @@ from hypothesis import strategies as st
 from oracles import block_rule
 
 from pytest_cutlass.checks.model import predict
-from pytest_cutlass.checks.trials import Trial
-from pytest_cutlass.launch.targets import DENSE_CORES, modelled_unit
-from pytest_cutlass.numerics.bounds import Depth
+from pytest_cutlass.checks.samples import Sample
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.core.verdicts import Check
+from pytest_cutlass.emit.targets import DENSE_CORES, modelled_unit
+from pytest_cutlass.numerics.bounds import ReductionLength
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, TF32
 from pytest_cutlass.numerics.summation import Narrowing, Residue, epilogues
 from pytest_cutlass.numerics.tensor_core import multiply
-from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.operations.product import Inputs
-from pytest_cutlass.records import Check
-from pytest_cutlass.terms import Target
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.product import Inputs
 
 CAPABILITIES = {"A100": 80, "Ada": 89, "H100": 90, "B200": 100}
 WIDE, FP8 = {"fp16": F16, "bf16": BF16, "tf32": TF32}, {"E4M3": E4M3, "E5M2": E5M2}
@@ -65,7 +65,7 @@ def test_they_stay_within_the_bound_of_every_target_that_runs_there(measured_dat
     error = abs(d - (a * b).sum(axis=1) - c) / ((size_a * size_b).sum(axis=1) + abs(c))
     own = modelled_unit(CAPABILITIES[gpu], format)
     for unit in [own] + ([DENSE_CORES[Target.SM80][format].accumulator] if name in WIDE else []):
-        assert 0 < error.max() <= unit.error(Depth(a.shape[1]))
+        assert 0 < error.max() <= unit.error(ReductionLength(a.shape[1]))
 
 
 def test_a_subnormal_sum_reported_from_an_h100():
@@ -116,10 +116,10 @@ def capture():
 def matches(capture, index, **changes):
     case = case_of(json.loads(str(capture["about"]))["entries"][index])
     a, b, c, d = (capture[f"{name}{index}"].astype(np.float64) for name in "abcd")
-    trial = replace(Trial.draw(case, Check.BOUND), inputs=Inputs(Operand(a), Operand(b), c))
+    sample = replace(Sample.draw(case, Check.BOUND), inputs=Inputs(Operand(a), Operand(b), c))
     cuts = {(0, 0, 0): [3, 5]} if case.options.splits == 3 else {}  # of 7 K tiles
     summation = replace(case.subject.kernel.summation(90), **{"cuts": cuts} | changes)
-    predictions = predict(summation, trial, *map(np.arange, case.problem.view))
+    predictions = predict(summation, sample, *map(np.arange, case.problem.view))
     return any(each.ravel().tolist() == d.ravel().tolist() for each in predictions)
 
 

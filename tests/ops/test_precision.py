@@ -5,8 +5,8 @@ import torch
 from hardware import cpu_and_cuda, from_ampere, on_hopper
 
 from pytest_cutlass import ops
+from pytest_cutlass.core.terms import Target
 from pytest_cutlass.ops import fused
-from pytest_cutlass.terms import Target
 
 FINE = 1 + 2**-12  # TF32 has 10 fraction bits, and makes this 1
 

@@ -8,7 +8,7 @@ from hardware import on_a_gpu
 from managed_mock import MockDriver
 
 from pytest_cutlass import ops
-from pytest_cutlass.runtime.managed import is_managed, last_prefetched_to
+from pytest_cutlass.executors.cuda.managed import is_managed, last_prefetched_to
 
 VALID = {"shape": (1, 7, 10), "itemsize": 1, "tile_size": 4, "first_tile": 0, "tile_count": 1}
 

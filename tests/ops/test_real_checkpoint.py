@@ -10,14 +10,14 @@ from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
 from pytest_cutlass import ops
-from pytest_cutlass.checks.comparison import compare
 from pytest_cutlass.cli import app
-from pytest_cutlass.launch.builder import Builder, default_cache
-from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.operations.product import Inputs
-from pytest_cutlass.operations.reference import bounded_reference
+from pytest_cutlass.emit.builder import Builder, default_cache
+from pytest_cutlass.executors.cuda.device import find_gpu
+from pytest_cutlass.oracle.comparison import compare
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.product import Inputs
+from pytest_cutlass.oracle.reference import bounded_reference
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.runtime.device import find_gpu
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 WEIGHTS = "*.c_*.weight"  # GPT-2 stores these as [in, out]

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from torch.autograd import forward_ad
 
 from pytest_cutlass import ops
-from pytest_cutlass.launch.voxel import VoxelKernel
-from pytest_cutlass.launch.voxel_backends import Backend, Request, choose, leaves_pay
-from pytest_cutlass.operations import voxel_sets
-from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.operations.voxel_conv import VoxelConv
-from pytest_cutlass.runtime import streams
-from pytest_cutlass.terms import Target
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.emit.voxel import VoxelKernel
+from pytest_cutlass.emit.voxel_backends import Backend, Request, choose, leaves_pay
+from pytest_cutlass.executors.cuda import streams
+from pytest_cutlass.oracle import voxel_sets
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.voxel_conv import VoxelConv
 
 devices = cpu_and_cuda(from_ampere)
 kernels = pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from pytest_cutlass.plugin import lanes
-from pytest_cutlass.runtime.device import Gpu
+from pytest_cutlass.executors.cuda.device import Gpu
+from pytest_cutlass.runner import pool as pool
 
 
 @pytest.mark.parametrize(
@@ -13,17 +13,17 @@ from pytest_cutlass.runtime.device import Gpu
 def test_lanes_are_as_many_as_the_work_repays_and_the_gpu_allows(
     monkeypatch, cases, memory_gib, is_shared, count
 ):
-    monkeypatch.setattr(lanes, "usable_cores", lambda: 8)
-    monkeypatch.setattr(lanes, "free_bytes", lambda: 2**40)
+    monkeypatch.setattr(pool, "usable_cores", lambda: 8)
+    monkeypatch.setattr(pool, "free_bytes", lambda: 2**40)
     gpu = Gpu("", 90, 132, 0, (13, 0), "0", memory_gib * 2**30, is_shared)
-    assert lanes.count_lanes(cases, gpu) == count
+    assert pool.count_workers(cases, gpu) == count
 
 
 def test_no_lane_is_waited_for_until_all_are_told_to_stop(monkeypatch):
     """A process with a CUDA context is slow to end, and twenty should not end one by one."""
     told, all_told, ends = [], threading.Event(), []
 
-    class SlowToEnd(lanes.Child):
+    class SlowToEnd(pool.Child):
         def start(self, *modules):
             pass
 
@@ -35,8 +35,8 @@ def test_no_lane_is_waited_for_until_all_are_told_to_stop(monkeypatch):
         def close(self):
             ends.append(all_told.wait(5))
 
-    monkeypatch.setattr(lanes, "Child", SlowToEnd)
-    three = lanes.Lanes(3, examiner=None, timeout=1)
+    monkeypatch.setattr(pool, "Child", SlowToEnd)
+    three = pool.Pool(3, runner=None, timeout=1)
     three.open()
     three.close()
     assert ends == [True] * 3

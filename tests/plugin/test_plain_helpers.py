@@ -4,8 +4,8 @@ from planting import edit, edited_cutlass
 from typer.testing import CliRunner
 
 from pytest_cutlass.cli import app
-from pytest_cutlass.records import Outcome
-from pytest_cutlass.reporting.report import load_report
+from pytest_cutlass.core.verdicts import Outcome
+from pytest_cutlass.report.schema import load_report
 
 MODULE = "--pyargs", "pytest_cutlass.cases.test_helpers"
 CHANGES = [

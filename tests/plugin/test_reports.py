@@ -8,7 +8,7 @@ from planting import edited_cutlass
 from typer.testing import CliRunner
 
 from pytest_cutlass.cli import app
-from pytest_cutlass.reporting.report import load_report
+from pytest_cutlass.report.schema import load_report
 
 MODULE = """
 import os

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from pytest_cutlass.reporting.report import load_report
+from pytest_cutlass.report.schema import load_report
 
 MODULE = """
 import functools, os, time

@@ -1,9 +1,9 @@
 import pytest
 
-from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
 from pytest_cutlass.registry.faults import apply_faults
 from pytest_cutlass.registry.files import load_faults
-from pytest_cutlass.terms import BadInput
 
 FAULT = """
 [[faults]]

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from pytest_cutlass.records import Expect
+from pytest_cutlass.core.cases import Expect
+from pytest_cutlass.core.terms import BadInput, Family, Level, Target
 from pytest_cutlass.registry.files import BUILT_IN, load_cases, load_faults
-from pytest_cutlass.terms import BadInput, Family, Level, Target
 
 ROOT = Path(__file__).parents[2]
 SCALED = {"op": '"blockscaled_gemm"', "arch": '"sm100"', "a": '"nvfp4"'}

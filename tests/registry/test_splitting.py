@@ -3,10 +3,10 @@ from random import Random
 
 import pytest
 
-from pytest_cutlass.records import Decomposition, Expect, Raster, Reduction
+from pytest_cutlass.core.cases import Decomposition, Expect, Raster, Reduction
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.registry.space import Space
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.registry.space import SearchSpace
 
 STREAMK = {"op": "gemm", "arch": "sm90", "a": "f16", "streamk": True}
 SM80 = STREAMK | {"arch": "sm80"}
@@ -31,7 +31,7 @@ def test_the_sweep_splits_under_every_option_that_can(arch):
 
 def test_an_entrys_own_options_reach_every_edge_and_replace_the_sweep():
     cases = cases_of(STREAMK | {"decomposition": "Split-K", "splits": 3})
-    listed = [case for case in cases if not isinstance(case.problem, Space)]
+    listed = [case for case in cases if not isinstance(case.problem, SearchSpace)]
     assert all(case.id.endswith("-splitk-splits3") for case in listed)
     plain = cases_of(STREAMK | {"streamk": False})
     assert sum(case.checked for case in listed) == sum(case.checked for case in plain) - 1

@@ -1,7 +1,7 @@
 import pytest
 
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.registry.files import load_cases
-from pytest_cutlass.terms import BadInput
 
 
 @pytest.fixture

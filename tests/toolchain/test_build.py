@@ -15,7 +15,7 @@ import psutil
 import pytest
 from planting import edited_cutlass
 
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.toolchain import machine, unit
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.build import Build, key

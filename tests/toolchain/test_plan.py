@@ -1,9 +1,9 @@
 import pytest
 
-from pytest_cutlass.launch.fused_gemm import Strategy, input_kernel
-from pytest_cutlass.launch.voxel import VoxelKernel
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.emit.fused_gemm import Strategy, input_kernel
+from pytest_cutlass.emit.voxel import VoxelKernel
 from pytest_cutlass.numerics.formats import BF16, F16
-from pytest_cutlass.terms import Target
 from pytest_cutlass.toolchain.plan import plan_units
 from pytest_cutlass.toolchain.unit import Hints, Source
 
@@ -62,8 +62,8 @@ def test_kernels_that_need_other_headers_stay_apart():
 
 
 def test_a_kernel_that_is_expected_to_fail_has_no_neighbours():
-    doomed = source(0, alone=True)
-    assert [doomed] in plan_units([doomed, source(1), source(2)], 1, 8 * GIB)
+    failing = source(0, alone=True)
+    assert [failing] in plan_units([failing, source(1), source(2)], 1, 8 * GIB)
 
 
 @pytest.mark.parametrize(

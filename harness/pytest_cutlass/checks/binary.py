@@ -2,9 +2,9 @@
 
 from fnmatch import fnmatchcase
 
-from pytest_cutlass.launch import library
-from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.emit import library
 from pytest_cutlass.subjects.compiled import AnyCompiled
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.toolchain.binary import PtxMma

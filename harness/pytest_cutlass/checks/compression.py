@@ -6,14 +6,15 @@ from typing import Self
 
 import numpy as np
 
-from pytest_cutlass.checks.bench import AT_START, USUAL, Bench
 from pytest_cutlass.checks.conditions import Conditions
 from pytest_cutlass.checks.speed import measure
+from pytest_cutlass.checks.testbed import AT_START, USUAL, Testbed
+from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
 from pytest_cutlass.numerics.formats import S8, Bytes, Codes
 from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout
 from pytest_cutlass.numerics.storage import Strided, unpack_bits
-from pytest_cutlass.operations.compress import Compress
-from pytest_cutlass.records import Case, Check, Outcome, Verdict
+from pytest_cutlass.oracle.compress import Compress
 from pytest_cutlass.subjects.compressor import Compressor
 
 CompressCase = Case[Compressor, Compress]
@@ -82,20 +83,20 @@ class Packing:
 def check_compression(case: CompressCase) -> Iterator[Verdict]:
     first, second = (Packing.draw(case, number) for number in range(2))
     sizes = {"values": len(first.values), "metadata": len(first.metadata)}
-    bench = Bench(case, {name: Strided(S8, (size,), (1,)) for name, size in sizes.items()})
-    for packing, setting in (first, USUAL), (second, AT_START):
-        fault, damage = packing.fault(bench.run(packing, setting)), bench.damage()
+    testbed = Testbed(case, {name: Strided(S8, (size,), (1,)) for name, size in sizes.items()})
+    for packing, fill in (first, USUAL), (second, AT_START):
+        fault, damage = packing.fault(testbed.run(packing, fill)), testbed.damage()
         if fault and case.problem.negative_zeros:
             plain = Packing.draw(
                 replace(case, problem=replace(case.problem, negative_zeros=False)), 0
             )
-            if not plain.fault(bench.run(plain)):
+            if not plain.fault(testbed.run(plain)):
                 fault += "\nlikely  it takes -0 for a value: a matrix without one is packed right"
         if failure := (Check.EXACT, fault) if fault else damage:
             yield Verdict(case.id, failure[0], Outcome.FAILED, failure[1])
             return
     if first.inputs.size:
         yield Verdict(case.id, Check.EXACT, Outcome.PASSED)
-        yield from Conditions(bench, second, first, first.fault).verdicts()
+        yield from Conditions(testbed, second, first, first.fault).verdicts()
         if case.timed:
-            yield measure(bench, second)
+            yield measure(testbed, second)

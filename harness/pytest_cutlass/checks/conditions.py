@@ -3,19 +3,20 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from pytest_cutlass.checks.bench import Bench, Data, Setting
+from pytest_cutlass.checks.testbed import Data, MemoryFill, Testbed
+from pytest_cutlass.core.cases import Reduction
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.executors.cuda import streams
+from pytest_cutlass.executors.cuda.memory import download
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.storage import POISON
-from pytest_cutlass.records import Check, Outcome, Reduction, Verdict
-from pytest_cutlass.runtime import streams
-from pytest_cutlass.runtime.memory import download
 from pytest_cutlass.subjects.protocol import AnyCase, LaunchError
 
 _REPEATS = {False: 4, True: 64}
 """Launches, by whether there is a workspace, through which blocks can race."""
 _LEAST_STALL, _MOST_STALL = 0.002, 0.1  # seconds
 _STALLS = 1, 10  # on a busy host, the first may be over before the launch is queued
-_DIRTY, _REUSED = Setting(in_workspace=POISON), Setting(in_workspace=None)
+_DIRTY, _REUSED = MemoryFill(in_workspace=POISON), MemoryFill(in_workspace=None)
 _CAUSES = {
     Check.REPEAT: "a race, or sums in no fixed order, such as atomic ones",
     Check.WORKSPACE: "it takes its workspace for zeros",
@@ -33,7 +34,7 @@ def is_ordered(case: AnyCase) -> bool:
 class Conditions:
     """Each check returns what went wrong, if anything did."""
 
-    bench: Bench
+    testbed: Testbed
     random: Data
     """On which the order of summation shows."""
     exact: Data
@@ -42,10 +43,10 @@ class Conditions:
 
     def verdicts(self) -> Iterator[Verdict]:
         """These come last, so they include those of the checks that each launch has had."""
-        subject, case = self.bench.subject, self.bench.case
+        subject, case = self.testbed.subject, self.testbed.case
         for check, run, applies in (
             (Check.REPEAT, self._repeat, is_ordered(case)),
-            (Check.WORKSPACE, self._workspace, "workspace" in self.bench.memory),
+            (Check.WORKSPACE, self._workspace, "workspace" in self.testbed.memory),
             (Check.STREAM, self._stream, subject.device == "cuda"),
             (Check.GRAPH, self._graph, subject.capturable),
         ):
@@ -61,16 +62,16 @@ class Conditions:
     def _repeat(self) -> str:
         import torch
 
-        bench, first, counts = self.bench, None, []
-        bench.load(self.random)
-        repeats = _REPEATS["workspace" in bench.memory]
-        at_once = 1 if bench.is_foreign else repeats  # they share one time limit
+        testbed, first, counts = self.testbed, None, []
+        testbed.load(self.random)
+        repeats = _REPEATS["workspace" in testbed.memory]
+        at_once = 1 if testbed.is_foreign else repeats  # they share one time limit
         for _ in range(repeats // at_once):
-            with bench.watching(Check.REPEAT):
+            with testbed.watching(Check.REPEAT):
                 for _ in range(at_once):
-                    bench.restore()
-                    bench.launch(self.random)
-                    output = bench.snapshot()
+                    testbed.restore()
+                    testbed.launch(self.random)
+                    output = testbed.snapshot()
                     first = output if first is None else first
                     counts.append((first != output).sum())
         for launch, count in enumerate(torch.stack(counts).tolist(), start=1):
@@ -79,34 +80,36 @@ class Conditions:
         return ""
 
     def _workspace(self) -> str:
-        outputs = (self.bench.run(self.exact, each, Check.WORKSPACE) for each in (_REUSED, _DIRTY))
+        outputs = (
+            self.testbed.run(self.exact, each, Check.WORKSPACE) for each in (_REUSED, _DIRTY)
+        )
         return next(filter(None, map(self.fault, outputs)), "")
 
     def _stream(self) -> str:
         """The data comes on the current stream after a wait, so work on another finds poison."""
-        bench = self.bench
+        testbed = self.testbed
         for patience in _STALLS:
-            bench.load(self.exact, _DIRTY)
-            for guarded in bench.memory.values():
-                guarded.spoil()
-            with bench.watching(Check.STREAM), streams.side_stream():
-                seconds = patience * max(4 * bench.launch_seconds, _LEAST_STALL)
+            testbed.load(self.exact, _DIRTY)
+            for guarded in testbed.memory.values():
+                guarded.poison()
+            with testbed.watching(Check.STREAM), streams.side_stream():
+                seconds = patience * max(4 * testbed.launch_seconds, _LEAST_STALL)
                 is_over = streams.stall(min(seconds, _MOST_STALL))
-                bench.restore()
-                bench.launch(self.exact)
+                testbed.restore()
+                testbed.launch(self.exact)
                 was_in_time = not is_over()
-                output = bench.snapshot()
+                output = testbed.snapshot()
             if (fault := self.fault(download(output))) or was_in_time:
                 break
         return fault
 
     def _graph(self) -> str:
-        bench = self.bench
-        bench.load(self.random, _DIRTY)
+        testbed = self.testbed
+        testbed.load(self.random, _DIRTY)
         try:
-            with bench.watching(Check.GRAPH):
-                graph = streams.capture(lambda: bench.launch(self.exact))
+            with testbed.watching(Check.GRAPH):
+                graph = streams.capture(lambda: testbed.launch(self.exact))
         except (LaunchError, streams.CaptureError) as error:
             return f"it cannot be captured in a CUDA graph: {str(error).splitlines()[0]}"
-        outputs = (bench.run(self.exact, x, Check.GRAPH, graph.replay) for x in (_DIRTY, _REUSED))
+        outputs = (testbed.run(self.exact, x, Check.GRAPH, graph.replay) for x in (_DIRTY, _REUSED))
         return next(filter(None, map(self.fault, outputs)), "")

@@ -1,10 +1,11 @@
 """The size of a convolution's output, as CUTLASS works it out, against ours. Needs no GPU."""
 
-from pytest_cutlass.launch.conv import output_size
-from pytest_cutlass.operations.conv_geometry import Conv
-from pytest_cutlass.operations.problem import spell_extents
-from pytest_cutlass.records import Case, Check, Outcome, Verdict
-from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.shapes import spell_extents
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.emit.conv import output_size
+from pytest_cutlass.oracle.conv_geometry import Conv
 from pytest_cutlass.subjects.compiled import AnyCompiled
 
 

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from pytest_cutlass.checks.bench import ProductBench
-from pytest_cutlass.checks.comparison import compare
 from pytest_cutlass.checks.product import check_product
-from pytest_cutlass.checks.trials import Trial
-from pytest_cutlass.numerics.bounds import Depth
+from pytest_cutlass.checks.samples import Sample
+from pytest_cutlass.checks.testbed import ProductTestbed
+from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.numerics.bounds import ReductionLength
 from pytest_cutlass.numerics.formats import Values
-from pytest_cutlass.operations.reference import Reference
-from pytest_cutlass.operations.voxel_conv import VoxelConv
-from pytest_cutlass.records import Case, Check, Outcome, Verdict
+from pytest_cutlass.oracle.comparison import compare
+from pytest_cutlass.oracle.reference import Reference
+from pytest_cutlass.oracle.voxel_conv import VoxelConv
 from pytest_cutlass.subjects.tensors import dtype
 
 
@@ -23,24 +24,24 @@ def check_voxel_conv(case: Case[Any, VoxelConv]) -> Iterator[Verdict]:
         has_failed |= verdict.outcome is Outcome.FAILED
         yield verdict
     if case.checked and case.subject.differentiable and not has_failed:
-        bench = ProductBench(case)
-        faults = (_fault(bench, Trial.draw(case, data)) for data in (Check.EXACT, Check.BOUND))
+        testbed = ProductTestbed(case)
+        faults = (_fault(testbed, Sample.draw(case, data)) for data in (Check.EXACT, Check.BOUND))
         fault = next(filter(None, faults), "")
         yield Verdict(case.id, Check.GRADIENTS, Outcome.FAILED if fault else Outcome.PASSED, fault)
 
 
-def _fault(bench: ProductBench, trial: Trial) -> str:
+def _fault(testbed: ProductTestbed, sample: Sample) -> str:
     import torch
 
-    case: Case[Any, Any] = bench.case
-    problem, contract, rng = case.problem, trial.contract, np.random.default_rng(case.seed)
-    x, w, shape = trial.inputs.a.values, trial.inputs.b.values, problem.shapes.d
-    is_exact = trial.check is Check.EXACT
+    case: Case[Any, Any] = testbed.case
+    problem, contract, rng = case.problem, sample.contract, np.random.default_rng(case.seed)
+    x, w, shape = sample.inputs.a.values, sample.inputs.b.values, problem.shapes.d
+    is_exact = sample.check is Check.EXACT
     dy = rng.choice([-1.0, 1.0], shape) if is_exact else contract.d.round(rng.normal(size=shape))
-    bench.load(trial)
-    with bench.watching(Check.GRADIENTS):
+    testbed.load(sample)
+    with testbed.watching(Check.GRADIENTS):
         upstream = torch.from_numpy(dy).to(case.subject.device, dtype(contract.d))
-        found = case.subject.gradients(problem, case.options, bench.tensors, upstream)
+        found = case.subject.gradients(problem, case.options, testbed.tensors, upstream)
 
     def size(values: Values) -> Values:
         """Tensor cores align a subnormal factor as if it were the least normal number."""
@@ -48,7 +49,10 @@ def _fault(bench: ProductBench, trial: Trial) -> str:
             each.least_normal for each in (contract.a, contract.b, contract.d)
         )
 
-    depths = Depth(problem.out_channels, problem.depth.runs), Depth(len(dy))
+    depths = (
+        ReductionLength(problem.out_channels, problem.reduction_length.runs),
+        ReductionLength(len(dy)),
+    )
     columns = problem.gradients(x, w, dy), problem.gradients(*map(size, (x, w, dy))), depths, found
     for name, format, true, magnitude, depth, gradient in zip(
         problem.operand_names, (contract.a, contract.b), *columns, strict=True

@@ -7,14 +7,15 @@ from pytest_cutlass.checks.extents import check_extents
 from pytest_cutlass.checks.host_reference import check_reference
 from pytest_cutlass.checks.layout import check_layout
 from pytest_cutlass.checks.partition import check_partition
-from pytest_cutlass.launch import library
-from pytest_cutlass.operations.problem import spell_extents
-from pytest_cutlass.records import Check, Expect, Outcome, Verdict
-from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.core.cases import Expect
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.shapes import spell_extents
+from pytest_cutlass.core.terms import Family, Target
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.emit import library
 from pytest_cutlass.subjects.compiled import AnyCompiled, CompiledKernel
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import AnyCase
-from pytest_cutlass.terms import Family, Target
 
 _QUERIES: dict[str, Callable[[Any], list[Verdict]]] = {
     "reference": check_reference,

@@ -9,15 +9,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from pytest_cutlass.checks.bench import ProductBench
 from pytest_cutlass.checks.product import judge
-from pytest_cutlass.checks.trials import Trial
-from pytest_cutlass.launch import library
+from pytest_cutlass.checks.samples import Sample
+from pytest_cutlass.checks.testbed import ProductTestbed
+from pytest_cutlass.core.cases import Case, Options
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.emit import library
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import F64
-from pytest_cutlass.operations.problem import Problem
-from pytest_cutlass.operations.product import Product
-from pytest_cutlass.records import Case, Check, Options, Outcome, Verdict
+from pytest_cutlass.oracle.problem import Problem
+from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.subjects.emitted import EmittedKernel
 
 if TYPE_CHECKING:
@@ -46,17 +47,17 @@ class _OnHost(EmittedKernel):
 def check_reference(case: Case[EmittedKernel, Product]) -> list[Verdict]:
     """No verdict for a large problem, or for one that only varies the scheduler's options."""
     problem, subject = case.problem, case.subject
-    products = math.prod(problem.view) * problem.frame.length
+    products = math.prod(problem.view) * problem.extents.length
     is_large = products > _MOST_PRODUCTS or max(map(math.prod, problem.shapes)) > _MOST_ELEMENTS
     if is_large or case.options.scheduling:
         return []
     on_host = replace(case, subject=_OnHost(subject.kernel, subject.built))
-    bench = ProductBench(on_host)
+    testbed = ProductTestbed(on_host)
     # The first kind of data has every code of an element, and the second every code of a scale.
     for data in Check.BOUND, Check.OPERANDS:
-        trial = Trial.draw(on_host, data)
-        output = bench.decode(bench.run(trial, check=Check.REFERENCE))
-        if (verdict := judge(bench, trial, output, diagnose=False)).outcome is Outcome.FAILED:
+        sample = Sample.draw(on_host, data)
+        output = testbed.decode(testbed.run(sample, check=Check.REFERENCE))
+        if (verdict := judge(testbed, sample, output, diagnose=False)).outcome is Outcome.FAILED:
             detail = f"CUTLASS's host reference, through the kernel's layouts: {verdict.detail}"
             cause = (
                 "likely  the kernel takes a tensor, its scales or the metadata in another layout"

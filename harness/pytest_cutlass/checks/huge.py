@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_cutlass.checks.bench import ProductBench
 from pytest_cutlass.checks.diagnosis import describe
-from pytest_cutlass.checks.trials import Trial
+from pytest_cutlass.checks.samples import Sample
+from pytest_cutlass.checks.testbed import ProductTestbed
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.executors.cuda.memory import download, free_bytes
 from pytest_cutlass.numerics.formats import Bytes, Values
-from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.operations.product import Inputs
-from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.runtime.memory import download, free_bytes
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.product import Inputs
 from pytest_cutlass.subjects.protocol import ProductCase, Skipped
 
 # A GPU that runs out says so. The host kills a process, so leave a function room for copies.
@@ -26,9 +26,9 @@ def check_huge(case: ProductCase) -> Iterator[Verdict]:
     subject, period, axis = case.subject, case.options.period, case.problem.outer_axis
     extent = case.problem.shapes.d[axis]
     times = extent // period
-    trial = Trial.draw(replace(case, problem=case.problem.with_outer(period)), Check.EXACT)
-    once, twice = (_encoded(case, trial, count) for count in (1, 2))
-    whole = replace(trial, problem=trial.problem.with_outer(extent))
+    sample = Sample.draw(replace(case, problem=case.problem.with_outer(period)), Check.EXACT)
+    once, twice = (_encoded(case, sample, count) for count in (1, 2))
+    whole = replace(sample, problem=sample.problem.with_outer(extent))
     runs = {name: _runs(once[name], twice[name]) for name in once}
     sizes = {name: len(once[name]) * (times if runs[name] else 1) for name in once}
     if workspace := subject.workspace_bytes(whole.problem, case.options):
@@ -37,24 +37,24 @@ def check_huge(case: ProductCase) -> Iterator[Verdict]:
     if needed > free_bytes(subject.device):
         raise Skipped(f"a problem past 2^31 elements needs {needed / 2**30:.0f} GiB of free memory")
 
-    bench = ProductBench(case)
-    bench.memory = {name: bench.guard(name, size) for name, size in sizes.items()}
+    testbed = ProductTestbed(case)
+    testbed.memory = {name: testbed.guard(name, size) for name, size in sizes.items()}
     for name, memory in once.items():
         source = torch.from_numpy(memory).to(subject.device).view(runs[name] or 1, 1, -1)
-        bench.memory[name].tensor.view(len(source), -1, source.shape[-1]).copy_(source)
-    bench.memory["d"].spoil()
-    with bench.watching(Check.COMPLETES):
-        bench.launch(whole)
+        testbed.memory[name].tensor.view(len(source), -1, source.shape[-1]).copy_(source)
+    testbed.memory["d"].poison()
+    with testbed.watching(Check.COMPLETES):
+        testbed.launch(whole)
 
-    periods = bench.memory["d"].tensor.view(runs["d"], times, -1)
+    periods = testbed.memory["d"].tensor.view(runs["d"], times, -1)
     parts = torch.split(periods, max(_COMPARED_AT_ONCE // len(once["d"]), 1), dim=1)
     unlike = torch.cat([(part != periods[:, :1]).any(2).any(0) for part in parts]).nonzero()
-    storage = subject.storage(trial.problem, case.options).d
+    storage = subject.storage(sample.problem, case.options).d
     # Periods may differ in the signs of zeros, so the ones that differ are judged too.
     for index in (0, *unlike[:: max(len(unlike) // 16, 1), 0].tolist()):
         actual = Operand(storage.decode(download(periods[:, index]).ravel()))
-        if (comparison := trial.compare(actual)).wrong.size:
-            headline, first, *_ = describe(subject.tiling, trial, actual, comparison)
+        if (comparison := sample.compare(actual)).wrong.size:
+            headline, first, *_ = describe(subject.tiling, sample, actual, comparison)
             lines = [f"{headline} in period {index:,} of {times:,}, each {period} long", first]
             if index:
                 lines.append("likely  an offset or a count wraps at 32 bits: period 0 is right")
@@ -63,17 +63,17 @@ def check_huge(case: ProductCase) -> Iterator[Verdict]:
     yield Verdict(case.id, Check.EXACT, Outcome.PASSED)
 
 
-def _encoded(case: ProductCase, trial: Trial, count: int) -> dict[str, Bytes]:
+def _encoded(case: ProductCase, sample: Sample, count: int) -> dict[str, Bytes]:
     """The inputs and the right output of `count` periods."""
-    axis, a, c = trial.problem.outer_axis, trial.inputs.a, trial.inputs.c
+    axis, a, c = sample.problem.outer_axis, sample.inputs.a, sample.inputs.c
 
     def repeated(values: Values) -> Values:
         return np.concatenate([values] * count, axis)
 
     a = Operand(repeated(a.values), None if a.scales is None else repeated(a.scales), a.block)
-    inputs = Inputs(a, trial.inputs.b, c if c is None else repeated(c))
-    problem = trial.problem.with_outer(count * case.options.period)
-    output = repeated(trial.contract.d.round(trial.reference.values))
+    inputs = Inputs(a, sample.inputs.b, c if c is None else repeated(c))
+    problem = sample.problem.with_outer(count * case.options.period)
+    output = repeated(sample.contract.d.round(sample.reference.values))
     buffers = case.subject.pack(problem, case.options, inputs)
     return buffers | {"d": case.subject.storage(problem, case.options).d.encode(output)}
 

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from pytest_cutlass.launch.helpers import calculate
-from pytest_cutlass.records import Case, Check, Outcome, Question, Verdict
-from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.core.cases import Case, Question
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.emit.helpers import calculate
 from pytest_cutlass.subjects.compiled import AnyCompiled
 
 _INT_END = 2**31
@@ -20,12 +21,12 @@ _WHOLE_ATOMS = 256  # no sparse or scale layout pads a multiple of it
 _INTERLEAVE = 32
 
 
-class Sample(NamedTuple):
+class Query(NamedTuple):
     arguments: tuple[int, ...]
     answers: Mapping[str, int]
-    """By name, in the order in which `kernels/launchers/helpers/index.cuh` gives them."""
+    """By name, in the order in which `index.cuh` gives them."""
     size: int
-    """The count of elements, or the like. Below 2³¹ the sample is small."""
+    """The count of elements, or the like. Below 2³¹ the query is small."""
 
 
 def check_index(helper: str, case: Case[AnyCompiled, Question]) -> list[Verdict]:
@@ -36,26 +37,26 @@ def check_index(helper: str, case: Case[AnyCompiled, Question]) -> list[Verdict]
 
 
 def judge_index(
-    id: str, samples: Iterable[Sample], ask: Callable[[Sequence[int]], Sequence[int]]
+    id: str, queries: Iterable[Query], ask: Callable[[Sequence[int]], Sequence[int]]
 ) -> list[Verdict]:
-    """Small and large samples have a verdict each, so that a known overflow hides nothing else."""
-    ordered = sorted(samples, key=lambda each: each.size)
+    """Small and large queries have a verdict each, so that a known overflow hides nothing else."""
+    ordered = sorted(queries, key=lambda each: each.size)
     bands = itertools.groupby(ordered, lambda each: "small" if each.size < _INT_END else "large")
     return [_judge(f"{id}-{name}", list(band), ask) for name, band in bands]
 
 
 def _judge(
-    id: str, samples: Sequence[Sample], ask: Callable[[Sequence[int]], Sequence[int]]
+    id: str, queries: Sequence[Query], ask: Callable[[Sequence[int]], Sequence[int]]
 ) -> Verdict:
     wrong = [
         (arguments, name, found, right)
-        for arguments, answers, _ in samples
+        for arguments, answers, _ in queries
         for (name, right), found in zip(answers.items(), ask(arguments), strict=True)
         if found != right
     ]
     if not wrong:
         return Verdict(id, Check.INDEX, Outcome.PASSED)
-    lines = [f"{len(wrong):,} of {sum(len(each.answers) for each in samples):,} answers wrong"]
+    lines = [f"{len(wrong):,} of {sum(len(each.answers) for each in queries):,} answers wrong"]
     for label, (arguments, name, found, right) in {"first": wrong[0], "last": wrong[-1]}.items():
         lines.append(f"{label:8}{name} of {arguments} = {found:,}, expected {right:,}")
     if all((found - right) % 2**32 == 0 for *_, found, right in wrong):
@@ -75,16 +76,16 @@ def _shapes(rank: int, step: int) -> list[tuple[int, ...]]:
     return sorted(it for it in shapes if min(it) > 0 and it[0] % step == it[-1] % step == 0)
 
 
-def _packed_strides(row_major: bool, is_grouped: bool) -> Iterator[Sample]:
+def _packed_strides(row_major: bool, is_grouped: bool) -> Iterator[Query]:
     # The stride of a single batch may be anything.
     for (rows, columns), batches in itertools.product(_shapes(2, 1), (2, 3)):
         strides = (columns, 1) if row_major else (1, rows)
         answers = dict(zip(("row stride", "column stride"), strides, strict=True))
         answers["batch stride"] = 0 if is_grouped else rows * columns
-        yield Sample((rows, columns, batches), answers, rows * columns)
+        yield Query((rows, columns, batches), answers, rows * columns)
 
 
-def _conv_strides(rank: int) -> Iterator[Sample]:
+def _conv_strides(rank: int) -> Iterator[Query]:
     for shape in _shapes(rank, 1):
         # CuTe lists the modes of a tensor from the innermost.
         *inner, outer = (math.prod(shape[axis:]) for axis in range(rank - 1, 0, -1))
@@ -104,15 +105,15 @@ def _conv_strides(rank: int) -> Iterator[Sample]:
             for role, strides in roles.items()
             for mode, stride in enumerate(strides)
         }
-        yield Sample(shape, answers, math.prod(shape))
+        yield Query(shape, answers, math.prod(shape))
 
 
-def _last_batch(vector: int = 1, stride_end: int = 2**63) -> Iterator[Sample]:
+def _last_batch(vector: int = 1, stride_end: int = 2**63) -> Iterator[Query]:
     """Of a layout with no gaps and a place for each `vector` elements, whatever its order."""
     for (rows, depth), batches in itertools.product(_shapes(2, _WHOLE_ATOMS), (1, 2, 3)):
         if (places := rows * depth // vector) < stride_end:
             answers = {"last batch": (batches - 1) * places, "last place": batches * places - 1}
-            yield Sample((rows, depth, batches), answers, rows * depth)
+            yield Query((rows, depth, batches), answers, rows * depth)
 
 
 _LAYOUTS = {
@@ -146,19 +147,19 @@ def _offset(axes: str, order: str, shape: Sequence[int], place: Sequence[int]) -
     return offset
 
 
-def _capacities(axes: str, order: str) -> Iterator[Sample]:
+def _capacities(axes: str, order: str) -> Iterator[Query]:
     is_interleaved = not order.islower()
     for shape in _shapes(len(axes), _INTERLEAVE if is_interleaved else 1):
         size = math.prod(shape)
         slices = shape[axes.index(order[0].lower())] // (_INTERLEAVE if order[0].isupper() else 1)
         if size // slices < _INT_END:  # strides are ints
-            yield Sample(shape, {"capacity": size}, size)
+            yield Query(shape, {"capacity": size}, size)
 
 
-def _offsets(axes: str, order: str) -> Iterator[Sample]:
+def _offsets(axes: str, order: str) -> Iterator[Query]:
     for shape, _, size in _capacities(axes, order):
         for corner in itertools.product(*({0, extent - 1} for extent in shape)):
-            yield Sample((*shape, *corner), {"offset": _offset(axes, order, shape, corner)}, size)
+            yield Query((*shape, *corner), {"offset": _offset(axes, order, shape, corner)}, size)
 
 
 def _divisions(dividend_end: int, divisor_end: int) -> list[tuple[int, int]]:
@@ -174,21 +175,21 @@ def _divisions(dividend_end: int, divisor_end: int) -> list[tuple[int, int]]:
     )
 
 
-def _divmods(dividend_end: int, result_end: int, *more: str) -> Iterator[Sample]:
+def _divmods(dividend_end: int, result_end: int, *more: str) -> Iterator[Query]:
     for dividend, divisor in _divisions(dividend_end, result_end):
         quotient, remainder = divmod(dividend, divisor)
         if quotient < result_end:
             answers = {"quotient": quotient, "remainder": remainder} | dict.fromkeys(more, quotient)
-            yield Sample((dividend, divisor), answers, dividend)
+            yield Query((dividend, divisor), answers, dividend)
 
 
-def _ceilings(is_rounding: bool) -> Iterator[Sample]:
+def _ceilings(is_rounding: bool) -> Iterator[Query]:
     for dividend, divisor in _divisions(_INT_END, _INT_END):
         if (result := -(-dividend // divisor) * (divisor if is_rounding else 1)) < _INT_END:
-            yield Sample((dividend, divisor), {"result": result}, dividend + divisor - 1)
+            yield Query((dividend, divisor), {"result": result}, dividend + divisor - 1)
 
 
-SWEEPS: Mapping[str, Callable[[], Iterable[Sample]]] = {
+SWEEPS: Mapping[str, Callable[[], Iterable[Query]]] = {
     **{
         f"packed_stride-{major}_{kind}": partial(_packed_strides, major == "t", kind == "grouped")
         for kind, major in itertools.product(("int32", "int64", "grouped"), "tn")

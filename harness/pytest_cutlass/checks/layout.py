@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from pytest_cutlass.launch import library
+from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.shapes import ceil_div
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.emit import library
 from pytest_cutlass.numerics.sparsity import Offsets, SparseLayout
-from pytest_cutlass.numerics.storage import ceil_div
-from pytest_cutlass.operations.problem import Problem
-from pytest_cutlass.records import Case, Check, Outcome, Verdict
-from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.oracle.problem import Problem
 from pytest_cutlass.subjects.compiled import AnyCompiled
 
 _MOST_GROUPS = 2**12  # an atom's worth, at the most

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from pytest_cutlass.measurements import WrongTiles
-from pytest_cutlass.numerics.storage import ceil_div, round_up
-from pytest_cutlass.operations.patterns import Indices
-from pytest_cutlass.operations.problem import MNK
-from pytest_cutlass.operations.product import Product, View
+from pytest_cutlass.core.measurements import WrongTiles
+from pytest_cutlass.core.shapes import MNK, ceil_div, round_up
+from pytest_cutlass.oracle.patterns import Indices
+from pytest_cutlass.oracle.product import Product, View
 
 _MOST_CELLS = 48  # along a picture's side
 

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from pytest_cutlass.checks.location import element
-from pytest_cutlass.checks.trials import Trial
+from pytest_cutlass.checks.samples import Sample
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
 from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.summation import Summation, epilogues
-from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.operations.patterns import Indices
-from pytest_cutlass.operations.product import Inputs
-from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.patterns import Indices
+from pytest_cutlass.oracle.product import Inputs
 from pytest_cutlass.subjects.protocol import ProductCase
 
 _MOST_PRODUCTS = 2**26
@@ -19,15 +19,15 @@ _MOST_ELEMENTS = 2**16
 _MOST_BATCHES = 3
 
 
-def check_model(case: ProductCase, trial: Trial, actual: Values) -> Verdict | None:
+def check_model(case: ProductCase, sample: Sample, actual: Values) -> Verdict | None:
     """None where the order of summation is unknown, or an operand's bits are."""
-    summation = case.subject.summation(trial.problem, case.options)
-    if not summation or trial.inputs.b.slack is not None:
+    summation = case.subject.summation(sample.problem, case.options)
+    if not summation or sample.inputs.b.slack is not None:
         return None
     batches, rows, columns = _sample(case)
-    places = np.ravel_multi_index(np.ix_(batches, rows, columns), trial.problem.view)
+    places = np.ravel_multi_index(np.ix_(batches, rows, columns), sample.problem.view)
     found = actual.take(places)
-    predictions = predict(summation, trial, batches, rows, columns)
+    predictions = predict(summation, sample, batches, rows, columns)
     predicted = min(predictions, key=lambda each: np.count_nonzero(each != found))
     differs = predicted != found
     measures = {"agreement": 1 - float(differs.mean()), "elements": differs.size}
@@ -35,7 +35,7 @@ def check_model(case: ProductCase, trial: Trial, actual: Values) -> Verdict | No
         return Verdict(case.id, Check.MODEL, Outcome.REPORTED, measures=measures)
     if not differs.any():
         return Verdict(case.id, Check.MODEL, Outcome.PASSED, measures=measures)
-    first = element(trial.problem, places[differs][0])
+    first = element(sample.problem, places[differs][0])
     detail = (
         f"{differs.sum():,} of {differs.size:,} sampled elements differ from the bit-exact model\n"
         f"first   {first} = {found[differs][0]}, predicted {predicted[differs][0]}\n"
@@ -45,11 +45,11 @@ def check_model(case: ProductCase, trial: Trial, actual: Values) -> Verdict | No
 
 
 def predict(
-    summation: Summation, trial: Trial, batches: Indices, rows: Indices, columns: Indices
+    summation: Summation, sample: Sample, batches: Indices, rows: Indices, columns: Indices
 ) -> list[Values]:
     """[batches, rows, columns], for each way in which the epilogue may have been compiled."""
-    problem, contract, c = trial.problem, trial.contract, trial.inputs.c
-    product = np.stack([_sums(summation, trial, batch, rows, columns) for batch in batches])
+    problem, contract, c = sample.problem, sample.contract, sample.inputs.c
+    product = np.stack([_sums(summation, sample, batch, rows, columns) for batch in batches])
     addend = np.zeros_like(product)
     if c is not None:
         addend = problem.beta * c.reshape(problem.view)[np.ix_(batches, rows, columns)]
@@ -57,20 +57,20 @@ def predict(
 
 
 def _sums(
-    summation: Summation, trial: Trial, batch: int, rows: Indices, columns: Indices
+    summation: Summation, sample: Sample, batch: int, rows: Indices, columns: Indices
 ) -> Values:
     """Tile by tile, since each may have its K cut elsewhere."""
-    problem, operands = trial.problem, (trial.inputs.a, trial.inputs.b)
+    problem, operands = sample.problem, (sample.inputs.a, sample.inputs.b)
     elements = Inputs(Operand(operands[0].values), Operand(operands[1].values), None)
     spread = Inputs(Operand(operands[0].element_scales), Operand(operands[1].element_scales), None)
 
     def in_tile(rows: Indices, columns: Indices) -> Values:
         tile = batch, rows[0] // summation.tile[0], columns[0] // summation.tile[1]
         (a, b), scales = problem.lines(elements, batch, rows, columns), None
-        if vector := trial.contract.a.scale_vector:
+        if vector := sample.contract.a.scale_vector:
             x, y = problem.lines(spread, batch, rows, columns)
             scales = x[:, 0, ::vector], y[:, 0, ::vector]
-        return summation.product(trial.contract, a, b, summation.cuts.get(tile, ()), scales)
+        return summation.product(sample.contract, a, b, summation.cuts.get(tile, ()), scales)
 
     down, across = (
         np.split(indices, np.flatnonzero(np.diff(indices // size)) + 1)
@@ -84,7 +84,7 @@ def _sample(case: ProductCase) -> tuple[Indices, Indices, Indices]:
     rng = np.random.default_rng(case.seed)
     view, tile = case.problem.view, case.subject.tiling.tile
     batches = _with_edges(rng, view.batch, view.batch, _MOST_BATCHES)
-    depth = max(case.problem.depth.products, 1)
+    depth = max(case.problem.reduction_length.products, 1)
     elements = min(_MOST_PRODUCTS // depth, _MOST_ELEMENTS) // len(batches)
     rows = _with_edges(rng, view.rows, tile.m, max(math.isqrt(elements), elements // view.columns))
     return batches, rows, _with_edges(rng, view.columns, tile.n, elements // len(rows))

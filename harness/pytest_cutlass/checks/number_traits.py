@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from pytest_cutlass.launch.helpers import Trait, number_traits
+from pytest_cutlass.core.cases import Case, Question
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.emit.helpers import Trait, number_traits
 from pytest_cutlass.numerics.formats import FORMATS, UE4M3, UE8M0, Format
-from pytest_cutlass.records import Case, Check, Outcome, Question, Verdict
-from pytest_cutlass.runtime.child import watched
 from pytest_cutlass.subjects.compiled import AnyCompiled
 
 TRAITS = (

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pytest_cutlass.launch.mma import MAX_BLOCKS_AN_SM
-from pytest_cutlass.launch.partition import Partition, Pieces
-from pytest_cutlass.numerics.storage import ceil_div
-from pytest_cutlass.operations.problem import spell_extents
-from pytest_cutlass.operations.product import Product
-from pytest_cutlass.records import Case, Check, Decomposition, Expect, Outcome, Verdict
-from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.core.cases import Case, Decomposition, Expect
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.shapes import ceil_div, spell_extents
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.emit.mma import MAX_BLOCKS_AN_SM
+from pytest_cutlass.emit.partition import Partition, Pieces
+from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.subjects.emitted import EmittedKernel
 
 _TILE = ["batch", "row", "column"]
@@ -25,7 +25,7 @@ def check_partition(case: Case[EmittedKernel, Product]) -> Verdict:
     subject, kernel, options = case.subject, case.subject.kernel, case.options
     (batch, rows, columns), tile = case.problem.view, kernel.block_tile
     tiles = batch, ceil_div(rows, tile.m), ceil_div(columns, tile.n)
-    k_tiles = ceil_div(case.problem.frame.length, tile.k)
+    k_tiles = ceil_div(case.problem.extents.length, tile.k)
     cluster = kernel.cluster
     # sm80's partition depends on how many blocks fit an SM, which only a GPU can tell.
     unknown = kernel.is_2x and subject.gpu is None

@@ -7,12 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from pytest_cutlass.checks.prefetch_plans import covered
-from pytest_cutlass.operations.prefetch import ImageLayout, Images, Mask, Span
-from pytest_cutlass.records import Check, Outcome, PlainCase, Verdict
-from pytest_cutlass.runtime import managed
-from pytest_cutlass.runtime.child import watched
-from pytest_cutlass.runtime.device import synchronize
-from pytest_cutlass.runtime.memory import unusable
+from pytest_cutlass.core.cases import PlainCase
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.executors.cuda import managed
+from pytest_cutlass.executors.cuda.device import synchronize
+from pytest_cutlass.executors.cuda.memory import unusable
+from pytest_cutlass.oracle.prefetch import ImageLayout, Images, Mask, Span
 
 _PAGE = mmap.PAGESIZE
 _MARGIN = 2 * _PAGE + 16  # on each side, so that the tensor starts inside a page
@@ -32,8 +33,8 @@ def check_pages(layout: ImageLayout, devices: int, case: PlainCase) -> list[Verd
 
 
 def check_spans(case: PlainCase, images: Images, spans: Sequence[Span]) -> Verdict:
-    if obstacle := unusable("cuda") or managed.obstacle(0):
-        return Verdict(case.id, Check.COMPLETES, Outcome.SKIPPED, obstacle)
+    if skip_reason := unusable("cuda") or managed.skip_reason(0):
+        return Verdict(case.id, Check.COMPLETES, Outcome.SKIPPED, skip_reason)
     for first, count in spans:
         with watched(Check.PAGES):
             fault = ManagedImages(images, case.seed).fault((first, count))

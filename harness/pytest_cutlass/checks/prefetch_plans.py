@@ -8,10 +8,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from pytest_cutlass.checks.search import find
-from pytest_cutlass.operations.prefetch import ImageLayout, Images, Mask, Span
-from pytest_cutlass.operations.problem import Choose, one_of
-from pytest_cutlass.records import Check, Outcome, PlainCase, Verdict
-from pytest_cutlass.runtime.child import watched
+from pytest_cutlass.core.cases import PlainCase
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.oracle.prefetch import ImageLayout, Images, Mask, Span
+from pytest_cutlass.oracle.problem import Choose, one_of
 
 T = TypeVar("T")
 

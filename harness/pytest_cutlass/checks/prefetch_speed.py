@@ -8,12 +8,13 @@ from functools import partial
 
 from pytest_cutlass.checks.prefetch_pages import ManagedImages, check_spans
 from pytest_cutlass.checks.speed import timed
-from pytest_cutlass.numerics.storage import round_up
-from pytest_cutlass.operations.prefetch import ImageLayout, Images, Span
-from pytest_cutlass.records import Check, Outcome, PlainCase, Verdict
-from pytest_cutlass.runtime.child import watched
-from pytest_cutlass.runtime.device import driver_release
-from pytest_cutlass.runtime.timing import Samples, interleave
+from pytest_cutlass.core.cases import PlainCase
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.executors.cuda.device import driver_release
+from pytest_cutlass.executors.cuda.timing import Samples, interleave
+from pytest_cutlass.oracle.prefetch import ImageLayout, Images, Span
 
 
 def time_4k_share(devices: int, case: PlainCase) -> list[Verdict]:

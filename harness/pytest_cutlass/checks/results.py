@@ -7,16 +7,17 @@ A case ends at its first failure, so that one fault is listed under one check. O
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pytest_cutlass.checks.bench import Bench
 from pytest_cutlass.checks.compression import check_compression
 from pytest_cutlass.checks.gradients import check_voxel_conv
 from pytest_cutlass.checks.host import check_on_host
 from pytest_cutlass.checks.product import check_product
-from pytest_cutlass.operations.compress import Compress
-from pytest_cutlass.operations.product import Product
-from pytest_cutlass.operations.voxel_conv import VoxelConv
-from pytest_cutlass.records import Check, Expect, Outcome, Verdict, overall
-from pytest_cutlass.runtime.memory import unusable
+from pytest_cutlass.checks.testbed import Testbed
+from pytest_cutlass.core.cases import Expect
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict, overall
+from pytest_cutlass.executors.cuda.memory import unusable
+from pytest_cutlass.oracle.compress import Compress
+from pytest_cutlass.oracle.product import Product
+from pytest_cutlass.oracle.voxel_conv import VoxelConv
 from pytest_cutlass.subjects.protocol import AnyCase, LaunchError, Raised, Skipped
 
 _CHECKS: dict[type, Callable[[Any], Iterator[Verdict]]] = {
@@ -27,15 +28,15 @@ _CHECKS: dict[type, Callable[[Any], Iterator[Verdict]]] = {
 
 
 def check_results(case: AnyCase) -> list[Verdict]:
-    if obstacle := case.subject.obstacle() or unusable(case.subject.device):
-        return [Verdict(case.id, Check.COMPLETES, Outcome.SKIPPED, obstacle)]
+    if skip_reason := case.subject.skip_reason() or unusable(case.subject.device):
+        return [Verdict(case.id, Check.COMPLETES, Outcome.SKIPPED, skip_reason)]
     # Among these is the partition for this very GPU. A faulty one could hang it.
     acceptance, *verdicts = check_on_host(case)
     if overall([acceptance, *verdicts]) is not Outcome.PASSED:
         return verdicts or [acceptance]
     check = next(check for kind, check in _CHECKS.items() if isinstance(case.problem, kind))
     outcome, detail, no_module = Outcome.PASSED, "", False
-    before = Bench.launches
+    before = Testbed.launches
     try:
         for verdict in check(case):
             verdicts.append(verdict)
@@ -49,6 +50,6 @@ def check_results(case: AnyCase) -> list[Verdict]:
             return [Verdict(case.id, Check.ACCEPTS, Outcome.REFUSED, reason)]
         outcome, detail = Outcome.FAILED, str(error)
         no_module = isinstance(error.__context__, ImportError)
-    measures = {"launches": Bench.launches - before}
+    measures = {"launches": Testbed.launches - before}
     last = Verdict(case.id, Check.COMPLETES, outcome, detail, measures, setup_fault=no_module)
     return [*verdicts, last]

@@ -8,11 +8,11 @@ from dataclasses import replace
 from random import Random
 from typing import Any, TypeVar
 
-from pytest_cutlass.operations.problem import Choose
-from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.core.terms import Level
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.oracle.problem import Choose
 from pytest_cutlass.registry.space import Search
 from pytest_cutlass.subjects.protocol import AnyCase
-from pytest_cutlass.terms import Level
 
 T = TypeVar("T")
 

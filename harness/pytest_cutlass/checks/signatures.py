@@ -7,22 +7,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pytest_cutlass.checks.trials import Trial
+from pytest_cutlass.checks.samples import Sample
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.numerics.formats import BF16, F16, Format, Values
-from pytest_cutlass.operations.operand import Operand
-from pytest_cutlass.operations.patterns import Indices
-from pytest_cutlass.operations.problem import MNK
-from pytest_cutlass.operations.reference import exact_reference
-from pytest_cutlass.records import Check
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.patterns import Indices
+from pytest_cutlass.oracle.reference import exact_reference
 
-_WITNESSES = 8, 48  # elements: with fewer than the first, a signature could fit by chance
+_SAMPLE_SIZES = 8, 48  # elements: with fewer than the first, a signature could fit by chance
 _SLIGHT = 2**-7
 _BY_CHANCE = 1e-3
 
 
 @dataclass(frozen=True)
 class Symptoms:
-    trial: Trial
+    sample: Sample
     actual: Values
     wrong: Indices
     tile: MNK
@@ -33,48 +33,48 @@ class Symptoms:
 
     @property
     def true(self) -> Values:
-        return self.trial.reference.values.take(self.wrong)
+        return self.sample.reference.values.take(self.wrong)
 
     @property
     def expected(self) -> Values:
-        return self.trial.contract.d.round(self.true)
+        return self.sample.contract.d.round(self.true)
 
     @property
     def unrounded(self) -> Indices:
         """The wrong elements that are small enough for d to have held any error exactly."""
-        return self.wrong[np.abs(self.found) < self.trial.contract.d.largest_count / 4]
+        return self.wrong[np.abs(self.found) < self.sample.contract.d.largest_count / 4]
 
 
 def _zeros(s: Symptoms) -> str:
-    is_zero = len(s.wrong) >= _WITNESSES[0] and not s.found.any()
+    is_zero = len(s.wrong) >= _SAMPLE_SIZES[0] and not s.found.any()
     return "these elements are zero: their products never arrive" * is_zero
 
 
 def _misplaced(s: Symptoms) -> str:
-    expected = s.trial.contract.d.round(s.trial.reference.values)
-    if len(s.wrong) < _WITNESSES[0]:
+    expected = s.sample.contract.d.round(s.sample.reference.values)
+    if len(s.wrong) < _SAMPLE_SIZES[0]:
         return ""
-    if np.array_equal(s.actual.ravel(), expected.reshape(s.trial.problem.view).mT.ravel()):
+    if np.array_equal(s.actual.ravel(), expected.reshape(s.sample.problem.view).mT.ravel()):
         return "the output is transposed"
     moved = np.array_equal(np.sort(s.found), np.sort(s.expected))
     return "the values are right, and in each other's places" * moved
 
 
 def _misread_operand(s: Symptoms) -> str:
-    trial = s.trial
-    for name, operand in ("a", trial.inputs.a), ("b", trial.inputs.b):
-        for cause, misread in _misreadings(name, operand, getattr(trial.contract, name)):
-            inputs = replace(trial.inputs, **{name: misread})  # type: ignore[arg-type]
-            result = exact_reference(trial.problem, trial.contract, inputs).values
-            if np.array_equal(trial.contract.d.round(result), s.actual):
+    sample = s.sample
+    for name, operand in ("a", sample.inputs.a), ("b", sample.inputs.b):
+        for cause, misread in _misreadings(name, operand, getattr(sample.contract, name)):
+            inputs = replace(sample.inputs, **{name: misread})  # type: ignore[arg-type]
+            result = exact_reference(sample.problem, sample.contract, inputs).values
+            if np.array_equal(sample.contract.d.round(result), s.actual):
                 return cause
     return ""
 
 
-def _lookalike(s: Symptoms) -> str:
-    problem, inputs = s.trial.problem, s.trial.inputs
-    for cause, product in problem.lookalikes(inputs.a, inputs.b):
-        result = s.trial.contract.d.round(problem.alpha * product + problem.addend(inputs))
+def _known_mistake(s: Symptoms) -> str:
+    problem, inputs = s.sample.problem, s.sample.inputs
+    for cause, product in problem.known_mistakes(inputs.a, inputs.b):
+        result = s.sample.contract.d.round(problem.alpha * product + problem.addend(inputs))
         if np.array_equal(result, s.actual):
             return cause
     return ""
@@ -82,7 +82,7 @@ def _lookalike(s: Symptoms) -> str:
 
 def _at_the_border(s: Symptoms) -> str:
     """Do all the wrong elements have fewer products than others, and not by chance?"""
-    problem = s.trial.problem
+    problem = s.sample.problem
     counts = problem.product(*(Operand(np.ones(shape)) for shape in problem.shapes[:2]))
     has_fewer = counts < counts.max()
     fits = has_fewer.take(s.wrong).all() and has_fewer.mean() ** len(s.wrong) < _BY_CHANCE
@@ -108,15 +108,15 @@ def _misreadings(name: str, operand: Operand, format: Format) -> Iterator[tuple[
 
 def _scaled(s: Symptoms) -> str:
     """Fit the wrong elements to x * (a . b) + y * c + z."""
-    problem, inputs, places = s.trial.problem, s.trial.inputs, s.wrong[np.isfinite(s.found)]
-    if len(places) < _WITNESSES[0]:
+    problem, inputs, places = s.sample.problem, s.sample.inputs, s.wrong[np.isfinite(s.found)]
+    if len(places) < _SAMPLE_SIZES[0]:
         return ""
     found, c = s.actual.take(places), np.zeros(1) if inputs.c is None else inputs.c.take(places)
     product = problem.product(inputs.a, inputs.b).take(places)
     terms = np.stack(np.broadcast_arrays(product, c, 1.0), axis=1)
     fit = np.linalg.lstsq(terms, found)[0]
-    noise = 2 * s.trial.contract.d.spacing(np.abs(found).max(keepdims=True))
-    error = np.abs(found - s.trial.reference.values.take(places)).max()
+    noise = 2 * s.sample.contract.d.spacing(np.abs(found).max(keepdims=True))
+    error = np.abs(found - s.sample.reference.values.take(places)).max()
     if np.abs(terms @ fit - found).max() > min(noise[0], error / 2):
         return ""
     x, y, z = (round(float(each), 6) + 0.0 for each in fit)
@@ -128,19 +128,19 @@ def _scaled(s: Symptoms) -> str:
 
 def _stretch_of_k(s: Symptoms) -> str:
     """Is the error the sum over some k = i..j, in every wrong element of one tile?"""
-    problem = s.trial.problem
+    problem = s.sample.problem
     batches, rows, columns = np.unravel_index(s.unrounded, problem.view)
     if not len(rows) or not problem.alpha:
         return ""
     tiles = np.stack([batches, rows // s.tile.m, columns // s.tile.n], axis=1)
     alike = np.flatnonzero((tiles == tiles[0]).all(axis=1))
-    alike = alike[:: math.ceil(len(alike) / _WITNESSES[1])]
-    if len(alike) < _WITNESSES[0]:
+    alike = alike[:: math.ceil(len(alike) / _SAMPLE_SIZES[1])]
+    if len(alike) < _SAMPLE_SIZES[0]:
         return ""
-    a, b = problem.lines(s.trial.inputs, int(batches[0]), rows[alike], columns[alike])
+    a, b = problem.lines(s.sample.inputs, int(batches[0]), rows[alike], columns[alike])
     terms = problem.alpha * (a * b).reshape(len(alike), -1)
     sums = np.pad(terms.cumsum(axis=1), [(0, 0), (1, 0)]).T + 0.0
-    error = (s.actual - s.trial.reference.values).take(s.unrounded[alike])
+    error = (s.actual - s.sample.reference.values).take(s.unrounded[alike])
     ends = {row.tobytes(): k for k, row in reversed(list(enumerate(sums)))}
     for sign, fate in (-1, "missing"), (1, "counted twice"):
         for start in reversed(range(len(sums))):
@@ -154,17 +154,17 @@ def _stretch_of_k(s: Symptoms) -> str:
 
 def _slightly_off(s: Symptoms) -> str:
     errors = np.abs(s.found - s.true)[~np.isinf(s.found)]  # narrow sums may overflow as well
-    share = errors.max(initial=0) / np.abs(s.trial.reference.values).max()
-    if len(errors) < _WITNESSES[0] // 2 or not share < _SLIGHT:
+    share = errors.max(initial=0) / np.abs(s.sample.reference.values).max()
+    if len(errors) < _SAMPLE_SIZES[0] // 2 or not share < _SLIGHT:
         return ""
     overflows = ", but for sums that overflow" * (len(errors) < len(s.wrong))
     return f"precision is lost: no error is above {share:.1g} of the largest element{overflows}"
 
 
 def _narrow_accumulator(s: Symptoms) -> str:
-    inputs, promised = s.trial.inputs, math.log2(s.trial.contract.accumulator.exact_below)
+    inputs, promised = s.sample.inputs, math.log2(s.sample.contract.accumulator.exact_below)
     sizes = (replace(each, values=np.abs(each.values)) for each in (inputs.a, inputs.b))
-    heavy = s.trial.problem.product(*sizes).take(s.wrong).min() / 2
+    heavy = s.sample.problem.product(*sizes).take(s.wrong).min() / 2
     bits = math.ceil(math.log2(max(heavy, 2)))
     return (
         f"precision is lost in the accumulator: partial sums of {bits} bits go wrong,"
@@ -173,7 +173,7 @@ def _narrow_accumulator(s: Symptoms) -> str:
 
 
 def _wrong_rounding(s: Symptoms) -> str:
-    d = s.trial.contract.d
+    d = s.sample.contract.d
     error, half = np.abs(s.found - s.true), d.spacing(s.true) / 2
     if (error == half).all() and (np.abs(s.found) > np.abs(s.true)).all():
         return "ties are rounded away from zero, and not to even"
@@ -184,13 +184,13 @@ def _wrong_rounding(s: Symptoms) -> str:
 
 def _narrow_output(s: Symptoms) -> str:
     for format in F16, BF16:
-        if len(s.wrong) >= _WITNESSES[0] and np.array_equal(format.round(s.true), s.found):
+        if len(s.wrong) >= _SAMPLE_SIZES[0] and np.array_equal(format.round(s.true), s.found):
             return f"precision is lost: the result passes through {format} on its way to d"
     return ""
 
 
 def _rounded_before_c(s: Symptoms) -> str:
-    problem, inputs, d = s.trial.problem, s.trial.inputs, s.trial.contract.d
+    problem, inputs, d = s.sample.problem, s.sample.inputs, s.sample.contract.d
     if inputs.c is None:
         return ""
     product = d.round(problem.alpha * problem.product(inputs.a, inputs.b))
@@ -199,23 +199,23 @@ def _rounded_before_c(s: Symptoms) -> str:
 
 
 def _one_step_off(s: Symptoms) -> str:
-    is_neighbour = (np.abs(s.found - s.true) < s.trial.contract.d.spacing(s.true)).all()
+    is_neighbour = (np.abs(s.found - s.true) < s.sample.contract.d.spacing(s.true)).all()
     return _wrong_rounding(s) if is_neighbour else ""
 
 
 def _operands_in_f16(s: Symptoms) -> str:
-    trial = s.trial
-    a, b = (replace(it, values=F16.round(it.values)) for it in (trial.inputs.a, trial.inputs.b))
-    result = exact_reference(trial.problem, trial.contract, replace(trial.inputs, a=a, b=b))
-    if not np.array_equal(trial.contract.d.round(result.values), s.actual, equal_nan=True):
+    sample = s.sample
+    a, b = (replace(it, values=F16.round(it.values)) for it in (sample.inputs.a, sample.inputs.b))
+    result = exact_reference(sample.problem, sample.contract, replace(sample.inputs, a=a, b=b))
+    if not np.array_equal(sample.contract.d.round(result.values), s.actual, equal_nan=True):
         return ""
     return "the operands are rounded to f16, which has too little range or precision"
 
 
 def _narrow_operands(s: Symptoms) -> str:
-    if (np.abs(s.true) > s.trial.contract.d.largest).all():
-        return f"a result too large for {s.trial.contract.d} does not overflow as that type does"
-    if not s.trial.problem.product(s.trial.inputs.a, s.trial.inputs.b).take(s.wrong).any():
+    if (np.abs(s.true) > s.sample.contract.d.largest).all():
+        return f"a result too large for {s.sample.contract.d} does not overflow as that type does"
+    if not s.sample.problem.product(s.sample.inputs.a, s.sample.inputs.b).take(s.wrong).any():
         return "c is narrowed or flushed on its way to d"
     if not s.found.any():
         return "small or subnormal values are flushed to zero"
@@ -239,7 +239,7 @@ def _narrow_scalars(s: Symptoms) -> str:
 SIGNATURES: Mapping[Check, tuple[Callable[[Symptoms], str], ...]] = {
     Check.EXACT: (
         _zeros,
-        _lookalike,
+        _known_mistake,
         _misplaced,
         _narrow_output,
         _rounded_before_c,

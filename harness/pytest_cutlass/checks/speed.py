@@ -5,28 +5,28 @@ import statistics
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from pytest_cutlass.checks.bench import AT_START, Bench, Data
-from pytest_cutlass.measurements import Timing
-from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.runtime.device import describe_device
-from pytest_cutlass.runtime.memory import free_bytes
-from pytest_cutlass.runtime.sensors import card
-from pytest_cutlass.runtime.timing import Call, Samples, interleave
+from pytest_cutlass.checks.testbed import AT_START, Data, Testbed
+from pytest_cutlass.core.measurements import Timing
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.executors.cuda.device import describe_device
+from pytest_cutlass.executors.cuda.memory import free_bytes
+from pytest_cutlass.executors.cuda.sensors import card
+from pytest_cutlass.executors.cuda.timing import Call, Samples, interleave
 
 _MOST_COPIED_BYTES = 2**32
 _SHARE_OF_MEMORY = 12  # a peer's operands may be four times as wide as ours
 
 
-def measure(bench: Bench, random: Data) -> Verdict:
+def measure(testbed: Testbed, random: Data) -> Verdict:
     from pytest_cutlass.subjects.peers import peer_of
 
-    case, device = bench.case, bench.subject.device
-    bench.load(random, AT_START)  # aligned as an allocator would have it
+    case, device = testbed.case, testbed.subject.device
+    testbed.load(random, AT_START)  # aligned as an allocator would have it
     peer = peer_of(case)
-    placements = itertools.cycle(_placements(bench, random, peer.place))  # and keeps them alive
-    samples = interleave(placements, device, partial(bench.watching, Check.SPEED))
+    placements = itertools.cycle(_placements(testbed, random, peer.place))  # and keeps them alive
+    samples = interleave(placements, device, partial(testbed.watching, Check.SPEED))
     unread = {"workspace", *case.problem.unread}
-    moved = sum(guarded.size for name, guarded in bench.memory.items() if name not in unread)
+    moved = sum(guarded.size for name, guarded in testbed.memory.items() if name not in unread)
     return timed(case.id, device, samples, (peer.name, peer.version), case.problem.flops, moved)
 
 
@@ -57,14 +57,14 @@ def timed(
 
 
 def _placements(
-    bench: Bench, data: Data, place_peer: Callable[[], Call]
+    testbed: Testbed, data: Data, place_peer: Callable[[], Call]
 ) -> Iterator[tuple[Call, Call]]:
     """Our call and the peer's, on as many copies of their data as fit."""
-    size = sum(guarded.size for guarded in bench.memory.values())
-    room = min(free_bytes(bench.subject.device) // _SHARE_OF_MEMORY, _MOST_COPIED_BYTES)
+    size = sum(guarded.size for guarded in testbed.memory.values())
+    room = min(free_bytes(testbed.subject.device) // _SHARE_OF_MEMORY, _MOST_COPIED_BYTES)
     for _ in range(max(room // size, 1)):
-        copies = {name: tensor.clone() for name, tensor in bench.tensors.items()}
-        yield bench.subject.bind(data.problem, bench.case.options, copies), place_peer()
+        copies = {name: tensor.clone() for name, tensor in testbed.tensors.items()}
+        yield testbed.subject.bind(data.problem, testbed.case.options, copies), place_peer()
 
 
 def _short(value: float) -> float:

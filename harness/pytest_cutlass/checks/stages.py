@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 from pytest_cutlass.checks.binary import check_binary
 from pytest_cutlass.checks.host import check_host_stage, check_pipeline
 from pytest_cutlass.checks.results import check_results
-from pytest_cutlass.records import Case, Verdict
+from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.terms import Stage
+from pytest_cutlass.core.verdicts import Verdict
 from pytest_cutlass.subjects.compiled import AnyCompiled
-from pytest_cutlass.terms import Stage
 
 KernelCheck = Callable[[AnyCompiled], list[Verdict]]
 CaseCheck = Callable[[Case[Any, Any]], list[Verdict]]

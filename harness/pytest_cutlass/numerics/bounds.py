@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pytest_cutlass.core.shapes import ceil_div
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, S32, Format, Values
-from pytest_cutlass.numerics.storage import ceil_div
 
 
 @dataclass(frozen=True)
-class Depth:
+class ReductionLength:
     """The products behind one output: `runs` of `length`, each run starting a new block."""
 
     length: int
@@ -51,7 +51,7 @@ class Accumulator:
         """Sums of integers are exact, in any order, while their magnitudes add up to less."""
         return min(2 ** (min(self.kept_bits, self.aligned_bits) + 1), self.format.largest)
 
-    def error(self, depth: Depth) -> float:
+    def error(self, depth: ReductionLength) -> float:
         """The largest error of a dot product, as a share of the sum of |a||b|."""
         steps = depth.blocks(self.block)
         terms = self.block // self.presummed + 1
@@ -102,7 +102,12 @@ class Contract:
         return min(F32, self.accumulator.format, key=lambda format: format.bits)
 
     def bound(
-        self, depth: Depth, product: Values, magnitude: Values, alpha: float, addend: Addend
+        self,
+        depth: ReductionLength,
+        product: Values,
+        magnitude: Values,
+        alpha: float,
+        addend: Addend,
     ) -> Values:
         """The largest error of each output before its one rounding to `d`.
 

@@ -12,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pytest_cutlass.core.shapes import ceil_div, round_up
 from pytest_cutlass.numerics.formats import NVFP4, Bytes, Codes, Format
 from pytest_cutlass.numerics.packing import pack, unpack
 from pytest_cutlass.numerics.quantization import decode
 from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout, group_size
-from pytest_cutlass.numerics.storage import ceil_div, pack_bits, round_up
+from pytest_cutlass.numerics.storage import pack_bits
 
 _GROUPS_AT_ONCE = {"cpu": 2**17}  # fits the cache
 _GROUPS_AT_ONCE_ELSEWHERE = 2**22  # makes up for a launch

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_cutlass.core.shapes import ceil_div
 from pytest_cutlass.numerics.formats import Bytes, Format, Values
-from pytest_cutlass.numerics.storage import POISON, ceil_div
+from pytest_cutlass.numerics.storage import POISON
 
 _ATOM_ROWS = 128
 _ATOM_BLOCKS = 4

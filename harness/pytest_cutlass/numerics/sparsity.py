@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_cutlass.core.shapes import ceil_div, round_up
+from pytest_cutlass.core.terms import Target
 from pytest_cutlass.numerics.formats import Format
-from pytest_cutlass.numerics.storage import ceil_div, round_up
-from pytest_cutlass.terms import Target
 
 Offsets = NDArray[np.int64]
 

@@ -8,19 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.numerics.formats import Bytes, Format, Values
 
 POISON = 0xFF
 """A NaN in every floating-point format that has one."""
 _POISON_BYTE = np.uint8(POISON).view("i1")
-
-
-def ceil_div(count: int, step: int) -> int:
-    return -(-count // step)
-
-
-def round_up(count: int, step: int) -> int:
-    return ceil_div(count, step) * step
 
 
 def pack_bits(codes: Bytes, bits: int) -> Bytes:

@@ -7,8 +7,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from pytest_cutlass.spelling import lookup
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.core.spelling import lookup
+from pytest_cutlass.core.terms import BadInput
 
 T = TypeVar("T")
 

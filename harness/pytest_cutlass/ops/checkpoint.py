@@ -8,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_cutlass.grouping import grouped
+from pytest_cutlass.core.grouping import grouped
+from pytest_cutlass.core.terms import BadInput, Target
 from pytest_cutlass.ops.model_files import Model, drafting, opened
 from pytest_cutlass.ops.selection import Request, about, select
 from pytest_cutlass.ops.tensor_files import writing
@@ -21,7 +22,6 @@ from pytest_cutlass.ops.weights import (
     Tensors,
     Weight,
 )
-from pytest_cutlass.terms import BadInput, Target
 
 _KEY = "pytest_cutlass"
 _VERSIONS = _PLAIN, _WITH_FP4, _WITH_BATCHES = 1, 2, 3

@@ -8,16 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_cutlass.launch.fused_gemm import Call, Strategy, input_kernel
+from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.emit.fused_gemm import Call, Strategy, input_kernel
 from pytest_cutlass.numerics.formats import BF16, F16, TF32
-from pytest_cutlass.numerics.storage import round_up
-from pytest_cutlass.operations.fused_gemm import FusedGemm, Pad
-from pytest_cutlass.operations.transforms import Transform
 from pytest_cutlass.ops.arguments import listed, named, plain
 from pytest_cutlass.ops.kernels import Loaded, describe
 from pytest_cutlass.ops.matrices import ALIGNMENT, aligned, check_extents, pointer
 from pytest_cutlass.ops.precision import narrows_products
-from pytest_cutlass.terms import Target
+from pytest_cutlass.oracle.fused_gemm import FusedGemm, Pad
+from pytest_cutlass.oracle.transforms import Transform
 
 _FORMATS = {torch.float16: F16, torch.bfloat16: BF16, torch.float32: TF32}
 _TRANSFORMS = {each.value: each for each in Transform}

@@ -8,12 +8,12 @@ from typing import Generic, Self, TypeVar
 
 import torch
 
-from pytest_cutlass.launch import library
-from pytest_cutlass.launch.builder import Builder, default_cache
-from pytest_cutlass.launch.kernel import AnyKernel
-from pytest_cutlass.launch.targets import ARCHITECTURES
-from pytest_cutlass.numerics.storage import ceil_div, round_up
-from pytest_cutlass.terms import BadInput, Target
+from pytest_cutlass.core.shapes import ceil_div, round_up
+from pytest_cutlass.core.terms import BadInput, Target
+from pytest_cutlass.emit import library
+from pytest_cutlass.emit.builder import Builder, default_cache
+from pytest_cutlass.emit.kernel import AnyKernel
+from pytest_cutlass.emit.targets import ARCHITECTURES
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 

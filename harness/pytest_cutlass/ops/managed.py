@@ -8,10 +8,10 @@ from typing import SupportsIndex
 import torch
 from torch import Tensor
 
+from pytest_cutlass.executors.cuda import managed
+from pytest_cutlass.executors.cuda.device import DriverError
 from pytest_cutlass.ops.arguments import plain
 from pytest_cutlass.ops.prefetch_plan import extents_of, prefetch_ranges
-from pytest_cutlass.runtime import managed
-from pytest_cutlass.runtime.device import DriverError
 
 
 def managed_empty(shape: Iterable[SupportsIndex], *, dtype: torch.dtype | None = None) -> Tensor:
@@ -61,8 +61,8 @@ def prefetch_tiles(
             raise ValueError("the tensor is not in managed memory; make it with ops.managed_empty")
         if ranges:
             stream = torch.cuda.current_stream(device)
-            if obstacle := managed.obstacle(stream.device.index):
-                raise RuntimeError(obstacle)
+            if skip_reason := managed.skip_reason(stream.device.index):
+                raise RuntimeError(skip_reason)
             managed.prefetch(address, ranges, stream)
     return ranges
 

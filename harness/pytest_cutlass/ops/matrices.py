@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from pytest_cutlass.launch import library
-from pytest_cutlass.numerics.storage import round_up
+from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.emit import library
 
 ALIGNMENT = 16  # bytes
 _MOST_EXTENT = 2**30  # leaves 32-bit coordinates room to pass the last tile

@@ -13,8 +13,8 @@ from typing import Any
 import msgspec
 from torch import Tensor
 
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.ops.tensor_files import Entry, Reader, reading
-from pytest_cutlass.terms import BadInput
 
 _SHARD, _INDEX = ".safetensors", ".safetensors.index.json"
 

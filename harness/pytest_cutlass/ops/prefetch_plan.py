@@ -5,7 +5,7 @@ import operator
 from collections.abc import Iterable, Iterator
 from typing import SupportsIndex
 
-from pytest_cutlass.numerics.storage import ceil_div
+from pytest_cutlass.core.shapes import ceil_div
 
 _MOST_LISTED = 2**20  # channels or devices: each costs an element of the result
 

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from pytest_cutlass.launch import rowwise_gemm
-from pytest_cutlass.launch.library import GemmCall
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.emit import rowwise_gemm
+from pytest_cutlass.emit.library import GemmCall
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32
 from pytest_cutlass.ops.arguments import listed, plain
 from pytest_cutlass.ops.kernels import Loaded, describe
 from pytest_cutlass.ops.matrices import ALIGNMENT, aligned, check_extents, pointer
-from pytest_cutlass.terms import Target
 
 _OPERANDS = {torch.float8_e4m3fn: E4M3, torch.float8_e5m2: E5M2}
 _OUTPUTS = {torch.bfloat16: BF16, torch.float16: F16, torch.float32: F32}

@@ -10,12 +10,12 @@ from numbers import Real
 import torch
 from torch import Tensor
 
+from pytest_cutlass.core.shapes import ceil_div
+from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.numerics import quantization
 from pytest_cutlass.numerics.formats import BLOCK_SCALED, NVFP4, Format
 from pytest_cutlass.numerics.sparsity import SPARSITY
-from pytest_cutlass.numerics.storage import ceil_div
 from pytest_cutlass.ops.arguments import PACKED_FP4, listed, named, plain, value_errors
-from pytest_cutlass.spelling import lookup
 
 _FORMATS = {name: each for each in BLOCK_SCALED for name in (each.name, *each.spellings)}
 _IS_OCP = {"cutlass": False, "ocp": True}

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
+from pytest_cutlass.core.spelling import lookup, parse_target
+from pytest_cutlass.core.terms import BadInput, Target
 from pytest_cutlass.numerics.formats import BF16, F16, MXFP4, NVFP4, Format
 from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS
 from pytest_cutlass.ops.tensor_files import Entry
@@ -25,8 +27,6 @@ from pytest_cutlass.ops.weights import (
     Shape,
     Weight,
 )
-from pytest_cutlass.spelling import lookup, parse_target
-from pytest_cutlass.terms import BadInput, Target
 
 _CONVERSIONS = {
     spelling: each

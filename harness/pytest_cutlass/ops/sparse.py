@@ -10,13 +10,13 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
+from pytest_cutlass.core.spelling import parse_target
+from pytest_cutlass.core.terms import Target
 from pytest_cutlass.numerics import compression
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, NVFP4, S8, TF32, Format
 from pytest_cutlass.numerics.packing import pack, unpack
 from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout
 from pytest_cutlass.ops.arguments import PACKED_FP4, listed, plain, value_errors
-from pytest_cutlass.spelling import parse_target
-from pytest_cutlass.terms import Target
 
 FORMATS: dict[torch.dtype, Format] = {
     getattr(torch, each.dtype_name): each for each in (F16, BF16, TF32, E4M3, E5M2, S8)

@@ -16,7 +16,7 @@ import safetensors
 import torch
 from torch import Tensor
 
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.core.terms import BadInput
 
 DTYPES = {
     "F16": torch.float16,

@@ -8,5 +8,5 @@ pytest_plugins = [
     "pytest_cutlass.plugin.running",
     "pytest_cutlass.plugin.evidence",
     "pytest_cutlass.plugin.stale",
-    "pytest_cutlass.plugin.workers",
+    "pytest_cutlass.plugin.xdist",
 ]

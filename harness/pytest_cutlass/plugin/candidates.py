@@ -8,13 +8,13 @@ from typing import Any, cast
 
 import pytest
 
-from pytest_cutlass.declaration import Declaration, declarations
+from pytest_cutlass.core.declaration import Declaration, declarations
+from pytest_cutlass.core.terms import BadInput, Stage
 from pytest_cutlass.plugin.collection import claim_ids, suite_of, task_key
 from pytest_cutlass.plugin.outcome import RunningTask
-from pytest_cutlass.plugin.tasks import Task
 from pytest_cutlass.registry.candidates import candidate_cases
+from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.subjects.candidate import AnyCandidate, Function
-from pytest_cutlass.terms import BadInput, Stage
 
 _homes_key = pytest.StashKey[dict[tuple[str, Declaration], Path]]()
 

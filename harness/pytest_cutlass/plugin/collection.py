@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from pytest_cutlass.declaration import declarations
+from pytest_cutlass.core.declaration import declarations
+from pytest_cutlass.core.terms import BadInput, Stage
 from pytest_cutlass.plugin.benchmark import times_cases
 from pytest_cutlass.plugin.options import given_paths, replaces_registry
-from pytest_cutlass.terms import BadInput, Stage
 
 if TYPE_CHECKING:
     from pytest_cutlass.plugin.suite import Suite
-    from pytest_cutlass.plugin.tasks import Task
+    from pytest_cutlass.runner.tasks import Task
 
-FIXTURE, PLAIN_FIXTURE = "cutlass_task", "cutlass_plain"
+FIXTURE, STANDALONE_FIXTURE = "cutlass_task", "cutlass_standalone"
 _ADD_THE_SUITE = "add `--pyargs pytest_cutlass.cases`"
 
 task_key = pytest.StashKey["Task"]()
@@ -103,13 +103,13 @@ def pytest_pycollect_makeitem() -> Generator[None, object, object]:
     kept = []
     for item in made:
         fixtures = getattr(item, "fixturenames", ())
-        if PLAIN_FIXTURE in fixtures:
-            from pytest_cutlass.plugin.plain import plain_task
+        if STANDALONE_FIXTURE in fixtures:
+            from pytest_cutlass.plugin.standalone import standalone_task
 
-            if task := plain_task(item):
+            if task := standalone_task(item):
                 item.stash[task_key] = task
         # For a stage with no case, pytest has made a skipped placeholder.
-        if task_of(item) or {FIXTURE, PLAIN_FIXTURE}.isdisjoint(fixtures):
+        if task_of(item) or {FIXTURE, STANDALONE_FIXTURE}.isdisjoint(fixtures):
             kept.append(item)
     return kept
 

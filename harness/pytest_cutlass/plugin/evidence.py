@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_cutlass.core.terms import Target
 from pytest_cutlass.plugin.collection import task_of
-from pytest_cutlass.terms import Target
 
 if TYPE_CHECKING:
-    from pytest_cutlass.records import Result
-    from pytest_cutlass.reporting.report import Setup
+    from pytest_cutlass.core.verdicts import Result
+    from pytest_cutlass.report.schema import Setup
 
 _RESULT, _SETUP = "cutlass_result", "cutlass_setup"
 _RUN_NO_TEST = (
@@ -80,8 +80,8 @@ class Evidence:
         if encoded := getattr(report, _RESULT, None):
             import msgspec
 
-            from pytest_cutlass.records import Result
-            from pytest_cutlass.reporting.report import Setup
+            from pytest_cutlass.core.verdicts import Result
+            from pytest_cutlass.report.schema import Setup
 
             result = msgspec.json.decode(encoded, type=Result)
             if report.skipped and hasattr(report, "wasxfail"):  # a candidate's own mark, perhaps
@@ -107,8 +107,8 @@ class Evidence:
 
     def pytest_terminal_summary(self, terminalreporter: "pytest.TerminalReporter") -> None:
         if self.results or self.vanished or self.notes:
-            from pytest_cutlass.reporting.speed import summarise_speed
-            from pytest_cutlass.reporting.summary import summarise
+            from pytest_cutlass.report.speed import summarise_speed
+            from pytest_cutlass.report.summary import summarise
 
             terminalreporter.section("what was shown")
             speed = summarise_speed(self.results, self.vanished)

@@ -12,9 +12,9 @@ import pytest
 from pytest_benchmark.storage.file import FileStorage
 from pytest_benchmark.utils import PercentageRegressionCheck
 
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
 from pytest_cutlass.plugin.benchmark import HISTORY_RUNS, wants_latest_key
-from pytest_cutlass.records import Check, Outcome, Verdict
-from pytest_cutlass.reporting.wording import duration
+from pytest_cutlass.report.wording import duration
 
 REGRESSED = "regressed"
 """The key in `extra_info` of a time that failed the gate or the history."""

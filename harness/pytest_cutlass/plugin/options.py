@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pytest_cutlass.terms import MAX_SAMPLE, BadInput, Family, Level, Stage, Target
+from pytest_cutlass.core.terms import MAX_SAMPLE, BadInput, Family, Level, Stage, Target
 
 DEFAULT_TIMEOUT = 60.0
 _REPEATED_OPTIONS = {
@@ -171,7 +171,7 @@ def _between(least: int, most: int) -> Callable[[str], int]:
 
 
 def _level(text: str) -> Level:
-    from pytest_cutlass.spelling import parse_level
+    from pytest_cutlass.core.spelling import parse_level
 
     try:
         return parse_level(text)
@@ -180,7 +180,7 @@ def _level(text: str) -> Level:
 
 
 def _targets(text: str) -> list[Target]:
-    from pytest_cutlass.spelling import parse_target
+    from pytest_cutlass.core.spelling import parse_target
 
     try:
         return [parse_target(each) for each in text.split(",")]

@@ -9,16 +9,16 @@ import pytest
 
 from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.checks.stages import CaseCheck, Checks
+from pytest_cutlass.core.terms import Level, Stage
+from pytest_cutlass.core.verdicts import Check, Outcome, Result, Verdict, as_utf8, overall
 from pytest_cutlass.plugin.collection import suite_of
 from pytest_cutlass.plugin.gate import gate_arguments
 from pytest_cutlass.plugin.options import DEFAULT_TIMEOUT, given_paths
 from pytest_cutlass.plugin.running import speed_key, verdicts_key
 from pytest_cutlass.plugin.suite import Suite
-from pytest_cutlass.plugin.tasks import Task
-from pytest_cutlass.records import Check, Outcome, Result, Verdict, as_utf8, overall
-from pytest_cutlass.reporting import explain
+from pytest_cutlass.report import explain
+from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.subjects.candidate import Candidate
-from pytest_cutlass.terms import Level, Stage
 
 if TYPE_CHECKING:
     from pytest_benchmark.fixture import BenchmarkFixture

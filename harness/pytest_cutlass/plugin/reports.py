@@ -5,13 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.core.verdicts import Result, as_utf8
 from pytest_cutlass.plugin.collection import suite_of
 from pytest_cutlass.plugin.evidence import evidence_key, is_ours
-from pytest_cutlass.records import Result, as_utf8
-from pytest_cutlass.reporting import folder
-from pytest_cutlass.reporting import report as schema
-from pytest_cutlass.reporting.report import Report
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.report import folder, schema
+from pytest_cutlass.report.schema import Report
 
 _ENDINGS = {
     pytest.ExitCode.INTERRUPTED: "the run was cut short",

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+from pytest_cutlass.core.terms import BadInput, Stage
 from pytest_cutlass.plugin.benchmark import times_cases
 from pytest_cutlass.plugin.collection import may_run_ahead, suite_of, task_key, task_of
-from pytest_cutlass.terms import BadInput, Stage
 
 if TYPE_CHECKING:
+    from pytest_cutlass.core.verdicts import Verdict
     from pytest_cutlass.plugin.outcome import RunningTask
     from pytest_cutlass.plugin.speed import Speed
-    from pytest_cutlass.records import Verdict
 
 verdicts_key: "pytest.StashKey[list[Verdict]]" = pytest.StashKey()
 speed_key: "pytest.StashKey[Speed]" = pytest.StashKey()
@@ -72,7 +72,7 @@ def cutlass_task(request: pytest.FixtureRequest) -> "RunningTask":
 
 
 @pytest.fixture
-def cutlass_plain(request: pytest.FixtureRequest) -> "RunningTask":
+def cutlass_standalone(request: pytest.FixtureRequest) -> "RunningTask":
     """Makes one of pytest-cutlass's own tests a case with no subject."""
     from pytest_cutlass.plugin.outcome import RunningTask
 

@@ -13,17 +13,17 @@ import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
 from pytest_cutlass.checks.stages import CaseCheck, Checks
-from pytest_cutlass.measurements import Timing
+from pytest_cutlass.core.measurements import Timing
+from pytest_cutlass.core.terms import BadInput, Stage
+from pytest_cutlass.core.verdicts import WRONG, Check, Outcome, Verdict, overall
+from pytest_cutlass.executors.cuda.device import describe_device
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.evidence import evidence_key
 from pytest_cutlass.plugin.gate import REGRESSED, Gate
-from pytest_cutlass.plugin.tasks import Task
-from pytest_cutlass.records import WRONG, Check, Outcome, Verdict, overall
-from pytest_cutlass.reporting import trends
-from pytest_cutlass.reporting.history import DeviceHistory, device_folder, why_no_verdict
-from pytest_cutlass.reporting.steps import to_keep
-from pytest_cutlass.runtime.device import describe_device
-from pytest_cutlass.terms import BadInput, Stage
+from pytest_cutlass.report import trends
+from pytest_cutlass.report.history import DeviceHistory, device_folder, why_no_verdict
+from pytest_cutlass.report.steps import to_keep
+from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.toolchain.store import writable_folder
 
 _WHOLE = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
@@ -62,8 +62,8 @@ class Speed:
         self._count = 0
         self._troubles: dict[str, None] = {}
         self._gate: Gate | None = None
-        if obstacle := _obstacle(config):
-            raise pytest.UsageError(f"the speed stage {obstacle}")
+        if skip_reason := _why_unavailable(config):
+            raise pytest.UsageError(f"the speed stage {skip_reason}")
         if self._folder:
             try:
                 writable_folder("--cutlass-history", self._folder)
@@ -101,7 +101,7 @@ class Speed:
             found = [each.trend for each in itertools.chain(*tries) if each.trend]
             if (kept := to_keep(found) if found else 0) is not None:
                 break
-            suite.isolation.renew()  # some noise lasts as long as a process does
+            suite.worker.renew()  # some noise lasts as long as a process does
         timing, samples = next((each.timing, each.samples) for each in tries[kept] if each.timing)
         self._record(task, benchmark, timing, samples)
         if overall(tries[kept]) is Outcome.FAILED:
@@ -186,7 +186,7 @@ def _timed_task(item: pytest.Item) -> Task | None:
     return task if task and task.stage is Stage.SPEED else None
 
 
-def _obstacle(config: pytest.Config) -> str:
+def _why_unavailable(config: pytest.Config) -> str:
     option = config.option
     # At either sign, pytest-benchmark turns itself off.
     if config.getoption("dist", "no") != "no" or os.getenv("PYTEST_XDIST_WORKER"):

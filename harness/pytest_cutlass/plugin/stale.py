@@ -28,7 +28,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     if not ((folder := config.option.cutlass_report) and reports_on_tests(config)):
         return (yield)
     from pytest_cutlass.plugin.reports import finished_key
-    from pytest_cutlass.reporting.folder import mark_stale, note_failed_start
+    from pytest_cutlass.report.folder import mark_stale, note_failed_start
 
     if not config.option.cutlass_append:
         mark_stale(folder)
@@ -49,6 +49,6 @@ def _after_an_early_end(config: pytest.Config) -> None:
         preset = *config.getini("addopts"), *shlex.split(os.getenv("PYTEST_ADDOPTS", ""))
         option, _ = parser.parse_known_args([*preset, *map(str, config.invocation_params.args)])
         if option.cutlass_report:
-            from pytest_cutlass.reporting.folder import mark_stale, note_failed_start
+            from pytest_cutlass.report.folder import mark_stale, note_failed_start
 
             (note_failed_start if option.cutlass_append else mark_stale)(option.cutlass_report)

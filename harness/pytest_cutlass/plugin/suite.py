@@ -10,16 +10,16 @@ import pytest
 
 from pytest_cutlass.checks.search import warm_up
 from pytest_cutlass.checks.stages import STAGE_CHECKS, Checks
-from pytest_cutlass.launch.builder import Binaries, Builder, Deliver, default_cache
-from pytest_cutlass.launch.kernel import AnyKernel
-from pytest_cutlass.launch.names import Match, find_kernels
+from pytest_cutlass.core.cases import Expect
+from pytest_cutlass.core.spelling import dotted
+from pytest_cutlass.core.terms import Family, Level, Stage
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict, overall
+from pytest_cutlass.emit.builder import Binaries, Builder, Deliver, default_cache
+from pytest_cutlass.emit.kernel import AnyKernel
+from pytest_cutlass.emit.names import Match, find_kernels
+from pytest_cutlass.executors.cuda.device import Gpu, driver_release, find_gpu
 from pytest_cutlass.plugin.benchmark import times_cases
-from pytest_cutlass.plugin.examiner import Examiner
-from pytest_cutlass.plugin.isolation import Isolation
-from pytest_cutlass.plugin.lanes import Lanes, count_lanes
-from pytest_cutlass.plugin.tasks import Task
-from pytest_cutlass.plugin.workers import seat_of
-from pytest_cutlass.records import Check, Expect, Outcome, Verdict, overall
+from pytest_cutlass.plugin.xdist import rank_of
 from pytest_cutlass.registry.files import (
     BUILT_IN,
     BUILT_IN_FAULTS,
@@ -27,14 +27,15 @@ from pytest_cutlass.registry.files import (
     load_cases,
     load_faults,
 )
-from pytest_cutlass.registry.space import Search, Space
-from pytest_cutlass.reporting.progress import show_progress
-from pytest_cutlass.reporting.report import Setup
-from pytest_cutlass.runtime.device import Gpu, driver_release, find_gpu
-from pytest_cutlass.spelling import dotted
+from pytest_cutlass.registry.space import Search, SearchSpace
+from pytest_cutlass.report.progress import show_progress
+from pytest_cutlass.report.schema import Setup
+from pytest_cutlass.runner.pool import Pool, count_workers
+from pytest_cutlass.runner.runner import Runner
+from pytest_cutlass.runner.tasks import Task
+from pytest_cutlass.runner.worker import Worker
 from pytest_cutlass.subjects.compiled import CompiledKernel
 from pytest_cutlass.subjects.protocol import AnyCase
-from pytest_cutlass.terms import Family, Level, Stage
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
@@ -47,21 +48,19 @@ class Suite:
     def __init__(self, config: pytest.Config) -> None:
         self._option = option = config.option
         self._times_cases = times_cases(config)
-        self._seat = seat = seat_of(config)
+        self._rank = rank = rank_of(config)
         cutlass, cache = find_cutlass(option.cutlass_dir), option.cutlass_cache or default_cache()
         cache_bytes = option.cutlass_cache_size * 2**30
-        self.builder = Builder(cutlass, cache, option.cutlass_prebuilt, seat.run, cache_bytes)
+        self.builder = Builder(cutlass, cache, option.cutlass_prebuilt, rank.run, cache_bytes)
         self.matches: list[Match] = []
         """Of each glob of CUTLASS's names."""
         self._listed = self._read_listed()
         fault_files = *(option.cutlass_faults or ()), *(option.cutlass_cases or ()), BUILT_IN_FAULTS
         faults = [] if option.runxfail else load_faults(fault_files)
-        self._examiner = Examiner(faults, cutlass.version, option.cutlass_level)
+        self._runner = Runner(faults, cutlass.version, option.cutlass_level)
         self.binaries: Binaries = {}
-        self.isolation = Isolation(
-            option.cutlass_timeout, option.cutlass_sanitizer, option.usepdb, seat
-        )
-        self._lanes = Lanes(0, self._examiner, option.cutlass_timeout)
+        self.worker = Worker(option.cutlass_timeout, option.cutlass_sanitizer, option.usepdb, rank)
+        self._pool = Pool(0, self._runner, option.cutlass_timeout)
         self._places: dict[Task, int] = {}
         """Of the tasks that may run ahead, in the order in which they start."""
         self.outcomes: dict[str, Outcome] = {}
@@ -83,8 +82,8 @@ class Suite:
         return self.matches[-1]
 
     def close(self) -> None:
-        self._lanes.close()
-        self.isolation.close()
+        self._pool.close()
+        self.worker.close()
 
     def selected(self, cases: Iterable[AnyCase | Search]) -> list[AnyCase | Search]:
         """Those of this run's level, with its seed."""
@@ -106,8 +105,8 @@ class Suite:
                 id = case.subject.id if stage in (Stage.BUILD, Stage.HOST) else case.id
                 changed = replace(case, timed=is_timed) if case.timed else case
                 groups.setdefault(id, []).append(changed)
-        seat = self._seat.number
-        return [Task(id, stage, group[0].subject, group, seat) for id, group in groups.items()]
+        rank = self._rank.number
+        return [Task(id, stage, group[0].subject, group, rank) for id, group in groups.items()]
 
     @property
     def setup(self) -> Setup:
@@ -116,7 +115,7 @@ class Suite:
 
     @cached_property
     def _setup(self) -> Setup:
-        cutlass, gpu = self.builder.cutlass, find_gpu(self._seat.number)
+        cutlass, gpu = self.builder.cutlass, find_gpu(self._rank.number)
         releases = map(importlib.metadata.version, ("pytest-cutlass", "torch"))
         level, seed = self._option.cutlass_level.name.lower(), self._option.cutlass_seed
         setup = Setup(
@@ -130,10 +129,10 @@ class Suite:
     def prepare(self, tasks: Iterable[Task], ahead: Sequence[Task]) -> None:
         """Compile, and start those of the tasks that may run `ahead`. Raises `BadInput`."""
         runnable = [task for task in tasks if not task.lacking_hardware]
-        self._plan_lanes([task for task in ahead if not task.lacking_hardware])
+        self._plan_pool([task for task in ahead if not task.lacking_hardware])
         here = [task for task in runnable if task not in self._places]
         if any(task.launches for task in here):
-            self.isolation.start()
+            self.worker.start()
         if any(task.searches for task in here):
             warm_up()
         waiting = dict(self._places)
@@ -143,19 +142,19 @@ class Suite:
             for task in [x for x in waiting if x.kernel is None or x.kernel in self.binaries]:
                 place = waiting.pop(task)
                 if isinstance(ready := self._ready(task), Task):
-                    self._lanes.submit(place, ready)
-            self._lanes.open(busy_cores)
+                    self._pool.submit(place, ready)
+            self._pool.open(busy_cores)
 
         self.build((task.kernel for task in runnable if task.kernel), submit)
         submit({}, 0)
 
-    def _plan_lanes(self, tasks: Sequence[Task]) -> None:
+    def _plan_pool(self, tasks: Sequence[Task]) -> None:
         option = self._option
         cases = sum(len(task.cases) for task in tasks if task.stage is not Stage.BUILD)
         gpu = next(filter(None, (task.gpu for task in tasks)), None)
-        count = option.cutlass_workers or count_lanes(cases, gpu)
-        if count > 1 and not (self._seat.run or option.usepdb or option.cutlass_sanitizer):
-            self._lanes = Lanes(min(count, len(tasks)), self._examiner, option.cutlass_timeout)
+        count = option.cutlass_workers or count_workers(cases, gpu)
+        if count > 1 and not (self._rank.run or option.usepdb or option.cutlass_sanitizer):
+            self._pool = Pool(min(count, len(tasks)), self._runner, option.cutlass_timeout)
             # A search is as long as dozens of cases, and the last ones would run alone.
             lead = {task: i - len(tasks) // 4 * task.searches for i, task in enumerate(tasks)}
             self._places = {task: i for i, task in enumerate(sorted(lead, key=lead.__getitem__))}
@@ -165,21 +164,21 @@ class Suite:
     ) -> None:
         """Raises `BadInput`."""
         if missing := list(dict.fromkeys(each for each in kernels if each not in self.binaries)):
-            doomed = list(filter(self._examiner.is_doomed, missing))
+            failing = list(filter(self._runner.is_expected_not_to_compile, missing))
             with show_progress("compiling kernels") as progress:
-                self.binaries |= self.builder.build(missing, progress, deliver, doomed)
+                self.binaries |= self.builder.build(missing, progress, deliver, failing)
 
     def run(self, task: Task, checks: Checks | None = None) -> list[Verdict]:
         """With its stage's checks, unless others are given."""
         if task.stage is Stage.SPEED:  # on a machine that does nothing else
-            self._lanes.close()
-        if not checks and (place := self._places.get(task, -1)) in self._lanes:
-            verdicts = self._lanes.take(place)
+            self._pool.close()
+        if not checks and (place := self._places.get(task, -1)) in self._pool:
+            verdicts = self._pool.take(place)
         elif isinstance(ready := self._ready(task), Task):
             checks = checks or STAGE_CHECKS[task.stage]
-            verdicts = self._examiner.examine(ready, checks, self.isolation)
+            verdicts = self._runner.examine(ready, checks, self.worker)
         else:
-            verdicts = self._examiner.with_faults(task, [ready])
+            verdicts = self._runner.with_faults(task, [ready])
         if task.stage in (Stage.GPU, Stage.CPU):
             self.outcomes[task.id] = overall(verdicts)
         return verdicts
@@ -200,7 +199,7 @@ class Suite:
 
 def _stages(case: AnyCase | Search) -> tuple[Stage, ...]:
     running = Stage.CPU if case.subject.device == "cpu" else Stage.GPU
-    if isinstance(case.problem, Space):
+    if isinstance(case.problem, SearchSpace):
         is_emulated = Family.EMULATED in case.subject.families
         return (Stage.HOST,) * (not is_emulated) if case.problem.on_host else (running,)
     if Family.EMULATED in case.subject.families:  # its binary and its speed would say nothing

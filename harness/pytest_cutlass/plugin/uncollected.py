@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 
-from pytest_cutlass.declaration import DECLARED, Declaration, declarations, running_module
+from pytest_cutlass.core.declaration import DECLARED, Declaration, declarations, running_module
 
 _ADVICE = (
     "Give each a name of its own at the top level of a test module: move it out of its class, and"

@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from pytest_cutlass.declaration import Declaration
-from pytest_cutlass.launch.targets import ADA_8
+from pytest_cutlass.core.cases import Case, Options
+from pytest_cutlass.core.declaration import Declaration
+from pytest_cutlass.core.spelling import lookup, pick
+from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.emit.targets import ADA_8
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import (
     BF16,
@@ -21,22 +24,19 @@ from pytest_cutlass.numerics.formats import (
     TF32,
     Format,
 )
-from pytest_cutlass.operations.blockscaled_gemm import BlockScaledGemm
-from pytest_cutlass.operations.problem import Edge
-from pytest_cutlass.operations.product import Product
-from pytest_cutlass.operations.types import partners, pick_type
-from pytest_cutlass.records import Case, Options
+from pytest_cutlass.oracle.blockscaled_gemm import BlockScaledGemm
+from pytest_cutlass.oracle.problem import Edge
+from pytest_cutlass.oracle.product import Product
+from pytest_cutlass.oracle.types import partners, pick_type
 from pytest_cutlass.registry import values
-from pytest_cutlass.registry.forms import FORMS, Form
-from pytest_cutlass.registry.space import Search, Space
+from pytest_cutlass.registry.signatures import SIGNATURES_OF, Signature
+from pytest_cutlass.registry.space import Search, SearchSpace
 from pytest_cutlass.registry.values import within
 from pytest_cutlass.registry.workloads import timed_case, workloads
-from pytest_cutlass.spelling import lookup, pick
 from pytest_cutlass.subjects.candidate import AnyCandidate, Function
 from pytest_cutlass.subjects.protocol import AnyCase
-from pytest_cutlass.terms import BadInput, Level
 
-_OPERATIONS = {each.operation: each for each in FORMS}
+_OPERATIONS = {each.operation: each for each in SIGNATURES_OF}
 _FLOATS = F32, F16, BF16, *FP8
 _FLAGS = "contiguous", "deterministic", "capturable"
 _KEYS = "c", "d", "device", "accumulate", "multiple_of", "timed", *_FLAGS
@@ -48,7 +48,7 @@ def candidate_cases(
 ) -> list[AnyCase | Search]:
     """Every case of every level. Raises `BadInput`."""
     kind = lookup("operation", str(declaration.operation), _OPERATIONS)
-    form = FORMS[kind]
+    form = SIGNATURES_OF[kind]
     keys = dict.fromkeys((*kind.operand_names, *_KEYS, *form.keys))
     arguments = values.known_keys(declaration.arguments, keys)
     for flag in _FLAGS:
@@ -83,8 +83,8 @@ def candidate_cases(
         return Case(subject, problem, replace(edge.options, **options), edge.expect, level)
 
     cases: list[AnyCase | Search] = [
-        *(case(*each) for each in subject.survey()),
-        Case(subject, Space(kind, settings, options), level=Level.STANDARD),
+        *(case(*each) for each in subject.default_shapes()),
+        Case(subject, SearchSpace(kind, settings, options), level=Level.STANDARD),
         *(case(Level.NIGHTLY, huge) for huge in [kind.huge(subject.tiling)] if huge),
     ]
     distinct: dict[str, AnyCase | Search] = {}
@@ -113,7 +113,9 @@ def _whole(scalar: float) -> float:
     return math.copysign(math.ceil(abs(scalar)), scalar)
 
 
-def _parameters(function: Callable[..., Any], kind: type[Product], form: Form) -> tuple[str, ...]:
+def _parameters(
+    function: Callable[..., Any], kind: type[Product], form: Signature
+) -> tuple[str, ...]:
     """Like fixtures: by name, and one with a default or a star may be unknown."""
     a, b = kind.operand_names
     try:

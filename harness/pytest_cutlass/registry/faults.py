@@ -7,10 +7,10 @@ from typing import Any, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from pytest_cutlass.records import Check, Outcome, Verdict
+from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.values import Reader, within
-from pytest_cutlass.terms import BadInput
 
 Alias = tuple[str, str]
 """A generator's kernel by its name and by its description. Under the latter it shares the faults

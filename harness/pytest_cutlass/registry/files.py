@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pytest_cutlass.launch.names import Match, find_kernels
-from pytest_cutlass.records import Expect
+from pytest_cutlass.core.cases import Expect
+from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.emit.names import Match, find_kernels
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.faults import KnownFault
 from pytest_cutlass.registry.kernels import Entry
@@ -17,7 +18,6 @@ from pytest_cutlass.registry.named import Find, is_named, read_named
 from pytest_cutlass.registry.space import Search
 from pytest_cutlass.registry.values import within
 from pytest_cutlass.subjects.protocol import AnyCase
-from pytest_cutlass.terms import BadInput
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 BUILT_IN = Path(str(importlib.resources.files("pytest_cutlass.cases")))

@@ -6,30 +6,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self, cast
 
-from pytest_cutlass.launch.fused_gemm import Strategy
-from pytest_cutlass.launch.mma import AnyMma
-from pytest_cutlass.operations.problem import Problem
-from pytest_cutlass.operations.product import Product
-from pytest_cutlass.operations.transforms import Transform
-from pytest_cutlass.operations.voxel_conv import Outputs
-from pytest_cutlass.records import (
-    Case,
-    Decomposition,
-    Expect,
-    Options,
-    Raster,
-    Reduction,
-)
+from pytest_cutlass.core.cases import Case, Decomposition, Expect, Options, Raster, Reduction
+from pytest_cutlass.core.spelling import parse_level, parse_target
+from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.emit.fused_gemm import Strategy
+from pytest_cutlass.emit.mma import AnyMma
+from pytest_cutlass.oracle.problem import Problem
+from pytest_cutlass.oracle.product import Product
+from pytest_cutlass.oracle.transforms import Transform
+from pytest_cutlass.oracle.voxel_conv import Outputs
 from pytest_cutlass.registry import values
-from pytest_cutlass.registry.space import Search, objection
+from pytest_cutlass.registry.space import Search, why_unsupported
 from pytest_cutlass.registry.splitting import splitting_of
 from pytest_cutlass.registry.values import Reader, within
 from pytest_cutlass.registry.workloads import timed_case, workloads
-from pytest_cutlass.spelling import parse_level, parse_target
 from pytest_cutlass.subjects.catalog import OPERATIONS, kernel_keys, make_subject
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import AnyCase, Multiplier, Subject
-from pytest_cutlass.terms import BadInput, Level
 
 MOST_EDGES = 20
 """That "edges" stands for, besides its search."""
@@ -200,8 +193,8 @@ class Entry:
             if edge.expect is not Expect.REFUSE
             or settings.keys().isdisjoint(edge.problem.changed_settings)
         ]
-        # If no edge is possible, the first one's objection is the error.
-        possible = [case for case in made if not objection(case)] or made
+        # If no edge is possible, the first one's why_unsupported is the error.
+        possible = [case for case in made if not why_unsupported(case)] or made
         cases: list[AnyCase | Search] = list(map(_valid, possible))
         cases += workloads(subject, self.operation, self.level, settings, options)
         for kind in splitting.spaces:
@@ -250,7 +243,7 @@ def _is_edges(shape: str) -> bool:
 
 def _valid(case: AnyCase) -> AnyCase:
     problem = case.problem
-    if reason := objection(case):
+    if reason := why_unsupported(case):
         raise BadInput(f"{problem.id}{case.options.id}: {reason}")
     if not case.options.period and problem.excess:
         raise BadInput(problem.excess)

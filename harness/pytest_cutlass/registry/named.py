@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from pytest_cutlass.grouping import grouped
-from pytest_cutlass.launch.names import Match
+from pytest_cutlass.core.grouping import grouped
+from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.core.terms import MAX_SAMPLE
+from pytest_cutlass.emit.names import Match
 from pytest_cutlass.registry import values
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.registry.values import within
-from pytest_cutlass.spelling import pick
-from pytest_cutlass.terms import MAX_SAMPLE
 
 Find = Callable[[str, int], Match]
 """From a glob and the size of the sample."""

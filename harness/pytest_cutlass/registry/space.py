@@ -5,13 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, cast
 
-from pytest_cutlass.operations.problem import Choose, Problem, one_of, spell_extents, spell_setting
-from pytest_cutlass.operations.product import Product
-from pytest_cutlass.records import Case, Expect, Options
+from pytest_cutlass.core.cases import Case, Expect, Options
+from pytest_cutlass.core.shapes import spell_extents
+from pytest_cutlass.core.terms import Family, Level
+from pytest_cutlass.oracle.problem import Choose, Problem, one_of, spell_setting
+from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.subjects.compiled import CompiledKernel
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import AnyCase, Multiplier, Subject
-from pytest_cutlass.terms import Family, Level
 
 _PADS = 0, 0, 1, 3
 _SCALARS = 1, 0, -1, 2, 0.3, -1.7
@@ -21,7 +22,7 @@ def splits_serially(subject: Subject) -> bool:
     return isinstance(subject, EmittedKernel) and subject.kernel.split_k
 
 
-def objection(case: AnyCase) -> str:
+def why_unsupported(case: AnyCase) -> str:
     """Why the problem and the options cannot even be put to the subject; empty if they can."""
     subject = case.subject
     names = [*case.options.scheduling, *["must_split"] * (case.expect is Expect.SPLIT)]
@@ -31,13 +32,13 @@ def objection(case: AnyCase) -> str:
         return f"`{names[0]}` needs a kernel with streamk = true{serial}"
     if case.expect is Expect.SPLIT and case.problem.is_empty:
         return "an empty problem has nothing to split"
-    if isinstance(subject, CompiledKernel) and not case.problem.impossibility:
-        return subject.objection(case.problem, case.options)
-    return case.problem.impossibility
+    if isinstance(subject, CompiledKernel) and not case.problem.why_invalid:
+        return subject.why_unsupported(case.problem, case.options)
+    return case.problem.why_invalid
 
 
 @dataclass(frozen=True)
-class Space:
+class SearchSpace:
     name: ClassVar[str] = "drawn"
     draws: ClassVar[Mapping[Level, int]] = {Level.STANDARD: 16, Level.NIGHTLY: 48}
     on_host: ClassVar[bool] = False
@@ -60,7 +61,7 @@ class Space:
         problem, options = self._draw(search.subject, choose)
         problem, options = replace(problem, **self.settings), replace(options, **self.options)
         case = Case(search.subject, problem, options, run_seed=search.run_seed)
-        return None if objection(case) or problem.excess else case
+        return None if why_unsupported(case) or problem.excess else case
 
     def entry(self, case: AnyCase) -> list[str]:
         """Lines of TOML that list just this case, and so give it the same data."""
@@ -84,7 +85,7 @@ class Space:
         return problem, Options(ld_pad=one_of(_PADS, choose))
 
 
-Search = Case[Subject, Space]
+Search = Case[Subject, SearchSpace]
 
 
 def _toml(value: Any) -> str:

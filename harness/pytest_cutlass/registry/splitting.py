@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import Choose, Edge, Problem, one_of
-from pytest_cutlass.records import SCHEDULING, Decomposition, Expect, Options, Raster, Reduction
-from pytest_cutlass.registry.space import Space, splits_serially
+from pytest_cutlass.core.cases import SCHEDULING, Decomposition, Expect, Options, Raster, Reduction
+from pytest_cutlass.core.terms import Level, Target
+from pytest_cutlass.oracle.gemm import Gemm
+from pytest_cutlass.oracle.problem import Choose, Edge, Problem, one_of
+from pytest_cutlass.registry.space import SearchSpace, splits_serially
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.protocol import Subject
-from pytest_cutlass.terms import Level, Target
 
 _HEURISTIC, _DATA_PARALLEL, _SPLIT_K, _STREAM_K = Decomposition
 _UNORDERED = Reduction.NONDETERMINISTIC
@@ -98,7 +98,7 @@ def serial_sweep(subject: Subject, operation: type[Problem]) -> Iterator[tuple[L
             yield Level.SMOKE, Edge(problem, Options(splits=splits))
 
 
-class SerialSpace(Space):
+class SerialSpace(SearchSpace):
     """With a drawn count of slices."""
 
     def _draw(self, subject: Subject, choose: Choose) -> tuple[Problem, Options]:
@@ -107,7 +107,7 @@ class SerialSpace(Space):
         return problem, replace(options, splits=1 if is_batched else 1 + choose(_K_TILES))
 
 
-class SplitSpace(Space):
+class SplitSpace(SearchSpace):
     """With a K that is worth splitting, and with drawn options unless the entry sets some."""
 
     most_tiles = 5, 5, 40
@@ -148,7 +148,7 @@ class PartitionSpace(SplitSpace):
 class Splitting(NamedTuple):
     """What a kernel's "edges" gain from its way of splitting K."""
 
-    spaces: tuple[type[Space], ...] = (Space,)
+    spaces: tuple[type[SearchSpace], ...] = (SearchSpace,)
     sweep: Callable[[Any, type[Problem]], Iterable[tuple[Level, Edge]]] = lambda *_: ()
     varies: tuple[str, ...] = ()
     """The keys that the sweep sets."""

@@ -5,11 +5,11 @@ from contextlib import contextmanager
 from enum import StrEnum
 from typing import Any, TypeVar
 
+from pytest_cutlass.core.shapes import MNK, parse_extents
+from pytest_cutlass.core.spelling import lookup
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.numerics.formats import FORMATS, Format
-from pytest_cutlass.operations.fused_gemm import Pad
-from pytest_cutlass.operations.problem import MNK, parse_extents
-from pytest_cutlass.spelling import lookup
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.oracle.fused_gemm import Pad
 
 T = TypeVar("T")
 Reader = Callable[[Any], Any]

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
-from pytest_cutlass.numerics.storage import round_up
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import Problem
-from pytest_cutlass.records import Case, Decomposition, Options
-from pytest_cutlass.registry.space import objection
+from pytest_cutlass.core.cases import Case, Decomposition, Options
+from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.core.terms import BadInput, Family, Level
+from pytest_cutlass.oracle.gemm import Gemm
+from pytest_cutlass.oracle.problem import Problem
+from pytest_cutlass.registry.space import why_unsupported
 from pytest_cutlass.subjects.protocol import AnyCase, Subject
-from pytest_cutlass.terms import BadInput, Family, Level
 
 _UNEVEN = {Level.SMOKE: (256, 512, 16384), Level.STANDARD: (1536, 1536, 4096)}
 """Where Stream-K should gain: far less than a wave of tiles, and a little more than one."""
@@ -35,7 +35,7 @@ def workloads(
     for level, problem, how in listed:
         problem, how = replace(problem, **settings), replace(how, **options)
         case = Case(subject, problem, how, level=max(level, least), checked=False, timed=True)
-        if not objection(case) and not problem.excess:
+        if not why_unsupported(case) and not problem.excess:
             yield case
 
 

@@ -10,15 +10,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import MNK, round_up
+from pytest_cutlass.core.terms import Family, Level, Target
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import Bytes
-from pytest_cutlass.numerics.storage import round_up
 from pytest_cutlass.numerics.summation import Summation
-from pytest_cutlass.operations.problem import MNK, Edge, Tiling
-from pytest_cutlass.operations.product import Inputs, Product, Storage
-from pytest_cutlass.records import Options
+from pytest_cutlass.oracle.problem import Edge, Tiling
+from pytest_cutlass.oracle.product import Inputs, Product, Storage
 from pytest_cutlass.subjects.protocol import Raised, Skipped
-from pytest_cutlass.terms import Family, Level, Target
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -95,7 +95,7 @@ class Candidate(abc.ABC, Generic[ProblemT]):
         return Tiling(tile, self.step, cluster=(4, 4), stages=8, wave=16)
 
     @abc.abstractmethod
-    def survey(self) -> Iterator[tuple[Level, Edge]]:
+    def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
         """Its problems, besides the drawn, the huge and the timed ones."""
 
     @abc.abstractmethod
@@ -121,7 +121,7 @@ class Candidate(abc.ABC, Generic[ProblemT]):
     def explain_shape(self, shape: list[int]) -> str:
         """Completes "d is ", for a function that has returned another shape."""
 
-    def obstacle(self) -> str:
+    def skip_reason(self) -> str:
         return ""
 
     def refusal(self, problem: ProblemT, options: Options) -> str:

@@ -5,30 +5,31 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from pytest_cutlass.launch.blockscaled_gemm import (
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.terms import BadInput, Target
+from pytest_cutlass.emit.blockscaled_gemm import (
     BlockScaledGemmKernel,
     SparseBlockScaledGemmKernel,
 )
-from pytest_cutlass.launch.blockwise_gemm import BlockwiseGemmKernel
-from pytest_cutlass.launch.compressor import CompressorKernel
-from pytest_cutlass.launch.conv import CONV_KERNELS
-from pytest_cutlass.launch.gemm import GemmKernel
-from pytest_cutlass.launch.mma import AnyMma
-from pytest_cutlass.launch.options import configure
-from pytest_cutlass.launch.rowwise_gemm import RowwiseGemmKernel
-from pytest_cutlass.launch.sparse_gemm import SparseGemmKernel
-from pytest_cutlass.operations.compress import Compress
-from pytest_cutlass.operations.fused_gemm import FusedGemm
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import MNK, Problem
-from pytest_cutlass.operations.voxel_conv import VoxelConv
+from pytest_cutlass.emit.blockwise_gemm import BlockwiseGemmKernel
+from pytest_cutlass.emit.compressor import CompressorKernel
+from pytest_cutlass.emit.conv import CONV_KERNELS
+from pytest_cutlass.emit.gemm import GemmKernel
+from pytest_cutlass.emit.mma import AnyMma
+from pytest_cutlass.emit.options import configure
+from pytest_cutlass.emit.rowwise_gemm import RowwiseGemmKernel
+from pytest_cutlass.emit.sparse_gemm import SparseGemmKernel
+from pytest_cutlass.oracle.compress import Compress
+from pytest_cutlass.oracle.fused_gemm import FusedGemm
+from pytest_cutlass.oracle.gemm import Gemm
+from pytest_cutlass.oracle.problem import Problem
+from pytest_cutlass.oracle.voxel_conv import VoxelConv
 from pytest_cutlass.subjects import fused, voxel
 from pytest_cutlass.subjects.compressor import Compressor
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.emulated import EmulatedKernel
 from pytest_cutlass.subjects.protocol import Subject
 from pytest_cutlass.subjects.torch_cpu import TorchGemm
-from pytest_cutlass.terms import BadInput, Target
 
 
 def _emitted(kind: type[AnyMma], arch: Target, **choices: Any) -> Subject:

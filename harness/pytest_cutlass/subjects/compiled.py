@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from pytest_cutlass.launch import library
-from pytest_cutlass.launch.kernel import AnyKernel
-from pytest_cutlass.operations.problem import Problem, Tiling
-from pytest_cutlass.records import Options
-from pytest_cutlass.runtime.device import Gpu
-from pytest_cutlass.runtime.streams import current_stream
-from pytest_cutlass.spelling import dotted
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.spelling import dotted
+from pytest_cutlass.core.terms import Family, Target
+from pytest_cutlass.emit import library
+from pytest_cutlass.emit.kernel import AnyKernel
+from pytest_cutlass.executors.cuda.device import Gpu
+from pytest_cutlass.executors.cuda.streams import current_stream
+from pytest_cutlass.oracle.problem import Problem, Tiling
 from pytest_cutlass.subjects.protocol import LaunchError
-from pytest_cutlass.terms import Family, Target
 from pytest_cutlass.toolchain.binary import Binary
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class CompiledKernel(Generic[KernelT]):
     def sm_count(self) -> int:
         return (self.gpu or self.kernel.architecture).sm_count
 
-    def obstacle(self) -> str:
+    def skip_reason(self) -> str:
         assert self.gpu is not None
         architecture, built_with = self.kernel.architecture, self.binary.cuda[:2]
         # Machine code needs a driver of its major version; PTX one as new as its compiler.
@@ -80,9 +80,9 @@ class CompiledKernel(Generic[KernelT]):
             return f"needs more than the {self.gpu.shared_bytes:,} bytes of shared memory here"
         return ""
 
-    def objection(self, problem: Problem, options: Options) -> str:
+    def why_unsupported(self, problem: Problem, options: Options) -> str:
         """Why it cannot even be asked; empty if it can."""
-        return self.kernel.objection(problem, options)
+        return self.kernel.why_unsupported(problem, options)
 
     def refusal(self, problem: Problem, options: Options) -> str:
         return self._query(problem, options).message

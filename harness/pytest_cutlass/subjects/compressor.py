@@ -1,9 +1,9 @@
 """CUTLASS's sparse compressor as a subject."""
 
-from pytest_cutlass.launch.compressor import CompressorKernel
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.emit.compressor import CompressorKernel
 from pytest_cutlass.numerics.formats import Bytes, Codes
-from pytest_cutlass.operations.compress import Compress
-from pytest_cutlass.records import Options
+from pytest_cutlass.oracle.compress import Compress
 from pytest_cutlass.subjects.compiled import CompiledKernel
 
 

@@ -4,16 +4,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from pytest_cutlass.numerics.storage import Strided, round_up
-from pytest_cutlass.operations.conv_geometry import GEOMETRY, Conv
-from pytest_cutlass.operations.conv_survey import conv_survey
-from pytest_cutlass.operations.patterns import Shape
-from pytest_cutlass.operations.problem import Edge, Tiling, spell_setting
-from pytest_cutlass.operations.product import Storage
-from pytest_cutlass.records import Options
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.numerics.storage import Strided
+from pytest_cutlass.oracle.conv_geometry import GEOMETRY, Conv
+from pytest_cutlass.oracle.conv_survey import default_shapes
+from pytest_cutlass.oracle.patterns import Shape
+from pytest_cutlass.oracle.problem import Edge, Tiling, spell_setting
+from pytest_cutlass.oracle.product import Storage
 from pytest_cutlass.subjects.candidate import Candidate
 from pytest_cutlass.subjects.tensors import view
-from pytest_cutlass.terms import BadInput, Level
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -40,8 +41,8 @@ class ConvCandidate(Candidate[Conv]):
         neutral = {name: getattr(self.operation, name) for name in unnamed}
         return replace(super().tiling, fixed={**neutral, **self.declared})
 
-    def survey(self) -> Iterator[tuple[Level, Edge]]:
-        for level, problem, options, expect in conv_survey(self.operation):
+    def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
+        for level, problem, options, expect in default_shapes(self.operation):
             if (fitted := self.fitted(problem)).excess:
                 continue
             is_slow = fitted.flops > _QUICK_FLOPS[self.device]
@@ -50,8 +51,8 @@ class ConvCandidate(Candidate[Conv]):
     def timed_problem(self, shape: str) -> Conv:
         settings = {name: it for name, it in self.declared.items() if name in GEOMETRY}
         problem = self.operation.parse(shape, **settings)
-        if problem.impossibility:
-            raise BadInput(f"{shape}: {problem.impossibility}")
+        if problem.why_invalid:
+            raise BadInput(f"{shape}: {problem.why_invalid}")
         if (nearest := self.fitted(problem)) != problem:
             raise BadInput(f"the function cannot take {shape}; try {nearest.shape_text}")
         return problem

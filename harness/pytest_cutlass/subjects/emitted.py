@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from pytest_cutlass.launch.mma import AnyMma
-from pytest_cutlass.launch.partition import Partition, walk
+from pytest_cutlass.core.cases import Options, Reduction
+from pytest_cutlass.emit.mma import AnyMma
+from pytest_cutlass.emit.partition import Partition, walk
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.summation import Summation
-from pytest_cutlass.operations.product import Inputs, Product, Storage
-from pytest_cutlass.records import Options, Reduction
+from pytest_cutlass.oracle.product import Inputs, Product, Storage
 from pytest_cutlass.subjects.compiled import CompiledKernel
 
 

@@ -10,19 +10,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from pytest_cutlass.launch.gemm import GemmKernel
-from pytest_cutlass.launch.mma import AnyMma
-from pytest_cutlass.launch.options import configure
-from pytest_cutlass.launch.sparse_gemm import SparseGemmKernel
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.core.terms import Family, Target
+from pytest_cutlass.emit.gemm import GemmKernel
+from pytest_cutlass.emit.mma import AnyMma
+from pytest_cutlass.emit.options import configure
+from pytest_cutlass.emit.sparse_gemm import SparseGemmKernel
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import BF16, F32, Bytes
-from pytest_cutlass.operations.problem import MNK, Problem, Tiling
-from pytest_cutlass.operations.product import Inputs, Product, Storage
-from pytest_cutlass.records import Options
-from pytest_cutlass.spelling import pick
+from pytest_cutlass.oracle.problem import Problem, Tiling
+from pytest_cutlass.oracle.product import Inputs, Product, Storage
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.tensors import view
-from pytest_cutlass.terms import Family, Target
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -68,10 +69,10 @@ class EmulatedKernel(EmittedKernel):
         tile = MNK(*map(math.lcm, self.kernel.tiling.tile, step))
         return replace(self.kernel.tiling, tile=tile, step=step)
 
-    def objection(self, problem: Problem, options: Options) -> str:
+    def why_unsupported(self, problem: Problem, options: Options) -> str:
         if problem.is_empty or options.period:
             return "an empty or huge problem is not emulated"
-        return super().objection(problem, options)
+        return super().why_unsupported(problem, options)
 
     def refusal(self, problem: Problem, options: Options) -> str:
         (_, m, k), (_, _, n), _ = problem.shapes

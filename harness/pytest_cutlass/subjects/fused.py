@@ -5,21 +5,22 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pytest_cutlass.launch.fused_gemm import Strategy, input_kernel
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.core.terms import Level, Target
+from pytest_cutlass.emit.fused_gemm import Strategy, input_kernel
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, Format
-from pytest_cutlass.operations.fused_gemm import FusedGemm, Pad
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import MNK, Edge, Tiling
-from pytest_cutlass.operations.product import Storage
-from pytest_cutlass.operations.transforms import Transform
-from pytest_cutlass.records import Options
-from pytest_cutlass.spelling import pick
+from pytest_cutlass.oracle.fused_gemm import FusedGemm, Pad
+from pytest_cutlass.oracle.gemm import Gemm
+from pytest_cutlass.oracle.problem import Edge, Tiling
+from pytest_cutlass.oracle.product import Storage
+from pytest_cutlass.oracle.transforms import Transform
 from pytest_cutlass.subjects.candidate import Function
 from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.subjects.gemm_candidate import GemmCandidate
 from pytest_cutlass.subjects.protocol import Subject
-from pytest_cutlass.terms import Level, Target
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -62,7 +63,7 @@ class FusedCandidate(GemmCandidate):
         offered = {name: only for name, only in unnamed.items() if name not in self.parameters}
         return replace(super().tiling, offered={"transform": self.transforms, **offered})
 
-    def survey(self) -> Iterator[tuple[Level, Edge]]:
+    def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
         return ((Level.SMOKE, edge) for edge in self.operation.edges(self.tiling))
 
     def timed_problem(self, shape: str) -> Gemm:

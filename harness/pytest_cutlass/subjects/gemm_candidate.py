@@ -4,20 +4,21 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from pytest_cutlass.launch.targets import modelled_unit
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import parse_extents, round_up, spell_extents
+from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.emit.targets import modelled_unit
+from pytest_cutlass.executors.cuda.device import Gpu, find_gpu
 from pytest_cutlass.numerics.formats import Format
 from pytest_cutlass.numerics.scaling import Interleaved
-from pytest_cutlass.numerics.storage import POISON, Strided, round_up
+from pytest_cutlass.numerics.storage import POISON, Strided
 from pytest_cutlass.numerics.summation import Summation
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.problem import Edge, parse_extents, spell_extents
-from pytest_cutlass.operations.product import Layout, Storage
-from pytest_cutlass.operations.survey import gemm_survey
-from pytest_cutlass.records import Options
-from pytest_cutlass.runtime.device import Gpu, find_gpu
+from pytest_cutlass.oracle.gemm import Gemm
+from pytest_cutlass.oracle.problem import Edge
+from pytest_cutlass.oracle.product import Layout, Storage
+from pytest_cutlass.oracle.survey import default_shapes
 from pytest_cutlass.subjects.candidate import Candidate
 from pytest_cutlass.subjects.tensors import dtype, view
-from pytest_cutlass.terms import BadInput, Level
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -33,8 +34,8 @@ class GemmCandidate(Candidate[Gemm]):
     def variant(self) -> str:
         return super().variant + "-swizzled" * self.swizzled + "-zeros" * (self.scale_padding == 0)
 
-    def survey(self) -> Iterator[tuple[Level, Edge]]:
-        return gemm_survey(self.operation, self.step, on_gpu=self.device == "cuda")
+    def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
+        return default_shapes(self.operation, self.step, on_gpu=self.device == "cuda")
 
     def timed_problem(self, shape: str) -> Gemm:
         extents = parse_extents(shape, "MxNxK")

@@ -14,15 +14,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.shapes import ceil_div, round_up
+from pytest_cutlass.executors.cuda.timing import Call
 from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32, F64, FP8, S8, TF32, Format
-from pytest_cutlass.numerics.storage import ceil_div, round_up
-from pytest_cutlass.operations.blockscaled_gemm import RowwiseGemm
-from pytest_cutlass.operations.compress import Compress
-from pytest_cutlass.operations.conv_geometry import Conv
-from pytest_cutlass.operations.gemm import Gemm
-from pytest_cutlass.operations.voxel_conv import VoxelConv
-from pytest_cutlass.records import Case
-from pytest_cutlass.runtime.timing import Call
+from pytest_cutlass.oracle.blockscaled_gemm import RowwiseGemm
+from pytest_cutlass.oracle.compress import Compress
+from pytest_cutlass.oracle.conv_geometry import Conv
+from pytest_cutlass.oracle.gemm import Gemm
+from pytest_cutlass.oracle.voxel_conv import VoxelConv
 from pytest_cutlass.subjects.compressor import Compressor
 from pytest_cutlass.subjects.protocol import AnyCase, Multiplier
 from pytest_cutlass.subjects.tensors import dtype

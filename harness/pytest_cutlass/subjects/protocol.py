@@ -3,13 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Protocol
 
+from pytest_cutlass.core.cases import Case, Options
+from pytest_cutlass.core.terms import Family, Target
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.summation import Summation
-from pytest_cutlass.operations.problem import Problem, Tiling
-from pytest_cutlass.operations.product import Product, Storage
-from pytest_cutlass.records import Case, Options
-from pytest_cutlass.terms import Family, Target
+from pytest_cutlass.oracle.problem import Problem, Tiling
+from pytest_cutlass.oracle.product import Product, Storage
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -57,7 +57,7 @@ class Subject(Protocol):
     def capturable(self) -> bool:
         """It promises to work in a CUDA graph."""
 
-    def obstacle(self) -> str:
+    def skip_reason(self) -> str:
         """Why it cannot run on this machine; empty if it can."""
 
     def refusal(self, problem: Any, options: Options) -> str:

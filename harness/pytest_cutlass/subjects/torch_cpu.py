@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Self
 
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.core.terms import Family, Target
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, S32, Bytes, Format
-from pytest_cutlass.operations.gemm import LAYOUTS, Gemm
-from pytest_cutlass.operations.problem import MNK, Tiling
-from pytest_cutlass.operations.product import Inputs, Storage
-from pytest_cutlass.operations.types import operand_types
-from pytest_cutlass.records import Options
-from pytest_cutlass.spelling import pick
+from pytest_cutlass.oracle.gemm import LAYOUTS, Gemm
+from pytest_cutlass.oracle.problem import Tiling
+from pytest_cutlass.oracle.product import Inputs, Storage
+from pytest_cutlass.oracle.types import operand_types
 from pytest_cutlass.subjects.tensors import dtype, view
-from pytest_cutlass.terms import Family, Target
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -56,7 +57,7 @@ class TorchGemm:
     def id(self) -> str:
         return f"gemm-cpu-{self.contract.id}-{self.layout}-torch"
 
-    def obstacle(self) -> str:
+    def skip_reason(self) -> str:
         return ""
 
     def refusal(self, problem: Gemm, options: Options) -> str:

@@ -6,17 +6,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pytest_cutlass.launch.targets import ARCHITECTURES, MODEL_CONFIRMED_ON, modelled_unit
-from pytest_cutlass.launch.voxel import CHUNK, Call, VoxelKernel
-from pytest_cutlass.launch.voxel_backends import IGEMMS, Backend, Request
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.emit.targets import ARCHITECTURES, MODEL_CONFIRMED_ON, modelled_unit
+from pytest_cutlass.emit.voxel import CHUNK, Call, VoxelKernel
+from pytest_cutlass.emit.voxel_backends import IGEMMS, Backend, Request
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, TF32, Bytes, Format
 from pytest_cutlass.numerics.summation import Narrowing, Summation
-from pytest_cutlass.operations.problem import MNK, Problem, Tiling
-from pytest_cutlass.operations.product import Inputs, Storage
-from pytest_cutlass.operations.voxel_conv import VoxelConv
-from pytest_cutlass.records import Options
-from pytest_cutlass.spelling import pick
+from pytest_cutlass.oracle.problem import Problem, Tiling
+from pytest_cutlass.oracle.product import Inputs, Storage
+from pytest_cutlass.oracle.voxel_conv import VoxelConv
 from pytest_cutlass.subjects.candidate import Function
 from pytest_cutlass.subjects.compiled import CompiledKernel
 from pytest_cutlass.subjects.protocol import LaunchError, Subject
@@ -27,7 +29,6 @@ from pytest_cutlass.subjects.voxel_candidate import (
     pack_coords,
     views,
 )
-from pytest_cutlass.terms import Target
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
+from pytest_cutlass.core.cases import Expect, Options
+from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.numerics.formats import S32, Bytes
-from pytest_cutlass.numerics.storage import Strided, round_up
-from pytest_cutlass.operations.problem import Edge, Tiling
-from pytest_cutlass.operations.product import Inputs, Storage
-from pytest_cutlass.operations.voxel_conv import Outputs, VoxelConv
-from pytest_cutlass.records import Expect, Options
+from pytest_cutlass.numerics.storage import Strided
+from pytest_cutlass.oracle.problem import Edge, Tiling
+from pytest_cutlass.oracle.product import Inputs, Storage
+from pytest_cutlass.oracle.voxel_conv import Outputs, VoxelConv
 from pytest_cutlass.subjects.candidate import Candidate
 from pytest_cutlass.subjects.protocol import Raised
 from pytest_cutlass.subjects.tensors import view
-from pytest_cutlass.terms import BadInput, Level
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,7 +33,7 @@ class VoxelCandidate(Candidate[VoxelConv]):
     def tiling(self) -> Tiling:
         return replace(super().tiling, offered=self.offered)
 
-    def survey(self) -> Iterator[tuple[Level, Edge]]:
+    def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
         for edge in self.operation.edges(replace(self.tiling, offered={})):
             if cast(VoxelConv, edge.problem).voxels == "far":  # too large a box for some
                 yield Level.SMOKE, replace(edge, expect=Expect.EITHER)

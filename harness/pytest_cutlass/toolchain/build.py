@@ -14,7 +14,7 @@ from pathlib import Path
 
 import filelock
 
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.toolchain import machine, processes
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.compiler import Compiler

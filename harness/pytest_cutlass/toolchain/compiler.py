@@ -8,7 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.core.terms import BadInput
 
 INSTALL_NVCC = "pip install 'cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]==13.0.*'"
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.core.terms import BadInput
 
 INCLUDES = ("include", "tools/util/include")
 """The convolution headers in the first include one from the second."""

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import msgspec
 
-from pytest_cutlass.terms import BadInput
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.toolchain.binary import Binary, MachineCode, NotBuilt
 
 FORMAT_VERSION = 1

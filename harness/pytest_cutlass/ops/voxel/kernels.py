@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 import torch
 
-from pytest_cutlass.launch.voxel import VoxelKernel
+from pytest_cutlass.emit.voxel import VoxelKernel
 from pytest_cutlass.ops.kernels import Loaded, describe
 from pytest_cutlass.toolchain.binary import Binary
 

@@ -4,9 +4,9 @@ import ctypes
 
 from torch import Tensor
 
-from pytest_cutlass.launch import voxel
-from pytest_cutlass.launch.voxel import Call, Job
-from pytest_cutlass.numerics.storage import ceil_div
+from pytest_cutlass.core.shapes import ceil_div
+from pytest_cutlass.emit import voxel
+from pytest_cutlass.emit.voxel import Call, Job
 from pytest_cutlass.ops.voxel.kernels import Kernels
 
 _CROWDED = 200  # voxels a leaf

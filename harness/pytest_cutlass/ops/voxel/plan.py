@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from pytest_cutlass.launch import voxel
-from pytest_cutlass.launch.voxel_backends import IGEMMS, Backend, Request, choose, leaves_pay
-from pytest_cutlass.operations.voxel_conv import MOST_KERNEL_SIZE
+from pytest_cutlass.core.spelling import lookup
+from pytest_cutlass.emit import voxel
+from pytest_cutlass.emit.voxel_backends import IGEMMS, Backend, Request, choose, leaves_pay
 from pytest_cutlass.ops.arguments import listed, plain, value_errors
 from pytest_cutlass.ops.precision import narrows_convolutions
 from pytest_cutlass.ops.voxel import pairs
 from pytest_cutlass.ops.voxel.grid import VoxelGrid, reached
 from pytest_cutlass.ops.voxel.kernels import kernels_for
 from pytest_cutlass.ops.voxel.leaves import Tiles
-from pytest_cutlass.spelling import lookup
+from pytest_cutlass.oracle.voxel_conv import MOST_KERNEL_SIZE
 
 _BACKENDS = {each.value: each for each in Backend}
 _DTYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16

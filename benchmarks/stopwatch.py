@@ -1,0 +1,31 @@
+"""How the GPU benchmarks time several calls against each other."""
+
+import statistics
+import time
+
+import numpy as np
+import torch
+
+from pytest_cutlass.executors.cuda import streams
+
+LEAST_ROUNDS, LEAST_SECONDS = 21, 0.7
+
+
+def milliseconds(calls, hide_host=True):
+    """Medians, of the calls in turn. Each starts on a cold L2."""
+    times = {name: [] for name in calls}
+    evictor = torch.zeros(torch.cuda.get_device_properties().L2_cache_size, device="cuda")
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    order, began, rounds = np.random.default_rng(0), time.perf_counter(), 0
+    while (rounds := rounds + 1) <= LEAST_ROUNDS or time.perf_counter() - began < LEAST_SECONDS:
+        for name in order.permutation(list(calls)):
+            streams.stall(5e-4)  # the host queues what it can behind this
+            evictor.max()
+            if not hide_host:
+                torch.cuda.synchronize()
+            start.record()
+            calls[name]()
+            end.record()
+            end.synchronize()
+            times[name].append(start.elapsed_time(end))
+    return {name: statistics.median(each) for name, each in times.items()}

@@ -1,0 +1,232 @@
+"""One case's buffers on its subject's device: load them, launch, and see what was touched."""
+
+import contextlib
+import itertools
+import math
+import time
+import weakref
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+import numpy as np
+
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.core.verdicts import Check
+from pytest_cutlass.executors.cuda.device import Gpu, find_gpu, synchronize
+from pytest_cutlass.executors.cuda.memory import (
+    CANARY,
+    TMA_BYTES,
+    Guarded,
+    poison_allocator,
+    start_download,
+    upload,
+)
+from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.numerics.storage import POISON, Strided
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.problem import Problem
+from pytest_cutlass.oracle.product import Layout
+from pytest_cutlass.subjects.candidate import Candidate
+from pytest_cutlass.subjects.protocol import AnyCase, ProductCase
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_BLACKWELL = 100
+
+
+@dataclass(frozen=True)
+class MemoryFill:
+    """What a launch finds in the memory that is not its data."""
+
+    at_end: bool = True
+    """Which end of each GPU buffer lies against unmapped pages."""
+    around_inputs: int = POISON
+    in_output: float | None = None
+    """None for poison."""
+    in_workspace: int | None = 0
+    """None to keep what the last launch left."""
+
+
+USUAL, AT_START = MemoryFill(), MemoryFill(at_end=False)
+
+
+class Data(Protocol):
+    """What a subject is launched on."""
+
+    @property
+    def problem(self) -> Problem: ...
+
+    @property
+    def inputs(self) -> Any: ...
+
+
+class Testbed:
+    """Buffers keep their addresses from one load to the next, as they do in a training loop.
+
+    Processes take turns on a GPU, and each wait for it costs a turn. So a `run` waits once.
+    """
+
+    launches: ClassVar[int] = 0
+    """By all testbeds of this process."""
+
+    def __init__(self, case: AnyCase, outputs: Mapping[str, Layout]) -> None:
+        self.case = case
+        self.subject = case.subject
+        self.is_foreign = isinstance(case.subject, Candidate)
+        """It may use any stream or device, and may be slow."""
+        self.outputs = outputs
+        self.memory: dict[str, Guarded] = {}
+        self.output = np.empty(0, np.uint8)
+        """The `snapshot` after the last `run`."""
+        self._has_changed = np.empty(0, np.uint8)
+        """For each buffer, after the last `run`."""
+        self.launch_seconds = math.inf
+        """The host's time in its quickest launch."""
+        self._workspace_bytes = case.subject.workspace_bytes(case.problem, case.options)
+        self._packed: weakref.WeakKeyDictionary[Data, dict[str, Bytes]]
+        self._packed = weakref.WeakKeyDictionary()
+        self._blank: dict[float | None, dict[str, Bytes]] = {}
+        """The outputs before a launch, by what fills them."""
+
+    @property
+    def tensors(self) -> "dict[str, Tensor]":
+        return {name: guarded.tensor for name, guarded in self.memory.items()}
+
+    @property
+    def matrices(self) -> Mapping[str, Strided]:
+        """The layouts that are known, by their buffers' names."""
+        return {}
+
+    def guard(self, name: str, size: int) -> Guarded:
+        return Guarded(size, self.subject.device, TMA_BYTES if self._tma_may_fault(name) else 1)
+
+    def _tma_may_fault(self, name: str) -> bool:
+        """A buffer whose layout is unknown here, such as scales, may not be dense."""
+        layout = self.matrices.get(name)
+        if self.subject.target in (Target.CPU, Target.SM80) or (layout and layout.is_dense):
+            return False
+        return isinstance(gpu := find_gpu(), Gpu) and gpu.capability >= _BLACKWELL
+
+    def snapshot(self) -> "Tensor":
+        """A copy of the outputs' bytes, end to end."""
+        import torch
+
+        return torch.cat([self.memory[name].tensor for name in self.outputs])
+
+    def parts(self, snapshot: Bytes) -> dict[str, Bytes]:
+        ends = np.cumsum([self.memory[name].size for name in self.outputs])
+        return dict(zip(self.outputs, np.split(snapshot, ends[:-1]), strict=True))
+
+    def run(
+        self,
+        data: Data,
+        fill: MemoryFill = USUAL,
+        check: Check = Check.COMPLETES,
+        replay: Callable[[], None] | None = None,
+    ) -> Bytes:
+        """With `replay` in place of the subject's own launch."""
+        import torch
+
+        self.load(data, fill)
+        written = *self.outputs, "workspace"
+        with self.watching(check):
+            replay() if replay else self.launch(data)
+            self._settle()
+            changes = [each.has_changed(name not in written) for name, each in self.memory.items()]
+            found = start_download(torch.cat([self.snapshot(), torch.stack(changes)]))
+        self.output, self._has_changed = np.split(found.numpy(), [-len(changes)])
+        return self.output
+
+    def load(self, data: Data, fill: MemoryFill = USUAL) -> None:
+        import torch
+
+        device, workspace = self.subject.device, self._workspace_bytes
+        if data not in self._packed:
+            self._packed[data] = self.subject.pack(data.problem, self.case.options, data.inputs)
+        if (value := fill.in_output) not in self._blank:
+            start = None if value is None else np.array(value, np.float64)
+            self._blank[value] = {name: x.encode(start, CANARY) for name, x in self.outputs.items()}
+        contents = self._packed[data] | self._blank[value]
+        sizes = {name: len(memory) for name, memory in contents.items()}
+        for name, size in (sizes | ({"workspace": workspace} if workspace else {})).items():
+            if name not in self.memory:
+                self.memory[name] = self.guard(name, size)
+        # All before the first kernel: one between two uploads would cost a turn as well.
+        sources = {name: upload(memory, device) for name, memory in contents.items()}
+        if workspace:
+            last, byte = self.memory["workspace"].tensor, fill.in_workspace
+            sources["workspace"] = last.clone() if byte is None else torch.full_like(last, byte)
+        for name, source in sources.items():
+            band = fill.around_inputs if name in self._packed[data] else CANARY
+            self.memory[name].load(source, band, fill.at_end)
+        for output in self.outputs.values():
+            elements = math.prod(output.shape)
+            poison_allocator({4 * elements, output.format.bits * elements // 8}, device)
+        self._settle()
+
+    def _settle(self) -> None:
+        """So that only the stream check finds work on another stream."""
+        if self.is_foreign and self.subject.device == "cuda":
+            synchronize()
+
+    def restore(self) -> None:
+        """Bring back what was loaded."""
+        for guarded in self.memory.values():
+            guarded.restore()
+
+    @contextlib.contextmanager
+    def watching(self, check: Check) -> Iterator[None]:
+        """Wrap launches: a hang, a crash or a GPU fault in here fails `check`."""
+        with watched(check):
+            try:
+                yield
+            finally:  # a fault must never be left for the next case to find
+                if self.subject.device == "cuda":
+                    synchronize(asleep=not self.is_foreign)
+
+    def launch(self, data: Data) -> None:
+        Testbed.launches += 1
+        start = time.perf_counter()
+        self.subject.launch(data.problem, self.case.options, self.tensors)
+        self.launch_seconds = min(self.launch_seconds, time.perf_counter() - start)
+
+    def digests(self, data: Data) -> tuple[str, str]:
+        """Of the inputs of `data`, and of the last `run`'s output."""
+        inputs = sum(zlib.crc32(each.data) for each in self._packed[data].values()) % 2**32
+        return f"{inputs:08x}", f"{zlib.crc32(self.output.data):08x}"
+
+    def damage(self) -> tuple[Check, str] | None:
+        """What the last `run` wrote that it should not have."""
+        for name, guarded in itertools.compress(self.memory.items(), self._has_changed):
+            if (offset := guarded.first_change()) < 0:
+                return Check.GUARDS, f"wrote {-offset:,} bytes before the start of {name}"
+            if offset >= guarded.size:
+                size = f"{name}, which has {guarded.size:,} bytes"
+                return Check.GUARDS, f"wrote past the end of {size}: first at byte {offset:,}"
+            return Check.INPUTS, f"changed its input {name}, first at byte {offset:,}"
+        for name, memory in self.parts(self.output).items():
+            if len(gaps := self.outputs[name].changed_gaps(memory, CANARY)):
+                return Check.GUARDS, f"wrote into the padding of {name}, first at byte {gaps[0]:,}"
+        return None
+
+
+class ProductTestbed(Testbed):
+    case: ProductCase
+
+    def __init__(self, case: ProductCase) -> None:
+        self.storage = case.subject.storage(case.problem, case.options)
+        super().__init__(case, self.storage.outputs)
+
+    @property
+    def matrices(self) -> Mapping[str, Strided]:
+        return self.storage.matrices
+
+    def decode(self, snapshot: Bytes) -> Operand:
+        return self.storage.decode(self.parts(snapshot))
+
+    def multiply(self, data: Data, fill: MemoryFill = USUAL) -> Operand:
+        return self.decode(self.run(data, fill))

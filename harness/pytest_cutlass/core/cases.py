@@ -1,0 +1,131 @@
+"""A subject, a problem and the options under which one is given the other."""
+
+import enum
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+from pytest_cutlass.core.terms import Family, Level, Target
+
+
+class Expect(enum.Enum):
+    """What a subject should answer when it is offered a problem."""
+
+    ACCEPT = enum.auto()
+    SPLIT = enum.auto()
+    """Accept it, and share the K of some tile among thread blocks."""
+    REFUSE = enum.auto()
+    EITHER = enum.auto()
+
+
+class Decomposition(enum.StrEnum):
+    HEURISTIC = enum.auto()
+    DATA_PARALLEL = enum.auto()
+    SPLIT_K = enum.auto()
+    STREAM_K = enum.auto()
+
+
+class Reduction(enum.StrEnum):
+    DETERMINISTIC = enum.auto()
+    NONDETERMINISTIC = enum.auto()
+
+
+class Raster(enum.StrEnum):
+    HEURISTIC = enum.auto()
+    ALONG_M = enum.auto()
+    ALONG_N = enum.auto()
+
+
+SCHEDULING = "decomposition", "splits", "reduction", "raster", "swizzle", "sm_count"
+"""The options that only a Stream-K kernel takes."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """How a problem is handed over. Options never change the right answer."""
+
+    ld_pad: int = 0
+    """Unused alignment steps after each row, column or pixel."""
+    padded: str = ""
+    """The one tensor of a GEMM that has that padding; empty for all."""
+    period: int = 0
+    """The data repeats after this many rows or images, so that it need not fit the host."""
+    decomposition: Decomposition = Decomposition.HEURISTIC
+    splits: int = 1
+    reduction: Reduction = Reduction.DETERMINISTIC
+    raster: Raster = Raster.HEURISTIC
+    swizzle: int = 1
+    sm_count: int = 0
+    """How many SMs to use; 0 for all."""
+
+    def padding(self, tensor: str) -> int:
+        """The steps for a, b, c or d. They differ, so that no stride can stand for another."""
+        return ("abcd".index(tensor) + 1) * self.ld_pad * (self.padded in ("", tensor))
+
+    @property
+    def scheduling(self) -> dict[str, Any]:
+        """Those of `SCHEDULING` that differ from their defaults."""
+        values = {name: getattr(self, name) for name in SCHEDULING}
+        return {name: value for name, value in values.items() if value != getattr(Options, name)}
+
+    @property
+    def id(self) -> str:
+        parts = [f"ldpad{self.ld_pad}{self.padded}"] * bool(self.ld_pad)
+        parts += (v if isinstance(v, str) else f"{name}{v}" for name, v in self.scheduling.items())
+        return "".join(f"-{part}" for part in parts).replace("_", "")
+
+
+class Named(Protocol):
+    @property
+    def id(self) -> str: ...
+
+
+SubjectT = TypeVar("SubjectT", bound=Named, covariant=True)
+
+
+ProblemT = TypeVar("ProblemT", bound=Named, covariant=True)
+
+
+@dataclass(frozen=True)
+class Case(Generic[SubjectT, ProblemT]):
+    subject: SubjectT
+    problem: ProblemT
+    options: Options = Options()
+    expect: Expect = Expect.ACCEPT
+    level: Level = Level.SMOKE
+    run_seed: int = 0
+    checked: bool = True
+    """It gets every check. One that is only timed gets `exact` and `bound`."""
+    timed: bool = False
+
+    @property
+    def id(self) -> str:
+        return f"{self.subject.id}/{self.problem.id}{self.options.id}"
+
+    @property
+    def seed(self) -> int:
+        """Derives from the id, so selection and order never change a case's data."""
+        return int.from_bytes(hashlib.sha256(f"{self.id} {self.run_seed}".encode()).digest())
+
+
+@dataclass(frozen=True)
+class Topic:
+    """In the subject's place, for a plain test."""
+
+    id: str
+    target: Target
+    families: tuple[Family, ...]
+
+    @property
+    def device(self) -> str:
+        return self.target.value
+
+
+@dataclass(frozen=True)
+class Question:
+    """In the problem's place, for a plain test."""
+
+    id: str
+
+
+PlainCase = Case[Topic, Question]

@@ -1,0 +1,210 @@
+"""A long-lived child process that runs functions, so that a crash or a hang costs one call."""
+
+import contextlib
+import fcntl
+import gc
+import importlib
+import os
+import pickle
+import resource
+import signal
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from typing import IO, Any, TypeVar, cast
+
+from pytest_cutlass.core.verdicts import Check
+
+T = TypeVar("T")
+
+_OUTPUT_LINES = 12
+_TUNING = {
+    # NumPy's and torch's thread pools take turns, and each would spin through the other's turn.
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    "OMP_WAIT_POLICY": "passive",
+    # Keep freed arrays for the next ones: new pages cost more than the arithmetic on them.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
+
+
+class Fatal(Exception):
+    """The subject ended its process, hung, or left the process's CUDA context unusable."""
+
+    def __init__(self, what: str, check: Check | None = None) -> None:
+        super().__init__(what, check)
+        self.what = what
+        self.check = check
+
+
+class Hang(Fatal):
+    pass
+
+
+class ChildError(Exception):
+    """The harness's own code failed in the child."""
+
+    @property
+    def cause(self) -> str:
+        """Without the traceback."""
+        return str(self).strip().splitlines()[-1]
+
+
+@dataclass(frozen=True)
+class _Watching:
+    check: Check | None
+
+
+@dataclass(frozen=True)
+class _Reply:
+    value: Any = None
+    error: Exception | None = None
+
+
+_parent: Connection | None = None
+
+
+@contextlib.contextmanager
+def watched(check: Check) -> Iterator[None]:
+    """Wrap each call into a subject: the time limit runs only here, and a crash fails `check`."""
+    _tell(_Watching(check))
+    try:
+        yield
+    except Fatal as fatal:
+        raise Fatal(fatal.what, check) from None
+    finally:
+        _tell(_Watching(None))
+
+
+def _tell(message: _Watching) -> None:
+    if _parent is not None:
+        _parent.send(message)
+
+
+class Child:
+    """Starts on the first call, and again after a fatal one."""
+
+    def __init__(
+        self,
+        first_on_path: Sequence[Path] = (),
+        wrapper: Sequence[str] = (),
+        variables: Mapping[str, str] | None = None,
+    ) -> None:
+        """`wrapper` is a command that starts the child, and `variables` join its environment."""
+        self._variables = variables or {}
+        self._first_on_path = first_on_path
+        self._wrapper = wrapper
+        self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
+
+    def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
+        """What the child prints is printed here. Raises `Fatal` or `ChildError`."""
+        try:
+            reply = self._exchange((function, arguments), timeout)
+        except BaseException:
+            self.close()
+            raise
+        if isinstance(reply.error, Fatal):
+            self.close()
+        if reply.error is not None:
+            raise reply.error
+        return cast(T, reply.value)
+
+    def start(self, *modules: str) -> None:
+        """Get going ahead of the first call, and import those modules."""
+        self._running = self._running or self._start(*modules)
+
+    def interrupt(self) -> None:
+        """From another thread: a call that is waiting raises."""
+        if running := self._running:
+            running[0].kill()
+
+    def close(self) -> None:
+        if self._running is not None:
+            (process, connection, output), self._running = self._running, None
+            with contextlib.suppress(ProcessLookupError), process, connection, output:
+                os.killpg(process.pid, signal.SIGKILL)
+
+    def _exchange(self, request: object, timeout: float | None) -> _Reply:
+        process, connection, output = self._running = self._running or self._start()
+        check, kind = None, Fatal
+        try:
+            connection.send(request)
+            while connection.poll(timeout if check else None):
+                message = connection.recv()
+                if isinstance(message, _Reply):
+                    sys.stderr.write(_drain(output))
+                    return message
+                check = message.check
+            kind, what = Hang, f"hang: no answer within {timeout:g} s"
+        except (EOFError, ConnectionError):
+            status = process.wait()
+            what = f"crash: {signal.Signals(-status).name if status < 0 else f'exit {status}'}"
+        what = "\n".join([what, *_drain(output).splitlines()[-_OUTPUT_LINES:]])
+        if check is None:
+            raise ChildError(f"the worker died outside the subject's code: {what}")
+        raise kind(what, check)
+
+    def _start(self, *modules: str) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
+        ours, theirs = Pipe()
+        output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (see close)
+        python = sys.executable, "-u", "-P", "-m", "pytest_cutlass.core.serve"
+        path = os.pathsep.join(map(str, [*self._first_on_path, *sys.path]))
+        with theirs:
+            process = subprocess.Popen(
+                [*self._wrapper, *python, str(theirs.fileno()), *modules],
+                env={**_TUNING, **os.environ, **self._variables, "PYTHONPATH": path},
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,  # Ctrl-C is ours to handle, and no kernel's crash
+            )
+        return process, ours, output
+
+
+def _drain(output: IO[bytes]) -> str:
+    output.seek(0)
+    text = output.read().decode(errors="replace")
+    output.seek(0)  # the child shares this position
+    output.truncate()
+    return text
+
+
+def serve(descriptor: int, modules: Sequence[str]) -> None:
+    """The child's side."""
+    global _parent
+    _parent = Connection(descriptor)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some known faults crash in every run
+    # A subject's own processes would keep the connection open past our crash.
+    os.set_inheritable(descriptor, False)
+    os.register_at_fork(after_in_child=_parent.close)
+    _end_with_parent()
+    gc.disable()  # it would search torch's objects again and again
+    for module in modules:
+        with contextlib.suppress(Exception):  # the call that needs it will report why
+            importlib.import_module(module)
+    gc.freeze()
+    gc.enable()
+    while True:
+        request = _parent.recv_bytes()
+        try:
+            function, arguments = pickle.loads(request)
+            _parent.send(_Reply(function(*arguments)))
+        except Fatal as fatal:
+            _parent.send(_Reply(error=fatal))
+        except Exception:
+            _parent.send(_Reply(error=ChildError(traceback.format_exc())))
+
+
+def _end_with_parent() -> None:
+    """The parent never writes to our input, which ends however the parent does.
+
+    Linux then ends our whole group with SIGIO. A thread could not, if a hung subject has the GIL.
+    """
+    fcntl.fcntl(sys.stdin, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(sys.stdin, fcntl.F_SETFL, os.O_ASYNC)

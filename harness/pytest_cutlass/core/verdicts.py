@@ -1,0 +1,170 @@
+"""What the checks find."""
+
+import enum
+import itertools
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from pytest_cutlass.core.measurements import Timing, Trend, WrongTiles
+from pytest_cutlass.core.terms import Family, Stage, Target
+
+
+class Check(enum.StrEnum):
+    """The names that verdicts carry and that known faults refer to."""
+
+    COMPILES = "compiles"
+    INSTRUCTION = "instruction"
+    RESOURCES = "resources"
+    PIPELINE = "pipeline"
+    ACCEPTS = "accepts"
+    EXTENTS = "extents"
+    LAYOUT = "layout"
+    PARTITION = "partition"
+    REFERENCE = "reference"
+    TRAITS = "traits"
+    INDEX = "index"
+    COMPLETES = "completes"
+    EXACT = "exact"
+    BOUND = "bound"
+    ACCUMULATOR = "accumulator"
+    ROUNDING = "rounding"
+    OPERANDS = "operands"
+    SPECIALS = "specials"
+    SCALARS = "scalars"
+    MODEL = "model"
+    GUARDS = "guards"
+    INPUTS = "inputs"
+    REPEAT = "repeat"
+    WORKSPACE = "workspace"
+    STREAM = "stream"
+    GRAPH = "graph"
+    GRADIENTS = "gradients"
+    PLAN = "plan"
+    PAGES = "pages"
+    SANITIZER = "sanitizer"
+    SEARCH = "search"
+    SPEED = "speed"
+    HISTORY = "history"
+
+
+_OF_THE_OUTPUT = {
+    *(Check.EXACT, Check.BOUND, Check.ACCUMULATOR, Check.ROUNDING, Check.OPERANDS),
+    *(Check.SPECIALS, Check.SCALARS, Check.MODEL, Check.GRADIENTS),
+}
+_LOUD = Check.COMPILES, Check.ACCEPTS, Check.COMPLETES
+
+
+def urgency(checks: Collection[Check]) -> int:
+    """A sort key for faults: wrong outputs first, then the other silent ones, then loud ones."""
+    if not _OF_THE_OUTPUT.isdisjoint(checks):
+        return 0
+    return 2 if all(each in _LOUD for each in checks) else 1
+
+
+class Symptom(enum.StrEnum):
+    """What can come with wrong elements, and is a fault of its own. The words are the failure's."""
+
+    UNWRITTEN = "never written"
+    STRAY_WRITE = "wrote"
+    CHANGED_INPUT = "changed its input"
+
+
+class Outcome(enum.StrEnum):
+    """In order of precedence: see `overall`."""
+
+    FAILED = "failed"
+    KNOWN_FAULT = "known fault"
+    SKIPPED = "skipped"
+    INCONCLUSIVE = "inconclusive"
+    PASSED = "passed"
+    REFUSED = "refused"
+    REPORTED = "reported"
+    """A measurement that decides nothing."""
+
+
+WRONG = Outcome.FAILED, Outcome.KNOWN_FAULT
+
+
+@dataclass(frozen=True)
+class Verdict:
+    id: str
+    """The id of the case, or of the kernel for a check that needs no problem."""
+    check: Check
+    outcome: Outcome
+    detail: str = ""
+    measures: Mapping[str, float] = field(default_factory=dict)
+    symptoms: tuple[Symptom, ...] = ()
+    """A known fault excuses the failure only if its message names each of these."""
+    fatal: bool = False
+    """The failure cost the worker."""
+    stale_fault: bool = False
+    """It passed, and fails only for being listed as a known fault."""
+    setup_fault: bool = False
+    """It fails, and says nothing of the kernel."""
+    digests: tuple[str, ...] = ()
+    """For `compiles`, of the machine code. For `bound`, of the inputs and of the output."""
+    tiles: WrongTiles | None = None
+    timing: Timing | None = None
+    samples: tuple[float, ...] = ()
+    """Behind the timing, in seconds."""
+    trend: Trend | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "detail", as_utf8(self.detail))
+
+
+def as_utf8(text: str) -> str:
+    """With lone surrogates escaped. Python makes them of a file name's bytes; JSON has none."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def overall(verdicts: Iterable[Verdict]) -> Outcome:
+    """The outcome of a test. With no verdict at all, the harness itself has failed."""
+    outcomes = {verdict.outcome for verdict in verdicts}
+    return next((outcome for outcome in Outcome if outcome in outcomes), Outcome.FAILED)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One test's verdicts, with what a report needs to place them."""
+
+    stage: Stage
+    target: Target
+    families: tuple[Family, ...]
+    verdicts: tuple[Verdict, ...] = ()
+    ran_on: str = ""
+    """The GPU's name, if the test used one."""
+    id: str = ""
+    rerun: str = ""
+    """The command, for a failure."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return overall(self.verdicts)
+
+    @property
+    def has_failed(self) -> bool:
+        """A check did, and not the harness."""
+        return bool(self.verdicts) and self.outcome is Outcome.FAILED
+
+    def expected_to_fail(self, reason: str) -> "Result":
+        verdicts = (
+            replace(each, outcome=Outcome.KNOWN_FAULT, detail=reason)
+            if each.outcome is Outcome.FAILED
+            else each
+            for each in self.verdicts
+        )
+        return replace(self, verdicts=tuple(verdicts))
+
+    @property
+    def ran(self) -> bool:
+        """Whether the subject computed an output, or failed in the attempt."""
+        evidence = {
+            *itertools.product((Check.EXACT, Check.PLAN, Check.PAGES), (Outcome.PASSED, *WRONG)),
+            (Check.COMPLETES, Outcome.FAILED),
+            (Check.GUARDS, Outcome.FAILED),
+            (Check.INPUTS, Outcome.FAILED),
+            (Check.SEARCH, Outcome.PASSED),
+        }
+        found = {(verdict.check, verdict.outcome) for verdict in self.verdicts}
+        return self.stage is not Stage.HOST and not evidence.isdisjoint(found)

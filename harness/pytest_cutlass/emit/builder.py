@@ -1,0 +1,142 @@
+"""From kernel descriptions to binaries: emit, then compile or take what was built elsewhere."""
+
+import contextlib
+import hashlib
+import math
+import sys
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import platformdirs
+
+from pytest_cutlass.core.child import Child, ChildError
+from pytest_cutlass.core.spelling import dotted
+from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.emit.kernel import AnyKernel
+from pytest_cutlass.toolchain.binary import Binary, NotBuilt, find_reader
+from pytest_cutlass.toolchain.build import Build, Progress, Results, key
+from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, Compiler, MissingTool, find_compiler
+from pytest_cutlass.toolchain.cutlass import Cutlass
+from pytest_cutlass.toolchain.store import Store, processor_of
+from pytest_cutlass.toolchain.unit import Source
+
+Binaries = dict[AnyKernel, Binary | NotBuilt]
+Deliver = Callable[[Binaries, int], None]
+"""Given binaries as soon as they are built, and how many cores are still compiling."""
+
+
+def default_cache() -> Path:
+    return platformdirs.user_cache_path("pytest-cutlass")
+
+
+def emitter_child(cutlass: Cutlass) -> contextlib.closing[Child]:
+    """A process that imports that tree's `cutlass_library`."""
+    return contextlib.closing(Child(first_on_path=[cutlass.emitter] if cutlass.emitter else []))
+
+
+@dataclass(frozen=True)
+class Builder:
+    cutlass: Cutlass
+    cache: Path
+    prebuilt: Path | None = None
+    run: str = ""
+    """Processes that give the same name share their compile errors too."""
+    cache_bytes: float = math.inf
+
+    def __post_init__(self) -> None:
+        if self.prebuilt is not None and not Store(self.prebuilt).exists():
+            raise BadInput(
+                f"--cutlass-prebuilt: {self.prebuilt} holds no binaries;"
+                f" make them with `pytest-cutlass build --cutlass-prebuilt={self.prebuilt}`"
+            )
+
+    def build(
+        self,
+        kernels: Collection[AnyKernel],
+        progress: Progress,
+        deliver: Deliver = lambda binaries, busy: None,
+        failing: Collection[AnyKernel] = (),
+    ) -> Binaries:
+        """The `failing` are expected not to compile. Raises `BadInput`."""
+        if self.prebuilt is not None:
+            return self._load(kernels, self.prebuilt)
+        compiler = _compiler_for(kernels)
+        sources, failures = self._emit(kernels)
+        for kernel in sources.keys() & failing:
+            sources[kernel] = replace(sources[kernel], hints=kernel.hints._replace(alone=True))
+
+        def by_kernel(built: Results) -> Binaries:
+            return {kernel: built[source] for kernel, source in sources.items() if source in built}
+
+        build = Build(self.cutlass, compiler, self.cache, self.run, self.cache_bytes)
+        built = build.run(
+            [*sources.values()], progress, lambda x, busy: deliver(by_kernel(x), busy)
+        )
+        return failures | by_kernel(built)
+
+    def export(self, binaries: Mapping[AnyKernel, Binary | NotBuilt], folder: Path) -> None:
+        """Add to a `--cutlass-prebuilt` folder. Compile errors travel too."""
+        store = Store(folder)
+        for kernel, source in self._emit(binaries)[0].items():
+            result = binaries[kernel]
+            if isinstance(result, Binary) or not result.setup_fault:
+                store.put(key(source, self.cutlass), result)
+
+    def _load(self, kernels: Collection[AnyKernel], folder: Path) -> Binaries:
+        store, ours = Store(folder), processor_of(Path(sys.executable))
+        if (theirs := store.processors()) and ours not in theirs:
+            raise BadInput(
+                f"--cutlass-prebuilt: {folder} was built for {' and '.join(sorted(theirs))}, and"
+                f" this machine is {ours}; run `pytest-cutlass build` on a machine of its kind"
+            )
+        absent = NotBuilt(
+            f"{folder} holds no intact build of it from these CUTLASS headers and this release of"
+            " pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
+            setup_fault=True,
+        )
+        sources, failures = self._emit(kernels)
+        return failures | {
+            kernel: store.get(key(source, self.cutlass)) or absent
+            for kernel, source in sources.items()
+        }
+
+    def _emit(self, kernels: Collection[AnyKernel]) -> tuple[dict[AnyKernel, Source], Binaries]:
+        sources = {}
+        failures: Binaries = {}
+        with emitter_child(self.cutlass) as child:
+            for kernel in kernels:
+                try:
+                    sources[kernel] = child.call(_source, kernel)
+                except ChildError as error:
+                    failures[kernel] = NotBuilt(f"CUTLASS's emitter failed: {error.cause}")
+        return sources, failures
+
+
+def _compiler_for(kernels: Collection[AnyKernel]) -> Compiler:
+    """To skip the kernels instead would be a green run that has shown nothing."""
+    compiler = find_compiler()
+    for reader in ("cuobjdump", "nvdisasm"):
+        find_reader(reader)
+    for kernel in kernels:
+        if compiler.nvcc.version < (first := kernel.architecture.first_cuda):
+            raise MissingTool(
+                f"{kernel.target} needs nvcc {dotted(first)} or later:"
+                f" run `{INSTALL_NVCC}` and set CUDACXX to its nvcc"
+            )
+    return compiler
+
+
+def _source(kernel: AnyKernel) -> Source:
+    name, definition = kernel.definition()
+    launcher = kernel.launcher
+    symbol = f"k{hashlib.sha256(kernel.id.encode()).hexdigest()[:16]}"
+    text = (
+        f"// {kernel.id}\n"
+        f"namespace {symbol} {{\n{definition}\n"
+        f"using Launcher = pytest_cutlass::{launcher.template.format(name)};\n"
+        f"}}\nPYTEST_CUTLASS_EXPORT({symbol}, {symbol}::Launcher)\n"
+    )
+    for query in launcher.queries:
+        text += f"PYTEST_CUTLASS_EXPORT_{query.upper()}({symbol}, {symbol}::Launcher)\n"
+    return Source(symbol, launcher.files, text, kernel.nvcc_flags, kernel.hints)

@@ -1,0 +1,263 @@
+"""Data with one exact answer, each kind made so that one loss of precision changes that answer.
+
+An error bound widens with K. These stay as sharp at any K, for any order of summation.
+"""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from pytest_cutlass.core.shapes import ceil_div, round_up
+from pytest_cutlass.numerics.formats import BF16, F32, UE4M3, Format, Values, binade
+from pytest_cutlass.oracle.operand import Operand, block_maxima, scales_shape
+from pytest_cutlass.oracle.patterns import Exact, Indices, Shape
+
+
+class Probe(Exact):
+    def scales(self, format: Format, shape: Shape) -> Values:
+        return np.ones(shape)
+
+    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
+        """-1 takes a subject's path for any scalar, and rounds nothing."""
+        return 1.0 if alpha == 1 else -1.0, float(beta) if beta in (0, 1) else -1.0
+
+
+class _HeavyAndLight(Probe):
+    """A few large products among small ones, whose magnitudes together fill the accumulator."""
+
+    _MOST_LIGHTS = 64
+    _LARGEST_LIGHT = 3
+    _LEAST_PLACES = 8  # for heavy products, so that rows differ in where they have theirs
+    _SCALE_EXPONENT = 8  # the most, of a block with heavy values
+
+    def with_scales(self, format: Format, lines: Values, side: int) -> Operand:
+        """Heavy values have blocks of their own, whose scales bring them into the format."""
+        if not self._has_block_scales:
+            return super().with_scales(format, lines, side)
+        scales = binade(block_maxima(format, np.abs(lines))) / 2 ** (format.top_exponent - 1)
+        operand = Operand.in_format(format, lines, scales.clip(1))
+        return replace(operand, values=lines / operand.element_scales)
+
+    @property
+    def _has_block_scales(self) -> bool:
+        """Scales that the tensor cores apply, and so a part of the range of their sums."""
+        return self.contract.a.scale not in (None, F32)
+
+    @property
+    def _block(self) -> int:
+        """The places that are all heavy or all light."""
+        return self.contract.a.scale_vector if self._has_block_scales else 1
+
+    def _budget(self, limit: float) -> float:
+        """What the magnitudes in one run may add up to. The light ones take a quarter."""
+        return (limit - 1 - self.LARGEST_ADDEND) / self.extents.reduction_length.runs
+
+    def _exponents(self, total: float) -> tuple[int, int, int]:
+        """Of a heavy a and a heavy b, and how many such products stay within `total`."""
+        bits = math.floor(math.log2(max(total, 1)))
+        # An integer type's largest value stands in for the power of two just past it.
+        formats = self.contract.a, self.contract.b
+        gain = self._SCALE_EXPONENT * self._has_block_scales
+        top_a, top_b = (each.top_exponent - (not each.is_integer) + gain for each in formats)
+        a = min(top_a, bits - min(top_b, bits // 2))
+        b = min(top_b, bits - a)
+        return a, b, 2 ** (bits - a - b) * (total >= 1)
+
+    def _heavy(self, format: Format, exponent: int, spread: int, lines: int) -> Values:
+        """[lines, 1]. Half of them have the full exponent, and the others up to `spread` less."""
+        shape = lines, 1
+        less = self.rng.integers(spread + 1, size=shape) * self.rng.integers(2, size=shape)
+        largest = format.largest if format.is_integer else np.inf
+        return np.minimum(2.0 ** (exponent - less), largest) * self._nonzero(1, shape)
+
+    def _lights(self, heavy_places: int, count: float) -> tuple[Values, Values, Indices]:
+        """a and b with light values, and the places that are left for heavy ones, in order."""
+        length, size = self.extents.length, self._block
+        blocks = self.rng.permutation(ceil_div(length, size))
+        order = (size * blocks[:, None] + np.arange(size)).ravel()
+        parts = np.split(order, [min(round_up(heavy_places, size), max(len(order) - size, 0))])
+        heavy, light = (part[part < length] for part in parts)
+        places = self._scattered(light, min(count / self._LARGEST_LIGHT, self._MOST_LIGHTS))
+        a = self._lines(places, self._nonzero(1, places.shape))
+        return a, self._nonzero(self._LARGEST_LIGHT, self.extents.b), np.sort(heavy)
+
+
+class Cancelling(_HeavyAndLight):
+    """An early heavy product cancels a late one. The sum is small, and the partial sums are not."""
+
+    def factors(self) -> tuple[Values, Values]:
+        contract, extents = self.contract, self.extents
+        budget = self._budget(contract.accumulator.exact_below)
+        exponent_a, exponent_b, count = self._exponents(budget * 3 / 8)
+        pairs = min(max(count, self._LEAST_PLACES), extents.length // 3)
+        unrounded = max(
+            contract.d.largest_count * 3 / 4 / extents.reduction_length.runs, self._LARGEST_LIGHT
+        )
+        a, b, places = self._lights(2 * round_up(pairs, self._block), min(budget / 4, unrounded))
+        pairs = len(places) // 2
+        b[..., places] = self._heavy(contract.b, exponent_b, exponent_b, extents.columns)
+        heavy = self._heavy(contract.a, exponent_a, exponent_a, extents.rows)
+        chosen = self._scattered(np.arange(pairs), count)
+        np.put_along_axis(a, places[chosen], heavy, axis=1)
+        np.put_along_axis(a, places[chosen + pairs], -heavy, axis=1)
+        return a, b
+
+
+class Ties(_HeavyAndLight):
+    """Sums a few bits longer than d holds, so that many fall on a tie or beside one."""
+
+    _EXTRA_BITS = 6
+
+    def factors(self) -> tuple[Values, Values]:
+        contract, extents = self.contract, self.extents
+        limit = min(contract.accumulator.exact_below, contract.epilogue.largest_count)
+        budget = self._budget(limit)
+        wanted = contract.d.largest_count * 2**self._EXTRA_BITS
+        in_range = (
+            contract.d.largest / 2 / math.sqrt(extents.reduction_length.runs)
+        )  # their signs are random
+        exponent_a, exponent_b, count = self._exponents(min(budget * 3 / 4, wanted, in_range))
+        spread = min(max(exponent_a + exponent_b - contract.d.precision, 0), exponent_a)
+        heavy_places = min(max(count, self._LEAST_PLACES), extents.length // 2)
+        a, b, places = self._lights(heavy_places, budget / 4)
+        b[..., places] = self._heavy(contract.b, exponent_b, 0, extents.columns)
+        heavy = self._heavy(contract.a, exponent_a, spread, extents.rows)
+        np.put_along_axis(a, self._scattered(places, count), heavy, axis=1)
+        return a, b
+
+
+class Singles(Probe):
+    """Each output is one product, or one element of c, from the whole range of their formats.
+
+    That takes in every bit of an operand, subnormals, underflow and overflow.
+    """
+
+    _POOL = 2**12  # values to choose from: drawing each anew would take most of the time
+    _ADDEND_EVERY = 8  # columns
+    _SMALL_ALPHA = -(2.0**-4)
+    _SPREAD = 32  # of the exponents of the lines' scales, either way
+    _SHIFTS = 32, -95, -32, 95  # of the blocks' exponents, so that together they reach every code
+
+    def factors(self) -> tuple[Values, Values]:
+        contract, extents = self.contract, self.extents
+        a_places = self._scattered(self.rng.permutation(extents.length), 1)
+        a_values, b = self._any(contract.a, a_places.shape), self._any(contract.b, extents.b)
+        precisions = contract.a.precision + contract.b.precision
+        if precisions > self._bits:
+            # The product would round, so the two take turns at being a power of two.
+            a_values = np.where(a_places % 2, np.copysign(binade(a_values), a_values), a_values)
+            b[..., ::2] = np.copysign(binade(b[..., ::2]), b[..., ::2])
+        run, column = np.ogrid[: extents.reduction_length.runs, : extents.columns]
+        b[:, (column % extents.reduction_length.runs != run) | self._is_addend(column)] = 0
+        return self._lines(a_places, a_values), b
+
+    def with_scales(self, format: Format, lines: Values, side: int) -> Operand:
+        """Scales of every finite code. For one output, their product is the same in every block.
+
+        So it stays in fp32's range, and the blocks of zeros cannot shift the one term's alignment.
+        """
+        batch, count, blocks = scales_shape(format, lines.shape)
+        exponents, shifts = np.arange(-self._SPREAD, self._SPREAD + 1.0), np.zeros(blocks)
+        if format.scale == UE4M3:
+            pool = np.unique(np.abs(UE4M3.by_code[np.isfinite(UE4M3.by_code)]))
+        elif format.scale == F32:  # with as many bits as leave the product exact
+            pool = BF16.round(np.exp2(exponents + self.rng.random(len(exponents))))
+        else:
+            pool, shifts = np.exp2(exponents), side * np.resize(self._SHIFTS, blocks)
+        scales = np.resize(self.rng.permutation(pool), (batch, count, 1)) * np.exp2(shifts)
+        # Beside the extreme scales, only ones keep every order of the multiplications in range.
+        is_extreme = (
+            np.abs(shifts[np.arange(lines.shape[-1]) // format.scale_vector]) > self._SPREAD
+        )
+        return Operand.in_format(format, np.where(is_extreme, np.sign(lines), lines), scales)
+
+    def addends(self, shape: Shape) -> Values:
+        c = np.full(shape, -0.0)
+        columns = self._is_addend(np.arange(shape[-1]))
+        c[..., columns] = self._any(self.contract.c, c[..., columns].shape)
+        return c
+
+    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
+        """Where no product can overflow, a small alpha brings some back into d's range."""
+        alpha, beta = super().scalars(alpha, beta)
+        a, b, epilogue = self.contract.a, self.contract.b, self.contract.epilogue
+        fits = a.top_exponent + b.top_exponent <= self._top_exponent and not epilogue.is_integer
+        return self._SMALL_ALPHA if fits and alpha != 1 else alpha, beta
+
+    @property
+    def _top_exponent(self) -> int:
+        """Of a term on its way to the output's rounding."""
+        contract = self.contract
+        return min(contract.accumulator.format.top_exponent, contract.epilogue.top_exponent)
+
+    @property
+    def _bits(self) -> int:
+        """That a term keeps on its way to the output's rounding."""
+        accumulator = math.ceil(math.log2(self.contract.accumulator.exact_below))
+        return min(accumulator, self.contract.epilogue.precision)
+
+    def _is_addend(self, column: Indices) -> np.typing.NDArray[np.bool_]:
+        return np.asarray(column % self._ADDEND_EVERY == 2)
+
+    def _any(self, format: Format, shape: Shape) -> Values:
+        size = min(math.prod(shape), self._POOL)
+        least = 0 if format.is_integer else math.log2(format.least_normal) - format.precision
+        top = format.top_exponent
+        # Where d has the wider range, what an overflow inside the subject gives is not specified.
+        if self._top_exponent < self.contract.d.top_exponent:
+            top = min(top, self._top_exponent // 2)
+        sizes = np.exp2(self.rng.uniform(least, top, size)) * self.rng.uniform(0.5, 1, size)
+        if format.is_integer:
+            sizes = self.rng.uniform(0, 2.0**top, size)
+        step = np.maximum(format.read_spacing(sizes), binade(sizes) * 2.0 ** (1 - self._bits))
+        pool = np.trunc(sizes / step) * step * self._nonzero(1, (size,))
+        pool = pool.clip(-format.largest, format.largest)
+        return np.asarray(pool[self.rng.integers(max(size, 1), size=shape, dtype=np.uint16)])
+
+
+class Specials(Probe):
+    """Small integers with NaN, Inf and both zeros among them, and whole blocks of zeros."""
+
+    _LINES_A_SPECIAL = 6
+    _LINES_A_NAN_SCALE = 50  # few, since each spoils a block of a block-scaled d in every row
+    _ELEMENTS_A_ZERO = 8
+    _ADDENDS_A_SPECIAL = 32
+
+    def factors(self) -> tuple[Values, Values]:
+        contract, extents = self.contract, self.extents
+        a, b = super().factors()
+        for lines in (a, b):
+            self._replace(lines, self._ELEMENTS_A_ZERO, np.array([0.0, -0.0]))
+        self._mark(a, contract.a)
+        self._mark(b.reshape(math.prod(extents.b[:-1]), extents.length), contract.b)
+        # A kernel that skips blocks of zeros loses their product with an Inf.
+        rows, length = (int(self.rng.integers(extent * 3 // 4 + 1)) for extent in extents.a)
+        a[:rows, :length] = -0.0
+        a[self.rng.random(extents.rows) < 1 / self._ELEMENTS_A_ZERO] = 0
+        return a, b
+
+    def scales(self, format: Format, shape: Shape) -> Values:
+        scales = super().scales(format, shape)
+        self._replace(scales, self._LINES_A_NAN_SCALE * max(shape[-1], 1), np.array([np.nan]))
+        return scales
+
+    def addends(self, shape: Shape) -> Values:
+        c = super().addends(shape)
+        self._replace(c, self._ADDENDS_A_SPECIAL, np.append(self.contract.c.non_finite, -0.0))
+        return c
+
+    def _replace(self, values: Values, one_in: int, choices: Values) -> None:
+        count = values.size // one_in
+        values.put(self.rng.integers(values.size or 1, size=count), self.rng.choice(choices, count))
+
+    def _mark(self, lines: Values, format: Format) -> None:
+        """Some lines get one special value or two, often at an end: that is where masks work."""
+        if not (lines.size and len(specials := format.non_finite)):
+            return
+        share = 1 / (self._LINES_A_SPECIAL * self.extents.reduction_length.runs)
+        chosen = np.flatnonzero(self.rng.random(len(lines)) < share)
+        chosen = np.append(chosen, chosen[::4])
+        length = self.extents.length
+        places = self.rng.integers(-length, 2 * length, len(chosen)).clip(0, length - 1)
+        lines[chosen, places] = self.rng.choice(specials, len(chosen))

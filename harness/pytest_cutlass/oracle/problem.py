@@ -1,0 +1,201 @@
+"""What every operation provides, and what it is given to derive edge cases from."""
+
+import abc
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Self, TypeVar
+
+from pytest_cutlass.core.cases import Expect, Options
+from pytest_cutlass.core.shapes import MNK, parse_extents, round_up, spell_extents
+from pytest_cutlass.core.terms import BadInput, Family, Level
+
+T = TypeVar("T")
+
+MAX_ELEMENTS = 2**28
+"""In any one tensor. The reference holds several float64 copies."""
+MAX_PRODUCTS = 2**42
+"""In one problem: those of the largest GEMM, for which a reference takes minutes."""
+
+Choose = Callable[[int], int]
+"""Picks a number below its argument. A smaller pick must make a simpler problem."""
+
+
+def one_of(choices: Sequence[T], choose: Choose) -> T:
+    return choices[choose(len(choices))]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Where a subject's behaviour changes, seen as a GEMM."""
+
+    tile: MNK
+    step: MNK
+    """Each extent must be a multiple of its step."""
+    cluster: tuple[int, int]
+    """Tiles along M and N that work together."""
+    stages: int
+    """No fewer than the pipeline has."""
+    wave: int
+    """No fewer tiles than run at once."""
+    fixed: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """The settings of which it takes only one value, such as a stride of 1."""
+    offered: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
+    """The fields of a problem of which it takes only some values."""
+
+    @property
+    def short_of_a_tile(self) -> MNK:
+        """One step less than a tile, unless the tile is one step."""
+        return MNK(*(tile - step or step for tile, step in zip(self.tile, self.step, strict=True)))
+
+    @property
+    def past_one_wave(self) -> tuple[int, int]:
+        """An M and an N of more than one wave: odd, unequal tile counts, the last tile short."""
+        columns = math.isqrt(self.wave) | 1
+        rows = max((self.wave // columns + 1) | 1, columns + 2)
+        short = self.short_of_a_tile
+        return (rows - 1) * self.tile.m + short.m, (columns - 1) * self.tile.n + short.n
+
+    def drawn_setting(self, name: str, usual: Sequence[Any], choose: Choose) -> Any:
+        return one_of(self.offered.get(name, usual), choose)
+
+    def drawn_extent(self, axis: int, tiles: int, choose: Choose) -> int:
+        """Up to about that many tiles along M, N or K. Half are on a tile's border or just past."""
+        tile, step = self.tile[axis], self.step[axis]
+        extent = step * (1 + choose(max(tiles * tile // step, 1)))
+        border = round_up(round_up(extent, tile), step)
+        return (extent, extent, border, border + step)[choose(4)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(abc.ABC):
+    """One instance of an operation."""
+
+    operation: ClassVar[str]
+    families: ClassVar[tuple[Family, ...]]
+    operand_names: ClassVar[tuple[str, ...]] = ("a", "b")
+    settings: ClassVar[tuple[str, ...]]
+    """The fields that a registry sets by name, beside the shape."""
+    rank: ClassVar[int] = 0
+    """Its spatial axes. A setting such as a stride has a number for each."""
+
+    @classmethod
+    @abc.abstractmethod
+    def parse(cls, shape: str, **settings: Any) -> Self: ...
+
+    @classmethod
+    @abc.abstractmethod
+    def edges(cls, tiling: Tiling) -> "list[Edge]":
+        """The problems on which a subject with that tiling is most likely to go wrong."""
+
+    @classmethod
+    def inner_edges(cls, tiling: Tiling) -> "list[Edge]":
+        """More for the nightly level, on the borders inside a tile and a pipeline."""
+        return []
+
+    @classmethod
+    @abc.abstractmethod
+    def drawn(cls, tiling: Tiling, choose: Choose) -> Self:
+        """A problem of a few tiles that the subject must accept."""
+
+    @classmethod
+    @abc.abstractmethod
+    def workloads(cls, step: MNK, on_gpu: bool) -> list[tuple[Level, Self]]:
+        """The problems on which a subject is timed. Their ids are in users' histories."""
+
+    @classmethod
+    def huge(cls, tiling: Tiling) -> "Edge | None":
+        """A problem past 2^31 elements, and the period of its data. None if no data can repeat."""
+        return None
+
+    @classmethod
+    def step_names(cls) -> tuple[str, ...]:
+        """Of the extents that a tiling's steps along M, N and K apply to."""
+        return "M", "N", "K"
+
+    @property
+    def flops(self) -> int:
+        return 0
+
+    @property
+    def unread(self) -> tuple[str, ...]:
+        """The buffers that a subject is given and has no need of."""
+        return ()
+
+    @property
+    @abc.abstractmethod
+    def shape_id(self) -> str: ...
+
+    @property
+    def shape_text(self) -> str:
+        """What `parse` reads."""
+        return self.shape_id
+
+    @property
+    @abc.abstractmethod
+    def shapes(self) -> tuple[tuple[int, ...], ...]:
+        """Of its tensors."""
+
+    @property
+    def changed_settings(self) -> dict[str, Any]:
+        """Those that differ from their defaults."""
+        defaults = {each.name: each.default for each in fields(self)}
+        values = {name: getattr(self, name) for name in self.settings}
+        return {name: value for name, value in values.items() if value != defaults[name]}
+
+    @property
+    def why_invalid(self) -> str:
+        """Why the shape and the settings make no problem together; empty if they do."""
+        return ""
+
+    @property
+    def is_empty(self) -> bool:
+        return not all(map(math.prod, self.shapes))
+
+    @property
+    def most_elements(self) -> int:
+        """In any one tensor."""
+        return max(math.prod(max(n, 1) for n in shape) for shape in self.shapes)
+
+    @property
+    def most_products(self) -> int:
+        """In its reference."""
+        return 0
+
+    @property
+    def excess(self) -> str:
+        """Which limit it is past; empty if none."""
+        if self.most_elements > MAX_ELEMENTS:
+            return f"{self.shape_id} is past the limit of {MAX_ELEMENTS:,} elements a tensor"
+        if self.most_products > MAX_PRODUCTS:
+            return f"{self.shape_id} is past the limit of {MAX_PRODUCTS:,} products"
+        return ""
+
+    @property
+    def id(self) -> str:
+        changed = map(spell_setting, self.changed_settings, self.changed_settings.values())
+        return "-".join([self.shape_id, *changed])
+
+
+@dataclass(frozen=True)
+class Edge:
+    problem: Problem
+    options: Options = Options()
+    expect: Expect = Expect.ACCEPT
+
+
+def parse_batched(text: str, form: str, settings: Mapping[str, Any]) -> tuple[int, ...]:
+    """Like `parse_extents`, with or without a batch count after `form`."""
+    extents = parse_extents(text, form, f"{form}xL")
+    if len(extents) > form.count("x") + 1:
+        if "batch" in settings:
+            raise BadInput(f"{text!r} ends in a batch count, and `batch` gives another")
+        if extents[-1] == 0:
+            raise BadInput(f"{text!r} has no batches; the least is 1")
+    return extents
+
+
+def spell_setting(name: str, value: object) -> str:
+    """As a part of an id, such as "batch3"."""
+    text = spell_extents(value) if isinstance(value, tuple) else str(value).removesuffix(".0")
+    return (name + text.lower() * (value is not True)).replace("_", "")

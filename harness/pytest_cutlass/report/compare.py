@@ -1,0 +1,273 @@
+"""What changed between two reports, and whether that is the kernels' doing."""
+
+import enum
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from pytest_cutlass.core.grouping import grouped
+from pytest_cutlass.core.measurements import State
+from pytest_cutlass.core.terms import Stage
+from pytest_cutlass.core.verdicts import WRONG, Check, Outcome
+from pytest_cutlass.report.schema import Entry, Finding, Report
+from pytest_cutlass.report.steps import Point, judge
+from pytest_cutlass.report.wording import counted
+
+_SPILLS = "resources.spill_bytes"
+
+
+class Kind(enum.StrEnum):
+    NEWLY_FAILING = "newly failing"
+    NEWLY_REFUSED = "newly refused"
+    SLOWER = "slower"
+    UNTRIED = "failing, and not run before"
+    MISSING = "missing"
+    NEW_SPILLS = "new spills"
+    BITS_CHANGED = "output bits changed within bounds"
+    UNSURE = "speed: cannot tell"
+    FIXED = "fixed"
+    NEWLY_ACCEPTED = "newly accepted"
+    FASTER = "faster"
+    UNLAUNCHED = "changed, and never launched"
+    STILL_FAILING = "still failing"
+    ADDED = "only in the new report"
+    CODE_CHANGED = "machine code changed"
+    CODE_UNCHANGED = "machine code unchanged"
+    BITS_UNCHANGED = "output bits unchanged"
+    OTHER_DATA = "output bits not comparable: other inputs or another GPU"
+    SPEED_UNCHANGED = "speed unchanged"
+
+
+class Status(enum.IntEnum):
+    """As `git bisect run` reads them."""
+
+    GOOD = 0
+    BAD = 1
+    UNTESTABLE = 125
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: Kind
+    id: str
+    """Of a case or a kernel."""
+    cause: str = ""
+    """Shared by changes that belong together."""
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    old: Report
+    new: Report
+    changes: tuple[Change, ...]
+    troubles: tuple[str, ...]
+    """Why the two reports leave something open."""
+    is_stale: bool = False
+    """The new report is not of the run that was to be judged, so it can blame nothing either."""
+
+    def status(self, strict: bool = False) -> Status:
+        kinds = {each.kind for each in self.changes}
+        bad = {Kind.NEWLY_FAILING, Kind.NEWLY_REFUSED, Kind.SLOWER}
+        bad |= {Kind.NEW_SPILLS, Kind.BITS_CHANGED} if strict else set()
+        if kinds & bad and not (self.is_stale or _nothing_compiles(self.old, self.new)):
+            return Status.BAD
+        is_open = self.troubles or (strict and Kind.UNSURE in kinds)
+        return Status.UNTESTABLE if is_open else Status.GOOD
+
+
+def compare(old: Report, new: Report, staleness: str = "") -> Comparison:
+    """`staleness` says why the new report is not of the latest run, if it is not."""
+    before, after = (_shown(report) for report in (old, new))
+    skips = {each.key: it.cause for each in new.tests for it in each.findings[:1]}
+    timed = sum(bool(each.timing) for each in new.tests)
+    changes = []
+    for key, entry in before.items():
+        if key not in after:
+            changes.append(Change(Kind.MISSING, entry.id, skips.get(key, "not in the new report")))
+            continue
+        changes += *_outcomes(entry, after[key]), *_products(entry, after[key])
+        if entry.timing and (timing := after[key].timing):
+            if entry.timing.device == timing.device:
+                points = Point(old.created, entry.timing), Point(new.created, timing)
+                changes.append(_speed(entry.id, points, timed))
+            else:
+                changes.append(Change(Kind.UNSURE, entry.id, "it was timed on another device"))
+    for key, entry in after.items():
+        if key not in before:
+            failure = _failure(entry.findings, Outcome.FAILED)
+            changes.append(_about(Kind.UNTRIED if failure else Kind.ADDED, entry.id, failure))
+    troubles = [staleness, *new.troubles] if staleness else [*new.troubles]
+    if unlaunched := list(_unlaunched(old, new)):
+        changes += unlaunched
+        troubles.append(
+            f"the new run has no results of {counted(len(unlaunched), 'changed kernel')}"
+        )
+    if skipped := {each.subject for each in new.tests if _lacked_a_compiler(each)}:
+        troubles.append(f"the new run had no compiler for {counted(len(skipped), 'kernel')}")
+    if untried := sum(each.kind is Kind.UNTRIED for each in changes):
+        troubles.append(f"the old report has no result for {counted(untried, 'failing test')}")
+        troubles += (f"in the old run: {each}" for each in old.troubles)
+    if _nothing_compiles(old, new):
+        troubles.append("no kernel compiles, which points to the tree or the compiler")
+    if before.keys().isdisjoint(after):
+        troubles.append("no test ran in both")
+    elif missing := {each.id for each in changes if each.kind is Kind.MISSING}:
+        troubles.append(f"the new report lacks {counted(len(missing), 'result')} of the old one")
+    # A case in two stages has one change to tell of, and so has a kernel in many tests.
+    distinct = {(each.kind, each.id): each for each in changes}
+    return Comparison(old, new, tuple(distinct.values()), tuple(troubles), bool(staleness))
+
+
+def out_of_order(old: Report, new: Report) -> str:
+    """Why `new` seems left over from before `old`; empty if it does not."""
+    if new == old:
+        return "the two reports are of one run"
+    return "the new report was written before the old run began" if new.created < old.start else ""
+
+
+def _lacked_a_compiler(entry: Entry) -> bool:
+    return entry.outcome is Outcome.SKIPPED and not _compiled(entry)
+
+
+def _unlaunched(old: Report, new: Report) -> Iterator[Change]:
+    """Kernels whose code has changed, or may have, and of which nothing was put to a GPU."""
+    before, after = ({it.id: it.code for it in each.tests if it.code} for each in (old, new))
+    tools = ({(it.headers, it.nvcc, it.harness) for it in each.setups} for each in (old, new))
+    has_same_tools = operator.eq(*tools)
+    compiled_before = {each.subject for each in old.tests if _compiled(each)}
+    of_kernels = (each for each in new.tests if each.target.is_architecture)
+    for id, tests in grouped(of_kernels, lambda each: each.subject).items():
+        if id not in compiled_before or _was_tried(tests):
+            continue
+        if id in before and id in after:
+            if before[id] != after[id]:
+                yield Change(Kind.UNLAUNCHED, id)
+        elif not has_same_tools:
+            yield Change(Kind.UNLAUNCHED, id, "other headers or tools, and no code to compare")
+
+
+def _was_tried(tests: Sequence[Entry]) -> bool:
+    """Also if it cannot be: it does not compile, or it refuses or crashes on every case."""
+    if any(each.ran or not _compiled(each) for each in tests):
+        return True
+    if launches := [each for each in tests if each.stage is Stage.GPU]:
+        return all(each.outcome is not Outcome.SKIPPED for each in launches)
+    return any(each.stage is Stage.HOST and not each.accepted for each in tests)
+
+
+def _shown(report: Report) -> dict[tuple[Stage, str], Entry]:
+    return {each.key: each for each in report.tests if each.outcome is not Outcome.SKIPPED}
+
+
+def _nothing_compiles(old: Report, new: Report) -> bool:
+    """Of several kernels that did before. One alone is given the blame."""
+
+    def compiles(report: Report) -> dict[str, bool]:
+        entries = _shown(report).values()
+        return {each.subject: _compiled(each) for each in entries if each.target.is_architecture}
+
+    before, after = compiles(old), compiles(new)
+    return not any(after.values()) and sum(before.get(each, False) for each in after) > 1
+
+
+def _outcomes(old: Entry, new: Entry) -> Iterator[Change]:
+    before, after = _by_case(old), _by_case(new)
+    was_built, is_built = _compiled(old), _compiled(new)
+    for id in before | after:
+        earlier, later = before.get(id, []), after.get(id, [])
+        was, now = _failure(earlier), _failure(later)
+        was_refused, refusal = _refusal(earlier), _refusal(later)
+        if now and was:
+            fresh = _failure([each for each in later if _is_fresh(each, earlier, old.passed)])
+            yield _about(Kind.NEWLY_FAILING if fresh else Kind.STILL_FAILING, id, fresh or now)
+        elif not (was or was_built):
+            if now and now.outcome is Outcome.FAILED:
+                yield _about(Kind.UNTRIED, id, now)
+        elif refusal and not was_refused and not was and id in before:
+            yield _about(Kind.NEWLY_REFUSED, id, refusal)
+        elif now and (id in before or now.outcome is Outcome.FAILED or not is_built):
+            yield _about(Kind.NEWLY_FAILING, id, now)
+        elif not is_built:
+            continue
+        elif id not in after and _was_offered(earlier):
+            yield Change(Kind.MISSING, id, "not in the new report")
+        elif was:
+            yield Change(Kind.FIXED, id, was.cause + " (now refused)" * bool(refusal))
+        elif was_refused and not refusal:
+            yield Change(Kind.NEWLY_ACCEPTED, id)
+
+
+def _is_fresh(finding: Finding, earlier: Sequence[Finding], passed: Sequence[Check]) -> bool:
+    """Of a case that failed before.
+
+    A known fault may show in another check from run to run, or come out once another is fixed.
+    """
+    alike = [each for each in earlier if each.check is finding.check]
+    if finding.outcome is Outcome.KNOWN_FAULT:
+        alike += (each for each in earlier if each.detail == finding.detail)
+        return finding.check in passed and not _failure(alike)
+    return not _failure(alike, Outcome.FAILED)
+
+
+def _was_offered(findings: Sequence[Finding]) -> bool:
+    """Whether they are a `host` case's. A search that passes leaves no trace of its id."""
+    return all(each.check is Check.ACCEPTS for each in findings)
+
+
+def _compiled(entry: Entry) -> bool:
+    return all(each.check is not Check.COMPILES or each.stale_fault for each in entry.findings)
+
+
+def _by_case(entry: Entry) -> dict[str, list[Finding]]:
+    """A `host` test covers many cases, and a compile error is the kernel's in any test."""
+    ids = entry.id, *(f"{entry.id}/{each}" for each in entry.accepted)
+    cases: dict[str, list[Finding]] = {id: [] for id in ids}
+    for each in entry.findings:
+        cases.setdefault(each.case or entry.id, []).append(each)
+    return cases
+
+
+def _failure(findings: Sequence[Finding], *outcomes: Outcome) -> Finding | None:
+    """The history's opinion is left out, since speed is compared here from the times."""
+    wrong = (each for outcome in outcomes or WRONG for each in findings if each.outcome is outcome)
+    return next((it for it in wrong if not it.stale_fault and it.check is not Check.HISTORY), None)
+
+
+def _refusal(findings: list[Finding]) -> Finding | None:
+    """Whether or not the case allows one."""
+    answers = (each for each in findings if each.check is Check.ACCEPTS)
+    return next((each for each in answers if each.detail.startswith("refused")), None)
+
+
+def _about(kind: Kind, id: str, finding: Finding | None) -> Change:
+    if finding is None:
+        return Change(kind, id)
+    if finding.outcome is Outcome.KNOWN_FAULT:
+        return Change(kind, id, f"known fault: {finding.cause}")
+    return Change(kind, id, f"{finding.check}: {finding.cause}", finding.detail.partition("\n")[0])
+
+
+def _products(old: Entry, new: Entry) -> Iterator[Change]:
+    """The machine code and the output."""
+    if old.code and new.code:
+        yield Change(Kind.CODE_UNCHANGED if old.code == new.code else Kind.CODE_CHANGED, new.id)
+    before, after = (each.measures.get(_SPILLS) for each in (old, new))
+    if before is not None and after is not None and after > before:
+        yield Change(Kind.NEW_SPILLS, new.id, detail=f"from {before:,.0f} to {after:,.0f} bytes")
+    if old.bits and new.bits:
+        if (old.bits[0], old.ran_on) != (new.bits[0], new.ran_on):
+            yield Change(Kind.OTHER_DATA, new.id)
+        else:
+            yield Change(Kind.BITS_UNCHANGED if old.bits == new.bits else Kind.BITS_CHANGED, new.id)
+
+
+def _speed(id: str, points: tuple[Point, Point], comparisons: int) -> Change:
+    trend = judge(points, comparisons, measured_again=False)
+    kinds = {State.SLOWER: Kind.SLOWER, State.FASTER: Kind.FASTER, State.CANNOT_TELL: Kind.UNSURE}
+    old, new = (each.timing for each in points)
+    detail = (
+        f"{new.seconds / old.seconds - 1:+.1%} in time, {new.ratio / old.ratio - 1:+.1%} beside"
+        f" its peer; noise explains up to {trend.limit:.1%}"
+    )
+    return Change(kinds.get(trend.state, Kind.SPEED_UNCHANGED), id, trend.doubt, detail)

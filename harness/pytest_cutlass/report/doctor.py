@@ -1,0 +1,74 @@
+"""What this machine has, and how to get what it lacks."""
+
+import importlib.metadata
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pytest_cutlass.core.spelling import dotted
+from pytest_cutlass.emit.targets import ARCHITECTURES
+from pytest_cutlass.executors.cuda.device import Gpu, driver_release, find_gpu
+from pytest_cutlass.executors.cuda.memory import unusable
+from pytest_cutlass.toolchain.binary import find_reader
+from pytest_cutlass.toolchain.compiler import (
+    INSTALL_NVCC,
+    MissingTool,
+    find_host_compiler,
+    find_nvcc,
+)
+from pytest_cutlass.toolchain.cutlass import Cutlass
+
+
+@dataclass(frozen=True)
+class Finding:
+    part: str
+    text: str
+    blocks_builds: bool = False
+
+
+def examine(cutlass: Cutlass) -> list[Finding]:
+    emitter = "its own" if cutlass.emitter else "nvidia-cutlass's"
+    return [
+        *_hardware(),
+        _tool("nvcc", _nvcc),
+        _tool("host compiler", _host_compiler),
+        _tool("cuobjdump", lambda: str(find_reader("cuobjdump"))),
+        _tool("nvdisasm", lambda: str(find_reader("nvdisasm"))),
+        Finding("CUTLASS", f"{cutlass.version} at {cutlass.root}, with {emitter} emitter"),
+    ]
+
+
+def _hardware() -> list[Finding]:
+    gpu, torch = find_gpu(), importlib.metadata.version("torch")
+    if not isinstance(gpu, Gpu):
+        remedy = "install NVIDIA's driver; in a container, pass the GPU in (docker run --gpus all)"
+        return [
+            Finding("GPU", "none: the gpu stage skips, and the other stages run"),
+            Finding("driver", f"{gpu.reason}; with a GPU, {remedy}"),
+            Finding("torch", torch),
+        ]
+    runs = ", ".join(name for name, each in ARCHITECTURES.items() if each.runs_on(gpu.capability))
+    return [
+        Finding("GPU", f"{gpu.name}, sm{gpu.capability}; runs {runs or 'none of the targets'}"),
+        Finding("driver", f"{driver_release()}, for CUDA up to {dotted(gpu.cuda)}"),
+        Finding("torch", unusable("cuda") or torch),
+    ]
+
+
+def _tool(part: str, describe: Callable[[], str]) -> Finding:
+    try:
+        return Finding(part, describe())
+    except MissingTool as missing:
+        return Finding(part, str(missing), blocks_builds=True)
+
+
+def _nvcc() -> str:
+    nvcc = find_nvcc()
+    text = f"{dotted(nvcc.version)} at {nvcc.path}"
+    if newer := [name for name, each in ARCHITECTURES.items() if nvcc.version < each.first_cuda]:
+        text += f"; too old for {', '.join(newer)}: run `{INSTALL_NVCC}` and set CUDACXX"
+    return text
+
+
+def _host_compiler() -> str:
+    host = find_host_compiler()
+    return f"{host.banner.partition(chr(10))[0]} at {host.path}"

@@ -1,0 +1,143 @@
+"""What the tests showed: by family and target, by kernel, and as shares of the error bound."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pytest_cutlass.core.grouping import grouped
+from pytest_cutlass.core.terms import Family, Stage, Target
+from pytest_cutlass.core.verdicts import Check, Outcome
+from pytest_cutlass.report.schema import Entry, Finding
+from pytest_cutlass.report.summary import row_order
+from pytest_cutlass.report.wording import counted
+
+SLOWER = "slower"
+STAND_IN = "The emulated family is a stand-in on Hopper, and no evidence for Blackwell."
+_ORDER = list(dict.fromkeys([Outcome.FAILED, SLOWER, Outcome.PASSED, *Outcome]))
+_BINS = 10
+
+
+def is_slowdown(finding: Finding) -> bool:
+    is_failure = finding.outcome is Outcome.FAILED and not finding.stale_fault
+    return is_failure and finding.check is Check.HISTORY
+
+
+def standing(entry: Entry) -> str:
+    """Its outcome, or `SLOWER` if nothing else is wrong with it."""
+    failures = [each for each in entry.findings if each.outcome is Outcome.FAILED]
+    return SLOWER if failures and all(map(is_slowdown, failures)) else entry.outcome
+
+
+def gpus(entries: Iterable[Entry]) -> tuple[str, ...]:
+    """Those on which any of them really ran."""
+    return tuple(sorted({each.ran_on for each in entries if each.ran and each.ran_on}))
+
+
+@dataclass(frozen=True)
+class Count:
+    standing: str
+    tests: int
+
+    def __str__(self) -> str:
+        if self.standing == Outcome.KNOWN_FAULT:
+            return counted(self.tests, self.standing)
+        return f"{self.tests:,} {self.standing}"
+
+
+def tally(entries: Iterable[Entry]) -> tuple[Count, ...]:
+    """Bad news first, then the passes, then the rest."""
+    counts = Counter(map(standing, entries))
+    return tuple(Count(each, counts[each]) for each in _ORDER if counts[each])
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How far some tests got towards real hardware."""
+
+    kind: str
+    """One of "gpu", "stand-in", "cpu" and "not-run"."""
+    words: str
+    """The names of the GPUs follow them."""
+    gpus: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, entries: Sequence[Entry]) -> "Reach":
+        if names := gpus(each for each in entries if Family.EMULATED not in each.families):
+            return cls("gpu", "Ran on", names)
+        if names := gpus(entries):
+            return cls("stand-in", "Stand-in on", names)
+        if all(each.target is Target.CPU for each in entries):
+            on_host = (each for each in entries if each.stage is Stage.HOST and each.passed)
+            ran = any(each.ran for each in entries) or any(on_host)
+            return cls("cpu", "Ran on the CPU") if ran else cls("not-run", "Not run")
+        return cls("not-run", "Not run on a GPU")
+
+
+@dataclass(frozen=True)
+class Cell:
+    reach: Reach
+    stages: dict[Stage, tuple[Count, ...]]
+
+
+@dataclass(frozen=True)
+class Row:
+    families: tuple[Family, ...]
+    cells: dict[Target, Cell]
+
+
+def matrix(entries: Iterable[Entry]) -> tuple[Row, ...]:
+    """In the order of the terminal's table."""
+    places = grouped(entries, lambda each: (each.families, each.target))
+    rows: dict[tuple[Family, ...], dict[Target, Cell]] = defaultdict(dict)
+    for families, target in sorted(places, key=row_order):
+        tests = places[families, target]
+        by_stage = grouped(tests, lambda each: each.stage)
+        stages = {stage: tally(by_stage[stage]) for stage in Stage if stage in by_stage}
+        rows[families][target] = Cell(Reach.of(tests), stages)
+    return tuple(Row(families, cells) for families, cells in rows.items())
+
+
+@dataclass(frozen=True)
+class Kernel:
+    id: str
+    reach: Reach
+    tally: tuple[Count, ...]
+    resources: dict[str, float]
+    """Such as "registers". Empty if it was not built."""
+
+
+def kernels(entries: Iterable[Entry]) -> tuple[Kernel, ...]:
+    """Those that failed, those that slowed down, then the rest; each by id."""
+    found = []
+    of_kernels = (each for each in entries if not each.is_plain)
+    for id, tests in grouped(of_kernels, lambda each: each.subject).items():
+        resources = {
+            name.removeprefix("resources."): value
+            for each in tests
+            if each.stage is Stage.BUILD
+            for name, value in each.measures.items()
+            if name.startswith("resources.")
+        }
+        found.append(Kernel(id, Reach.of(tests), tally(tests), resources))
+    rank = {Outcome.FAILED: 0, SLOWER: 1}
+    return tuple(sorted(found, key=lambda each: (rank.get(each.tally[0].standing, 2), each.id)))
+
+
+@dataclass(frozen=True)
+class Shares:
+    """Of the error bound, in the cases that passed that check."""
+
+    bins: tuple[int, ...]
+    """The number of tests in each equal part of the range from 0 to 1."""
+    highest: tuple[tuple[str, float], ...]
+    """The id and share of each kernel's highest case, in falling order."""
+
+
+def shares(entries: Iterable[Entry]) -> Shares:
+    passed = (each for each in entries if Check.BOUND in each.passed)
+    found = [(each, each.measures.get("bound.share", -1.0)) for each in passed]
+    found = sorted((pair for pair in found if 0 <= pair[1] <= 1), key=lambda pair: -pair[1])
+    bins = Counter(min(int(share * _BINS), _BINS - 1) for _, share in found)
+    firsts = (pairs[0] for pairs in grouped(found, lambda pair: pair[0].subject).values())
+    highest = tuple((each.id, share) for each, share in firsts)
+    return Shares(tuple(bins[index] for index in range(_BINS)), highest)

@@ -1,0 +1,113 @@
+"""Timed cases: beside their peers, beside their data-parallel twins, and beside their past."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from pytest_cutlass.core.measurements import State, Timing, Trend
+from pytest_cutlass.core.terms import Stage
+from pytest_cutlass.report.pages.evidence import is_slowdown
+from pytest_cutlass.report.schema import Entry
+from pytest_cutlass.report.wording import change, counted, figure
+
+_STATES = State.SLOWER, State.CANNOT_TELL, State.FASTER, State.STEADY, State.NO_BASELINE
+_DATA_PARALLEL = "-dataparallel"
+_NOTABLE_CLOCK_SWING = 0.05
+
+
+@dataclass(frozen=True)
+class Timed:
+    id: str
+    timing: Timing
+    trend: Trend | None
+
+    @property
+    def speed(self) -> float:
+        """Above 1 if it is faster than its peer."""
+        return 1 / self.timing.ratio
+
+    @property
+    def rate(self) -> str:
+        if self.timing.tflops:
+            return f"{figure(self.timing.tflops)} TFLOP/s"
+        return f"{figure(self.timing.gigabytes_a_second)} GB/s"
+
+    @property
+    def caveats(self) -> tuple[str, ...]:
+        """What a reader should know before trusting the time."""
+        found = ["includes waits for the host"] * self.timing.waits_for_host
+        if clocks := self.timing.clocks:
+            least, most = clocks.least_sm_mhz, clocks.most_sm_mhz
+            if clocks.throttling:
+                found.append(f"throttled ({', '.join(clocks.throttling)}) at {clocks.celsius} °C")
+            if clocks.throttling or least < most * (1 - _NOTABLE_CLOCK_SWING):
+                found.append("SM clock " + f"{least:,} to " * (least != most) + f"{most:,} MHz")
+        return tuple(found)
+
+
+def timed(entries: Iterable[Entry]) -> tuple[Timed, ...]:
+    """The slowest beside its peer first."""
+    speeds = (each for each in entries if each.stage is Stage.SPEED)
+    found = (Timed(each.id, each.timing, each.trend) for each in speeds if each.timing)
+    return tuple(sorted(found, key=lambda each: each.speed))
+
+
+@dataclass(frozen=True)
+class Pair:
+    id: str
+    stream_k: Timing
+    data_parallel: Timing
+
+    @property
+    def speed_up(self) -> float:
+        """Through the peer where they share one, since clocks drift between the two cases."""
+        ours, other = self.stream_k, self.data_parallel
+        if (ours.peer, ours.peer_version) == (other.peer, other.peer_version):
+            return other.ratio / ours.ratio
+        return other.seconds / ours.seconds
+
+
+def pairs(cases: Sequence[Timed]) -> tuple[Pair, ...]:
+    """The largest speed-up first."""
+    timings = {each.id: each.timing for each in cases}
+    found = (
+        Pair(id, timing, twin)
+        for id, timing in timings.items()
+        if (twin := timings.get(id + _DATA_PARALLEL)) and twin.device == timing.device
+    )
+    return tuple(sorted(found, key=lambda each: -each.speed_up))
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    entry: Entry
+    detail: str
+
+
+def slowdowns(entries: Iterable[Entry]) -> tuple[Slowdown, ...]:
+    """The largest first."""
+    found = (
+        Slowdown(each, finding.detail)
+        for each in entries
+        if (finding := next(filter(is_slowdown, each.findings), None))
+    )
+    return tuple(sorted(found, key=lambda s: -s.entry.trend.change if s.entry.trend else 0))
+
+
+def histories(entries: Iterable[Entry]) -> dict[State, tuple[Entry, ...]]:
+    """Those with a trend, by its state. The most pressing state and the largest change lead."""
+    found: dict[State, list[Entry]] = {state: [] for state in _STATES}
+    for each in sorted(entries, key=lambda each: -abs(each.trend.change) if each.trend else 0):
+        if each.trend:
+            found[each.trend.state].append(each)
+    return {state: tuple(alike) for state, alike in found.items() if alike}
+
+
+def movement(trend: Trend) -> str:
+    """As in "slower, +5.0%"."""
+    return trend.state + f", {change(trend.change)}" * (trend.state != State.NO_BASELINE)
+
+
+def since(trend: Trend) -> str:
+    """As in "2026-12-22 03:10 UTC (4 runs)". Empty if nothing has changed."""
+    runs = f" ({counted(trend.runs_since, 'run')})" * bool(trend.runs_since)
+    return trend.since and f"{trend.since} UTC{runs}"

@@ -1,0 +1,132 @@
+"""The one reading of a report that both pages show. It is complete: each page sets its own caps."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from pytest_cutlass.core.grouping import grouped
+from pytest_cutlass.core.measurements import State
+from pytest_cutlass.core.terms import Family, Target
+from pytest_cutlass.core.verdicts import Outcome
+from pytest_cutlass.report.pages import evidence, speed
+from pytest_cutlass.report.pages.causes import Cause, causes
+from pytest_cutlass.report.pages.evidence import SLOWER, Count, Reach
+from pytest_cutlass.report.schema import Entry, Report, Setup
+from pytest_cutlass.report.wording import counted, listed, moment
+
+_NOT_SHOWN = Outcome.SKIPPED, Outcome.REFUSED, Outcome.INCONCLUSIVE
+
+
+@dataclass(frozen=True)
+class Headline:
+    tone: str
+    """One of "failed", "slower", "unsure" and "passed"."""
+    words: str
+    """They hold no text of a user's."""
+
+
+@dataclass(frozen=True)
+class View:
+    report: Report
+    headline: Headline
+    date: str
+    setups: tuple[dict[str, str], ...]
+    tally: tuple[Count, ...]
+    targets: tuple[Target, ...]
+    scope: str
+    """What qualifies the headline: which code ran on a GPU, and which times went unjudged."""
+    has_stand_ins: bool
+    matrix: tuple[evidence.Row, ...]
+    kernels: tuple[evidence.Kernel, ...]
+    shares: evidence.Shares
+    failures: tuple[Cause, ...]
+    known_faults: tuple[Cause, ...]
+    not_shown: tuple[Cause, ...]
+    """The skipped, the refused and the inconclusive."""
+    slowdowns: tuple[speed.Slowdown, ...]
+    timed: tuple[speed.Timed, ...]
+    pairs: tuple[speed.Pair, ...]
+    histories: dict[State, tuple[Entry, ...]]
+
+
+def view(report: Report) -> View:
+    tests = report.tests
+    tally, timed, slowdowns = evidence.tally(tests), speed.timed(tests), speed.slowdowns(tests)
+    targets, histories = {each.target for each in tests}, speed.histories(tests)
+    return View(
+        report=report,
+        headline=_headline(report, tally, len(slowdowns)),
+        date=f"{moment(report.created)} UTC",
+        setups=tuple(map(_facts, report.setups)),
+        tally=tally,
+        targets=tuple(each for each in Target if each in targets),
+        scope=" ".join([*_coverage(tests), *_doubts(report, histories)]),
+        has_stand_ins=any(Family.EMULATED in each.families for each in tests),
+        matrix=evidence.matrix(tests),
+        kernels=evidence.kernels(tests),
+        shares=evidence.shares(tests),
+        failures=causes(tests, Outcome.FAILED),
+        known_faults=causes(tests, Outcome.KNOWN_FAULT),
+        not_shown=tuple(cause for outcome in _NOT_SHOWN for cause in causes(tests, outcome)),
+        slowdowns=slowdowns,
+        timed=timed,
+        pairs=speed.pairs(timed),
+        histories=histories,
+    )
+
+
+def _headline(report: Report, tally: tuple[Count, ...], slower: int) -> Headline:
+    """Every piece of bad news, in the tone of the worst."""
+    counts = {each.standing: each.tests for each in tally}
+    failed = counts.get(Outcome.FAILED, 0)
+    candidates = (
+        (failed, "failed", f"{counted(failed, 'test')} failed"),
+        (slower, SLOWER, f"{counted(slower, 'case')} slowed down"),
+        (report.troubles, "unsure", "the run could not finish"),
+        (not counts, "unsure", "no tests ran"),
+        (counts and not evidence.gpus(report.tests), "unsure", "nothing ran on a GPU"),
+    )
+    if news := [Headline(tone, words) for holds, tone, words in candidates if holds]:
+        words = listed([each.words for each in news])
+        return Headline(news[0].tone, words[0].upper() + words[1:])
+    if Outcome.PASSED not in counts:
+        return Headline("unsure", "Nothing passed, and nothing failed")
+    if len(counts) == 1:
+        return Headline("passed", "All passed")
+    return Headline("passed", f"No failures: {counted(counts[Outcome.PASSED], 'test')} passed")
+
+
+def _coverage(tests: tuple[Entry, ...]) -> Iterator[str]:
+    by_target = grouped(tests, lambda each: each.target)
+    targets = (each for each in Target if each in by_target and each is not Target.CPU)
+    by_reach = grouped(targets, lambda each: Reach.of(by_target[each]).kind)
+    sentences = {
+        "gpu": "Code for {} ran on a GPU.",
+        "stand-in": "Only stand-ins ran for {}.",
+        "not-run": "Code for {} did not run on a GPU.",
+    }
+    return (words.format(listed(by_reach[k])) for k, words in sentences.items() if k in by_reach)
+
+
+def _doubts(report: Report, histories: dict[State, tuple[Entry, ...]]) -> Iterator[str]:
+    for cases, words in (
+        (histories.get(State.NO_BASELINE), "No baseline yet for {}."),
+        (histories.get(State.CANNOT_TELL), "Cannot tell whether {} slowed down."),
+        (report.vanished, "The history holds {} that this run did not time."),
+    ):
+        if cases:
+            yield words.format(counted(len(cases), "case"))
+
+
+def _facts(setup: Setup) -> dict[str, str]:
+    facts = {
+        "GPU": setup.gpu or "none",
+        "Driver": setup.driver,
+        "CUDA": setup.cuda,
+        "nvcc": setup.nvcc,
+        "CUTLASS": setup.cutlass + f" ({setup.headers[:8]})" * bool(setup.headers),
+        "torch": setup.torch,
+        "Harness": setup.harness,
+        "Level": setup.level,
+        "Seed": str(setup.seed),
+    }
+    return {name: value for name, value in facts.items() if value}

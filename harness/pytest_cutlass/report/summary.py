@@ -1,0 +1,131 @@
+"""The closing table: family, architecture and stage, with the reason for all that did not pass."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import groupby
+
+from pytest_cutlass.core.terms import Family, Stage, Target
+from pytest_cutlass.core.verdicts import Check, Outcome, Result, urgency
+from pytest_cutlass.report import explain
+from pytest_cutlass.report.tables import table
+
+_ORDER = sorted(Outcome, key=lambda outcome: outcome is not Outcome.PASSED)
+_CONDITIONAL = Check.SCALARS, Check.MODEL, Check.REPEAT, Check.WORKSPACE, Check.STREAM, Check.GRAPH
+
+Row = tuple[tuple[Family, ...], Target]
+
+
+def row_order(row: Row) -> tuple[list[int], int]:
+    families, target = row
+    return [list(Family).index(family) for family in families], list(Target).index(target)
+
+
+def summarise(results: Sequence[Result]) -> list[str]:
+    cells: dict[Row, dict[Stage, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        cells[result.families, result.target][result.stage].append(result)
+    stages = [stage for stage in Stage if any(stage in row for row in cells.values())]
+    known = (each for each in results if each.outcome is Outcome.KNOWN_FAULT)
+    reasons = dict.fromkeys(explain.reason(it.verdicts) for it in sorted(known, key=_urgency))
+    notes = {reason: number for number, reason in enumerate(reasons, start=1)}
+    rows = [
+        ["+".join(row[0]), row[1], *(_cell(cells[row][stage], notes) for stage in stages)]
+        for row in sorted(cells, key=row_order)
+    ]
+    footnotes = [f"[{number}] {note}" for note, number in notes.items()]
+    return [*table([["family", "target", *stages], *rows]), "", *footnotes, *_remarks(results)]
+
+
+def _urgency(result: Result) -> int:
+    return urgency([each.check for each in result.verdicts if each.outcome is result.outcome])
+
+
+def _cell(results: Sequence[Result], notes: dict[str, int]) -> str:
+    """Adds the reasons that it cites to `notes`."""
+    parts = []
+    for outcome in _ORDER:
+        if alike := [result for result in results if result.outcome is outcome]:
+            parts.append(f"{len(alike)} {outcome}")
+            if outcome not in (Outcome.PASSED, Outcome.FAILED):
+                reasons = (explain.reason(result.verdicts) for result in alike)
+                numbers = {notes.setdefault(reason, len(notes) + 1) for reason in reasons}
+                parts[-1] += f" [{_ranges(sorted(numbers))}]"
+    return ", ".join(parts) or "-"
+
+
+def _ranges(numbers: Sequence[int]) -> str:
+    """Such as 1,2,4-6."""
+    neighbours = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    runs = ([str(number) for _, number in run] for _, run in neighbours)
+    return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs)
+
+
+def _remarks(results: Sequence[Result]) -> list[str]:
+    remarks = []
+    answers = Counter(
+        verdict.outcome
+        for result in results
+        for verdict in result.verdicts
+        if result.stage is Stage.HOST and verdict.check is Check.ACCEPTS
+    )
+    if answers:
+        accepted, refused = answers[Outcome.PASSED], answers[Outcome.REFUSED]
+        remarks.append(
+            f"host: as expected, {accepted} problems were accepted and {refused} refused"
+        )
+    verdicts = [(v.check, v.outcome) for result in results for v in result.verdicts]
+    if agreed := verdicts.count((Check.REFERENCE, Outcome.PASSED)):
+        remarks.append(f"host: CUTLASS's reference agreed with ours in {agreed} block-scaled cases")
+    if any(result.target is not Target.CPU for result in results):
+        gpus = sorted({result.ran_on for result in results if result.ran and result.ran_on})
+        remarks.append(f"gpu: ran on {', '.join(gpus)}" if gpus else "gpu: no kernel ran on a GPU")
+    counts = (v.measures.get("launches", 0) for result in results for v in result.verdicts)
+    if launches := sum(counts):
+        remarks.append(f"launches checked: {launches:,.0f}")
+    if any(Family.EMULATED in result.families and result.ran for result in results):
+        remarks.append("emulated: decoded to bf16 for an sm90 kernel; no evidence for Blackwell")
+    shares = [
+        (verdict.measures["share"], verdict.id)
+        for result in results
+        for verdict in result.verdicts
+        if verdict.check is Check.BOUND and verdict.outcome is Outcome.PASSED
+    ]
+    if shares:
+        remarks.append("largest share of an error bound: {:.1%}, in {}".format(*max(shares)))
+    ran = {check for check, _ in verdicts}
+    # A case that fails ends early, so only one that has passed its last check can tell.
+    can_tell = (Check.INPUTS, Outcome.PASSED) in verdicts
+    if can_tell and (unused := [check for check in _CONDITIONAL if check not in ran]):
+        remarks.append(f"checks that applied to no case: {', '.join(unused)}")
+    return remarks + _partition_remarks(results) + _model_remarks(results)
+
+
+def _partition_remarks(results: Sequence[Result]) -> list[str]:
+    on_host = (result.verdicts for result in results if result.stage is Stage.HOST)
+    passed = [each for verdicts in on_host for each in verdicts if each.outcome is Outcome.PASSED]
+    listed = [each.measures for each in passed if each.check is Check.PARTITION]
+    if not listed:
+        return []
+    split = [each["balance"] for each in listed if each["split_tiles"]]
+    drawn = sum(each.measures["problems"] for each in passed if each.check is Check.SEARCH)
+    remark = f"stream-k: {len(listed):,} listed and {drawn:,.0f} drawn partitions are sound"
+    if split:
+        remark += f"; the {len(split):,} listed ones that split K have a median balance of"
+        remark += f" {statistics.median(split):.0%}"
+    return [remark]
+
+
+def _model_remarks(results: Sequence[Result]) -> list[str]:
+    verdicts = [v for result in results for v in result.verdicts if v.check is Check.MODEL]
+    remarks = []
+    for outcome, words in (Outcome.PASSED, "matched"), (Outcome.REPORTED, "for information"):
+        if alike := [verdict.measures for verdict in verdicts if verdict.outcome is outcome]:
+            total = sum(each["elements"] for each in alike)
+            share = sum(each["agreement"] * each["elements"] for each in alike) / total
+            remarks.append(
+                f"bit-exact model, {words}: {math.floor(1000 * share) / 10:g}% of {total:,.0f}"
+                f" elements in {len(alike):,} cases"
+            )
+    return remarks

@@ -1,0 +1,102 @@
+"""Tasks that run ahead of their tests, side by side, so that references fill every core.
+
+A lane is a process that does what pytest's own would: it searches, and has a worker to check in.
+"""
+
+import contextlib
+import io
+import queue
+import sys
+import threading
+from concurrent.futures import Future
+from functools import cache
+
+from pytest_cutlass.checks.stages import STAGE_CHECKS
+from pytest_cutlass.core.child import Child
+from pytest_cutlass.core.verdicts import Verdict
+from pytest_cutlass.executors.cuda.device import Gpu
+from pytest_cutlass.runner.rank import Rank
+from pytest_cutlass.runner.runner import Runner
+from pytest_cutlass.runner.tasks import Task
+from pytest_cutlass.runner.worker import Worker
+from pytest_cutlass.toolchain.machine import free_bytes, usable_cores
+
+_MOST_LANES = 20  # they take turns on one GPU
+_LANES_A_CORE = 1.25  # some are asleep until their turn
+_BYTES_A_LANE = 3 * 2**30  # of the host's memory, and of the GPU's
+_CASES_A_LANE = 100  # that repay its start
+
+_Answer = tuple[list[Verdict], str]
+"""With what the worker printed."""
+_Job = tuple[Task, Future[_Answer]]
+
+
+def count_workers(cases: int, gpu: Gpu | None) -> int:
+    """As many as that many cases repay, and as the machine has room for."""
+    on_gpu = _MOST_LANES if gpu is None else gpu.memory_bytes // _BYTES_A_LANE * gpu.is_shared
+    busy = usable_cores() * (1 if gpu is None else _LANES_A_CORE)
+    on_host = free_bytes() // _BYTES_A_LANE
+    return max(min(cases // _CASES_A_LANE, int(busy), on_host, on_gpu, _MOST_LANES), 1)
+
+
+class Pool:
+    def __init__(self, count: int, runner: Runner, timeout: float) -> None:
+        self._count, self._runner, self._timeout = count, runner, timeout
+        self._waiting: queue.PriorityQueue[tuple[int, _Job | None]] = queue.PriorityQueue()
+        self._answers: dict[int, Future[_Answer]] = {}
+        self._open: list[tuple[threading.Thread, Child]] = []
+
+    def __contains__(self, place: int) -> bool:
+        return place in self._answers
+
+    def submit(self, place: int, task: Task) -> None:
+        """Tasks start in the order of their places. The subject must be ready to run."""
+        self._answers[place] = Future()
+        self._waiting.put((place, (task, self._answers[place])))
+
+    def open(self, busy_cores: int = 0) -> None:
+        """Start the lanes for which compilers leave a core."""
+        free = int((usable_cores() - busy_cores) * _LANES_A_CORE) if busy_cores else self._count
+        while len(self._open) < min(self._count, free):
+            child = Child()
+            child.start(__name__)
+            self._open.append((threading.Thread(target=self._serve, args=[child]), child))
+            self._open[-1][0].start()
+
+    def take(self, place: int) -> list[Verdict]:
+        """Waits for them. Raises `ChildError`."""
+        verdicts, printed = self._answers.pop(place).result()
+        sys.stderr.write(printed)
+        return verdicts
+
+    def close(self) -> None:
+        """Drops what has not been taken."""
+        self._answers.clear()
+        for number in range(len(self._open)):
+            self._waiting.put((-1 - number, None))
+        for _, child in self._open:
+            child.interrupt()
+        for thread, _ in self._open:
+            thread.join()
+        self._open.clear()
+
+    def _serve(self, child: Child) -> None:
+        with contextlib.closing(child):
+            while job := self._waiting.get()[1]:
+                task, answer = job
+                try:
+                    settings = self._timeout, self._count
+                    answer.set_result(child.call(_examine, self._runner, task, *settings))
+                except Exception as error:
+                    answer.set_exception(error)
+
+
+def _examine(runner: Runner, task: Task, timeout: float, lanes: int) -> _Answer:
+    with contextlib.redirect_stderr(io.StringIO()) as printed:
+        verdicts = runner.examine(task, STAGE_CHECKS[task.stage], _isolation(timeout, lanes))
+    return verdicts, printed.getvalue()
+
+
+@cache
+def _isolation(timeout: float, lanes: int) -> Worker:
+    return Worker(timeout, None, in_process=False, rank=Rank(0, lanes))

@@ -1,0 +1,68 @@
+"""One task's checks, from a subject that is ready to verdicts that allow for known faults."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pytest_cutlass.checks.search import search
+from pytest_cutlass.checks.stages import CaseCheck, Checks
+from pytest_cutlass.core.terms import Level
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.emit.kernel import AnyKernel
+from pytest_cutlass.registry.faults import Alias, KnownFault, apply_faults, covering
+from pytest_cutlass.registry.space import Search, SearchSpace
+from pytest_cutlass.runner.tasks import Task
+from pytest_cutlass.runner.worker import Worker
+from pytest_cutlass.subjects.compiled import CompiledKernel
+from pytest_cutlass.subjects.protocol import AnyCase
+
+
+@dataclass(frozen=True)
+class Runner:
+    faults: Sequence[KnownFault]
+    version: str
+    """Of CUTLASS."""
+    level: Level
+
+    def examine(self, task: Task, checks: Checks, worker: Worker) -> list[Verdict]:
+        verdicts = []
+        if checks.kernel and isinstance(task.subject, CompiledKernel):
+            verdicts += worker.check_kernel(checks.kernel, task.subject)
+        if checks.each_case:
+            for case in task.cases:
+                ready = replace(case, subject=task.subject)
+                verdicts += self._check(task, checks.each_case, ready, worker)
+        return self.with_faults(task, verdicts)
+
+    def with_faults(self, task: Task, verdicts: Sequence[Verdict]) -> list[Verdict]:
+        alias = _alias(task.kernel)
+        first = {x.id: x.detail for x in reversed(verdicts) if x.outcome is Outcome.FAILED}
+        return [
+            apply_faults(each, self.faults, self.version, alias, first.get(each.id, ""))
+            for each in verdicts
+        ]
+
+    def is_expected_not_to_compile(self, kernel: AnyKernel) -> bool:
+        """Whether a known fault says that it does not compile."""
+        return self._is_listed(kernel, kernel.id, Check.COMPILES)
+
+    def _is_listed(self, kernel: AnyKernel | None, id: str, check: Check) -> bool:
+        return bool(covering(self.faults, id, check, self.version, _alias(kernel)))
+
+    def _check(
+        self, task: Task, check: CaseCheck, case: AnyCase | Search, worker: Worker
+    ) -> list[Verdict]:
+        if not isinstance(case.problem, SearchSpace):
+            return worker.check_case(check, case)
+
+        def run(drawn: AnyCase) -> list[Verdict]:
+            if task.launches and self._is_listed(task.kernel, drawn.id, Check.COMPLETES):
+                return []  # it would be left out, at the cost of a worker
+            verdicts = worker.check_case(check, drawn)
+            failures = self.with_faults(task, [v for v in verdicts if v.outcome is Outcome.FAILED])
+            return [v for v in failures if v.outcome is Outcome.FAILED] if failures else verdicts
+
+        return [search(case, self.level, run)]
+
+
+def _alias(kernel: AnyKernel | None) -> Alias:
+    return (kernel.id, kernel.descriptive_id) if kernel else ("", "")

@@ -1,0 +1,116 @@
+"""Kernels by CUTLASS's names. What a name says is the reference for its description."""
+
+import re
+from collections import Counter
+
+import pytest
+
+from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.emit.names import find_kernels, sample
+from pytest_cutlass.registry.faults import KnownFault, apply_faults, covering
+from pytest_cutlass.registry.files import BUILT_IN_FAULTS, load_cases, load_faults
+from pytest_cutlass.toolchain.cutlass import find_cutlass
+
+SPARSE = "cutlass3x_sm120_sptensorop_spgemm_e4m3_e4m3_f32_{}_128x128x256_1x1x1_0_tnt_align256_q"
+
+
+@pytest.fixture(scope="module")
+def hopper():
+    return find_kernels(find_cutlass(), "cutlass3x_sm90*", 400, seed=0)
+
+
+def test_a_description_says_what_the_name_does(hopper):
+    gemms = [each for each in hopper.kernels if "gemm" in each.id]
+    assert len(gemms) > 200
+    for kernel in gemms:
+        name = re.sub(r"\d+x\d+f32x", "", kernel.id)  # a blockwise kernel's scales
+        a, b, sums, c, d, tile, cluster, _, layout = name.split("gemm_")[1].split("_")[:9]
+        stored = [str(each).replace("tf32", "f32") for each in (kernel.a, kernel.b, kernel.d)]
+        assert stored == [each.replace("tf32", "f32") for each in (a, b, d)]
+        assert (str(kernel.c) if kernel.has_c else "void") == c
+        assert str(kernel.contract.accumulator.format) == sums
+        assert ["x".join(map(str, each)) for each in (kernel.tile, (*kernel.cluster, 1))] == [
+            tile,
+            cluster,
+        ]
+        assert (kernel.layout, kernel.streamk) == (layout, "stream_k" in name)
+        assert (kernel.fast_accum, kernel.epilogue) == (
+            "fastaccum" in name,
+            "tma" if "epi_tma" in name else "direct",
+        )
+        assert f"struct {kernel.id} :" in kernel.definition()[1]
+
+
+def test_every_match_is_supported_or_counted_under_its_kind(hopper):
+    assert hopper.unsupported["gemm_grouped"] > 0
+    first, second = str(hopper).splitlines()
+    assert f"matches {hopper.supported + hopper.unsupported.total():,} " in first
+    assert first.endswith(f", {hopper.supported:,} supported: taking a sample of 400")
+    assert f"gemm_grouped ({hopper.unsupported['gemm_grouped']:,})" in second
+
+
+def test_a_sample_is_seeded_and_even_among_the_families(hopper):
+    first, again, other = (sample(hopper.kernels, 12, seed) for seed in (0, 0, 1))
+    assert first == again != other
+    assert set(Counter(each.problem_type.families for each in first).values()) == {3}
+    assert sample(hopper.kernels[::-1], 12, 0) == first
+
+
+def test_no_match_offers_the_nearest_names():
+    name = SPARSE.format("void_f16")
+    with pytest.raises(BadInput, match=f"has no kernel named .*; the nearest names are:\n  {name}"):
+        find_kernels(find_cutlass(), name.replace("align", "algn"), 1, 0)
+
+
+def test_part_of_a_name_is_told_to_become_a_glob():
+    with pytest.raises(BadInput, match=r"try '\*sm120_tensorop\*'"):
+        find_kernels(find_cutlass(), "sm120_tensorop", 1, 0)
+
+
+def test_a_match_with_nothing_supported_says_what_it_holds():
+    with pytest.raises(BadInput, match=r"not supported: gemm_grouped \(\d+\)$"):
+        find_kernels(find_cutlass(), "*sm120*grouped*", 1, 0)
+
+
+def test_a_registry_names_a_kernel_and_one_without_c_gets_no_beta(registry):
+    with_c, without = SPARSE.format("f16_e4m3"), SPARSE.format("void_f16")
+    cases = load_cases(registry(f'[[kernels]]\nname = ["{with_c}", "{without.upper()}"]'))
+    betas = {case.subject.id for case in cases if getattr(case.problem, "beta", 0)}
+    assert {case.subject.id for case in cases} == {with_c, without}
+    assert betas == {with_c}
+    with pytest.raises(BadInput, match="has no c, so beta must be 0"):
+        load_cases(registry(f'[[kernels]]\nname = "{without}"\nbeta = 1'))
+
+
+def test_a_named_kernel_shares_the_known_faults_of_its_description_and_need_not_fail():
+    alias, faults = ("cutlass3x_x", "gemm-sm90-f16-tnt"), load_faults([BUILT_IN_FAULTS])
+    outcomes = [
+        apply_faults(Verdict(id, Check.COMPLETES, outcome, detail), faults, "4.2.0", alias).outcome
+        for id, outcome, detail in [
+            ("cutlass3x_x/0x8x8", Outcome.FAILED, "failed to launch"),
+            ("cutlass3x_x/0x8x8", Outcome.PASSED, ""),
+            ("cutlass3x_x/8x8x8", Outcome.FAILED, "failed to launch"),
+        ]
+    ]
+    assert outcomes == [Outcome.KNOWN_FAULT, Outcome.PASSED, Outcome.FAILED]
+
+
+def test_a_fault_of_a_description_can_exclude_a_name():
+    table = {"cases": ["gemm-*", "!cutlass3x_x/*"], "check": "exact", "reason": "It is wrong."}
+    faults = [KnownFault.read(table, "mine.toml")]
+    for name, count in ("cutlass3x_x", 0), ("cutlass3x_y", 1):
+        assert len(covering(faults, f"{name}/1x1x1", Check.EXACT, "4.2", (name, "gemm-a"))) == count
+
+
+def test_the_option_replaces_the_registry_and_says_what_it_took(suite):
+    result = suite("--cutlass-kernels", "*sm120*", "--cutlass-sample=3", "--collect-only", "-q")
+    result.stdout.fnmatch_lines(["*sm120* matches * taking a sample of 3", "* not supported:*"])
+    tests = [line for line in result.outlines if "::" in line]
+    assert all("[cutlass3x_sm120_" in line for line in tests)
+    assert sum("test_compiles" in line for line in tests) == 3
+
+
+def test_it_says_so_once_under_xdist_too(suite):
+    result = suite("--cutlass-kernels", "*sm120*", "--cutlass-sample=3", "-n1", "-q", "-m", "cpu")
+    assert sum("taking a sample of 3" in line for line in result.outlines) == 1

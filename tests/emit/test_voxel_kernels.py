@@ -1,0 +1,67 @@
+"""What can be shown of our own kernels without a GPU."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from pytest_cutlass.checks.binary import check_binary
+from pytest_cutlass.checks.host import check_host_stage
+from pytest_cutlass.core.cases import Case, Expect, Options
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.core.verdicts import Check, Outcome
+from pytest_cutlass.emit import library
+from pytest_cutlass.emit.builder import Builder, default_cache
+from pytest_cutlass.emit.voxel import VoxelKernel
+from pytest_cutlass.emit.voxel_backends import IGEMMS, Request
+from pytest_cutlass.ops.voxel import kernels
+from pytest_cutlass.oracle.voxel_conv import VoxelConv
+from pytest_cutlass.subjects.voxel import VoxelBackend
+from pytest_cutlass.toolchain.binary import Binary
+from pytest_cutlass.toolchain.cutlass import find_cutlass
+
+
+@pytest.fixture(scope="module", params=IGEMMS)
+def subject(request, compiler):
+    kernel = VoxelKernel(Target.SM90)
+    binary = Builder(find_cutlass(), default_cache()).build([kernel], lambda *_: None)[kernel]
+    assert isinstance(binary, Binary), binary
+    return VoxelBackend(kernel, binary, backend=request.param)
+
+
+def test_a_backend_has_its_own_instruction_and_fails_with_only_the_others(subject):
+    assert {each.outcome for each in check_binary(subject)} == {Outcome.PASSED}
+    code, own = subject.binary.code, subject.instruction.partition(".")[0]
+    others = {name: count for name, count in code.mma.items() if not name.startswith(own)}
+    planted = replace(subject, built=replace(subject.binary, code=replace(code, mma=others)))
+    assert others
+    assert [v.check for v in check_binary(planted) if v.outcome is Outcome.FAILED] == [
+        Check.INSTRUCTION
+    ]
+
+
+def test_the_launcher_and_ops_have_the_same_limits(subject):
+    for size in range(1, 10):
+        for stride, *channels in (1, 32, 96), (2, 64, 32), (3, 32, 32), (1, 48, 32), (1, 32, 0):
+            limit = Request(subject.kernel, size, stride, True, *channels).limit(subject.backend)
+            problem = VoxelConv("single", *channels, size, stride)
+            case = Case(subject, problem, expect=Expect.REFUSE if limit else Expect.ACCEPT)
+            (verdict,) = check_host_stage(case)
+            assert verdict.outcome is (Outcome.REFUSED if limit else Outcome.PASSED), verdict
+
+
+def test_the_packed_weights_fill_whole_column_tiles(subject):
+    call = subject.call(VoxelConv("single", 64, 160, 5), Options(), {})
+    answer = library.query(subject.binary, call, library.Context())
+    assert answer.workspace_bytes == 256 * 64 * 125 * 4
+
+
+def test_ops_take_the_build_that_a_subject_names(subject, monkeypatch):
+    gpu = SimpleNamespace(major=9, minor=0, multi_processor_count=7)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda device: gpu)
+    device = torch.device("cuda", 99)
+    named = VoxelKernel(Target.SM80), replace(subject.binary, symbol="other")
+    with kernels.using(*named):
+        assert kernels.kernels_for(device) == kernels.Kernels(device, *named)
+    assert kernels.kernels_for(device) == kernels.Kernels(device, subject.kernel, subject.binary)
