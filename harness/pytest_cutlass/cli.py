@@ -14,12 +14,12 @@ import typer
 import typer.core
 
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.plugin.collection import suite_of, task_of
-from pytest_cutlass.plugin.suite import Suite
+from pytest_cutlass.plugin.state import session_of, task_of
 from pytest_cutlass.report.doctor import examine
 from pytest_cutlass.report.listing import case_ids, tests_by_kernel
 from pytest_cutlass.report.progress import show_progress
 from pytest_cutlass.report.tables import table
+from pytest_cutlass.runner.session import Session
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.toolchain.binary import NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
@@ -47,7 +47,7 @@ def main(
         bool, typer.Option("--version", callback=_print_version, help="Print the release.")
     ] = False,
 ) -> None:
-    """A conformance suite for CUTLASS kernels."""
+    """A conformance session for CUTLASS kernels."""
 
 
 @app.command()
@@ -79,19 +79,19 @@ def build(
     ] = None,
 ) -> None:
     """Compile a selection into the cache. Takes pytest's -m, -k and --cutlass-* options."""
-    suite, tasks = _select(context.args)
+    session, tasks = _select(context.args)
     with _usage_errors():
         if not any(task.kernel for task in tasks):
             raise BadInput("the selection holds no kernel to compile")
         folder = cutlass_prebuilt and writable_folder("--cutlass-prebuilt", cutlass_prebuilt)
-        suite.build(task.kernel for task in tasks if task.kernel)
+        session.build(task.kernel for task in tasks if task.kernel)
         if folder:
-            suite.builder.export(suite.binaries, folder)
-    failures = {k: result for k, result in suite.binaries.items() if isinstance(result, NotBuilt)}
+            session.builder.export(session.binaries, folder)
+    failures = {k: result for k, result in session.binaries.items() if isinstance(result, NotBuilt)}
     for kernel, failure in failures.items():
         _warn(f"{kernel.id}: {failure.reason}")
-    built = len(suite.binaries) - len(failures)
-    print(f"{built} of {len(suite.binaries)} kernels built, in {folder or suite.builder.cache}")
+    built = len(session.binaries) - len(failures)
+    print(f"{built} of {len(session.binaries)} kernels built, in {folder or session.builder.cache}")
     raise typer.Exit(bool(failures))
 
 
@@ -224,15 +224,15 @@ def compress(
 
 
 class _Selection:
-    suite: Suite
+    session: Session
     tasks: list[Task]
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        self.suite = suite_of(session.config)
+        self.session = session_of(session.config)
         self.tasks = [task for task in map(task_of, session.items) if task]
 
 
-def _select(arguments: list[str]) -> tuple[Suite, list[Task]]:
+def _select(arguments: list[str]) -> tuple[Session, list[Task]]:
     """pytest does the selecting, so that a selection here means what it means there."""
     selection, output = _Selection(), io.StringIO()
     ours = ["--pyargs", "pytest_cutlass.cases", "--collect-only", "-qq", "--rootdir=."]
@@ -246,9 +246,9 @@ def _select(arguments: list[str]) -> tuple[Suite, list[Task]]:
         elif status != pytest.ExitCode.USAGE_ERROR:  # which pytest has printed
             _warn(output.getvalue())
         raise typer.Exit(status)
-    for match in selection.suite.matches:
+    for match in selection.session.matches:
         _warn(str(match))
-    return selection.suite, selection.tasks
+    return selection.session, selection.tasks
 
 
 @contextlib.contextmanager

@@ -7,8 +7,8 @@ import pytest
 import torch
 from hardware import on_a_gpu
 
-from pytest_cutlass.checks import testbed as testbed
 from pytest_cutlass.checks.samples import Sample
+from pytest_cutlass.checks.testbed import ProductTestbed
 from pytest_cutlass.core.child import Child, Fatal
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.executors.cuda.device import Gpu, synchronize
@@ -39,7 +39,7 @@ def test_only_what_tma_may_take_for_not_dense_gets_room_on_blackwell(
     monkeypatch.setattr("pytest_cutlass.checks.testbed.find_gpu", lambda: gpu)
     monkeypatch.setattr(type(case.subject), "workspace_bytes", lambda *_: 0)
     monkeypatch.setattr(type(case.subject), "device", "cpu")
-    testbed = testbed.ProductTestbed(case)
+    testbed = ProductTestbed(case)
     testbed.load(Sample.draw(case, Check.EXACT))
     mapped = {name: len(each._region) - each._start for name, each in testbed.memory.items()}
     assert sorted(name for name, size in mapped.items() if size >= KIB_128) == with_room.split()

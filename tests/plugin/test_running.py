@@ -190,8 +190,8 @@ def test_after_a_collection_error_kernels_are_built_only_if_pytest_goes_on(
     suite, pytester, goes_on
 ):
     pytester.makeconftest(
-        "from pytest_cutlass.plugin.suite import Suite\n"
-        "Suite.prepare = lambda self, tasks, ahead: print('preparing', len(tasks))"
+        "from pytest_cutlass.runner.session import Session\n"
+        "Session.prepare = lambda self, tasks, ahead: print('preparing', len(tasks))"
     )
     broken = pytester.makepyfile(test_broken="import absent")
     result = suite(broken, *["--continue-on-collection-errors"] * goes_on, cases=cases(1, 2))

@@ -1,4 +1,4 @@
-"""CUTLASS's host helpers, as a library that is built like a kernel. Mirrors `launchers/helpers/helpers.cuh`."""
+"""CUTLASS's host helpers, as a library that is built like a kernel. Mirrors `helpers.cuh`."""
 
 import ctypes
 from collections.abc import Sequence

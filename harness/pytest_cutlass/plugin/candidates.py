@@ -10,8 +10,8 @@ import pytest
 
 from pytest_cutlass.core.declaration import Declaration, declarations
 from pytest_cutlass.core.terms import BadInput, Stage
-from pytest_cutlass.plugin.collection import claim_ids, suite_of, task_key
 from pytest_cutlass.plugin.outcome import RunningTask
+from pytest_cutlass.plugin.state import claim_ids, session_of, task_key
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.subjects.candidate import AnyCandidate, Function
@@ -51,9 +51,9 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
         raise parent.CollectError(f"@candidate {name}: {error}") from None
     code = getattr(inspect.unwrap(function), "__code__", None)
     line = code.co_firstlineno - 1 if code and Path(code.co_filename) == parent.path else 0
-    suite = suite_of(parent.config)
-    cases = suite.selected(case for cases in listings for case in cases)
-    tasks = [task for stage in Stage for task in suite.tasks(stage, cases)]
+    session = session_of(parent.config)
+    cases = session.selected(case for cases in listings for case in cases)
+    tasks = [task for stage in Stage for task in session.tasks(stage, cases)]
 
     def label(task: Task) -> str:
         subject = cast(AnyCandidate, task.subject)

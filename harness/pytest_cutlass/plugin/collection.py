@@ -1,6 +1,6 @@
 """The registry and users' candidates as test items: one for each kernel or case of a stage."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -9,46 +9,22 @@ from pytest_cutlass.core.declaration import declarations
 from pytest_cutlass.core.terms import BadInput, Stage
 from pytest_cutlass.plugin.benchmark import times_cases
 from pytest_cutlass.plugin.options import given_paths, replaces_registry
+from pytest_cutlass.plugin.state import (
+    FIXTURE,
+    STANDALONE_FIXTURE,
+    claim_ids,
+    session_key,
+    session_of,
+    task_key,
+    task_of,
+)
 
 if TYPE_CHECKING:
-    from pytest_cutlass.plugin.suite import Suite
     from pytest_cutlass.runner.tasks import Task
 
-FIXTURE, STANDALONE_FIXTURE = "cutlass_task", "cutlass_standalone"
 _ADD_THE_SUITE = "add `--pyargs pytest_cutlass.cases`"
 
-task_key = pytest.StashKey["Task"]()
-_suite_key = pytest.StashKey["Suite"]()
 _collected_key = pytest.StashKey[bool]()
-_owners_key = pytest.StashKey[dict[str, str]]()
-
-
-def suite_of(config: pytest.Config) -> "Suite":
-    if _suite_key not in config.stash:
-        from pytest_cutlass.plugin.suite import Suite
-
-        try:
-            config.stash[_suite_key] = Suite(config)
-        except BadInput as error:
-            raise pytest.UsageError(error) from None
-        config.add_cleanup(config.stash[_suite_key].close)
-    return config.stash[_suite_key]
-
-
-def claim_ids(config: pytest.Config, ids: Iterable[str], owner: str) -> None:
-    """Known faults, reports and the history know a subject by its id alone, and globs ignore case.
-
-    Raises `BadInput`.
-    """
-    owners = config.stash.setdefault(_owners_key, {})
-    for id in ids:
-        if (first := owners.setdefault(id.lower(), owner)) != owner:
-            raise BadInput(f"{first} and {owner} have the same id, {id}; rename the function")
-
-
-def task_of(item: pytest.Item) -> "Task | None":
-    task = item.callspec.params.get(FIXTURE) if hasattr(item, "callspec") else None
-    return task if hasattr(task, "subject") else item.stash.get(task_key, None)
 
 
 def may_run_ahead(item: pytest.Item, task: "Task") -> bool:
@@ -64,7 +40,7 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     # Raised during collection, a mistake in the user's files would come with a traceback.
     config = session.config
     if given_paths(config) or replaces_registry(config) or config.option.cutlass_sanitizer:
-        suite_of(config)
+        session_of(config)
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -72,7 +48,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     metafunc.config.stash[_collected_key] = True
     (stage,) = (each for each in Stage if metafunc.definition.get_closest_marker(each))
-    tasks = suite_of(metafunc.config).tasks(stage)
+    tasks = session_of(metafunc.config).tasks(stage)
     try:
         claim_ids(metafunc.config, {task.subject.id for task in tasks}, "the registry")
     except BadInput as error:
@@ -132,7 +108,7 @@ def pytest_xdist_setupnodes(config: pytest.Config) -> None:
 
 
 def _matches(config: pytest.Config) -> list[str]:
-    suite = config.stash.get(_suite_key, None)
+    suite = config.stash.get(session_key, None)
     return [*map(str, suite.matches)] if suite else []
 
 
@@ -161,6 +137,6 @@ def pytest_collection_modifyitems_once_selected(
 
 
 def _place(item: pytest.Item) -> tuple[int, bool]:
-    """By stage. There, what lanes cannot take goes first, while they are busy with the rest."""
+    """Tests run by stage. Those that the pool cannot take go first, while it works on the rest."""
     task = task_of(item)
     return (list(Stage).index(task.stage), may_run_ahead(item, task)) if task else (-1, False)

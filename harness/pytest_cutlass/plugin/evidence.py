@@ -3,19 +3,17 @@
 Results travel on pytest's reports, so an xdist controller sees all that its workers did.
 """
 
-from collections.abc import Generator
 from typing import TYPE_CHECKING
 
 import pytest
 
 from pytest_cutlass.core.terms import Target
-from pytest_cutlass.plugin.collection import task_of
 
 if TYPE_CHECKING:
     from pytest_cutlass.core.verdicts import Result
     from pytest_cutlass.report.schema import Setup
 
-_RESULT, _SETUP = "cutlass_result", "cutlass_setup"
+RESULT, SETUP = "cutlass_result", "cutlass_setup"
 _RUN_NO_TEST = (
     *("collectonly", "setuponly", "setupplan", "showfixtures", "show_fixtures_per_test"),
     *("help", "version", "markers", "cacheshow"),
@@ -24,28 +22,8 @@ _RUN_NO_TEST = (
 evidence_key = pytest.StashKey["Evidence"]()
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(
-    item: pytest.Item,
-) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
-    if (task := task_of(item)) and (report.when == "call" or report.skipped):
-        import msgspec
-
-        from pytest_cutlass.plugin.outcome import RunningTask
-
-        running = RunningTask(item, task)
-        setattr(report, _RESULT, msgspec.json.encode(running.result(report)).decode())
-        if item.config.option.cutlass_report:
-            setattr(report, _SETUP, msgspec.json.encode(running.suite.setup).decode())
-        if isinstance(report.longrepr, tuple):  # a skip, placed wherever pytest's search ended
-            path, line, _ = item.reportinfo()
-            report.longrepr = str(path), (line or 0) + 1, report.longrepr[2]
-    return report
-
-
 def is_ours(report: pytest.TestReport) -> bool:
-    return hasattr(report, _RESULT)
+    return hasattr(report, RESULT)
 
 
 def reports_on_tests(config: pytest.Config) -> bool:
@@ -59,10 +37,6 @@ def pytest_configure(config: pytest.Config) -> None:
         return
     config.stash[evidence_key] = Evidence(config.option.cutlass_require)
     config.pluginmanager.register(config.stash[evidence_key])
-    if config.option.cutlass_report:
-        from pytest_cutlass.plugin.reports import Reports
-
-        config.pluginmanager.register(Reports(config))
 
 
 class Evidence:
@@ -77,7 +51,7 @@ class Evidence:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if encoded := getattr(report, _RESULT, None):
+        if encoded := getattr(report, RESULT, None):
             import msgspec
 
             from pytest_cutlass.core.verdicts import Result
@@ -87,7 +61,7 @@ class Evidence:
             if report.skipped and hasattr(report, "wasxfail"):  # a candidate's own mark, perhaps
                 result = result.expected_to_fail(report.wasxfail or "marked xfail")
             self.results.append(result)
-            if setup := getattr(report, _SETUP, None):
+            if setup := getattr(report, SETUP, None):
                 self.setups[msgspec.json.decode(setup, type=Setup)] = None
 
     def explains(self, report: pytest.TestReport) -> bool:

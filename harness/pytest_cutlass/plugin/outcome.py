@@ -11,17 +11,19 @@ from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.checks.stages import CaseCheck, Checks
 from pytest_cutlass.core.terms import Level, Stage
 from pytest_cutlass.core.verdicts import Check, Outcome, Result, Verdict, as_utf8, overall
-from pytest_cutlass.plugin.collection import suite_of
 from pytest_cutlass.plugin.gate import gate_arguments
 from pytest_cutlass.plugin.options import DEFAULT_TIMEOUT, given_paths
-from pytest_cutlass.plugin.running import speed_key, verdicts_key
-from pytest_cutlass.plugin.suite import Suite
+from pytest_cutlass.plugin.speed import speed_key
+from pytest_cutlass.plugin.state import session_of
 from pytest_cutlass.report import explain
+from pytest_cutlass.runner.session import Session
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.subjects.candidate import Candidate
 
 if TYPE_CHECKING:
     from pytest_benchmark.fixture import BenchmarkFixture
+
+_verdicts_key = pytest.StashKey[list[Verdict]]()
 
 
 @dataclass(frozen=True)
@@ -30,20 +32,20 @@ class RunningTask:
     task: Task
 
     @property
-    def suite(self) -> Suite:
-        return suite_of(self.item.config)
+    def session(self) -> Session:
+        return session_of(self.item.config)
 
     def check(self, each_case: CaseCheck | None = None) -> None:
         """Run its stage's checks or the given one, and end the test as the verdicts say."""
         __tracebackhide__ = True
-        self._conclude(self.suite.run(self.task, each_case and Checks(each_case=each_case)))
+        self._conclude(self.session.run(self.task, each_case and Checks(each_case=each_case)))
 
     def time(self, benchmark: "BenchmarkFixture", check: CaseCheck = check_results) -> None:
         __tracebackhide__ = True
         self._conclude(self.item.config.stash[speed_key].run(self.task, benchmark, check))
 
     def result(self, report: pytest.TestReport) -> Result:
-        verdicts = self.item.stash.get(verdicts_key, [])
+        verdicts = self.item.stash.get(_verdicts_key, [])
         if not verdicts and report.skipped:  # by a mark or a fixture
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "not run"
             reason = reason.removeprefix("Skipped: ")
@@ -52,7 +54,7 @@ class RunningTask:
 
     def _conclude(self, verdicts: list[Verdict]) -> None:
         __tracebackhide__ = True
-        self.item.stash[verdicts_key] = verdicts
+        self.item.stash[_verdicts_key] = verdicts
         self.item.user_properties += explain.properties(verdicts)
         outcome = overall(verdicts)
         if outcome is Outcome.FAILED:

@@ -7,8 +7,8 @@ import pytest
 
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.verdicts import Result, as_utf8
-from pytest_cutlass.plugin.collection import suite_of
 from pytest_cutlass.plugin.evidence import evidence_key, is_ours
+from pytest_cutlass.plugin.state import session_of
 from pytest_cutlass.report import folder, schema
 from pytest_cutlass.report.schema import Report
 
@@ -33,7 +33,7 @@ class Reports:
         self._started = datetime.now(UTC)
         self._closing_line = ""
         try:
-            headers = [suite_of(config).setup.headers] if config.option.cutlass_append else []
+            headers = [session_of(config).setup.headers] if config.option.cutlass_append else []
             folder.prepare(self._folder, headers)
         except BadInput as error:
             raise pytest.UsageError(error) from None

@@ -7,15 +7,12 @@ import pytest
 
 from pytest_cutlass.core.terms import BadInput, Stage
 from pytest_cutlass.plugin.benchmark import times_cases
-from pytest_cutlass.plugin.collection import may_run_ahead, suite_of, task_key, task_of
+from pytest_cutlass.plugin.collection import may_run_ahead
+from pytest_cutlass.plugin.evidence import RESULT, SETUP
+from pytest_cutlass.plugin.state import session_of, task_key, task_of
 
 if TYPE_CHECKING:
-    from pytest_cutlass.core.verdicts import Verdict
     from pytest_cutlass.plugin.outcome import RunningTask
-    from pytest_cutlass.plugin.speed import Speed
-
-verdicts_key: "pytest.StashKey[list[Verdict]]" = pytest.StashKey()
-speed_key: "pytest.StashKey[Speed]" = pytest.StashKey()
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -27,14 +24,14 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_collection_finish(session: pytest.Session) -> None:
     """pytest-benchmark's options concern us only in a run that has tests of ours."""
     config, tasks = session.config, filter(None, map(task_of, session.items))
-    if speed_key in config.stash or not times_cases(config) or config.option.collectonly:
+    if config.option.cutlass_speed or not times_cases(config) or config.option.collectonly:
         return
     if any(task.stage is Stage.SPEED or config.option.benchmark_compare_fail for task in tasks):
         _start_speed(config)
 
 
 def _start_speed(config: pytest.Config) -> None:
-    from pytest_cutlass.plugin.speed import Speed
+    from pytest_cutlass.plugin.speed import Speed, speed_key
 
     config.stash[speed_key] = Speed(config)
     config.pluginmanager.register(config.stash[speed_key])
@@ -52,7 +49,7 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, objec
         from pytest_cutlass.toolchain.compiler import MissingTool
 
         try:
-            suite_of(session.config).prepare(tasks.values(), ahead)
+            session_of(session.config).prepare(tasks.values(), ahead)
         except MissingTool as missing:
             raise pytest.UsageError(
                 f"cannot compile the selected kernels: {missing}\n"
@@ -61,6 +58,26 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, objec
         except BadInput as error:
             raise pytest.UsageError(error) from None
     return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if (task := task_of(item)) and (report.when == "call" or report.skipped):
+        import msgspec
+
+        from pytest_cutlass.plugin.outcome import RunningTask
+
+        running = RunningTask(item, task)
+        setattr(report, RESULT, msgspec.json.encode(running.result(report)).decode())
+        if item.config.option.cutlass_report:
+            setattr(report, SETUP, msgspec.json.encode(running.session.setup).decode())
+        if isinstance(report.longrepr, tuple):  # a skip, placed wherever pytest's search ended
+            path, line, _ = item.reportinfo()
+            report.longrepr = str(path), (line or 0) + 1, report.longrepr[2]
+    return report
 
 
 @pytest.fixture

@@ -17,9 +17,9 @@ from pytest_cutlass.core.measurements import Timing
 from pytest_cutlass.core.terms import BadInput, Stage
 from pytest_cutlass.core.verdicts import WRONG, Check, Outcome, Verdict, overall
 from pytest_cutlass.executors.cuda.device import describe_device
-from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.evidence import evidence_key
 from pytest_cutlass.plugin.gate import REGRESSED, Gate
+from pytest_cutlass.plugin.state import session_of, task_of
 from pytest_cutlass.report import trends
 from pytest_cutlass.report.history import DeviceHistory, device_folder, why_no_verdict
 from pytest_cutlass.report.steps import to_keep
@@ -27,6 +27,8 @@ from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.toolchain.store import writable_folder
 
 _WHOLE = pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED
+
+speed_key = pytest.StashKey["Speed"]()
 
 
 class Playback:
@@ -83,15 +85,15 @@ class Speed:
 
     def run(self, task: Task, benchmark: BenchmarkFixture, check: CaseCheck) -> list[Verdict]:
         """The worker times the case only if its answers are right."""
-        suite = suite_of(self._config)
-        earlier = suite.outcomes.get(task.id)
+        session = session_of(self._config)
+        earlier = session.outcomes.get(task.id)
         if earlier in WRONG:
             self._excused.add(task.id)
             return [Verdict(task.id, Check.SPEED, Outcome.SKIPPED, "its result is wrong")]
         brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
         tries: list[list[Verdict]] = []
         while True:
-            verdicts = suite.run(brief if earlier or tries else task, Checks(each_case=check))
+            verdicts = session.run(brief if earlier or tries else task, Checks(each_case=check))
             if overall(verdicts) in WRONG:
                 self._excused.add(task.id)
                 return [each for each in verdicts if not each.timing]
@@ -101,7 +103,7 @@ class Speed:
             found = [each.trend for each in itertools.chain(*tries) if each.trend]
             if (kept := to_keep(found) if found else 0) is not None:
                 break
-            suite.worker.renew()  # some noise lasts as long as a process does
+            session.worker.renew()  # some noise lasts as long as a process does
         timing, samples = next((each.timing, each.samples) for each in tries[kept] if each.timing)
         self._record(task, benchmark, timing, samples)
         if overall(tries[kept]) is Outcome.FAILED:
@@ -127,7 +129,7 @@ class Speed:
 
     @property
     def _circumstances(self) -> dict[str, str]:
-        setup = msgspec.structs.asdict(suite_of(self._config).setup)
+        setup = msgspec.structs.asdict(session_of(self._config).setup)
         return {name: value for name, value in setup.items() if name not in ("level", "seed")}
 
     def _record(

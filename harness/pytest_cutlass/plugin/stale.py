@@ -22,6 +22,14 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     config.add_cleanup(partial(_after_an_early_end, config))
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_configure(config: pytest.Config) -> None:
+    if config.option.cutlass_report and reports_on_tests(config):
+        from pytest_cutlass.plugin.reports import Reports
+
+        config.pluginmanager.register(Reports(config))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, int, int]:
     config.stash[_parsed_key] = True

@@ -1,6 +1,7 @@
 """Tasks that run ahead of their tests, side by side, so that references fill every core.
 
-A lane is a process that does what pytest's own would: it searches, and has a worker to check in.
+Each member of the pool is a process that does what pytest's own would: it runs searches, and sends
+cases to a worker of its own.
 """
 
 import contextlib
@@ -21,10 +22,10 @@ from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.runner.worker import Worker
 from pytest_cutlass.toolchain.machine import free_bytes, usable_cores
 
-_MOST_LANES = 20  # they take turns on one GPU
-_LANES_A_CORE = 1.25  # some are asleep until their turn
-_BYTES_A_LANE = 3 * 2**30  # of the host's memory, and of the GPU's
-_CASES_A_LANE = 100  # that repay its start
+_MOST_WORKERS = 20  # they take turns on one GPU
+_WORKERS_A_CORE = 1.25  # some are asleep until their turn
+_BYTES_A_WORKER = 3 * 2**30  # of the host's memory, and of the GPU's
+_CASES_A_WORKER = 100  # that repay its start
 
 _Answer = tuple[list[Verdict], str]
 """With what the worker printed."""
@@ -33,10 +34,10 @@ _Job = tuple[Task, Future[_Answer]]
 
 def count_workers(cases: int, gpu: Gpu | None) -> int:
     """As many as that many cases repay, and as the machine has room for."""
-    on_gpu = _MOST_LANES if gpu is None else gpu.memory_bytes // _BYTES_A_LANE * gpu.is_shared
-    busy = usable_cores() * (1 if gpu is None else _LANES_A_CORE)
-    on_host = free_bytes() // _BYTES_A_LANE
-    return max(min(cases // _CASES_A_LANE, int(busy), on_host, on_gpu, _MOST_LANES), 1)
+    on_gpu = _MOST_WORKERS if gpu is None else gpu.memory_bytes // _BYTES_A_WORKER * gpu.is_shared
+    busy = usable_cores() * (1 if gpu is None else _WORKERS_A_CORE)
+    on_host = free_bytes() // _BYTES_A_WORKER
+    return max(min(cases // _CASES_A_WORKER, int(busy), on_host, on_gpu, _MOST_WORKERS), 1)
 
 
 class Pool:
@@ -55,8 +56,8 @@ class Pool:
         self._waiting.put((place, (task, self._answers[place])))
 
     def open(self, busy_cores: int = 0) -> None:
-        """Start the lanes for which compilers leave a core."""
-        free = int((usable_cores() - busy_cores) * _LANES_A_CORE) if busy_cores else self._count
+        """Start the members for which compilers leave a core."""
+        free = int((usable_cores() - busy_cores) * _WORKERS_A_CORE) if busy_cores else self._count
         while len(self._open) < min(self._count, free):
             child = Child()
             child.start(__name__)
@@ -86,17 +87,17 @@ class Pool:
                 task, answer = job
                 try:
                     settings = self._timeout, self._count
-                    answer.set_result(child.call(_examine, self._runner, task, *settings))
+                    answer.set_result(child.call(_check, self._runner, task, *settings))
                 except Exception as error:
                     answer.set_exception(error)
 
 
-def _examine(runner: Runner, task: Task, timeout: float, lanes: int) -> _Answer:
+def _check(runner: Runner, task: Task, timeout: float, size: int) -> _Answer:
     with contextlib.redirect_stderr(io.StringIO()) as printed:
-        verdicts = runner.examine(task, STAGE_CHECKS[task.stage], _isolation(timeout, lanes))
+        verdicts = runner.check(task, STAGE_CHECKS[task.stage], _worker(timeout, size))
     return verdicts, printed.getvalue()
 
 
 @cache
-def _isolation(timeout: float, lanes: int) -> Worker:
-    return Worker(timeout, None, in_process=False, rank=Rank(0, lanes))
+def _worker(timeout: float, size: int) -> Worker:
+    return Worker(timeout, None, in_process=False, rank=Rank(0, size))

@@ -23,7 +23,7 @@ class Runner:
     """Of CUTLASS."""
     level: Level
 
-    def examine(self, task: Task, checks: Checks, worker: Worker) -> list[Verdict]:
+    def check(self, task: Task, checks: Checks, worker: Worker) -> list[Verdict]:
         verdicts = []
         if checks.kernel and isinstance(task.subject, CompiledKernel):
             verdicts += worker.check_kernel(checks.kernel, task.subject)

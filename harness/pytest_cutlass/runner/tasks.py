@@ -44,7 +44,7 @@ class Task:
 
     @property
     def can_share(self) -> bool:
-        """Whether a lane may take it: it is not timed, nor needs most of a GPU's memory."""
+        """Whether the pool may take it: it is not timed, nor needs most of a GPU's memory."""
         is_huge = self.launches and any(case.options.period for case in self.cases)
         return self.stage is not Stage.SPEED and not is_huge
 

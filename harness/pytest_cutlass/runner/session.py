@@ -1,12 +1,12 @@
-"""One run's registry, binaries and worker."""
+"""One run's registry, binaries and workers."""
 
 import importlib.metadata
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import msgspec
-import pytest
 
 from pytest_cutlass.checks.search import warm_up
 from pytest_cutlass.checks.stages import STAGE_CHECKS, Checks
@@ -18,8 +18,6 @@ from pytest_cutlass.emit.builder import Binaries, Builder, Deliver, default_cach
 from pytest_cutlass.emit.kernel import AnyKernel
 from pytest_cutlass.emit.names import Match, find_kernels
 from pytest_cutlass.executors.cuda.device import Gpu, driver_release, find_gpu
-from pytest_cutlass.plugin.benchmark import times_cases
-from pytest_cutlass.plugin.xdist import rank_of
 from pytest_cutlass.registry.files import (
     BUILT_IN,
     BUILT_IN_FAULTS,
@@ -31,6 +29,7 @@ from pytest_cutlass.registry.space import Search, SearchSpace
 from pytest_cutlass.report.progress import show_progress
 from pytest_cutlass.report.schema import Setup
 from pytest_cutlass.runner.pool import Pool, count_workers
+from pytest_cutlass.runner.rank import Rank
 from pytest_cutlass.runner.runner import Runner
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.runner.worker import Worker
@@ -42,43 +41,66 @@ from pytest_cutlass.toolchain.cutlass import find_cutlass
 _SAMPLES = {Level.SMOKE: 8, Level.STANDARD: 32, Level.NIGHTLY: 160}
 
 
-class Suite:
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What the command line asks of a run. Each is named after its `--cutlass-` option."""
+
+    level: Level
+    seed: int
+    timeout: float
+    cases: Sequence[Path] | None
+    faults: Sequence[Path] | None
+    kernels: Sequence[str]
+    sample: int | None
+    dir: Path | None
+    cache: Path | None
+    cache_size: int
+    prebuilt: Path | None
+    workers: int | None
+    sanitizer: str | None
+    speed: bool
+    applies_faults: bool
+    in_process: bool
+    """There is no worker, so that a debugger can stop in a check."""
+    rank: Rank
+
+
+class Session:
     """Raises `BadInput` for a mistake in the user's files."""
 
-    def __init__(self, config: pytest.Config) -> None:
-        self._option = option = config.option
-        self._times_cases = times_cases(config)
-        self._rank = rank = rank_of(config)
-        cutlass, cache = find_cutlass(option.cutlass_dir), option.cutlass_cache or default_cache()
-        cache_bytes = option.cutlass_cache_size * 2**30
-        self.builder = Builder(cutlass, cache, option.cutlass_prebuilt, rank.run, cache_bytes)
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._rank = rank = settings.rank
+        cutlass, cache = find_cutlass(settings.dir), settings.cache or default_cache()
+        cache_bytes = settings.cache_size * 2**30
+        self.builder = Builder(cutlass, cache, settings.prebuilt, rank.run, cache_bytes)
         self.matches: list[Match] = []
-        """Of each glob of CUTLASS's names."""
+        """What each glob of CUTLASS's names has matched."""
         self._listed = self._read_listed()
-        fault_files = *(option.cutlass_faults or ()), *(option.cutlass_cases or ()), BUILT_IN_FAULTS
-        faults = [] if option.runxfail else load_faults(fault_files)
-        self._runner = Runner(faults, cutlass.version, option.cutlass_level)
+        fault_files = *(settings.faults or ()), *(settings.cases or ()), BUILT_IN_FAULTS
+        faults = load_faults(fault_files) if settings.applies_faults else []
+        self._runner = Runner(faults, cutlass.version, settings.level)
         self.binaries: Binaries = {}
-        self.worker = Worker(option.cutlass_timeout, option.cutlass_sanitizer, option.usepdb, rank)
-        self._pool = Pool(0, self._runner, option.cutlass_timeout)
+        self.worker = Worker(settings.timeout, settings.sanitizer, settings.in_process, rank)
+        self._pool = Pool(0, self._runner, settings.timeout)
         self._places: dict[Task, int] = {}
-        """Of the tasks that may run ahead, in the order in which they start."""
+        """The order in which the pool starts the tasks that may run ahead."""
         self.outcomes: dict[str, Outcome] = {}
-        """Of the cases that have had all their checks, by id."""
+        """The outcome of each case that has had all its checks, by its id."""
 
     def _read_listed(self) -> list[AnyCase | Search]:
         """What the options put in place of the built-in registry, which is read only if needed."""
-        option = self._option
-        if option.cutlass_kernels:
-            sample = option.cutlass_sample or _SAMPLES[option.cutlass_level]
-            table = {"name": option.cutlass_kernels, "sample": sample}
+        settings = self._settings
+        if settings.kernels:
+            table = {
+                "name": settings.kernels,
+                "sample": settings.sample or _SAMPLES[settings.level],
+            }
             return cases_of([("--cutlass-kernels", table)], self._find)
-        return load_cases(*option.cutlass_cases or (), find=self._find)
+        return load_cases(*settings.cases or (), find=self._find)
 
     def _find(self, glob: str, most: int) -> Match:
-        self.matches.append(
-            find_kernels(self.builder.cutlass, glob, most, self._option.cutlass_seed)
-        )
+        self.matches.append(find_kernels(self.builder.cutlass, glob, most, self._settings.seed))
         return self.matches[-1]
 
     def close(self) -> None:
@@ -87,7 +109,7 @@ class Suite:
 
     def selected(self, cases: Iterable[AnyCase | Search]) -> list[AnyCase | Search]:
         """Those of this run's level, with its seed."""
-        level, seed = self._option.cutlass_level, self._option.cutlass_seed
+        level, seed = self._settings.level, self._settings.seed
         return [replace(case, run_seed=seed) for case in cases if case.level <= level]
 
     @cached_property
@@ -97,7 +119,7 @@ class Suite:
     def tasks(self, stage: Stage, cases: Iterable[AnyCase | Search] | None = None) -> list[Task]:
         """Of the registry's cases, unless others are given."""
         is_timed = stage is Stage.SPEED
-        if is_timed and not self._times_cases:
+        if is_timed and not self._settings.speed:
             return []
         groups: dict[str, list[AnyCase | Search]] = {}
         for case in self._cases if cases is None else cases:
@@ -117,7 +139,7 @@ class Suite:
     def _setup(self) -> Setup:
         cutlass, gpu = self.builder.cutlass, find_gpu(self._rank.number)
         releases = map(importlib.metadata.version, ("pytest-cutlass", "torch"))
-        level, seed = self._option.cutlass_level.name.lower(), self._option.cutlass_seed
+        level, seed = self._settings.level.name.lower(), self._settings.seed
         setup = Setup(
             cutlass.version, cutlass.digest[:12], next(releases), next(releases), level, seed
         )
@@ -149,12 +171,12 @@ class Suite:
         submit({}, 0)
 
     def _plan_pool(self, tasks: Sequence[Task]) -> None:
-        option = self._option
+        settings = self._settings
         cases = sum(len(task.cases) for task in tasks if task.stage is not Stage.BUILD)
         gpu = next(filter(None, (task.gpu for task in tasks)), None)
-        count = option.cutlass_workers or count_workers(cases, gpu)
-        if count > 1 and not (self._rank.run or option.usepdb or option.cutlass_sanitizer):
-            self._pool = Pool(min(count, len(tasks)), self._runner, option.cutlass_timeout)
+        count = settings.workers or count_workers(cases, gpu)
+        if count > 1 and not (self._rank.run or settings.in_process or settings.sanitizer):
+            self._pool = Pool(min(count, len(tasks)), self._runner, settings.timeout)
             # A search is as long as dozens of cases, and the last ones would run alone.
             lead = {task: i - len(tasks) // 4 * task.searches for i, task in enumerate(tasks)}
             self._places = {task: i for i, task in enumerate(sorted(lead, key=lead.__getitem__))}
@@ -176,7 +198,7 @@ class Suite:
             verdicts = self._pool.take(place)
         elif isinstance(ready := self._ready(task), Task):
             checks = checks or STAGE_CHECKS[task.stage]
-            verdicts = self._runner.examine(ready, checks, self.worker)
+            verdicts = self._runner.check(ready, checks, self.worker)
         else:
             verdicts = self._runner.with_faults(task, [ready])
         if task.stage in (Stage.GPU, Stage.CPU):
