@@ -19,7 +19,7 @@ from pytest_cutlass.core.terms import Level
 from pytest_cutlass.emit.builder import Builder
 from pytest_cutlass.registry.files import BUILT_IN, BUILT_IN_FAULTS, load_cases, load_faults
 from pytest_cutlass.runner.runner import Runner
-from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.subjects.mma import MmaKernel
 from pytest_cutlass.toolchain.binary import find_reader, read_code
 from pytest_cutlass.toolchain.compiler import find_compiler
 from pytest_cutlass.toolchain.cutlass import find_cutlass
@@ -38,7 +38,11 @@ def nightly_kernels():
     """The matrix kernels that compile for an H100 under the usual flags."""
     runner = Runner(load_faults([BUILT_IN_FAULTS]), find_cutlass().version, Level.NIGHTLY)
     subjects = (case.subject for case in load_cases(BUILT_IN))
-    kernels = {each.kernel.id: each.kernel for each in subjects if type(each) is EmittedKernel}
+    kernels = {
+        each.kernel.id: each.kernel
+        for each in subjects
+        if isinstance(each, MmaKernel) and each.id == each.kernel.id
+    }
     return [
         kernel
         for _, kernel in sorted(kernels.items())

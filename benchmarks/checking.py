@@ -15,7 +15,7 @@ import torch
 from torch.sparse._semi_structured_conversions import sparse_semi_structured_from_dense_cutlass
 
 from pytest_cutlass import ops
-from pytest_cutlass.emit.targets import modelled_unit
+from pytest_cutlass.arch import modelled_unit
 from pytest_cutlass.numerics.formats import E4M3, F16, TF32, binade
 from pytest_cutlass.numerics.tensor_core import multiply
 

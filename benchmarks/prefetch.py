@@ -7,12 +7,11 @@ It needs one GPU, which plays the second of 2, 4 and 8 devices. Nothing moves be
 
 import statistics
 
-from pytest_cutlass.checks.prefetch_pages import ManagedImages
-from pytest_cutlass.checks.prefetch_speed import race, rivals
 from pytest_cutlass.executors.cuda import managed
-from pytest_cutlass.executors.cuda.device import describe_device
-from pytest_cutlass.executors.cuda.memory import unusable
-from pytest_cutlass.oracle.prefetch import ImageLayout, Images
+from pytest_cutlass.executors.cuda.executor import Cuda
+from pytest_cutlass.families.prefetch.images import ImageLayout, Images
+from pytest_cutlass.families.prefetch.pages import ManagedImages
+from pytest_cutlass.families.prefetch.speed import race, rivals
 from pytest_cutlass.report.tables import table
 
 SCENES = {
@@ -36,7 +35,7 @@ def row(images, devices):
 
 
 def main():
-    if unusable("cuda") or managed.skip_reason(0):
+    if Cuda().why_unusable() or managed.skip_reason(0):
         print("the prefetch benchmark needs a GPU with concurrent managed access")
         return
     rows = [TITLES]
@@ -44,7 +43,7 @@ def main():
         images = Images(*scene, channels=(3,), itemsize=4, tile=16)
         rows += ([name, *row(images, devices)] for devices in (2, 4, 8))
     print(*table(rows), sep="\n")
-    print("On one {}, driver {}. No multi-GPU run was made.".format(*describe_device("cuda")))
+    print("On one {}, driver {}. No multi-GPU run was made.".format(*Cuda().identity))
 
 
 if __name__ == "__main__":

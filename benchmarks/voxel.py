@@ -19,7 +19,7 @@ from stopwatch import milliseconds
 from pytest_cutlass import ops
 from pytest_cutlass.core.child import Child
 from pytest_cutlass.emit.builder import default_cache
-from pytest_cutlass.oracle.voxel_sets import morton
+from pytest_cutlass.families.voxel.sets import morton
 
 SCENARIOS = {
     "1M, 75%": (2**20, 0.75),

@@ -4,11 +4,13 @@ from functools import partial
 
 import pytest
 
-from pytest_cutlass.checks.index_arithmetic import SWEEPS, check_index
-from pytest_cutlass.checks.number_traits import TRAITS, check_trait
+from pytest_cutlass.families.helpers.index_arithmetic import SWEEPS, check_index
+from pytest_cutlass.families.helpers.library import HELPERS
+from pytest_cutlass.families.helpers.number_traits import TRAITS, check_trait
 from pytest_cutlass.plugin.outcome import RunningTask
 
 pytestmark = [pytest.mark.helpers, pytest.mark.host]
+KERNEL = HELPERS
 
 
 @pytest.mark.parametrize("trait", TRAITS)

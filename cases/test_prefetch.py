@@ -5,10 +5,10 @@ from functools import partial
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from pytest_cutlass.checks.prefetch_pages import check_pages
-from pytest_cutlass.checks.prefetch_plans import check_ranges, check_refusals, check_split
-from pytest_cutlass.checks.prefetch_speed import time_4k_share
-from pytest_cutlass.oracle.prefetch import ImageLayout
+from pytest_cutlass.families.prefetch.images import ImageLayout
+from pytest_cutlass.families.prefetch.pages import check_pages
+from pytest_cutlass.families.prefetch.plans import check_ranges, check_refusals, check_split
+from pytest_cutlass.families.prefetch.speed import time_4k_share
 from pytest_cutlass.plugin.outcome import RunningTask
 
 pytestmark = pytest.mark.prefetch

@@ -3,15 +3,18 @@
 import ctypes
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
 from pytest_cutlass import candidate
 from pytest_cutlass.core.declaration import DECLARED
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.emit.configure import MmaKeys
+from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
 from pytest_cutlass.subjects.candidate import Function
-from pytest_cutlass.subjects.protocol import LaunchError
-from pytest_cutlass.subjects.torch_cpu import TorchGemm
+from pytest_cutlass.subjects.subject import Capability, LaunchError
 from pytest_cutlass.toolchain.cutlass import INCLUDES, find_cutlass
 from pytest_cutlass.toolchain.unit import KERNELS
 
@@ -74,3 +77,15 @@ def declared(function, operation, **arguments):
     function = candidate(operation, **arguments)(function)
     DECLARED.pop()
     return function
+
+
+def on_cpu(kind, a, d=None, layout=None, **fields):
+    """torch's product, or a subclass of it with those fields."""
+    return replace(kind.configure(MmaKeys(Target.CPU, a, d=d, layout=layout)), **fields)
+
+
+def without_a_binary(kind, subject, **fields):
+    """A compiled subject as a subclass that does its work on the CPU."""
+    capabilities = subject.capabilities & ~Capability.CAPTURABLE
+    changes = {"executor": Cpu(), "capabilities": capabilities, "kernel": None}
+    return kind(**vars(subject) | changes | fields)

@@ -5,9 +5,9 @@ import math
 import pytest
 
 from pytest_cutlass import ops
-from pytest_cutlass.checks.prefetch_plans import check_ranges
 from pytest_cutlass.executors.cuda import managed
 from pytest_cutlass.executors.cuda.managed import prefetch
+from pytest_cutlass.families.prefetch.plans import check_ranges
 from pytest_cutlass.ops import managed as issuer
 from pytest_cutlass.ops import prefetch_ranges, prefetch_tiles, split_tiles
 

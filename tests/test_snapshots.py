@@ -12,16 +12,14 @@ from pathlib import Path
 import pytest
 from planting import Given, declared
 
-from pytest_cutlass.checks.compression import Packing
-from pytest_cutlass.checks.samples import Sample
 from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.declaration import declarations
 from pytest_cutlass.core.grouping import grouped
-from pytest_cutlass.core.verdicts import Check
-from pytest_cutlass.emit.builder import _source, emitter_child
+from pytest_cutlass.emit.builder import emitter_child
+from pytest_cutlass.families.sparse.packing import Packing
+from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.registry.files import BUILT_IN, load_cases
-from pytest_cutlass.registry.space import SearchSpace
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 FILE = Path(__file__).with_name("snapshots.json")
@@ -61,7 +59,7 @@ def digest(*parts):
 
 def ids(cases):
     listed = [(x.id, x.level.name, x.expect.name, x.checked, x.timed) for x in cases]
-    for search in (case for case in cases if isinstance(case.problem, SearchSpace)):
+    for search in (case for case in cases if case.problem.is_search):
         choose = random.Random(0).randrange
         listed += (getattr(search.problem.case(search, choose), "id", "") for _ in range(4))
     return f"{len(cases)} cases, {digest(*listed)}"
@@ -69,23 +67,23 @@ def ids(cases):
 
 def inputs(cases):
     """The bytes that the subject is given, on each kind of data, for one small case."""
-    listed = [x for x in cases if not isinstance(x.problem, SearchSpace) and not x.options.period]
+    listed = [x for x in cases if not x.problem.is_search and not x.options.period]
     listed = [x for x in listed if x.expect is not Expect.REFUSE and not x.problem.is_empty]
     case = min(listed, key=lambda x: abs(x.problem.most_elements - 10_000), default=None)
     if case is None or case.problem.most_elements > 2**20:
         return ""
     if case.problem.operation == "compress":
-        samples = [Packing.draw(case, number) for number in range(2)]
+        samples = [Packing.draw(case, kind) for kind in DATA[:2]]
     else:
-        samples = [Sample.draw(case, Check(kind)) for kind in DATA]
+        samples = [Sample.draw(case, kind) for kind in DATA]
     packed = (case.subject.pack(each.problem, case.options, each.inputs) for each in samples)
     return digest(*(buffers[name].tobytes() for buffers in packed for name in sorted(buffers)))
 
 
 def sources():
-    kernels = {id: getattr(x[0].subject, "kernel", None) for id, x in cases_by_subject().items()}
+    kernels = {id: cases[0].subject.kernel for id, cases in cases_by_subject().items()}
     with emitter_child(find_cutlass()) as child:
-        emitted = {id: child.call(_source, kernel) for id, kernel in kernels.items() if kernel}
+        emitted = {id: child.call(kernel.source) for id, kernel in kernels.items() if kernel}
     return {id: digest(source.text, *source.flags) for id, source in emitted.items()}
 
 

@@ -57,7 +57,7 @@ def doctor(
     """Name the GPU, driver, compilers and CUTLASS, and say how to get what is missing."""
     with _usage_errors():
         findings = examine(find_cutlass(cutlass_dir and cutlass_dir.expanduser()))
-    print(*table([(each.part, each.text) for each in findings]), sep="\n")
+    print(*table([(each.name, each.text) for each in findings]), sep="\n")
     raise typer.Exit(any(each.blocks_builds for each in findings))
 
 

@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+from planting import without_a_binary
 
-from pytest_cutlass.checks.compression import check_compression
 from pytest_cutlass.core.cases import Case, Options
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.verdicts import Check, Outcome
-from pytest_cutlass.emit.compressor import CompressorKernel
+from pytest_cutlass.families.sparse.compress import Compress
+from pytest_cutlass.families.sparse.compressor import Compressor, CompressorKeys
 from pytest_cutlass.numerics.formats import E4M3
-from pytest_cutlass.oracle.compress import Compress
-from pytest_cutlass.subjects.compressor import Compressor
+from pytest_cutlass.runner.stages import check_results
 
 M, K = 3, 40
 STORED = 32  # K is padded to 64
@@ -22,7 +22,8 @@ STORED = 32  # K is padded to 64
 class ByHand(Compressor):
     fault: str = ""
 
-    device, capturable = "cpu", False
+    def refusal(self, problem, options):
+        return ""
 
     def workspace_bytes(self, problem, options):
         return 0
@@ -47,9 +48,11 @@ class ByHand(Compressor):
 
 
 def verdicts(fault):
-    subject = ByHand(CompressorKernel.configure(Target.SM90, E4M3), fault=fault)
+    subject = without_a_binary(
+        ByHand, Compressor.configure(CompressorKeys(Target.SM90, E4M3)), fault=fault
+    )
     case = Case(subject, Compress(M, K, negative_zeros=True), Options(ld_pad=1))
-    return list(check_compression(case))
+    return check_results(case)[:-1]
 
 
 def test_a_right_compressor_passes():

@@ -4,26 +4,26 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
+from planting import on_cpu
 
-from pytest_cutlass.checks.product import check_product
-from pytest_cutlass.core.cases import Case, Decomposition
-from pytest_cutlass.core.terms import Family, Level, Stage
+from pytest_cutlass.core.cases import SCHEDULING, Case, Decomposition
+from pytest_cutlass.core.terms import Level, Stage
 from pytest_cutlass.core.verdicts import Outcome
+from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
 from pytest_cutlass.numerics.formats import F16, F32
-from pytest_cutlass.oracle.gemm import Gemm
 from pytest_cutlass.registry.files import load_faults
 from pytest_cutlass.runner.runner import Runner
+from pytest_cutlass.runner.stages import check_results
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.subjects.tensors import view
-from pytest_cutlass.subjects.torch_cpu import TorchGemm
 
 SPLITS_WRONGLY = "it splits a ragged K wrongly"
 
 
 @dataclass(frozen=True)
 class Faulty(TorchGemm):
-    product: object
-    families = Family.DENSE, Family.STREAMK
+    product: object = None
 
     def launch(self, problem, options, tensors):
         matrices = self.storage(problem, options).matrices
@@ -51,7 +51,7 @@ def sums_in_f16(a, b, is_split):
 
 
 def case_of(product, problem):
-    return Case(Faulty(TorchGemm.configure(F16, d=F32).contract, "tnt", product), problem)
+    return Case(on_cpu(Faulty, F16, F32, product=product, scheduling=SCHEDULING), problem)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def case_of(product, problem):
     ],
 )
 def test_the_cause_is_named(product, problem, cause):
-    assert cause in next(check_product(case_of(product, problem))).detail
+    assert cause in check_results(case_of(product, problem))[0].finding.likely
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_known_fault_goes_by_the_cause_in_its_cases_first_failure(registry, pr
     entry = f'cases = "*"\ncheck = ["exact", "bound"]\nmessage = "{SPLITS_WRONGLY}"\nreason = "x"'
     runner = Runner(load_faults([registry(f"[[faults]]\n{entry}")]), "4.2.0", Level.SMOKE)
     case = case_of(product, Gemm(20, 30, 72))
-    exact, bound = check_product(case)
+    exact, bound, _ = check_results(case)
     other = replace(bound, id="another")
     found = runner.with_faults(
         Task(case.id, Stage.CPU, case.subject, [case]), [exact, bound, other]

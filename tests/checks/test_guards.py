@@ -1,18 +1,23 @@
 """Buffers lie against unmapped pages, except where Blackwell's TMA would fault on that."""
 
 import contextlib
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import torch
 from hardware import on_a_gpu
 
-from pytest_cutlass.checks.samples import Sample
-from pytest_cutlass.checks.testbed import ProductTestbed
+from pytest_cutlass.checks.testbed import Testbed
 from pytest_cutlass.core.child import Child, Fatal
 from pytest_cutlass.core.verdicts import Check
-from pytest_cutlass.executors.cuda.device import Gpu, synchronize
-from pytest_cutlass.executors.cuda.memory import CANARY, Guarded
+from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.executors.cuda import executor
+from pytest_cutlass.executors.cuda.device import synchronize
+from pytest_cutlass.executors.cuda.pages import fenced
+from pytest_cutlass.executors.gpu import Gpu
+from pytest_cutlass.executors.guards import CANARY, Guarded
+from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.registry.files import load_cases
 
 KIB_128 = 131_072  # from the release notes of driver 595.71.05
@@ -36,10 +41,12 @@ def test_only_what_tma_may_take_for_not_dense_gets_room_on_blackwell(
 ):
     (case,) = load_cases(registry(f'[[kernels]]\nshapes = "16x16x64"\n{entry}'))
     gpu = Gpu("made up", capability, 148, 2**18, (13, 0))
-    monkeypatch.setattr("pytest_cutlass.checks.testbed.find_gpu", lambda: gpu)
+    monkeypatch.setattr(executor, "find_gpu", lambda rank: gpu)
+    monkeypatch.setattr(executor, "fenced", partial(torch.empty, dtype=torch.uint8))
+    monkeypatch.setattr(executor.Cuda, "device", "cpu")
+    monkeypatch.setattr(executor.Cuda, "upload", Cpu.upload)
     monkeypatch.setattr(type(case.subject), "workspace_bytes", lambda *_: 0)
-    monkeypatch.setattr(type(case.subject), "device", "cpu")
-    testbed = ProductTestbed(case)
+    testbed = Testbed(case)
     testbed.load(Sample.draw(case, Check.EXACT))
     mapped = {name: len(each._region) - each._start for name, each in testbed.memory.items()}
     assert sorted(name for name, size in mapped.items() if size >= KIB_128) == with_room.split()
@@ -47,7 +54,7 @@ def test_only_what_tma_may_take_for_not_dense_gets_room_on_blackwell(
 
 def touch(least_mapped, offset, at_end=True):
     """Writes one byte at that offset from a small buffer's start. Where do the guards see it?"""
-    guarded = Guarded(48, "cuda", least_mapped)
+    guarded = Guarded(48, fenced, is_fenced=True, least_mapped=least_mapped)
     guarded.load(torch.zeros(48, dtype=torch.uint8, device="cuda"), CANARY, at_end)
     longer = guarded.tensor.__cuda_array_interface__ | {"shape": (offset + 1,)}
     torch.as_tensor(SimpleNamespace(__cuda_array_interface__=longer), device="cuda")[-1:].fill_(1)

@@ -7,10 +7,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from pytest_cutlass.checks.index_arithmetic import SWEEPS, judge_index
-from pytest_cutlass.checks.number_traits import TRAITS, judge_traits, right_traits
 from pytest_cutlass.core.verdicts import Outcome
-from pytest_cutlass.emit.helpers import Trait
+from pytest_cutlass.families.helpers.index_arithmetic import SWEEPS, judge_index
+from pytest_cutlass.families.helpers.library import Trait
+from pytest_cutlass.families.helpers.number_traits import TRAITS, judge_traits, right_traits
 
 
 def judged(*trait):

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 
 import pytest
 import torch
+from planting import on_cpu
 
-from pytest_cutlass.checks import huge
-from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.core.cases import Case
 from pytest_cutlass.core.verdicts import Outcome, overall
+from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.families.gemm import problem as gemm
+from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
+from pytest_cutlass.families.voxel.problem import VoxelConv
 from pytest_cutlass.numerics.formats import F16
-from pytest_cutlass.oracle import gemm
 from pytest_cutlass.oracle.product import Product
-from pytest_cutlass.oracle.voxel_conv import VoxelConv
+from pytest_cutlass.registry.catalogue import OPERATIONS
 from pytest_cutlass.registry.files import BUILT_IN, load_cases
-from pytest_cutlass.subjects.catalog import OPERATIONS
-from pytest_cutlass.subjects.torch_cpu import TorchGemm
+from pytest_cutlass.runner.stages import check_results
 
 
 @dataclass(frozen=True)
@@ -39,26 +40,26 @@ def verdicts(monkeypatch):
 
 @pytest.mark.parametrize("layout", ["tnt", "ntn"])
 def test_a_right_product_passes_and_a_wrapped_offset_fails(verdicts, layout):
-    assert overall(verdicts(TorchGemm.configure(F16, layout=layout))) is Outcome.PASSED
-    assert overall(verdicts(WrapsAt20Bits.configure(F16, layout=layout))) is Outcome.FAILED
+    assert overall(verdicts(on_cpu(TorchGemm, F16, layout=layout))) is Outcome.PASSED
+    assert overall(verdicts(on_cpu(WrapsAt20Bits, F16, layout=layout))) is Outcome.FAILED
 
 
 def test_the_failure_names_the_period_and_the_cause(verdicts):
-    detail = verdicts(WrapsAt20Bits.configure(F16))[0].detail
+    detail = verdicts(on_cpu(WrapsAt20Bits, F16))[0].detail
     assert "in period 5 of 7" in detail  # 2^20 / 521 is row 2,012, and a period has 384
     assert "wraps at 32 bits" in detail
 
 
 def test_too_little_memory_is_a_skip(verdicts, monkeypatch):
-    monkeypatch.setattr(huge, "free_bytes", lambda device: 2**20)
-    (verdict,) = verdicts(TorchGemm.configure(F16))
+    monkeypatch.setattr(Cpu, "free_bytes", lambda executor: 2**20)
+    (verdict,) = verdicts(on_cpu(TorchGemm, F16))
     assert verdict.outcome is Outcome.SKIPPED
     assert "of free memory" in verdict.detail
 
 
 def test_each_product_has_one_whose_operand_and_output_pass_2_to_the_31():
     problems = [case.problem for case in load_cases(BUILT_IN) if case.options.period]
-    products = {each for each in OPERATIONS if issubclass(each, Product)}
+    products = {it.problem for it in OPERATIONS.values() if issubclass(it.problem, Product)}
     # Coordinates cannot repeat. test_voxel_ops.py takes those kernels past 2^31 elements.
     assert {type(each) for each in problems} == products - {VoxelConv}
     for each in problems:

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pytest_cutlass.checks.location import picture
+from pytest_cutlass.checks.diagnosis.location import picture
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.oracle.product import View
 

@@ -2,17 +2,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
+from planting import on_cpu
 
+from pytest_cutlass.arch import modelled_unit
 from pytest_cutlass.checks.model import check_model, predict
-from pytest_cutlass.checks.samples import Sample
 from pytest_cutlass.core.cases import Case
 from pytest_cutlass.core.verdicts import Check, Outcome, overall
-from pytest_cutlass.emit.targets import modelled_unit
+from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
 from pytest_cutlass.numerics.formats import F16, F32
 from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.numerics.tensor_core import multiply
-from pytest_cutlass.oracle.gemm import Gemm
-from pytest_cutlass.subjects.torch_cpu import TorchGemm
+from pytest_cutlass.oracle.samples import Sample
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Modelled(TorchGemm):
 
 @pytest.fixture(scope="module")
 def predicted():
-    case = Case(Modelled.configure(F16), Gemm(500, 450, 40, alpha=0.3, beta=0.7))
+    case = Case(on_cpu(Modelled, F16), Gemm(500, 450, 40, alpha=0.3, beta=0.7))
     sample = Sample.draw(case, Check.BOUND)
     everything = map(np.arange, case.problem.view)
     return case, sample, predict(case.subject.summation(None, None), sample, *everything)
@@ -59,7 +60,7 @@ def test_where_it_is_not_confirmed_a_difference_is_only_reported(predicted):
 
 
 def test_each_tile_adds_the_parts_of_its_own_k_in_order():
-    case = Case(Modelled.configure(F16), Gemm(40, 24, 200))
+    case = Case(on_cpu(Modelled, F16), Gemm(40, 24, 200))
     sample, whole = Sample.draw(case, Check.BOUND), case.subject.summation(None, None)
     a, b = (each.values[0] for each in (sample.inputs.a, sample.inputs.b))
     parts = [

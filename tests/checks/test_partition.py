@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pytest_cutlass.checks.partition import Work
-from pytest_cutlass.emit.partition import Partition
+from pytest_cutlass.families.streamk.partition import Work
+from pytest_cutlass.families.streamk.walk import Partition
 
 FIELDS = "block batch row column first count writes slot lock awaited added"
 

@@ -6,15 +6,19 @@ import pytest
 import torch
 from managed_mock import HOST, MockDriver
 
-from pytest_cutlass.checks import prefetch_speed
-from pytest_cutlass.checks.prefetch_pages import ManagedImages, check_pages
-from pytest_cutlass.checks.prefetch_plans import check_ranges, check_refusals, check_split
-from pytest_cutlass.core.cases import Case, Question, Topic
+from pytest_cutlass.core.cases import Case, Standalone
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.verdicts import Check, Outcome, overall
-from pytest_cutlass.oracle.prefetch import ImageLayout, Images
+from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.families.prefetch import speed as prefetch_speed
+from pytest_cutlass.families.prefetch.images import ImageLayout, Images
+from pytest_cutlass.families.prefetch.pages import ManagedImages, check_pages
+from pytest_cutlass.families.prefetch.plans import check_ranges, check_refusals, check_split
+from pytest_cutlass.subjects.subject import Component
 
-CASE = Case(Topic("prefetch", Target.CPU, ()), Question("mutant"))
+CASE = Case(
+    Component(id="prefetch", target=Target.CPU, families=(), executor=Cpu()), Standalone("mutant")
+)
 LAST, FIRST, PER_TILE = ImageLayout
 
 

@@ -1,13 +1,14 @@
 """The check of a block-scaled output, and the emulation, with torch in the sm90 kernel's place."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from planting import without_a_binary
 
 from pytest_cutlass import ops
-from pytest_cutlass.checks.product import check_product
 from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.numerics import compression
 from pytest_cutlass.numerics.formats import MXFP4, NVFP4
@@ -16,25 +17,26 @@ from pytest_cutlass.oracle.product import NORM
 from pytest_cutlass.oracle.quantized import compare_quantized
 from pytest_cutlass.oracle.reference import Reference
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.subjects.emulated import EmulatedKernel
+from pytest_cutlass.runner.stages import check_results
+from pytest_cutlass.subjects.mma import MmaKernel
 
 QUANTIZE = ops.quantize
 
 
 @dataclass(frozen=True, kw_only=True)
-class OnCpu(EmulatedKernel):
-    device = "cpu"
-    capturable = False
-
+class OnCpu(MmaKernel):
     def refusal(self, problem, options):
         return ""
 
     def workspace_bytes(self, problem, options):
         return 0
 
-    def _multiply(self, problem, options, tensors):
+    def launch(self, problem, options, tensors):
+        self.launcher.launch(self, problem, options, tensors, partial(self._multiply, problem))
+
+    def _multiply(self, problem, tensors):
         a = tensors["a"]
-        if layout := self.kernel.sparse_layout:
+        if layout := self.sparse_layout:
             # An empty group's stored zeros are multiplied too, and are NaN under a NaN scale.
             nibbles = compression.as_nibbles(tensors["metadata"], problem.shapes.a, layout)
             metadata = compression.as_metadata(nibbles.clamp(min=4), layout)
@@ -47,8 +49,7 @@ class OnCpu(EmulatedKernel):
 def verdicts(op="blockscaled_gemm", a="nvfp4", d="nvfp4", shape="131x192x320x2", **keys):
     table = {"op": op, "arch": "sm90", "emulated": True, "a": a, "d": d, "shapes": shape} | keys
     ((_, (case,)),) = Entry.read(table | {"alpha": -0.7, "beta": 0.3, "ld_pad": 1})[0].listings()
-    subject = OnCpu(case.subject.kernel, original=case.subject.original)
-    return list(check_product(replace(case, subject=subject)))
+    return check_results(replace(case, subject=without_a_binary(OnCpu, case.subject)))
 
 
 @pytest.mark.parametrize("op", ["blockscaled_gemm", "sparse_blockscaled_gemm"])

@@ -2,22 +2,23 @@ from dataclasses import dataclass, replace
 
 import pytest
 import torch
+from planting import on_cpu
 
-from pytest_cutlass.checks.results import check_results
+from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.core.cases import Case, Options
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.verdicts import Check, Outcome, overall
-from pytest_cutlass.emit.targets import DENSE_CORES
+from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
 from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32
-from pytest_cutlass.oracle.gemm import Gemm
-from pytest_cutlass.subjects.torch_cpu import TorchGemm
+from pytest_cutlass.runner.stages import check_results
 
 PROBLEM = Gemm(33, 47, 200, batch=2, alpha=1.5, beta=-0.3)
 
 
 @dataclass(frozen=True)
 class Mutant(TorchGemm):
-    formula: object
+    formula: object = None
 
     def launch(self, problem, options, tensors):
         a, b, c, d = (
@@ -30,7 +31,7 @@ class Mutant(TorchGemm):
 
 
 def outcomes(formula, a=F16, d=F32):
-    subject = Mutant(TorchGemm.configure(a, d=d).contract, "tnt", formula)
+    subject = on_cpu(Mutant, a, d, formula=formula)
     verdicts = check_results(Case(subject, PROBLEM, Options(ld_pad=1)))
     return {verdict.check: verdict.outcome for verdict in verdicts}
 
@@ -93,14 +94,16 @@ def test_a_truncated_output_fails():
 
 @pytest.mark.parametrize(("k", "outcome"), [(64, Outcome.PASSED), (2048, Outcome.INCONCLUSIVE)])
 def test_hoppers_fast_fp8_accumulation_is_inconclusive_at_a_long_k(k, outcome):
-    subject = TorchGemm.configure(E4M3)
-    contract = replace(subject.contract, accumulator=DENSE_CORES[Target.SM90][E4M3].accumulator)
+    subject = on_cpu(TorchGemm, E4M3)
+    contract = replace(
+        subject.contract, accumulator=ARCHITECTURES[Target.SM90].cores["dense"][E4M3].accumulator
+    )
     assert (
         overall(check_results(Case(replace(subject, contract=contract), Gemm(8, 9, k)))) is outcome
     )
 
 
 def test_data_depends_on_the_case_and_the_seed_alone():
-    case = Case(TorchGemm.configure(F32), PROBLEM)
+    case = Case(on_cpu(TorchGemm, F32), PROBLEM)
     first, other, again = (check_results(replace(case, run_seed=seed)) for seed in (0, 1, 0))
     assert first == again != other

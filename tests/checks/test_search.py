@@ -5,7 +5,7 @@ import pytest
 
 from pytest_cutlass.checks.search import find, search
 from pytest_cutlass.core.terms import Level
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict
 from pytest_cutlass.registry.files import load_cases
 
 GEMM = '[[kernels]]\nop = "gemm"\narch = "sm90"\na = "bf16"\ntile = "128x128x64"\ncluster = "2x1"\n'
@@ -20,7 +20,14 @@ def searched(registry):
         def judge(case):
             tried.append(case)
             outcome = Outcome.FAILED if is_wrong(case) else Outcome.PASSED
-            return [Verdict(case.id, Check.EXACT, outcome, "wrong", fatal=fatal)]
+            return [
+                Verdict(
+                    case.id,
+                    Check.EXACT,
+                    outcome,
+                    Finding("wrong", Kind.FATAL if fatal else Kind.OTHER),
+                )
+            ]
 
         tried, space = [], load_cases(registry(text))[-1]
         return search(

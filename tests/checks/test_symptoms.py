@@ -3,23 +3,24 @@
 from dataclasses import dataclass, replace
 
 import pytest
+from planting import on_cpu
 
-from pytest_cutlass.checks.product import check_product
 from pytest_cutlass.core.cases import Case, Options
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict
+from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
 from pytest_cutlass.numerics.formats import F16, F32, S8, S32, TF32
-from pytest_cutlass.oracle.gemm import Gemm
 from pytest_cutlass.registry.faults import apply_faults, covering
 from pytest_cutlass.registry.files import BUILT_IN, BUILT_IN_FAULTS, load_cases, load_faults
+from pytest_cutlass.runner.stages import check_results
 from pytest_cutlass.subjects.tensors import view
-from pytest_cutlass.subjects.torch_cpu import TorchGemm
 
 OF_THE_OUTPUT = "exact", "bound", "accumulator", "rounding", "operands", "specials", "scalars"
 
 
 @dataclass(frozen=True)
 class Faulty(TorchGemm):
-    fault: object
+    fault: object = None
 
     def launch(self, problem, options, tensors):
         matrices = self.storage(problem, options).matrices
@@ -50,8 +51,8 @@ def is_off_and_changes_a(a, b, d, right):
 
 
 def failures(fault, a=F16, d=F32, **settings):
-    subject = Faulty(TorchGemm.configure(a, d=d).contract, "tnt", fault)
-    verdicts = check_product(Case(subject, Gemm(20, 30, 40, **settings), Options(ld_pad=1)))
+    subject = on_cpu(Faulty, a, d, fault=fault)
+    verdicts = check_results(Case(subject, Gemm(20, 30, 40, **settings), Options(ld_pad=1)))
     return [each for each in verdicts if each.outcome is Outcome.FAILED]
 
 
@@ -102,7 +103,7 @@ def test_no_built_in_entry_rests_on_a_signal_or_covers_a_users_function():
 
 def test_an_entry_excuses_no_fault_of_the_set_up(registry):
     faults = load_faults([registry('[[faults]]\ncases = "*"\ncheck = "compiles"\nreason = "x"')])
-    killed = Verdict("k", Check.COMPILES, Outcome.FAILED, "killed", setup_fault=True)
+    killed = Verdict("k", Check.COMPILES, Outcome.FAILED, Finding("killed", Kind.HARNESS_ERROR))
     assert apply_faults(killed, faults, "4.2.0") == killed
 
 
@@ -122,8 +123,9 @@ def test_operands_that_pass_through_f16_are_named():
     def narrows(a, b, d, right):
         d.copy_(a.half().double() @ b.half().double())
 
-    subject = Faulty(replace(TorchGemm.configure(F32).contract, a=TF32, b=TF32), "tnt", narrows)
-    verdicts = check_product(Case(subject, Gemm(20, 30, 40)))
+    subject = on_cpu(Faulty, F32, fault=narrows)
+    subject = replace(subject, contract=replace(subject.contract, a=TF32, b=TF32))
+    verdicts = check_results(Case(subject, Gemm(20, 30, 40)))
     failure = next(each for each in verdicts if each.outcome is Outcome.FAILED)
-    assert failure.check is Check.OPERANDS
+    assert failure.check == Check.OPERANDS
     assert "likely  the operands are rounded to f16" in failure.detail

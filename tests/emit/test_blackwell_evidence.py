@@ -5,18 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
-from pytest_cutlass.checks.binary import check_binary
-from pytest_cutlass.checks.host import check_host_stage
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.verdicts import Check, Outcome
-from pytest_cutlass.emit.blockscaled_gemm import (
-    BlockScaledGemmKernel,
-    SparseBlockScaledGemmKernel,
-)
 from pytest_cutlass.emit.builder import Builder, default_cache
-from pytest_cutlass.emit.options import configure
+from pytest_cutlass.emit.configure import MmaKeys
+from pytest_cutlass.families.blockscaled.kernel import BLOCK_SCALED_KIND, configure_block_scaled
 from pytest_cutlass.numerics.formats import NVFP4
 from pytest_cutlass.registry.kernels import Entry
+from pytest_cutlass.runner.stages import check_binary, check_on_host
+from pytest_cutlass.subjects.mma import Wrapper
 from pytest_cutlass.toolchain.binary import PtxMma
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
@@ -43,10 +40,10 @@ def test_the_kernel_with_everything_passes_without_a_gpu(case, suite, monkeypatc
 
 
 def test_only_the_ptx_tells_the_sparse_kernel_from_a_dense_one(case):
-    assert check_binary(case.subject)[1].outcome is Outcome.PASSED
-    dense = configure(BlockScaledGemmKernel, Target.SM100, NVFP4)
-    verdict = check_binary(replace(case.subject, kernel=dense))[1]
-    assert (verdict.check, verdict.outcome) == (Check.INSTRUCTION, Outcome.FAILED)
+    assert check_binary(case)[1].outcome is Outcome.PASSED
+    dense = configure_block_scaled(BLOCK_SCALED_KIND, MmaKeys(Target.SM100, NVFP4))
+    verdict = check_binary(replace(case, subject=replace(case.subject, kernel=dense.kernel)))[1]
+    assert (verdict.check, verdict.outcome) == ("instruction", Outcome.FAILED)
     assert "should be dense mxf4nvf4 with a scale for 16 stored" in verdict.detail
     assert "which is sparse mxf4nvf4" in verdict.detail
 
@@ -65,7 +62,7 @@ def test_another_instruction_in_the_ptx_fails(case, change):
     binary = case.subject.binary
     code = replace(binary.code, ptx_mma=change(*binary.code.ptx_mma))
     subject = replace(case.subject, built=replace(binary, code=code))
-    assert check_binary(subject)[1].outcome is Outcome.FAILED
+    assert check_binary(replace(case, subject=subject))[1].outcome is Outcome.FAILED
 
 
 @pytest.mark.parametrize(
@@ -85,12 +82,12 @@ def test_a_ptx_name_is_read_in_each_of_its_spellings(name, meaning):
 
 
 @dataclass(frozen=True)
-class Mispacked(SparseBlockScaledGemmKernel):
-    buffer: str = ""
-    change: object = None
+class Mispacked(Wrapper):
+    buffer: str
+    change: object
 
-    def pack(self, storage, inputs):
-        buffers = super().pack(storage, inputs)
+    def pack(self, subject, storage, inputs):
+        buffers = super().pack(subject, storage, inputs)
         return buffers | {self.buffer: self.change(buffers[self.buffer])}
 
 
@@ -115,8 +112,7 @@ def atoms_swapped(memory):
     ],
 )
 def test_a_buffer_that_the_kernel_would_misread_fails_on_the_host(case, buffer, change):
-    assert check_host_stage(case)[-1].outcome is Outcome.PASSED
-    fields = {name: getattr(case.subject.kernel, name) for name in Mispacked.__match_args__[:-2]}
-    subject = replace(case.subject, kernel=Mispacked(**fields, buffer=buffer, change=change))
-    verdict = check_host_stage(replace(case, subject=subject))[-1]
+    assert check_on_host(case)[-1].outcome is Outcome.PASSED
+    subject = replace(case.subject, launcher=Mispacked(case.subject.launcher, buffer, change))
+    verdict = check_on_host(replace(case, subject=subject))[-1]
     assert (verdict.check, verdict.outcome) == (Check.REFERENCE, Outcome.FAILED)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from pytest_cutlass.checks.samples import Sample
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.verdicts import Check
+from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.registry.files import load_cases
 
 ENTRY = '[[kernels]]\nop = "gemm"\narch = "sm80"\na = "f32"\n'

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
-from pytest_cutlass.emit.names import find_kernels, sample
+from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.registry.faults import KnownFault, apply_faults, covering
 from pytest_cutlass.registry.files import BUILT_IN_FAULTS, load_cases, load_faults
+from pytest_cutlass.registry.names import find_kernels, sample
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 SPARSE = "cutlass3x_sm120_sptensorop_spgemm_e4m3_e4m3_f32_{}_128x128x256_1x1x1_0_tnt_align256_q"
@@ -24,22 +24,23 @@ def test_a_description_says_what_the_name_does(hopper):
     gemms = [each for each in hopper.kernels if "gemm" in each.id]
     assert len(gemms) > 200
     for kernel in gemms:
+        mma, types = kernel.mma, kernel.mma.contract
         name = re.sub(r"\d+x\d+f32x", "", kernel.id)  # a blockwise kernel's scales
         a, b, sums, c, d, tile, cluster, _, layout = name.split("gemm_")[1].split("_")[:9]
-        stored = [str(each).replace("tf32", "f32") for each in (kernel.a, kernel.b, kernel.d)]
+        stored = [str(each).replace("tf32", "f32") for each in (types.a, types.b, types.d)]
         assert stored == [each.replace("tf32", "f32") for each in (a, b, d)]
-        assert (str(kernel.c) if kernel.has_c else "void") == c
+        assert (str(types.c) if mma.generated.has_c else "void") == c
         assert str(kernel.contract.accumulator.format) == sums
-        assert ["x".join(map(str, each)) for each in (kernel.tile, (*kernel.cluster, 1))] == [
+        assert ["x".join(map(str, each)) for each in (mma.tile, (*mma.cluster, 1))] == [
             tile,
             cluster,
         ]
-        assert (kernel.layout, kernel.streamk) == (layout, "stream_k" in name)
-        assert (kernel.fast_accum, kernel.epilogue) == (
+        assert (mma.layout, mma.streamk) == (layout, "stream_k" in name)
+        assert (mma.fast_accum, mma.epilogue) == (
             "fastaccum" in name,
             "tma" if "epi_tma" in name else "direct",
         )
-        assert f"struct {kernel.id} :" in kernel.definition()[1]
+        assert f"struct {kernel.id} :" in kernel.kernel.define()[1]
 
 
 def test_every_match_is_supported_or_counted_under_its_kind(hopper):
@@ -51,10 +52,12 @@ def test_every_match_is_supported_or_counted_under_its_kind(hopper):
 
 
 def test_a_sample_is_seeded_and_even_among_the_families(hopper):
-    first, again, other = (sample(hopper.kernels, 12, seed) for seed in (0, 0, 1))
+    kernels = {each.id: each.mma for each in hopper.kernels}
+    families = {each.id: each.families[0] for each in hopper.kernels}
+    first, again, other = (sample(kernels, 12, seed) for seed in (0, 0, 1))
     assert first == again != other
-    assert set(Counter(each.problem_type.families for each in first).values()) == {3}
-    assert sample(hopper.kernels[::-1], 12, 0) == first
+    assert set(Counter(families[name] for name in first).values()) == {3}
+    assert sample(dict(reversed(kernels.items())), 12, 0) == first
 
 
 def test_no_match_offers_the_nearest_names():
@@ -86,7 +89,9 @@ def test_a_registry_names_a_kernel_and_one_without_c_gets_no_beta(registry):
 def test_a_named_kernel_shares_the_known_faults_of_its_description_and_need_not_fail():
     alias, faults = ("cutlass3x_x", "gemm-sm90-f16-tnt"), load_faults([BUILT_IN_FAULTS])
     outcomes = [
-        apply_faults(Verdict(id, Check.COMPLETES, outcome, detail), faults, "4.2.0", alias).outcome
+        apply_faults(
+            Verdict(id, Check.COMPLETES, outcome, Finding(detail)), faults, "4.2.0", alias
+        ).outcome
         for id, outcome, detail in [
             ("cutlass3x_x/0x8x8", Outcome.FAILED, "failed to launch"),
             ("cutlass3x_x/0x8x8", Outcome.PASSED, ""),

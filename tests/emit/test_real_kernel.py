@@ -9,15 +9,16 @@ import pytest
 from planting import edited_cutlass
 from typer.testing import CliRunner
 
-from pytest_cutlass.checks.binary import check_binary
-from pytest_cutlass.checks.host import check_on_host, check_pipeline
 from pytest_cutlass.cli import app
 from pytest_cutlass.core.cases import Expect
-from pytest_cutlass.core.verdicts import Check, Outcome
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.emit.builder import Builder
+from pytest_cutlass.emit.configure import MmaKeys
+from pytest_cutlass.families.gemm.operations import GEMM
 from pytest_cutlass.numerics.formats import BF16
 from pytest_cutlass.registry.files import load_cases
-from pytest_cutlass.subjects.emitted import EmittedKernel
+from pytest_cutlass.runner.stages import check_binary, check_kernel, check_on_host
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 from pytest_cutlass.toolchain.unit import Unit
 
@@ -33,7 +34,7 @@ def folder(compiler, tmp_path_factory):
     with mock.patch.object(Unit, "compile", autospec=True, side_effect=Unit.compile) as compile:
         result = CliRunner().invoke(app, ["build", *options])
     assert result.exit_code == 0, result.output
-    assert compile.call_count == 1, "it needs a header that launch/headers.py leaves out"
+    assert compile.call_count == 1, "it needs a header that emit/headers.py leaves out"
     return folder
 
 
@@ -42,7 +43,11 @@ def cases(folder):
     cases = [case for case in load_cases(folder / "cases") if case.problem.id != "drawn"]
     kernel = cases[0].subject.kernel
     binary = Builder(find_cutlass(), folder / "cache").build([kernel], print)[kernel]
-    return [replace(case, subject=EmittedKernel(kernel, binary)) for case in cases]
+    return [replace(case, subject=replace(case.subject, built=binary)) for case in cases]
+
+
+def changed(case, **fields):
+    return replace(case, subject=replace(case.subject, **fields))
 
 
 def failed(verdicts):
@@ -102,29 +107,29 @@ def test_another_tree_supplies_its_emitter(compiler, suite, tmp_path):
 
 
 def test_the_build_stage_records_resources(cases):
-    verdicts = check_binary(cases[0].subject)
+    verdicts = check_binary(cases[0])
     assert not failed(verdicts)
     assert verdicts[-1].measures["shared_bytes"] == 3 * (64 + 64) * 32 * 2
     assert 32 < verdicts[-1].measures["registers"] < 256
 
 
 def test_another_types_instruction_fails(cases):
-    subject = cases[0].subject
-    mislabelled = replace(subject, kernel=replace(subject.kernel, a=BF16, b=BF16))
-    assert failed(check_binary(mislabelled)) == [Check.INSTRUCTION]
+    other = GEMM.make(MmaKeys(Target.SM80, BF16)).kernel
+    assert failed(check_binary(changed(cases[0], kernel=other))) == ["instruction"]
 
 
 def test_too_much_shared_memory_fails(cases):
     subject = cases[0].subject
     code = replace(subject.binary.code, static_shared_bytes=150_000)
-    greedy = replace(subject, built=replace(subject.binary, code=code))
-    assert failed(check_binary(greedy)) == [Check.RESOURCES]
+    greedy = changed(cases[0], built=replace(subject.binary, code=code))
+    assert failed(check_binary(greedy)) == ["resources"]
 
 
 def test_a_pipeline_deeper_than_the_edges_assume_fails(cases):
-    subject = cases[0].subject
-    assert not failed(check_pipeline(subject))
-    assert failed(check_pipeline(replace(subject, kernel=replace(subject.kernel, stages=2))))
+    case = cases[0]
+    assert not failed(check_kernel(case))
+    assert failed(check_kernel(changed(case, tiling=replace(case.subject.tiling, stages=2))))
+    assert failed(check_kernel(changed(case, mma=replace(case.subject.mma, stages=2))))
 
 
 def test_an_unexpected_refusal_or_acceptance_fails(cases):

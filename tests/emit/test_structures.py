@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest_cutlass
 from pytest_cutlass.emit.library import GemmCall
-from pytest_cutlass.emit.scaled import scaled_call
-from pytest_cutlass.emit.streamk import StreamKCall
+from pytest_cutlass.families.blockscaled.scales import scaled_call
+from pytest_cutlass.families.streamk.kernel import StreamKCall
 from pytest_cutlass.toolchain.cutlass import INCLUDES, find_cutlass
 from pytest_cutlass.toolchain.unit import KERNELS
 

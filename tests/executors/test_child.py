@@ -58,7 +58,7 @@ def test_a_fatal_call_says_what_happened_and_the_next_gets_a_new_process(child, 
     first = child.call(os.getpid)
     with pytest.raises(Fatal) as caught:
         child.call(*call, timeout=2)
-    assert (caught.value.check, caught.value.what) == (check, what)
+    assert (caught.value.check, caught.value.finding.headline) == (check, what)
     assert not psutil.pid_exists(first)
     assert child.call(abs, -3) == 3
 

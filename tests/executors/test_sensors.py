@@ -4,7 +4,9 @@ import pynvml
 import torch
 
 from pytest_cutlass.core.measurements import Clocks
-from pytest_cutlass.executors.cuda.sensors import Sensors, card
+from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.executors.cuda.executor import Cuda
+from pytest_cutlass.executors.cuda.sensors import Sensors
 
 
 def test_readings_come_from_the_card_that_torch_uses(monkeypatch):
@@ -21,8 +23,8 @@ def test_readings_come_from_the_card_that_torch_uses(monkeypatch):
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, name, answer)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="41a9"))
-    sensors = Sensors("cuda")
+    sensors = Sensors()
     sensors.read()
     sensors.read()
     assert sensors.clocks == Clocks(1650, 1980, 2619, 70, ("power cap", "temperature"))
-    assert (card("cuda"), card("cpu")) == ("GPU-41a9", "")
+    assert (Cuda().card, Cpu().card) == ("GPU-41a9", "")

@@ -5,7 +5,8 @@ import types
 import numpy as np
 import pytest
 
-from pytest_cutlass.executors.cuda import timing
+from pytest_cutlass.executors import timing
+from pytest_cutlass.executors.cuda.timer import DeviceStopwatch
 
 
 class Machine:
@@ -31,7 +32,7 @@ def machine(monkeypatch):
 
 
 def interleave(placements):
-    return timing.interleave(placements, "cpu", contextlib.nullcontext)
+    return timing.interleave(placements, contextlib.nullcontext)
 
 
 def test_drift_reaches_both_sides_and_not_their_ratio(machine):
@@ -60,7 +61,7 @@ def test_a_slow_call_is_made_only_a_few_times(machine):
     assert len(interleave(itertools.repeat((machine.call(5), machine.call(1)))).own) == 6
 
 
-class IdealRig:
+class IdealTimer:
     """A call gives its times on the host and on the device. The GPU idles until it is queued."""
 
     def sample(self, call, stall):
@@ -70,7 +71,7 @@ class IdealRig:
 
 def on_the_device(*host_times):
     calls = ((each, 5e-5) for each in itertools.chain([1e-5] * 4, *host_times))
-    return timing.DeviceStopwatch(itertools.repeat(IdealRig()), calls.__next__), calls.__next__
+    return DeviceStopwatch(itertools.repeat(IdealTimer()), calls.__next__), calls.__next__
 
 
 def test_a_host_that_slows_down_after_the_first_calls_stays_out_of_the_time():

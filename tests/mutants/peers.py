@@ -12,12 +12,12 @@ from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.child import watched
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.executors.cuda.device import synchronize
+from pytest_cutlass.families.fused.problem import FusedGemm
 from pytest_cutlass.numerics.formats import F64
 from pytest_cutlass.numerics.sparsity import group_size
-from pytest_cutlass.oracle.fused_gemm import FusedGemm
 from pytest_cutlass.oracle.operand import Operand, scales_shape
 from pytest_cutlass.oracle.product import Inputs
-from pytest_cutlass.subjects.protocol import Raised
+from pytest_cutlass.subjects.subject import Raised
 from pytest_cutlass.subjects.tensors import dtype
 
 SLACK_BYTES = 2**20  # an allocator's neighbouring blocks, which make a stray access harmless
@@ -108,7 +108,9 @@ def passes(name, case):
     wanted = {"d", *packed}
     wanted |= {"workspace"} if len(buffers["workspace"]) else set()
     tensors = {
-        name: torch.from_numpy(np.pad(buffers[name], SLACK_BYTES)).to(subject.device)[SLACK_BYTES:]
+        name: torch.from_numpy(np.pad(buffers[name], SLACK_BYTES)).to(subject.executor.device)[
+            SLACK_BYTES:
+        ]
         for name in wanted
     }
     with watched(Check.COMPLETES):
@@ -116,7 +118,7 @@ def passes(name, case):
             subject.launch(problem, case.options, tensors)
         except Raised:
             return case.expect is Expect.EITHER
-        if subject.device == "cuda":
+        if subject.executor.is_gpu:
             synchronize()
     actual = storage.d.decode(tensors["d"].cpu().numpy())
     expected = contract.d.round(problem.alpha * problem.product(*operands) + problem.beta * c)

@@ -21,18 +21,17 @@ from mutants import (
     gpu,
 )
 from mutants.headers import CHANGES, COMPRESSOR_CHANGES
-from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.checks.search import search
 from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.declaration import declarations
 from pytest_cutlass.core.terms import Level
 from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.emit.builder import Builder, default_cache
-from pytest_cutlass.executors.cuda.device import find_gpu
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.registry.space import SearchSpace
+from pytest_cutlass.runner.stages import check_results
 from pytest_cutlass.subjects.candidate import Function
+from pytest_cutlass.subjects.search_space import SearchSpace
 from pytest_cutlass.toolchain.binary import Binary
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
@@ -97,7 +96,7 @@ def _changed(change):
         builder = Builder(find_cutlass(tree), default_cache())
         binary = builder.build([kernel], lambda done, total: None)[kernel]
     assert isinstance(binary, Binary), binary
-    subject = replace(cases[0].subject, built=binary, gpu=find_gpu())
+    subject = replace(cases[0].subject, built=binary)
     # Unchanged CUTLASS fails on empty extents, and that must not count as a catch.
     sound = (case for case in cases if case.expect in (Expect.ACCEPT, Expect.SPLIT))
     return [replace(case, subject=subject) for case in sound if case.problem.id != "partitions"]

@@ -9,15 +9,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_cutlass.checks.samples import Sample
-from pytest_cutlass.checks.testbed import ProductTestbed
+from pytest_cutlass.checks.testbed import Testbed
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.emit.builder import Builder, default_cache
 from pytest_cutlass.executors.cuda.device import find_gpu
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs
+from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 FORMAT_VERSION = 1
@@ -64,15 +63,15 @@ def record(builder, path):
     cases, arrays, rng = list(map(case_of, ENTRIES)), {}, np.random.default_rng(0)
     binaries = builder.build([case.subject.kernel for case in cases], lambda done, total: None)
     for index, case in enumerate(cases):
-        kernel = case.subject.kernel
-        case = replace(case, subject=EmittedKernel(kernel, binaries[kernel], find_gpu()))
+        subject, contract = case.subject, case.subject.contract
+        case = replace(case, subject=replace(subject, built=binaries[subject.kernel]))
         sample = Sample.draw(case, Check.BOUND)
         # A wide range, so that alignment drops bits and narrow types have subnormals.
         a, b = (
             format.round(each.values * 2.0 ** rng.integers(-8, 3, each.values.shape))
-            for each, format in ((sample.inputs.a, kernel.a), (sample.inputs.b, kernel.b))
+            for each, format in ((sample.inputs.a, contract.a), (sample.inputs.b, contract.b))
         )
-        d = ProductTestbed(case).multiply(
+        d = Testbed(case).multiply(
             replace(sample, inputs=Inputs(Operand(a), Operand(b), sample.inputs.c))
         )
         for name, values in zip("abcd", (a, b, sample.inputs.c, d), strict=True):

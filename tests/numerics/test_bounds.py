@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oracles import block_rule
 
+from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.core.terms import Target
-from pytest_cutlass.emit.targets import DENSE_CORES
+from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.numerics.bounds import Accumulator, Contract, ReductionLength
 from pytest_cutlass.numerics.formats import F32, TF32
 from pytest_cutlass.oracle.comparison import compare
-from pytest_cutlass.oracle.gemm import Gemm
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs
 from pytest_cutlass.oracle.reference import bounded_reference
@@ -43,7 +43,9 @@ def test_the_bound_is_nearly_reached_by_the_worst_data():
 
 
 def test_tf32_inputs_may_be_truncated_but_not_narrowed_further():
-    contract = Contract(TF32, TF32, F32, F32, DENSE_CORES[Target.SM90][TF32].accumulator)
+    contract = Contract(
+        TF32, TF32, F32, F32, ARCHITECTURES[Target.SM90].cores["dense"][TF32].accumulator
+    )
     a = np.full((1, 1, 1), 1 + 2.0**-9 - 2.0**-23)
     reference = bounded_reference(Gemm(1, 1, 1), contract, Inputs(Operand(a), Operand(a), 0 * a))
     assert 0.99 < compare(F32.round(0 * a + (1 + 2.0**-10) ** 2), reference, F32).share <= 1

@@ -7,23 +7,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.sparse import _semi_structured_conversions as torch_sparse
 
-from pytest_cutlass.core.terms import Target
+from pytest_cutlass.families.sparse.compress import Compress
 from pytest_cutlass.numerics import compression
 from pytest_cutlass.numerics.formats import BF16, E2M1, E3M2, E4M3, F16, NVFP4, S8, TF32
-from pytest_cutlass.numerics.sparsity import SparseLayout
+from pytest_cutlass.numerics.sparsity import Metadata, SparseLayout
 from pytest_cutlass.numerics.storage import unpack_bits
-from pytest_cutlass.oracle.compress import Compress
 
 WIDE = F16, BF16, TF32, E4M3, S8
 LAYOUTS = [
-    *(SparseLayout(format, Target.SM80, row_major=t) for format in WIDE for t in (True, False)),
-    *(SparseLayout(format, Target.SM90, k) for format in WIDE for k in (64, 128, 256)),
+    *(SparseLayout(format, Metadata.SM80, row_major=t) for format in WIDE for t in (True, False)),
+    *(SparseLayout(format, Metadata.SM90, k) for format in WIDE for k in (64, 128, 256)),
     *(
-        SparseLayout(f, Target.SM100, row_major=t)
+        SparseLayout(f, Metadata.SM100, row_major=t)
         for f in (*WIDE, E3M2, E2M1)
         for t in (True, False)
     ),
-    SparseLayout(NVFP4, Target.SM100),
+    SparseLayout(NVFP4, Metadata.SM100),
 ]
 
 
@@ -31,7 +30,7 @@ def signed(codes):
     return torch.from_numpy(codes.view(f"i{codes.itemsize}"))
 
 
-def packed_group(format, group, target=Target.SM100):
+def packed_group(format, group, target=Metadata.SM100):
     layout = SparseLayout(format, target)
     values, metadata = compression.compress(signed(np.array([[group]], format.codes_dtype)), layout)
     stored = values.numpy().view(format.codes_dtype)[0, 0, : len(group) // 2]
@@ -71,7 +70,9 @@ def test_a_group_is_packed_as_the_hardware_reads_it(format, group, stored, nibbl
 
 
 def test_sm80_gets_no_nibble_that_ptx_leaves_undefined():
-    _, metadata = compression.compress(torch.zeros(1, 3, 8).short(), SparseLayout(F16, Target.SM80))
+    _, metadata = compression.compress(
+        torch.zeros(1, 3, 8).short(), SparseLayout(F16, Metadata.SM80)
+    )
     assert set(metadata.flatten().tolist()) == {0x44}
 
 
@@ -79,7 +80,7 @@ def test_sm80_gets_no_nibble_that_ptx_leaves_undefined():
     ("format", "dtype"), [(F16, torch.float16), (TF32, torch.float32), (S8, torch.int8)]
 )
 def test_sm80_metadata_is_that_of_torchs_converter(format, dtype):
-    layout, rng = SparseLayout(format, Target.SM80), np.random.default_rng(0)
+    layout, rng = SparseLayout(format, Metadata.SM80), np.random.default_rng(0)
     half = np.arange(layout.group) < layout.group // 2
     mask = rng.permuted(np.tile(half, (96, 256 // layout.group, 1)), axis=-1).reshape(96, 256)
     dense = torch.from_numpy(mask * rng.integers(1, 100, mask.shape)).to(dtype)
@@ -126,5 +127,5 @@ def test_the_first_overfull_group_is_found_in_any_part_of_a_large_matrix():
     codes = torch.zeros(2, 700, 1024, dtype=torch.int16)
     codes[1, 650, 1020:1023] = codes[1, 651, :4] = 1
     with pytest.raises(compression.Overfull) as error:
-        compression.compress(codes, SparseLayout(F16, Target.SM90))
+        compression.compress(codes, SparseLayout(F16, Metadata.SM90))
     assert error.value.place == (1, 650, 1020)

@@ -13,17 +13,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from oracles import block_rule
 
+from pytest_cutlass.arch import ARCHITECTURES, modelled_unit
 from pytest_cutlass.checks.model import predict
-from pytest_cutlass.checks.samples import Sample
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.verdicts import Check
-from pytest_cutlass.emit.targets import DENSE_CORES, modelled_unit
 from pytest_cutlass.numerics.bounds import ReductionLength
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, TF32
 from pytest_cutlass.numerics.summation import Narrowing, Residue, epilogues
 from pytest_cutlass.numerics.tensor_core import multiply
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs
+from pytest_cutlass.oracle.samples import Sample
 
 CAPABILITIES = {"A100": 80, "Ada": 89, "H100": 90, "B200": 100}
 WIDE, FP8 = {"fp16": F16, "bf16": BF16, "tf32": TF32}, {"E4M3": E4M3, "E5M2": E5M2}
@@ -64,7 +64,9 @@ def test_they_stay_within_the_bound_of_every_target_that_runs_there(measured_dat
     size_a, size_b = (np.maximum(abs(each), format.least_normal) * (each != 0) for each in (a, b))
     error = abs(d - (a * b).sum(axis=1) - c) / ((size_a * size_b).sum(axis=1) + abs(c))
     own = modelled_unit(CAPABILITIES[gpu], format)
-    for unit in [own] + ([DENSE_CORES[Target.SM80][format].accumulator] if name in WIDE else []):
+    for unit in [own] + (
+        [ARCHITECTURES[Target.SM80].cores["dense"][format].accumulator] if name in WIDE else []
+    ):
         assert 0 < error.max() <= unit.error(ReductionLength(a.shape[1]))
 
 
@@ -118,7 +120,7 @@ def matches(capture, index, **changes):
     a, b, c, d = (capture[f"{name}{index}"].astype(np.float64) for name in "abcd")
     sample = replace(Sample.draw(case, Check.BOUND), inputs=Inputs(Operand(a), Operand(b), c))
     cuts = {(0, 0, 0): [3, 5]} if case.options.splits == 3 else {}  # of 7 K tiles
-    summation = replace(case.subject.kernel.summation(90), **{"cuts": cuts} | changes)
+    summation = replace(case.subject.mma.summation(90), **{"cuts": cuts} | changes)
     predictions = predict(summation, sample, *map(np.arange, case.problem.view))
     return any(each.ravel().tolist() == d.ravel().tolist() for each in predictions)
 

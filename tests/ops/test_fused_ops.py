@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from pytest_cutlass import ops
 from pytest_cutlass.numerics.formats import BF16, F16
-from pytest_cutlass.oracle.transforms import Transform, largest_error
+from pytest_cutlass.numerics.transforms import Transform, largest_error
 
 KERNELS = [pytest.param("cuda", each, marks=on_hopper) for each in ("fused", "staged")]
 kernels = pytest.mark.parametrize(("device", "strategy"), KERNELS)

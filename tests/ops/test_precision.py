@@ -54,6 +54,6 @@ def test_a_fused_product_follows_the_setting_for_products(allow, convolutions, p
 
 
 def test_by_default_a_made_up_hopper_gets_no_tf32_kernel(monkeypatch):
-    monkeypatch.setattr(fused, "describe", lambda device: (Target.SM90, 132))
+    monkeypatch.setattr(fused, "target_for", lambda kind, device: Target.SM90)
     monkeypatch.setattr(fused._Product, "apply", lambda *_: pytest.fail("it took the kernel"))
     assert ops.fused_matmul(torch.full((8, 8), FINE), torch.ones(8, 8)).min() == 8 * FINE

@@ -107,7 +107,7 @@ def test_a_layer_multiplies_correctly_straight_from_the_file(files, compiler):
     ((_, (case,)),) = Entry.read(entry)[0].listings()
     kernel, problem = case.subject.kernel, case.problem
     builder = Builder(find_cutlass(), default_cache())
-    subject = replace(case.subject, built=builder.build([kernel], print)[kernel], gpu=find_gpu())
+    subject = replace(case.subject, built=builder.build([kernel], print)[kernel])
     tokens = torch.randn(n, k, generator=torch.Generator().manual_seed(0)).half()
     tensors = {"a": packed[f"{LAYER}.values"], "metadata": packed[f"{LAYER}.metadata"]}
     tensors |= {"b": tokens, "c": torch.zeros(m, n), "d": torch.full((m, n), np.nan)}

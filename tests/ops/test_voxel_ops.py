@@ -12,12 +12,11 @@ from torch.autograd import forward_ad
 
 from pytest_cutlass import ops
 from pytest_cutlass.core.terms import Target
-from pytest_cutlass.emit.voxel import VoxelKernel
-from pytest_cutlass.emit.voxel_backends import Backend, Request, choose, leaves_pay
 from pytest_cutlass.executors.cuda import streams
-from pytest_cutlass.oracle import voxel_sets
+from pytest_cutlass.families.voxel import sets as voxel_sets
+from pytest_cutlass.families.voxel.problem import VoxelConv
+from pytest_cutlass.ops.voxel.backends import Backend, Request, choose, leaves_pay
 from pytest_cutlass.oracle.operand import Operand
-from pytest_cutlass.oracle.voxel_conv import VoxelConv
 
 devices = cpu_and_cuda(from_ampere)
 kernels = pytest.mark.parametrize(
@@ -225,7 +224,7 @@ def test_mismatched_operands_are_refused(features, weights, error, message):
     ],
 )
 def test_auto_keeps_to_each_backends_limits(target, request_, voxels_a_leaf, fastest, leaf_limit):
-    request = Request(VoxelKernel(Target(target)), *request_)
+    request = Request(Target(target), *request_)
     assert choose(request, Backend.AUTO, leaves_pay(10**5 * voxels_a_leaf, 10**5)) == fastest
     assert request.limit(Backend.PRED_GATHER_IGEMM).endswith(leaf_limit)
     assert bool(request.limit(Backend.PRED_GATHER_IGEMM)) == bool(leaf_limit)

@@ -10,19 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from planting import Given
 
-from pytest_cutlass.checks.results import check_results
 from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.declaration import declarations
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.verdicts import Check, Outcome, overall
+from pytest_cutlass.families.conv import edges as conv_edges
+from pytest_cutlass.families.conv.problem import CONVOLUTIONS, Conv2dDgrad
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import F16, F32
-from pytest_cutlass.oracle import conv_edges
-from pytest_cutlass.oracle.conv import CONVOLUTIONS, Conv2dDgrad
 from pytest_cutlass.oracle.patterns import Exact
 from pytest_cutlass.oracle.problem import Tiling
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.registry.kernels import MOST_EDGES
+from pytest_cutlass.runner.stages import check_results
 
 HALF = Contract(F16, F16, F32, F32, PLAIN[F32])
 TILING = Tiling(MNK(128, 64, 32), MNK(8, 8, 8), (2, 1), stages=7, wave=132)

@@ -3,15 +3,17 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from planting import on_cpu
 
 from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.shapes import MNK
-from pytest_cutlass.oracle.conv import Conv2d
-from pytest_cutlass.oracle.gemm import Gemm
+from pytest_cutlass.families.conv.problem import Conv2d
+from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
+from pytest_cutlass.numerics.formats import F16
 from pytest_cutlass.oracle.problem import Tiling
+from pytest_cutlass.registry.catalogue import OPERATIONS
 from pytest_cutlass.registry.kernels import MOST_EDGES
-from pytest_cutlass.subjects.catalog import OPERATIONS
-from pytest_cutlass.subjects.torch_cpu import TorchGemm
 
 TILINGS = [
     Tiling(MNK(128, 128, 64), MNK(1, 8, 8), (2, 1), stages=7, wave=132),
@@ -93,6 +95,6 @@ def test_some_edge_passes_one_wave_however_coarse_the_alignment(tile, step, wave
 
 
 def test_no_edge_has_a_setting_that_its_operation_lacks():
-    for operation in OPERATIONS:
-        for edge in operation.inner_edges(TorchGemm.tiling):
+    for operation in (each.problem for each in OPERATIONS.values()):
+        for edge in operation.inner_edges(on_cpu(TorchGemm, F16).tiling):
             assert not edge.problem.beta or "beta" in operation.settings, operation

@@ -10,19 +10,19 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from pytest_cutlass.core.terms import Family
-from pytest_cutlass.oracle.conv import Conv2d
-from pytest_cutlass.oracle.conv_geometry import Conv
-from pytest_cutlass.oracle.gemm import Gemm
+from pytest_cutlass.families.conv.geometry import Conv
+from pytest_cutlass.families.conv.problem import Conv2d
+from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.voxel.problem import Outputs, VoxelConv
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs, Product
 from pytest_cutlass.oracle.reference import exact_reference, skipping_reference
-from pytest_cutlass.oracle.voxel_conv import Outputs, VoxelConv
-from pytest_cutlass.subjects.catalog import OPERATIONS
+from pytest_cutlass.registry.catalogue import OPERATIONS
 
 NUMBERS = [0.0, -0.0, 1.0, -2.0, 3.0]
 SPECIALS = [math.inf, -math.inf, math.nan]
 EXTENTS = st.sampled_from([1, 1, 1, 2, 3, 5])
-PRODUCTS = [each for each in OPERATIONS if issubclass(each, Product)]
+PRODUCTS = [each.problem for each in OPERATIONS.values() if issubclass(each.problem, Product)]
 
 
 def gemm_terms(problem):

@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 from planting import Given, declared
 
 from pytest_cutlass.checks.model import predict
-from pytest_cutlass.checks.results import check_results
-from pytest_cutlass.checks.samples import Sample
 from pytest_cutlass.core.declaration import declarations
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.verdicts import Check, Outcome
-from pytest_cutlass.oracle.gemm import Gemm
+from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.registry.kernels import Entry
+from pytest_cutlass.runner.stages import check_results
 from pytest_cutlass.subjects.tensors import dtype
 
 FLOATS = ["f16", "bf16", "f32", "e4m3", "e5m2"]
@@ -76,7 +76,7 @@ def test_a_loop_in_the_declared_type_or_a_wider_one_passes(a, b, c, d, accumulat
 )
 def test_modelled_tensor_cores_pass(entry, capability, check):
     ((_, (case,)),) = Entry.read(entry | {"arch": "sm90", "alpha": 2, "beta": 1})[0].listings()
-    sample, summation = Sample.draw(case, check), case.subject.kernel.summation(capability)
+    sample, summation = Sample.draw(case, check), case.subject.mma.summation(capability)
     with np.errstate(invalid="ignore"):
         for output in predict(summation, sample, *map(np.arange, case.problem.view)):
             assert not sample.compare(Operand(output.reshape(case.problem.shapes.d))).wrong.size

@@ -4,12 +4,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from pytest_cutlass.arch import ARCHITECTURES
+from pytest_cutlass.arch.accumulators import BLACKWELL_4
 from pytest_cutlass.core.terms import Target
-from pytest_cutlass.emit.targets import BLACKWELL_4, DENSE_CORES
+from pytest_cutlass.families.blockscaled.problem import BlockScaledGemm
+from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, NVFP4, S32
-from pytest_cutlass.oracle.blockscaled_gemm import BlockScaledGemm
-from pytest_cutlass.oracle.gemm import Gemm
 from pytest_cutlass.oracle.patterns import Exact, Random
 from pytest_cutlass.oracle.probes import Specials
 from pytest_cutlass.oracle.reference import exact_reference
@@ -72,7 +73,7 @@ def test_random_fp4_data_uses_every_code():
 
 CONTRACTS = [FP4] + [
     Contract(a, a, d, d, core.accumulator)
-    for a, core in DENSE_CORES[Target.SM90].items()
+    for a, core in ARCHITECTURES[Target.SM90].cores["dense"].items()
     for d in (core.accumulator.format, BF16)
 ]
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from pytest_cutlass.checks.samples import Sample
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.registry.kernels import Entry
 
 DENSE, SPARSE = "blockscaled_gemm", "sparse_blockscaled_gemm"

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 
-from pytest_cutlass.checks.samples import Sample
 from pytest_cutlass.core.verdicts import Check
+from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.sparse.compress import Compress
+from pytest_cutlass.families.sparse.problem import SparseGemm
 from pytest_cutlass.numerics.formats import E2M3, F16, NVFP4
-from pytest_cutlass.oracle.compress import Compress
-from pytest_cutlass.oracle.gemm import Gemm
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs
 from pytest_cutlass.oracle.reference import skipping_reference
-from pytest_cutlass.oracle.sparse_gemm import SparseGemm
+from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.registry.kernels import Entry
 
 NAN, INF = np.nan, np.inf

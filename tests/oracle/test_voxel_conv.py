@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.oracle import voxel_sets
+from pytest_cutlass.families.voxel import sets as voxel_sets
+from pytest_cutlass.families.voxel.problem import Outputs, VoxelConv
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs
-from pytest_cutlass.oracle.voxel_conv import Outputs, VoxelConv
 
 ORIGIN, SIDE = 18, 36  # the origin is a multiple of every stride
 

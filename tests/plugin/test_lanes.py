@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from pytest_cutlass.executors.cuda.device import Gpu
+from pytest_cutlass.executors.gpu import Gpu
 from pytest_cutlass.runner import pool as pool
 
 

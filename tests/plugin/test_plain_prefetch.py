@@ -10,7 +10,7 @@ from pytest_cutlass.report.schema import load_report
 
 PLANT = """
 import prefetch_mutants
-from pytest_cutlass.checks import prefetch_plans
+from pytest_cutlass.families.prefetch import plans as prefetch_plans
 
 prefetch_plans.check_ranges = prefetch_mutants.check_ranges_of_whole_cameras
 """

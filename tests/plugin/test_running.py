@@ -9,9 +9,9 @@ from planting import CRASHES, HANGS, NO_LAUNCH, REFUSES, WRONG
 
 PLANT = """
 import planting
-from pytest_cutlass.subjects import catalog
+from pytest_cutlass.families.gemm import operations
 
-catalog._ON_CPU[catalog.Gemm] = planting.FaultyByM
+operations.TorchGemm = planting.FaultyByM
 """
 SUBJECT = "gemm-cpu-f32-f32-f32-tnt-torch"
 

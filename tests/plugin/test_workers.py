@@ -38,7 +38,7 @@ def test_workers_take_the_visible_gpus_in_turn(monkeypatch):
     for name, answer in answers.items():
         success = driver.CUresult.CUDA_SUCCESS
         monkeypatch.setattr(driver, name, lambda *a, f=answer, s=success: (s, *f(*a)))
-    monkeypatch.setattr(worker, "find_gpu", find_gpu.__wrapped__)
+    monkeypatch.setattr("pytest_cutlass.executors.cuda.executor.find_gpu", find_gpu.__wrapped__)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2,GPU-abc")
     shares = [worker._share(Rank(number, 4), 1) for number in range(4)]
     assert [each["CUDA_VISIBLE_DEVICES"] for each in shares] == ["5", "2", "GPU-abc", "5"]

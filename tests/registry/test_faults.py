@@ -1,7 +1,7 @@
 import pytest
 
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.registry.faults import apply_faults
 from pytest_cutlass.registry.files import load_faults
 
@@ -20,14 +20,18 @@ ID, DETAIL = "gemm-sm90-f16/0x8x8", "accepted, then failed to launch"
 @pytest.mark.parametrize(
     ("verdict", "version", "outcome"),
     [
-        (Verdict(ID, Check.COMPLETES, Outcome.FAILED, DETAIL), "4.2.0", Outcome.KNOWN_FAULT),
+        (
+            Verdict(ID, Check.COMPLETES, Outcome.FAILED, Finding(DETAIL)),
+            "4.2.0",
+            Outcome.KNOWN_FAULT,
+        ),
         (Verdict(ID, Check.COMPLETES, Outcome.PASSED), "4.3.9", Outcome.FAILED),
         (Verdict(ID, Check.COMPLETES, Outcome.PASSED), "4.10.0", Outcome.PASSED),
-        (Verdict(ID, Check.COMPLETES, Outcome.FAILED, DETAIL), "4.4.0", Outcome.FAILED),
-        (Verdict(ID, Check.COMPLETES, Outcome.FAILED, "hang"), "4.2.0", Outcome.FAILED),
-        (Verdict(ID, Check.EXACT, Outcome.FAILED, DETAIL), "4.2.0", Outcome.FAILED),
+        (Verdict(ID, Check.COMPLETES, Outcome.FAILED, Finding(DETAIL)), "4.4.0", Outcome.FAILED),
+        (Verdict(ID, Check.COMPLETES, Outcome.FAILED, Finding("hang")), "4.2.0", Outcome.FAILED),
+        (Verdict(ID, Check.EXACT, Outcome.FAILED, Finding(DETAIL)), "4.2.0", Outcome.FAILED),
         (
-            Verdict("gemm-sm90-f16/80x8x8", Check.COMPLETES, Outcome.FAILED, DETAIL),
+            Verdict("gemm-sm90-f16/80x8x8", Check.COMPLETES, Outcome.FAILED, Finding(DETAIL)),
             "4.2.0",
             Outcome.FAILED,
         ),
@@ -42,7 +46,7 @@ def test_a_known_fault_is_strict_and_covers_only_what_it_names(registry, verdict
 def test_a_fault_that_is_not_strict_lets_a_pass_stand_and_needs_a_message(registry):
     faults = load_faults([registry(FAULT + "strict = false")])
     for outcome, expected in (Outcome.PASSED,) * 2, (Outcome.FAILED, Outcome.KNOWN_FAULT):
-        verdict = Verdict(ID, Check.COMPLETES, outcome, DETAIL)
+        verdict = Verdict(ID, Check.COMPLETES, outcome, Finding(DETAIL))
         assert apply_faults(verdict, faults, "4.2.0").outcome is expected
     with pytest.raises(BadInput, match="only a `message`"):
         load_faults([registry(FAULT.replace("message", "# message") + "strict = false")])
@@ -70,5 +74,5 @@ def test_a_right_refusal_is_as_strict_as_a_pass(registry):
 @pytest.mark.parametrize("outcome", [Outcome.PASSED, Outcome.FAILED])
 def test_a_user_can_declare_a_listed_fault_fixed(registry, outcome):
     faults = load_faults([registry(FAULT + FAULT + "fixed = true")])
-    verdict = Verdict(ID, Check.COMPLETES, outcome, DETAIL)
+    verdict = Verdict(ID, Check.COMPLETES, outcome, Finding(DETAIL))
     assert apply_faults(verdict, faults, "4.2.0") == verdict

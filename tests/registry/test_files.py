@@ -213,7 +213,9 @@ def test_the_built_in_levels_keep_their_budgets_and_smoke_has_every_family_and_t
     assert len(standard) <= 85
     assert Counter(each.target for each in standard)[Target.SM100] <= 24
     assert {each.target for each in smoke} == {each for each in Target if each.is_architecture}
-    assert {family for each in smoke for family in each.families} == set(list(Family)[:6])
+    assert {it for c in cases if c.level is Level.SMOKE for it in c.subject.families} == set(
+        list(Family)[:6]
+    )
 
 
 def test_every_registry_in_the_manual_and_the_examples_loads(registry):

@@ -6,7 +6,7 @@ import pytest
 from pytest_cutlass.core.cases import Decomposition, Expect, Raster, Reduction
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.registry.space import SearchSpace
+from pytest_cutlass.subjects.search_space import SearchSpace
 
 STREAMK = {"op": "gemm", "arch": "sm90", "a": "f16", "streamk": True}
 SM80 = STREAMK | {"arch": "sm80"}

@@ -1,6 +1,7 @@
 """Reports that no run produced, with the shapes and sizes of real ones."""
 
 import random
+import re
 from datetime import UTC, datetime
 from itertools import product
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from pytest_cutlass.core.measurements import Clocks, State, Timing, Trend, WrongTiles
 from pytest_cutlass.core.terms import Family, Stage, Target
 from pytest_cutlass.core.verdicts import Check, Outcome
-from pytest_cutlass.report.schema import Entry, Finding, Report, Setup
+from pytest_cutlass.report.schema import FORMAT_VERSION, Entry, Finding, Report, Setup
 
 H100 = "NVIDIA H100 80GB HBM3"
 SETUP = Setup(
@@ -21,7 +22,7 @@ LAST_ROWS = WrongTiles(("0" * 33,) * 16 + ("9" * 32 + "4",), (8, 8), (128, 128),
 def report(*tests, **fields):
     fields.setdefault("setups", (SETUP,))
     fields.setdefault("created", datetime(2026, 12, 25, 3, 10, tzinfo=UTC))
-    return Report(1, tests=tests, **fields)
+    return Report(FORMAT_VERSION, tests=tests, **fields)
 
 
 def passed(id="k/8x8x8", stage=Stage.GPU, target=Target.SM90, families=(Family.DENSE,), **fields):
@@ -33,6 +34,7 @@ def passed(id="k/8x8x8", stage=Stage.GPU, target=Target.SM90, families=(Family.D
 def ending(entry, outcome, detail, check=Check.EXACT, **fields):
     """The same test, with another outcome."""
     ran = entry.ran and outcome in (Outcome.FAILED, Outcome.INCONCLUSIVE)
+    fields |= dict(re.findall(r"\n(likely) +(.+)", detail))
     test = f"cases/test_{entry.stage}.py::test_conforms[{entry.id}]"
     return replace(
         entry,

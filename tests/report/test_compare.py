@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from pytest_cutlass.cli import app
 from pytest_cutlass.core.terms import Stage
-from pytest_cutlass.core.verdicts import Check, Outcome
+from pytest_cutlass.core.verdicts import Check, Kind, Outcome
 from pytest_cutlass.report import pages
 from pytest_cutlass.report.compare import compare
 from pytest_cutlass.report.schema import encode, load_report, merged
@@ -20,7 +20,7 @@ OK = passed()
 WRONG = failed(OK.id, "3 of 64 elements wrong")
 KNOWN = ending(OK, Outcome.KNOWN_FAULT, "It loses weights.")
 STALE = failed(OK.id, "passed, and is listed as a known fault", stale_fault=True)
-REFUSED = ending(OK, Outcome.REFUSED, "refused (misaligned)", Check.ACCEPTS)
+REFUSED = ending(OK, Outcome.REFUSED, "misaligned", Check.ACCEPTS, kind=Kind.REFUSAL)
 SKIPPED = ending(OK, Outcome.SKIPPED, "needs a GPU", Check.COMPLETES)
 HOST = passed("k", Stage.HOST, accepted=("8x8x8",))
 HOST_REFUSES = replace(HOST, accepted=(), findings=(replace(*REFUSED.findings, case=OK.id),))
@@ -196,7 +196,7 @@ def test_a_broken_set_up_is_no_verdict_and_hides_no_wrong_result(command):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(b"", "is not UTF-8 JSON"), (b'{"version": 2}', "is of version 2"), (b"[]", "`object`")],
+    [(b"", "is not UTF-8 JSON"), (b'{"version": 3}', "is of version 3"), (b"[]", "`object`")],
 )
 def test_a_report_that_cannot_be_read_is_no_verdict(command, content, cause):
     result = command(report(OK), content)

@@ -14,10 +14,28 @@ HERE = Path(__file__).parent
 STORED, PUBLISHED = HERE / "stored/1", HERE.parents[1] / "reports"
 
 
-@pytest.mark.parametrize("folder", [STORED, PUBLISHED], ids=["version 1", "published"])
+@pytest.mark.parametrize(
+    "folder", [STORED, HERE / "stored/2", PUBLISHED], ids=["1", "2", "published"]
+)
 def test_a_report_opens_whole(folder):
     stored = json.loads((folder / "report.json").read_bytes())
-    assert json.loads(encode(load_report(folder))) == stored
+    loaded = json.loads(encode(load_report(folder)))
+    if stored["version"] == 1:  # its findings gain fields, and lose nothing
+        loaded["version"] = 1
+        for finding in (each for test in loaded["tests"] for each in test.get("findings", ())):
+            for name in "kind", "first", "where", "likely":
+                finding.pop(name, None)
+    assert loaded == stored
+
+
+def test_the_findings_of_version_1_get_their_fields():
+    findings = [each for test in load_report(STORED).tests for each in test.findings]
+    assert [each.kind for each in findings] == ["refusal"] * 5 + ["other"] * 3
+    assert (findings[-1].first, findings[-1].where, findings[-1].likely) == (
+        "d[32, 0] = 0.0, expected 34696.0 (exact inputs, no tolerance)",
+        "in 2 of 4 32x32 tiles: rows 32..63, all columns",
+        "these elements are zero: their products never arrive",
+    )
 
 
 @pytest.mark.parametrize(

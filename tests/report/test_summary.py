@@ -3,7 +3,7 @@ from made_up import report
 from msgspec.structs import replace
 
 from pytest_cutlass.core.terms import Family, Stage, Target
-from pytest_cutlass.core.verdicts import Check, Outcome, Result, Verdict
+from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Result, Verdict
 from pytest_cutlass.report import explain
 from pytest_cutlass.report.pages.view import view
 from pytest_cutlass.report.schema import entry
@@ -21,10 +21,16 @@ def test_partitions_are_counted_with_the_balance_of_those_that_split():
     measures = [(0, 0.1), (2, 0.5), (1, 0.7), (9, 0.9)]
     verdicts = (
         *(
-            Verdict("case", Check.PARTITION, Outcome.PASSED, "", {"split_tiles": n, "balance": b})
+            Verdict(
+                "case",
+                Check.PARTITION,
+                Outcome.PASSED,
+                Finding(""),
+                {"split_tiles": n, "balance": b},
+            )
             for n, b in measures
         ),
-        Verdict("search", Check.SEARCH, Outcome.PASSED, "", {"problems": 150}),
+        Verdict("search", Check.SEARCH, Outcome.PASSED, Finding(""), {"problems": 150}),
     )
     result = Result(Stage.HOST, Target.SM90, (Family.STREAMK,), verdicts)
     assert not result.ran
@@ -35,7 +41,9 @@ def test_partitions_are_counted_with_the_balance_of_those_that_split():
 
 
 def test_a_check_that_many_cases_fail_shows_the_first_two_and_the_last():
-    verdicts = [Verdict(f"case{i}", Check.LAYOUT, Outcome.FAILED, "elsewhere") for i in range(7)]
+    verdicts = [
+        Verdict(f"case{i}", "layout", Outcome.FAILED, Finding("elsewhere")) for i in range(7)
+    ]
     lines = explain.failure(verdicts, "pytest").splitlines()
     assert [line.split()[1] for line in lines if line.startswith("  in")] == [
         "case0",
@@ -47,7 +55,7 @@ def test_a_check_that_many_cases_fail_shows_the_first_two_and_the_last():
 
 def test_a_cell_cites_three_or_more_neighbouring_footnotes_as_a_range():
     def skipped(family, reason):
-        verdict = Verdict("case", Check.EXACT, Outcome.SKIPPED, reason)
+        verdict = Verdict("case", Check.EXACT, Outcome.SKIPPED, Finding(reason))
         return Result(Stage.CPU, Target.CPU, (family,), (verdict,))
 
     results = [skipped(Family.DENSE, reason) for reason in "abcdefghi"]
@@ -58,7 +66,7 @@ def test_a_cell_cites_three_or_more_neighbouring_footnotes_as_a_range():
 
 def test_silent_wrong_results_come_before_failures_at_empty_extents():
     def known(family, check, reason):
-        verdict = Verdict("k/case", check, Outcome.KNOWN_FAULT, reason)
+        verdict = Verdict("k/case", check, Outcome.KNOWN_FAULT, Finding(reason))
         return Result(Stage.GPU, Target.SM90, (family,), (verdict,), id=f"k/{reason}")
 
     results = [known(Family.DENSE, Check.COMPLETES, "no launch")] * 3

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_cutlass.executors.cuda import memory
+from pytest_cutlass.executors import guards as memory
 from pytest_cutlass.toolchain import machine
 
 NESTED = "0::/pods/job"

@@ -1,9 +1,9 @@
 import pytest
 
 from pytest_cutlass.core.terms import Target
-from pytest_cutlass.emit.fused_gemm import Strategy, input_kernel
-from pytest_cutlass.emit.voxel import VoxelKernel
 from pytest_cutlass.numerics.formats import BF16, F16
+from pytest_cutlass.ops.fused_kernel import Strategy, fused_kernel
+from pytest_cutlass.ops.voxel.abi import voxel_kernel
 from pytest_cutlass.toolchain.plan import plan_units
 from pytest_cutlass.toolchain.unit import Hints, Source
 
@@ -67,10 +67,12 @@ def test_a_kernel_that_is_expected_to_fail_has_no_neighbours():
 
 
 @pytest.mark.parametrize(
-    "ours", [input_kernel(Target.SM90, F16, Strategy.FUSED), VoxelKernel(Target.SM90)]
+    "ours", [fused_kernel(Target.SM90, F16, Strategy.FUSED)[1], voxel_kernel(Target.SM90)]
 )
 def test_our_own_kernels_are_compiled_without_neighbours_as_in_ops(ours):
-    kernels = ours, *(input_kernel(Target.SM90, a, Strategy.STAGED) for a in (F16, BF16))
-    first, *others = (Source(each.id, (), "", each.nvcc_flags, each.hints) for each in kernels)
+    kernels = ours, *(fused_kernel(Target.SM90, a, Strategy.STAGED)[1] for a in (F16, BF16))
+    first, *others = (
+        Source(each.id, (), "", each.architecture.flags, each.hints) for each in kernels
+    )
     units = plan_units([first, *others], 1, 8 * GIB)
     assert sorted(map(set, units), key=len) == [{first}, set(others)]

@@ -2,42 +2,38 @@
 
 from fnmatch import fnmatchcase
 
+from pytest_cutlass.checks.driver import Context
 from pytest_cutlass.core.child import watched
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.core.verdicts import Finding, Verdict
 from pytest_cutlass.emit import library
-from pytest_cutlass.subjects.compiled import AnyCompiled
-from pytest_cutlass.subjects.emitted import EmittedKernel
 from pytest_cutlass.toolchain.binary import PtxMma
 
 
-def check_binary(subject: AnyCompiled) -> list[Verdict]:
-    return [
-        Verdict(subject.id, Check.COMPILES, Outcome.PASSED, digests=(subject.binary.code.digest,)),
-        *([_instruction(subject)] if subject.instruction else []),
-        _resources(subject),
-    ]
+def check_compiles(context: Context) -> Verdict:
+    """A kernel that does not compile never gets here."""
+    return context.verdict(digests=(context.subject.binary.code.digest,))
 
 
-def _instruction(subject: AnyCompiled) -> Verdict:
-    code = subject.binary.code
-    wanted = subject.kernel.ptx_instruction if isinstance(subject, EmittedKernel) else None
-    matching = [name for name in code.mma if fnmatchcase(name, subject.instruction)]
-    in_ptx = code.ptx_mma if wanted else ()
-    if not matching:
+def check_instruction(context: Context) -> Verdict | None:
+    kernel, code = context.subject.kernel, context.subject.binary.code
+    if not kernel.instruction:
+        return None
+    if not any(fnmatchcase(name, kernel.instruction) for name in code.mma):
         found = ", ".join(code.mma) or "none"
-        detail = f"the SASS has no {subject.instruction}; its MMA instructions are: {found}"
-    elif wanted and set(map(PtxMma.parse, in_ptx)) != {wanted}:
-        found = ", ".join(f"{name}, which is {PtxMma.parse(name)}" for name in in_ptx) or "none"
-        detail = f"each MMA of the PTX should be {wanted}; it has {found}"
-    else:
-        detail = ", ".join([*matching, *in_ptx])
-        return Verdict(subject.id, Check.INSTRUCTION, Outcome.PASSED, detail)
-    return Verdict(subject.id, Check.INSTRUCTION, Outcome.FAILED, detail)
+        headline = f"the SASS has no {kernel.instruction}; its MMA instructions are: {found}"
+        return context.verdict(Finding(headline))
+    if kernel.ptx and set(map(PtxMma.parse, code.ptx_mma)) != {kernel.ptx}:
+        found = ", ".join(f"{it}, which is {PtxMma.parse(it)}" for it in code.ptx_mma) or "none"
+        return context.verdict(
+            Finding(f"each MMA of the PTX should be {kernel.ptx}; it has {found}")
+        )
+    return context.verdict()
 
 
-def _resources(subject: AnyCompiled) -> Verdict:
+def check_resources(context: Context) -> Verdict:
+    subject, finding = context.subject, None
     code, limit = subject.binary.code, subject.kernel.architecture.shared_bytes
-    with watched(Check.RESOURCES):
+    with watched(context.check):
         shared = library.traits(subject.binary).shared_bytes + code.static_shared_bytes
     measures = {
         "registers": code.registers,
@@ -46,6 +42,7 @@ def _resources(subject: AnyCompiled) -> Verdict:
         "shared_bytes": shared,
     }
     if shared > limit:
-        detail = f"needs {shared:,} bytes of shared memory, and {subject.target} has {limit:,}"
-        return Verdict(subject.id, Check.RESOURCES, Outcome.FAILED, detail, measures)
-    return Verdict(subject.id, Check.RESOURCES, Outcome.PASSED, measures=measures)
+        finding = Finding(
+            f"needs {shared:,} bytes of shared memory, and {subject.target} has {limit:,}"
+        )
+    return context.verdict(finding, measures=measures)

@@ -1,28 +1,26 @@
 """A problem past 2^31 elements. Its data repeats, so one period is all that the host ever holds."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from pytest_cutlass.checks.diagnosis import describe
-from pytest_cutlass.checks.samples import Sample
-from pytest_cutlass.checks.testbed import ProductTestbed
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
-from pytest_cutlass.executors.cuda.memory import download, free_bytes
+from pytest_cutlass.checks.diagnosis.causes import describe
+from pytest_cutlass.checks.driver import Context
+from pytest_cutlass.core.verdicts import Check, Finding, Verdict
+from pytest_cutlass.executors.guards import download
 from pytest_cutlass.numerics.formats import Bytes, Values
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs
-from pytest_cutlass.subjects.protocol import ProductCase, Skipped
+from pytest_cutlass.oracle.samples import Sample
+from pytest_cutlass.subjects.subject import ProductCase, Skipped
 
-# A GPU that runs out says so. The host kills a process, so leave a function room for copies.
-_ROOM = {"cuda": 1.1, "cpu": 4}
 _COMPARED_AT_ONCE = 2**28  # bytes
 
 
-def check_huge(case: ProductCase) -> Iterator[Verdict]:
+def check_huge(context: Context) -> Verdict:
     import torch
 
+    case, testbed = context.case, context.testbed
     subject, period, axis = case.subject, case.options.period, case.problem.outer_axis
     extent = case.problem.shapes.d[axis]
     times = extent // period
@@ -33,14 +31,13 @@ def check_huge(case: ProductCase) -> Iterator[Verdict]:
     sizes = {name: len(once[name]) * (times if runs[name] else 1) for name in once}
     if workspace := subject.workspace_bytes(whole.problem, case.options):
         sizes["workspace"] = workspace
-    needed = _ROOM[subject.device] * sum(sizes.values())
-    if needed > free_bytes(subject.device):
+    needed = subject.executor.headroom * sum(sizes.values())
+    if needed > subject.executor.free_bytes():
         raise Skipped(f"a problem past 2^31 elements needs {needed / 2**30:.0f} GiB of free memory")
 
-    testbed = ProductTestbed(case)
     testbed.memory = {name: testbed.guard(name, size) for name, size in sizes.items()}
     for name, memory in once.items():
-        source = torch.from_numpy(memory).to(subject.device).view(runs[name] or 1, 1, -1)
+        source = torch.from_numpy(memory).to(subject.executor.device).view(runs[name] or 1, 1, -1)
         testbed.memory[name].tensor.view(len(source), -1, source.shape[-1]).copy_(source)
     testbed.memory["d"].poison()
     with testbed.watching(Check.COMPLETES):
@@ -54,13 +51,11 @@ def check_huge(case: ProductCase) -> Iterator[Verdict]:
     for index in (0, *unlike[:: max(len(unlike) // 16, 1), 0].tolist()):
         actual = Operand(storage.decode(download(periods[:, index]).ravel()))
         if (comparison := sample.compare(actual)).wrong.size:
-            headline, first, *_ = describe(subject.tiling, sample, actual, comparison)
-            lines = [f"{headline} in period {index:,} of {times:,}, each {period} long", first]
-            if index:
-                lines.append("likely  an offset or a count wraps at 32 bits: period 0 is right")
-            yield Verdict(case.id, Check.EXACT, Outcome.FAILED, "\n".join(lines))
-            return
-    yield Verdict(case.id, Check.EXACT, Outcome.PASSED)
+            found = describe(subject.tiling, sample, actual, comparison)
+            headline = f"{found.headline} in period {index:,} of {times:,}, each {period} long"
+            likely = "an offset or a count wraps at 32 bits: period 0 is right" if index else ""
+            return context.verdict(Finding(headline, first=found.first, likely=likely))
+    return context.verdict()
 
 
 def _encoded(case: ProductCase, sample: Sample, count: int) -> dict[str, Bytes]:

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from pytest_cutlass.checks.location import element
-from pytest_cutlass.checks.samples import Sample
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.checks.diagnosis.location import element
+from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.numerics.formats import Values
 from pytest_cutlass.numerics.summation import Summation, epilogues
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Indices
 from pytest_cutlass.oracle.product import Inputs
-from pytest_cutlass.subjects.protocol import ProductCase
+from pytest_cutlass.oracle.samples import Sample
+from pytest_cutlass.subjects.subject import ProductCase
 
 _MOST_PRODUCTS = 2**26
 _MOST_ELEMENTS = 2**16
@@ -24,7 +24,7 @@ def check_model(case: ProductCase, sample: Sample, actual: Values) -> Verdict | 
     summation = case.subject.summation(sample.problem, case.options)
     if not summation or sample.inputs.b.slack is not None:
         return None
-    batches, rows, columns = _sample(case)
+    batches, rows, columns = _elements(case)
     places = np.ravel_multi_index(np.ix_(batches, rows, columns), sample.problem.view)
     found = actual.take(places)
     predictions = predict(summation, sample, batches, rows, columns)
@@ -36,12 +36,12 @@ def check_model(case: ProductCase, sample: Sample, actual: Values) -> Verdict | 
     if not differs.any():
         return Verdict(case.id, Check.MODEL, Outcome.PASSED, measures=measures)
     first = element(sample.problem, places[differs][0])
-    detail = (
-        f"{differs.sum():,} of {differs.size:,} sampled elements differ from the bit-exact model\n"
-        f"first   {first} = {found[differs][0]}, predicted {predicted[differs][0]}\n"
-        "likely  the order of summation or a rounding has changed: the error is within its bound"
+    finding = Finding(
+        f"{differs.sum():,} of {differs.size:,} sampled elements differ from the bit-exact model",
+        first=f"{first} = {found[differs][0]}, predicted {predicted[differs][0]}",
+        likely="the order of summation or a rounding has changed: the error is within its bound",
     )
-    return Verdict(case.id, Check.MODEL, Outcome.FAILED, detail, measures)
+    return Verdict.of(case.id, Check.MODEL, finding, measures=measures)
 
 
 def predict(
@@ -79,7 +79,7 @@ def _sums(
     return np.block([[in_tile(these, those) for those in across] for these in down])
 
 
-def _sample(case: ProductCase) -> tuple[Indices, Indices, Indices]:
+def _elements(case: ProductCase) -> tuple[Indices, Indices, Indices]:
     """Everything, if the problem is small."""
     rng = np.random.default_rng(case.seed)
     view, tile = case.problem.view, case.subject.tiling.tile

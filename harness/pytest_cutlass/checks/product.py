@@ -1,12 +1,10 @@
-"""The checks of a product, in their order."""
+"""A product's output against its reference, on each kind of data."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
-import numpy as np
-
-from pytest_cutlass.checks.conditions import Conditions, is_ordered
-from pytest_cutlass.checks.diagnosis import (
+from pytest_cutlass.checks.diagnosis.causes import (
     count_unwritten,
     describe,
     has_share,
@@ -14,98 +12,90 @@ from pytest_cutlass.checks.diagnosis import (
     needed_settings,
     never_written,
 )
-from pytest_cutlass.checks.huge import check_huge
-from pytest_cutlass.checks.location import picture
+from pytest_cutlass.checks.diagnosis.location import picture
+from pytest_cutlass.checks.driver import Context, Oracle
 from pytest_cutlass.checks.model import check_model
-from pytest_cutlass.checks.samples import PROBES, Sample
-from pytest_cutlass.checks.speed import measure
-from pytest_cutlass.checks.testbed import AT_START, ProductTestbed
-from pytest_cutlass.core.verdicts import Check, Outcome, Symptom, Verdict
+from pytest_cutlass.checks.needs import ordered
+from pytest_cutlass.checks.testbed import AT_START, Testbed
+from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Symptom, Verdict
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.oracle.comparison import zeros_would_pass
 from pytest_cutlass.oracle.operand import Operand
-from pytest_cutlass.subjects.protocol import ProductCase
+from pytest_cutlass.oracle.samples import Sample
+from pytest_cutlass.subjects.peers import Recipe
 
 _DAMAGE = {Check.GUARDS: Symptom.STRAY_WRITE, Check.INPUTS: Symptom.CHANGED_INPUT}
 
 
-def check_product(case: ProductCase) -> Iterator[Verdict]:
-    if case.options.period:
-        yield from check_huge(case)
-        return
-    testbed = ProductTestbed(case)
-    exact = Sample.draw(case, Check.EXACT)
-    first = judge(testbed, exact, testbed.multiply(exact))
-    exact_output, is_wrong = testbed.output, first.outcome is Outcome.FAILED
-    if is_wrong or exact.reference.values.size:
-        yield first
-    if not exact.reference.values.size:
-        return
-    random = Sample.draw(case, Check.BOUND)
-    actual = testbed.multiply(random)
-    digests = testbed.digests(random) if is_ordered(case) else ()
-    bound = replace(judge(testbed, random, actual, diagnose=not is_wrong), digests=digests)
-    has_failed = is_wrong or bound.outcome is Outcome.FAILED
-    model = None if has_failed else check_model(case, random, actual.values)
+def product_oracle(peer: Callable[[Any], Sequence[Recipe]]) -> Oracle:
+    return Oracle(Sample.draw, _examine, peer)
+
+
+def check_exact(context: Context) -> Verdict | None:
+    testbed, sample = context.testbed, context.exact
+    verdict = judge(testbed, sample, testbed.multiply(sample))
+    context.exact_output = testbed.output
+    return verdict if verdict.outcome is Outcome.FAILED or sample.reference.values.size else None
+
+
+def check_bound(context: Context) -> Verdict | None:
+    testbed, sample, is_wrong = context.testbed, context.random, bool(context.failed())
+    actual = testbed.multiply(sample)
+    digests = testbed.digests(sample) if ordered(context) else ()
+    verdict = replace(judge(testbed, sample, actual, diagnose=not is_wrong), digests=digests)
+    if is_wrong and verdict.check != Check.BOUND:  # a stray write, which `exact` has told of
+        return None
+    if verdict.outcome is Outcome.FAILED:
+        return verdict
+    if not is_wrong:
+        context.model = check_model(context.case, sample, actual.values)
     # A bound that says little is made up for where the model has predicted every bit.
-    is_predicted = model is not None and model.outcome is Outcome.PASSED
-    stands_alone = bound.outcome is Outcome.PASSED and not is_predicted
-    if stands_alone and zeros_would_pass(random.reference, random.contract.d):
-        detail = "the error bound is so wide that zeros would meet it; only exact data decided"
-        bound = replace(bound, outcome=Outcome.INCONCLUSIVE, detail=detail)
-    if bound.check is Check.BOUND or not is_wrong:
-        yield bound
-    if has_failed:
-        return
-    for check in PROBES * case.checked:
-        if check is not Check.SCALARS or exact.problem != random.problem:
-            probe = Sample.draw(case, check)
-            yield judge(testbed, probe, testbed.multiply(probe, AT_START))
-    if model:
-        yield model
-
-    def fault(output: Bytes) -> str:
-        if np.array_equal(output, exact_output):
-            return ""
-        actual = testbed.decode(output)
-        if not (comparison := exact.compare(actual)).wrong.size:
-            return ""
-        return "\n".join(describe(case.subject.tiling, exact, actual, comparison))
-
-    if case.checked:
-        yield from Conditions(testbed, random, exact, fault).verdicts()
-    if case.timed:
-        yield measure(testbed, random)
+    is_predicted = context.model and context.model.outcome is Outcome.PASSED
+    if not is_predicted and zeros_would_pass(sample.reference, sample.contract.d):
+        reason = "the error bound is so wide that zeros would meet it; only exact data decided"
+        return replace(verdict, outcome=Outcome.INCONCLUSIVE, finding=Finding(reason))
+    return verdict
 
 
-def judge(
-    testbed: ProductTestbed, sample: Sample, actual: Operand, diagnose: bool = True
-) -> Verdict:
-    """Of the sample's check, or of the one that the launch broke by what it overwrote."""
+def check_probe(context: Context) -> Verdict | None:
+    if context.check == Check.SCALARS and context.exact.problem == context.random.problem:
+        return None  # exact data has had these very scalars
+    testbed, sample = context.testbed, Sample.draw(context.case, context.check)
+    return judge(testbed, sample, testbed.multiply(sample, AT_START))
+
+
+def judge(testbed: Testbed, sample: Sample, actual: Operand, diagnose: bool = True) -> Verdict:
+    """Under the sample's check, or under the one that the launch broke by what it overwrote."""
     id, damage, comparison = testbed.case.id, testbed.damage(), sample.compare(actual)
     measures = {"share": comparison.share} if has_share(sample, comparison) else {}
-    if comparison.wrong.size:
-        lines = describe(testbed.subject.tiling, sample, actual, comparison)
-        unwritten, symptoms = count_unwritten(testbed, sample, actual, comparison), []
-        if unwritten == comparison.wrong.size:
-            lines.append(f"likely  {never_written(testbed, unwritten == actual.values.size)}")
-        elif diagnose and (cause := likely_cause(testbed, sample, actual, comparison)):
-            lines.append(f"likely  {cause}")
-        if diagnose:
-            needed = needed_settings(testbed.case, sample.check)
-            lines += (f"needs   `{name}`: it is right at the default" for name in needed)
-        if unwritten:
-            symptoms.append(Symptom.UNWRITTEN)
-        if 0 < unwritten < comparison.wrong.size:
-            lines.append(f"also    {unwritten:,} of them are {Symptom.UNWRITTEN}")
+    if not comparison.wrong.size:
         if damage:
-            symptoms.append(_DAMAGE[damage[0]])
-            lines.append(f"also    {damage[1]}")
-        tiles = picture(sample.problem.view, testbed.subject.tiling.tile, comparison.wrong)
-        detail = "\n".join(lines)
-        return Verdict(
-            id, sample.check, Outcome.FAILED, detail, measures, (*symptoms,), tiles=tiles
-        )
+            return Verdict.of(id, damage[0], Finding(damage[1]))
+        return Verdict.of(id, sample.check, None, measures=measures)
+    tiling, symptoms, likely = testbed.subject.tiling, [], ""
+    finding = describe(tiling, sample, actual, comparison)
+    unwritten = count_unwritten(testbed, sample, actual, comparison)
+    if unwritten == comparison.wrong.size:
+        likely = never_written(testbed, unwritten == actual.values.size)
+    elif diagnose:
+        likely = likely_cause(testbed, sample, actual, comparison)
+    if diagnose:
+        for name in needed_settings(testbed, sample.check):
+            finding = finding.noting("needs", f"`{name}`: it is right at the default")
+    if unwritten:
+        symptoms.append(Symptom.UNWRITTEN)
+    if 0 < unwritten < comparison.wrong.size:
+        finding = finding.noting("also", f"{unwritten:,} of them are {Symptom.UNWRITTEN}")
     if damage:
-        return Verdict(id, damage[0], Outcome.FAILED, damage[1])
-    return Verdict(id, sample.check, Outcome.PASSED, measures=measures)
+        symptoms.append(_DAMAGE[damage[0]])
+        finding = finding.noting("also", damage[1])
+    tiles = picture(sample.problem.view, tiling.tile, comparison.wrong)
+    finding = replace(finding, likely=likely, symptoms=(*symptoms,), tiles=tiles)
+    return Verdict.of(id, sample.check, finding, measures=measures)
+
+
+def _examine(testbed: Testbed, sample: Sample, output: Bytes) -> Finding | None:
+    actual = testbed.decode(output)
+    if not (comparison := sample.compare(actual)).wrong.size:
+        return None
+    return describe(testbed.subject.tiling, sample, actual, comparison)

@@ -9,10 +9,10 @@ from random import Random
 from typing import Any, TypeVar
 
 from pytest_cutlass.core.terms import Level
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict
 from pytest_cutlass.oracle.problem import Choose
-from pytest_cutlass.registry.space import Search
-from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.subjects.search_space import Search
+from pytest_cutlass.subjects.subject import AnyCase
 
 T = TypeVar("T")
 
@@ -32,7 +32,9 @@ def search(space: Search, level: Level, run: Callable[[AnyCase], Sequence[Verdic
     def fails(case: AnyCase | None) -> bool:
         if case is None:
             return False
-        spent = sum(_FATAL_COST if each.fatal else 1 for each in failures.values())
+        spent = sum(
+            _FATAL_COST if each.finding.kind is Kind.FATAL else 1 for each in failures.values()
+        )
         if case.id not in results and spent < _MOST_FAILURES:
             results[case.id] = run(case)
             if failure := next((v for v in results[case.id] if v.outcome is Outcome.FAILED), None):
@@ -47,17 +49,17 @@ def search(space: Search, level: Level, run: Callable[[AnyCase], Sequence[Verdic
     )
     if smallest is not None:
         failure = failures[smallest.id]
-        lines = [failure.detail, f"shrunk  to {smallest.id}", *space.problem.entry(smallest)]
-        return replace(failure, id=space.id, detail="\n".join(lines))
+        shrunk = "\n".join([f"to {smallest.id}", *space.problem.entry(smallest)])
+        return replace(failure, id=space.id, finding=failure.finding.noting("shrunk", shrunk))
     verdicts = [verdict for each in results.values() for verdict in each]
     shown = Check.PARTITION if space.problem.on_host else Check.EXACT
-    if passed := sum(v.check is shown and v.outcome is Outcome.PASSED for v in verdicts):
+    if passed := sum(v.check == shown and v.outcome is Outcome.PASSED for v in verdicts):
         launches = sum(each.measures.get("launches", 0) for each in verdicts)
         measures = {"problems": passed, **({"launches": launches} if launches else {})}
         return Verdict(space.id, Check.SEARCH, Outcome.PASSED, measures=measures)
     reasons = (each.detail for each in verdicts if each.outcome is Outcome.SKIPPED)
     reason = next(reasons, "every problem that was drawn is a known fault")
-    return Verdict(space.id, Check.SEARCH, Outcome.SKIPPED, reason)
+    return Verdict(space.id, Check.SEARCH, Outcome.SKIPPED, Finding(reason))
 
 
 def warm_up() -> None:

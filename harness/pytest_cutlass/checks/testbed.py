@@ -7,35 +7,28 @@ import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import numpy as np
 
 from pytest_cutlass.core.child import watched
-from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.verdicts import Check
-from pytest_cutlass.executors.cuda.device import Gpu, find_gpu, synchronize
-from pytest_cutlass.executors.cuda.memory import (
+from pytest_cutlass.executors.guards import (
     CANARY,
-    TMA_BYTES,
     Guarded,
     poison_allocator,
     start_download,
-    upload,
 )
 from pytest_cutlass.numerics.formats import Bytes
-from pytest_cutlass.numerics.storage import POISON, Strided
+from pytest_cutlass.numerics.storage import POISON
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.problem import Problem
-from pytest_cutlass.oracle.product import Layout
-from pytest_cutlass.subjects.candidate import Candidate
-from pytest_cutlass.subjects.protocol import AnyCase, ProductCase
+from pytest_cutlass.oracle.product import Layout, Storage
+from pytest_cutlass.subjects.subject import AnyCase, Capability
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-_BLACKWELL = 100
 
 
 @dataclass(frozen=True)
@@ -70,22 +63,21 @@ class Testbed:
     Processes take turns on a GPU, and each wait for it costs a turn. So a `run` waits once.
     """
 
-    launches: ClassVar[int] = 0
-    """By all testbeds of this process."""
+    __test__ = False  # or pytest would take it for tests, wherever it is imported
 
-    def __init__(self, case: AnyCase, outputs: Mapping[str, Layout]) -> None:
+    def __init__(self, case: AnyCase, launches: list[float] | None = None) -> None:
         self.case = case
         self.subject = case.subject
-        self.is_foreign = isinstance(case.subject, Candidate)
-        """It may use any stream or device, and may be slow."""
-        self.outputs = outputs
+        self.executor = case.subject.executor
+        self.storage = case.subject.storage(case.problem, case.options)
+        self.outputs: Mapping[str, Layout] = self.storage.outputs
+        self.launches = [] if launches is None else launches
+        """The host's time in each launch, also of the testbeds that were made from this one."""
         self.memory: dict[str, Guarded] = {}
         self.output = np.empty(0, np.uint8)
         """The `snapshot` after the last `run`."""
         self._has_changed = np.empty(0, np.uint8)
         """For each buffer, after the last `run`."""
-        self.launch_seconds = math.inf
-        """The host's time in its quickest launch."""
         self._workspace_bytes = case.subject.workspace_bytes(case.problem, case.options)
         self._packed: weakref.WeakKeyDictionary[Data, dict[str, Bytes]]
         self._packed = weakref.WeakKeyDictionary()
@@ -97,19 +89,18 @@ class Testbed:
         return {name: guarded.tensor for name, guarded in self.memory.items()}
 
     @property
-    def matrices(self) -> Mapping[str, Strided]:
-        """The layouts that are known, by their buffers' names."""
-        return {}
+    def is_foreign(self) -> bool:
+        return Capability.FOREIGN in self.subject.capabilities
+
+    def another(self, **changes: Any) -> "Testbed":
+        """With buffers of its own, and those changes to the case."""
+        return Testbed(replace(self.case, **changes), self.launches)
 
     def guard(self, name: str, size: int) -> Guarded:
-        return Guarded(size, self.subject.device, TMA_BYTES if self._tma_may_fault(name) else 1)
-
-    def _tma_may_fault(self, name: str) -> bool:
         """A buffer whose layout is unknown here, such as scales, may not be dense."""
-        layout = self.matrices.get(name)
-        if self.subject.target in (Target.CPU, Target.SM80) or (layout and layout.is_dense):
-            return False
-        return isinstance(gpu := find_gpu(), Gpu) and gpu.capability >= _BLACKWELL
+        layout, kernel = self.storage.matrices.get(name), self.subject.kernel
+        may_use_tma = kernel is None or kernel.architecture.has_tma
+        return self.executor.guarded(size, may_use_tma and not (layout and layout.is_dense))
 
     def snapshot(self) -> "Tensor":
         """A copy of the outputs' bytes, end to end."""
@@ -125,7 +116,7 @@ class Testbed:
         self,
         data: Data,
         fill: MemoryFill = USUAL,
-        check: Check = Check.COMPLETES,
+        check: str = Check.COMPLETES,
         replay: Callable[[], None] | None = None,
     ) -> Bytes:
         """With `replay` in place of the subject's own launch."""
@@ -141,10 +132,17 @@ class Testbed:
         self.output, self._has_changed = np.split(found.numpy(), [-len(changes)])
         return self.output
 
+    def decode(self, snapshot: Bytes) -> Operand:
+        """The d of a subject that multiplies."""
+        return cast(Storage, self.storage).decode(self.parts(snapshot))
+
+    def multiply(self, data: Data, fill: MemoryFill = USUAL) -> Operand:
+        return self.decode(self.run(data, fill))
+
     def load(self, data: Data, fill: MemoryFill = USUAL) -> None:
         import torch
 
-        device, workspace = self.subject.device, self._workspace_bytes
+        workspace = self._workspace_bytes
         if data not in self._packed:
             self._packed[data] = self.subject.pack(data.problem, self.case.options, data.inputs)
         if (value := fill.in_output) not in self._blank:
@@ -156,7 +154,7 @@ class Testbed:
             if name not in self.memory:
                 self.memory[name] = self.guard(name, size)
         # All before the first kernel: one between two uploads would cost a turn as well.
-        sources = {name: upload(memory, device) for name, memory in contents.items()}
+        sources = {name: self.executor.upload(memory) for name, memory in contents.items()}
         if workspace:
             last, byte = self.memory["workspace"].tensor, fill.in_workspace
             sources["workspace"] = last.clone() if byte is None else torch.full_like(last, byte)
@@ -165,13 +163,15 @@ class Testbed:
             self.memory[name].load(source, band, fill.at_end)
         for output in self.outputs.values():
             elements = math.prod(output.shape)
-            poison_allocator({4 * elements, output.format.bits * elements // 8}, device)
+            poison_allocator(
+                {4 * elements, output.format.bits * elements // 8}, self.executor.device
+            )
         self._settle()
 
     def _settle(self) -> None:
         """So that only the stream check finds work on another stream."""
-        if self.is_foreign and self.subject.device == "cuda":
-            synchronize()
+        if self.is_foreign:
+            self.executor.synchronize()
 
     def restore(self) -> None:
         """Bring back what was loaded."""
@@ -179,23 +179,23 @@ class Testbed:
             guarded.restore()
 
     @contextlib.contextmanager
-    def watching(self, check: Check) -> Iterator[None]:
+    def watching(self, check: str) -> Iterator[None]:
         """Wrap launches: a hang, a crash or a GPU fault in here fails `check`."""
         with watched(check):
             try:
                 yield
             finally:  # a fault must never be left for the next case to find
-                if self.subject.device == "cuda":
-                    synchronize(asleep=not self.is_foreign)
+                self.executor.synchronize(asleep=not self.is_foreign)
 
     def launch(self, data: Data) -> None:
-        Testbed.launches += 1
         start = time.perf_counter()
-        self.subject.launch(data.problem, self.case.options, self.tensors)
-        self.launch_seconds = min(self.launch_seconds, time.perf_counter() - start)
+        try:
+            self.subject.launch(data.problem, self.case.options, self.tensors)
+        finally:
+            self.launches.append(time.perf_counter() - start)
 
     def digests(self, data: Data) -> tuple[str, str]:
-        """Of the inputs of `data`, and of the last `run`'s output."""
+        """A digest of the inputs of `data`, and one of the last `run`'s output."""
         inputs = sum(zlib.crc32(each.data) for each in self._packed[data].values()) % 2**32
         return f"{inputs:08x}", f"{zlib.crc32(self.output.data):08x}"
 
@@ -212,21 +212,3 @@ class Testbed:
             if len(gaps := self.outputs[name].changed_gaps(memory, CANARY)):
                 return Check.GUARDS, f"wrote into the padding of {name}, first at byte {gaps[0]:,}"
         return None
-
-
-class ProductTestbed(Testbed):
-    case: ProductCase
-
-    def __init__(self, case: ProductCase) -> None:
-        self.storage = case.subject.storage(case.problem, case.options)
-        super().__init__(case, self.storage.outputs)
-
-    @property
-    def matrices(self) -> Mapping[str, Strided]:
-        return self.storage.matrices
-
-    def decode(self, snapshot: Bytes) -> Operand:
-        return self.storage.decode(self.parts(snapshot))
-
-    def multiply(self, data: Data, fill: MemoryFill = USUAL) -> Operand:
-        return self.decode(self.run(data, fill))

@@ -3,9 +3,10 @@
 import enum
 import hashlib
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
 
-from pytest_cutlass.core.terms import Family, Level, Target
+from pytest_cutlass.core.terms import Level
+from pytest_cutlass.core.values import between
 
 
 class Expect(enum.Enum):
@@ -44,23 +45,23 @@ SCHEDULING = "decomposition", "splits", "reduction", "raster", "swizzle", "sm_co
 class Options:
     """How a problem is handed over. Options never change the right answer."""
 
-    ld_pad: int = 0
+    ld_pad: Annotated[int, between(0, 64)] = 0
     """Unused alignment steps after each row, column or pixel."""
     padded: str = ""
     """The one tensor of a GEMM that has that padding; empty for all."""
     period: int = 0
     """The data repeats after this many rows or images, so that it need not fit the host."""
     decomposition: Decomposition = Decomposition.HEURISTIC
-    splits: int = 1
+    splits: Annotated[int, between(0, 1024)] = 1
     reduction: Reduction = Reduction.DETERMINISTIC
     raster: Raster = Raster.HEURISTIC
-    swizzle: int = 1
-    sm_count: int = 0
+    swizzle: Annotated[int, between(1, 8)] = 1
+    sm_count: Annotated[int, between(1, 1024)] = 0
     """How many SMs to use; 0 for all."""
 
     def padding(self, tensor: str) -> int:
         """The steps for a, b, c or d. They differ, so that no stride can stand for another."""
-        return ("abcd".index(tensor) + 1) * self.ld_pad * (self.padded in ("", tensor))
+        return ("abcd".index(tensor) + 1) * self.ld_pad if self.padded in ("", tensor) else 0
 
     @property
     def scheduling(self) -> dict[str, Any]:
@@ -70,7 +71,7 @@ class Options:
 
     @property
     def id(self) -> str:
-        parts = [f"ldpad{self.ld_pad}{self.padded}"] * bool(self.ld_pad)
+        parts = [f"ldpad{self.ld_pad}{self.padded}"] if self.ld_pad else []
         parts += (v if isinstance(v, str) else f"{name}{v}" for name, v in self.scheduling.items())
         return "".join(f"-{part}" for part in parts).replace("_", "")
 
@@ -109,23 +110,12 @@ class Case(Generic[SubjectT, ProblemT]):
 
 
 @dataclass(frozen=True)
-class Topic:
-    """In the subject's place, for a plain test."""
+class Standalone:
+    """In the problem's place, for a standalone test."""
 
-    id: str
-    target: Target
-    families: tuple[Family, ...]
-
-    @property
-    def device(self) -> str:
-        return self.target.value
-
-
-@dataclass(frozen=True)
-class Question:
-    """In the problem's place, for a plain test."""
+    is_search: ClassVar[bool] = False
 
     id: str
 
 
-PlainCase = Case[Topic, Question]
+StandaloneCase = Case[Any, Standalone]

@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import IO, Any, TypeVar, cast
 
-from pytest_cutlass.core.verdicts import Check
+from pytest_cutlass.core.verdicts import Finding, Kind
 
 T = TypeVar("T")
 
@@ -36,9 +36,9 @@ _TUNING = {
 class Fatal(Exception):
     """The subject ended its process, hung, or left the process's CUDA context unusable."""
 
-    def __init__(self, what: str, check: Check | None = None) -> None:
-        super().__init__(what, check)
-        self.what = what
+    def __init__(self, what: str, check: str | None = None, likely: str = "") -> None:
+        super().__init__(what, check, likely)
+        self.finding = Finding(what, Kind.FATAL, likely=likely)
         self.check = check
 
 
@@ -57,7 +57,7 @@ class ChildError(Exception):
 
 @dataclass(frozen=True)
 class _Watching:
-    check: Check | None
+    check: str | None
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,13 @@ _parent: Connection | None = None
 
 
 @contextlib.contextmanager
-def watched(check: Check) -> Iterator[None]:
+def watched(check: str) -> Iterator[None]:
     """Wrap each call into a subject: the time limit runs only here, and a crash fails `check`."""
     _tell(_Watching(check))
     try:
         yield
     except Fatal as fatal:
-        raise Fatal(fatal.what, check) from None
+        raise Fatal(fatal.finding.headline, check, fatal.finding.likely) from None
     finally:
         _tell(_Watching(None))
 

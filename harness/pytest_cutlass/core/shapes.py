@@ -31,3 +31,9 @@ def parse_extents(text: str, *forms: str) -> tuple[int, ...]:
 
 def spell_extents(extents: tuple[int, ...]) -> str:
     return "x".join(map(str, extents))
+
+
+def spell_setting(name: str, value: object) -> str:
+    """As a part of an id, such as "batch3"."""
+    text = spell_extents(value) if isinstance(value, tuple) else str(value).removesuffix(".0")
+    return (name if value is True else name + text.lower()).replace("_", "")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
-from pytest_cutlass.core.terms import BadInput, Level, Target
+from pytest_cutlass.core.terms import BadInput, Level
 
 T = TypeVar("T")
 
@@ -38,28 +38,6 @@ def pick(where: str, what: str, value: T | None, choices: Collection[T]) -> T:
     if 1 < len(choices) <= _MOST_LISTED:
         advice += f" (valid: {', '.join(map(_spell, choices))})"
     raise BadInput(f"{where} cannot have {what} = {_spell(value)}; {advice}")
-
-
-_TARGETS = {
-    **{target.value: target for target in Target},
-    **{
-        f"{prefix}{target[2:]}{suffix}": target
-        for target in Target
-        if target.is_architecture
-        for prefix in ("sm", "compute_", "")
-        for suffix in ("", "a")
-    },
-    **dict.fromkeys(("ampere", "a100"), Target.SM80),
-    **dict.fromkeys(("hopper", "h100", "h200"), Target.SM90),
-    "b200": Target.SM100,
-}
-
-
-def parse_target(text: str, architectures_only: bool = False) -> Target:
-    valid = {
-        name: it for name, it in _TARGETS.items() if it.is_architecture or not architectures_only
-    }
-    return lookup("architecture", text, valid)
 
 
 def parse_level(text: str) -> Level:

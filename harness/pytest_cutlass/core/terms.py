@@ -1,25 +1,34 @@
 """The words of the command line. Every pytest run imports this, so it stays small."""
 
 import enum
+from pathlib import Path
 
 MAX_SAMPLE = 5000
-"""Of the kernels that one glob of CUTLASS's names stands for."""
+"""The most kernels that one glob of CUTLASS's names stands for."""
 
 
 class BadInput(Exception):
     """A mistake in what the user supplied. The message is complete and needs no traceback."""
 
 
-class Target(enum.StrEnum):
-    """What a subject's code is built for."""
+def _architectures() -> list[str]:
+    """The names of the records in `arch/`, oldest first. To import them would take NumPy."""
+    names = (file.stem for file in Path(__file__).parents[1].glob("arch/sm*.py"))
+    return sorted(names, key=lambda name: int(name[2:]))
 
-    SM80 = "sm80"
-    SM90 = "sm90"
-    SM100 = "sm100"
-    SM120 = "sm120"
+
+class Target(enum.StrEnum):
+    """What a subject's code is built for.
+
+    mypy knows no architecture's member, so the source must ask its record, and not for its name.
+    """
+
+    _ignore_ = "each"
+    for each in _architectures():
+        vars()[each.upper()] = each
     CPU = "cpu"
     CUDA = "cuda"
-    """A user's function or a plain test, on whichever GPU is there."""
+    """A user's function or a standalone test, on whichever GPU is there."""
 
     @property
     def is_architecture(self) -> bool:
@@ -27,6 +36,8 @@ class Target(enum.StrEnum):
 
 
 class Family(enum.StrEnum):
+    """The catalogue of families. Each is a marker, and has its code in `families/`."""
+
     DENSE = "dense"
     SPARSE = "sparse"
     BLOCKSCALED = "blockscaled"

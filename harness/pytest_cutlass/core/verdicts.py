@@ -4,21 +4,17 @@ import enum
 import itertools
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from pytest_cutlass.core.measurements import Timing, Trend, WrongTiles
 from pytest_cutlass.core.terms import Family, Stage, Target
 
 
 class Check(enum.StrEnum):
-    """The names that verdicts carry and that known faults refer to."""
+    """The checks that code other than their own refers to. Any other check's name is plain text."""
 
     COMPILES = "compiles"
-    INSTRUCTION = "instruction"
-    RESOURCES = "resources"
-    PIPELINE = "pipeline"
     ACCEPTS = "accepts"
-    EXTENTS = "extents"
-    LAYOUT = "layout"
     PARTITION = "partition"
     REFERENCE = "reference"
     TRAITS = "traits"
@@ -54,7 +50,7 @@ _OF_THE_OUTPUT = {
 _LOUD = Check.COMPILES, Check.ACCEPTS, Check.COMPLETES
 
 
-def urgency(checks: Collection[Check]) -> int:
+def urgency(checks: Collection[str]) -> int:
     """A sort key for faults: wrong outputs first, then the other silent ones, then loud ones."""
     if not _OF_THE_OUTPUT.isdisjoint(checks):
         return 0
@@ -85,37 +81,88 @@ class Outcome(enum.StrEnum):
 WRONG = Outcome.FAILED, Outcome.KNOWN_FAULT
 
 
+def as_utf8(text: str) -> str:
+    """With lone surrogates escaped. Python makes them of a file name's bytes; JSON has none."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+class Kind(enum.StrEnum):
+    """What a finding is, where that decides how the runner or `compare` treats it."""
+
+    OTHER = "other"
+    REFUSAL = "refusal"
+    """The subject would not take the problem, whether or not the case allows that."""
+    FATAL = "fatal"
+    """A crash, a hang or a GPU fault, which has cost the worker."""
+    STALE_FAULT = "stale fault"
+    """The check passed, and fails only for being listed as a known fault."""
+    HARNESS_ERROR = "harness error"
+    """The test fails, and that says nothing of the subject."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Why a check did not pass. As text it is the headline, and then a labelled line a field."""
+
+    headline: str = ""
+    kind: Kind = Kind.OTHER
+    first: str = ""
+    """The first wrong element, with its value and the expected one."""
+    worst: str = ""
+    where: str = ""
+    likely: str = ""
+    """The likely cause."""
+    notes: tuple[tuple[str, str], ...] = ()
+    """Further lines, each with its label."""
+    symptoms: tuple[Symptom, ...] = ()
+    """A known fault excuses the failure only if its message names each of these."""
+    tiles: WrongTiles | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "headline", as_utf8(self.headline))
+
+    def __str__(self) -> str:
+        fields = ((name, getattr(self, name)) for name in ("first", "worst", "where", "likely"))
+        lines = (f"{label:7} {text}" for label, text in (*fields, *self.notes) if text)
+        return "\n".join([self.headline, *lines])
+
+    def noting(self, label: str, text: str) -> Self:
+        return replace(self, notes=(*self.notes, (label, as_utf8(text))))
+
+
 @dataclass(frozen=True)
 class Verdict:
     id: str
     """The id of the case, or of the kernel for a check that needs no problem."""
-    check: Check
+    check: str
     outcome: Outcome
-    detail: str = ""
+    finding: Finding = Finding()
     measures: Mapping[str, float] = field(default_factory=dict)
-    symptoms: tuple[Symptom, ...] = ()
-    """A known fault excuses the failure only if its message names each of these."""
-    fatal: bool = False
-    """The failure cost the worker."""
-    stale_fault: bool = False
-    """It passed, and fails only for being listed as a known fault."""
-    setup_fault: bool = False
-    """It fails, and says nothing of the kernel."""
     digests: tuple[str, ...] = ()
     """For `compiles`, of the machine code. For `bound`, of the inputs and of the output."""
-    tiles: WrongTiles | None = None
     timing: Timing | None = None
     samples: tuple[float, ...] = ()
-    """Behind the timing, in seconds."""
+    """The times behind the timing, in seconds."""
     trend: Trend | None = None
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "detail", as_utf8(self.detail))
+    @classmethod
+    def of(cls, id: str, check: str, finding: Finding | None, **more: Any) -> Self:
+        """A failure if there is a finding, and otherwise a pass."""
+        outcome = Outcome.FAILED if finding else Outcome.PASSED
+        return cls(id, check, outcome, finding or Finding(), **more)
 
+    @classmethod
+    def skipped(cls, id: str, reason: str) -> Self:
+        return cls(id, Check.COMPLETES, Outcome.SKIPPED, Finding(reason))
 
-def as_utf8(text: str) -> str:
-    """With lone surrogates escaped. Python makes them of a file name's bytes; JSON has none."""
-    return text.encode(errors="backslashreplace").decode()
+    @property
+    def detail(self) -> str:
+        return str(self.finding)
+
+    def excused(self, reason: str) -> Self:
+        """As a known fault."""
+        finding = Finding(reason, self.finding.kind, tiles=self.finding.tiles)
+        return replace(self, outcome=Outcome.KNOWN_FAULT, finding=finding)
 
 
 def overall(verdicts: Iterable[Verdict]) -> Outcome:
@@ -148,12 +195,7 @@ class Result:
         return bool(self.verdicts) and self.outcome is Outcome.FAILED
 
     def expected_to_fail(self, reason: str) -> "Result":
-        verdicts = (
-            replace(each, outcome=Outcome.KNOWN_FAULT, detail=reason)
-            if each.outcome is Outcome.FAILED
-            else each
-            for each in self.verdicts
-        )
+        verdicts = (x.excused(reason) if x.outcome is Outcome.FAILED else x for x in self.verdicts)
         return replace(self, verdicts=tuple(verdicts))
 
     @property

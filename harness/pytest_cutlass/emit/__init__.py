@@ -1,1 +1,1 @@
-"""Kernel descriptions into emitted source and callable libraries."""
+"""Kernel descriptions, CUTLASS's emitters, and the C interface of what they become."""

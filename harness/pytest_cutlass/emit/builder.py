@@ -1,7 +1,6 @@
 """From kernel descriptions to binaries: emit, then compile or take what was built elsewhere."""
 
 import contextlib
-import hashlib
 import math
 import sys
 from collections.abc import Callable, Collection, Mapping
@@ -13,7 +12,7 @@ import platformdirs
 from pytest_cutlass.core.child import Child, ChildError
 from pytest_cutlass.core.spelling import dotted
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.emit.kernel import AnyKernel
+from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt, find_reader
 from pytest_cutlass.toolchain.build import Build, Progress, Results, key
 from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, Compiler, MissingTool, find_compiler
@@ -21,7 +20,7 @@ from pytest_cutlass.toolchain.cutlass import Cutlass
 from pytest_cutlass.toolchain.store import Store, processor_of
 from pytest_cutlass.toolchain.unit import Source
 
-Binaries = dict[AnyKernel, Binary | NotBuilt]
+Binaries = dict[Kernel, Binary | NotBuilt]
 Deliver = Callable[[Binaries, int], None]
 """Given binaries as soon as they are built, and how many cores are still compiling."""
 
@@ -53,18 +52,20 @@ class Builder:
 
     def build(
         self,
-        kernels: Collection[AnyKernel],
+        kernels: Collection[Kernel],
         progress: Progress,
         deliver: Deliver = lambda binaries, busy: None,
-        failing: Collection[AnyKernel] = (),
+        failing: Collection[Kernel] = (),
     ) -> Binaries:
-        """The `failing` are expected not to compile. Raises `BadInput`."""
+        """The `failing` ones are expected not to compile. Raises `BadInput`."""
         if self.prebuilt is not None:
             return self._load(kernels, self.prebuilt)
         compiler = _compiler_for(kernels)
         sources, failures = self._emit(kernels)
         for kernel in sources.keys() & failing:
-            sources[kernel] = replace(sources[kernel], hints=kernel.hints._replace(alone=True))
+            sources[kernel] = replace(
+                sources[kernel], hints=sources[kernel].hints._replace(alone=True)
+            )
 
         def by_kernel(built: Results) -> Binaries:
             return {kernel: built[source] for kernel, source in sources.items() if source in built}
@@ -75,7 +76,7 @@ class Builder:
         )
         return failures | by_kernel(built)
 
-    def export(self, binaries: Mapping[AnyKernel, Binary | NotBuilt], folder: Path) -> None:
+    def export(self, binaries: Mapping[Kernel, Binary | NotBuilt], folder: Path) -> None:
         """Add to a `--cutlass-prebuilt` folder. Compile errors travel too."""
         store = Store(folder)
         for kernel, source in self._emit(binaries)[0].items():
@@ -83,7 +84,7 @@ class Builder:
             if isinstance(result, Binary) or not result.setup_fault:
                 store.put(key(source, self.cutlass), result)
 
-    def _load(self, kernels: Collection[AnyKernel], folder: Path) -> Binaries:
+    def _load(self, kernels: Collection[Kernel], folder: Path) -> Binaries:
         store, ours = Store(folder), processor_of(Path(sys.executable))
         if (theirs := store.processors()) and ours not in theirs:
             raise BadInput(
@@ -101,19 +102,19 @@ class Builder:
             for kernel, source in sources.items()
         }
 
-    def _emit(self, kernels: Collection[AnyKernel]) -> tuple[dict[AnyKernel, Source], Binaries]:
+    def _emit(self, kernels: Collection[Kernel]) -> tuple[dict[Kernel, Source], Binaries]:
         sources = {}
         failures: Binaries = {}
         with emitter_child(self.cutlass) as child:
             for kernel in kernels:
                 try:
-                    sources[kernel] = child.call(_source, kernel)
+                    sources[kernel] = child.call(kernel.source)
                 except ChildError as error:
                     failures[kernel] = NotBuilt(f"CUTLASS's emitter failed: {error.cause}")
         return sources, failures
 
 
-def _compiler_for(kernels: Collection[AnyKernel]) -> Compiler:
+def _compiler_for(kernels: Collection[Kernel]) -> Compiler:
     """To skip the kernels instead would be a green run that has shown nothing."""
     compiler = find_compiler()
     for reader in ("cuobjdump", "nvdisasm"):
@@ -125,18 +126,3 @@ def _compiler_for(kernels: Collection[AnyKernel]) -> Compiler:
                 f" run `{INSTALL_NVCC}` and set CUDACXX to its nvcc"
             )
     return compiler
-
-
-def _source(kernel: AnyKernel) -> Source:
-    name, definition = kernel.definition()
-    launcher = kernel.launcher
-    symbol = f"k{hashlib.sha256(kernel.id.encode()).hexdigest()[:16]}"
-    text = (
-        f"// {kernel.id}\n"
-        f"namespace {symbol} {{\n{definition}\n"
-        f"using Launcher = pytest_cutlass::{launcher.template.format(name)};\n"
-        f"}}\nPYTEST_CUTLASS_EXPORT({symbol}, {symbol}::Launcher)\n"
-    )
-    for query in launcher.queries:
-        text += f"PYTEST_CUTLASS_EXPORT_{query.upper()}({symbol}, {symbol}::Launcher)\n"
-    return Source(symbol, launcher.files, text, kernel.nvcc_flags, kernel.hints)

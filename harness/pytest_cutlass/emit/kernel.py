@@ -1,98 +1,74 @@
-"""The description of one CUTLASS kernel. Each operation has a subclass and a launcher."""
+"""What it takes to compile one kernel, and what its machine code must hold."""
 
-import abc
-import ctypes
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import partial
 
-from pytest_cutlass.core.cases import Options
-from pytest_cutlass.core.terms import Family, Target
-from pytest_cutlass.emit.headers import unused_headers
-from pytest_cutlass.emit.targets import ARCHITECTURES, Architecture
-from pytest_cutlass.numerics.sparsity import SparseLayout
-from pytest_cutlass.oracle.problem import Problem, Tiling
-from pytest_cutlass.toolchain.unit import Hints
-
-ProblemT = TypeVar("ProblemT", bound=Problem)
+from pytest_cutlass.arch import ARCHITECTURES
+from pytest_cutlass.arch.record import Architecture
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.toolchain.binary import PtxMma
+from pytest_cutlass.toolchain.unit import Hints, Source
 
 
-class Launcher(NamedTuple):
-    template: str
-    """A class template of the kernel's type, with {} in that type's place."""
+@dataclass(frozen=True, kw_only=True)
+class Kernel:
+    id: str
+    """Parts at their defaults are left out, so that a new option renames no kernel."""
+    target: Target
+    define: Callable[[], tuple[str, str]] = field(compare=False)
+    """Gives the name and the C++ definition of its type. It is called in the emitter's process."""
+    launcher: str
+    """A class template of that type, with {} in the type's place."""
     files: tuple[str, ...]
-    """In `kernels/`."""
+    """Those that it needs of `kernels/`."""
+    hints: Hints
+    swaps: tuple[tuple[str, str], ...] = ()
+    """Patterns in the definition and their replacements, for what the emitter cannot say."""
     queries: tuple[str, ...] = ()
     """Its entry points besides those that all have, such as "locate" or "extents"."""
-
-
-@dataclass(frozen=True)
-class Kernel(abc.ABC, Generic[ProblemT]):
-    problem_type: ClassVar[type[Problem]]
-
-    target: Target
-
-    @property
-    @abc.abstractmethod
-    def id(self) -> str:
-        """Parts at their defaults are left out, so that a new option renames no kernel."""
-
-    @property
-    @abc.abstractmethod
-    def launcher(self) -> Launcher: ...
-
-    @abc.abstractmethod
-    def emit(self) -> tuple[str, str]:
-        """The name and the C++ definition of the kernel's type."""
-
-    def definition(self) -> tuple[str, str]:
-        """What is compiled: by default, what `emit` makes."""
-        return self.emit()
-
-    @property
-    @abc.abstractmethod
-    def tiling(self) -> Tiling: ...
-
-    @abc.abstractmethod
-    def call(
-        self, problem: ProblemT, options: Options, addresses: Mapping[str, int]
-    ) -> ctypes.Structure:
-        """The launcher's `Call`. A buffer without an address is null."""
-
-    def why_unsupported(self, problem: ProblemT, options: Options) -> str:
-        """Why the kernel cannot even be asked; empty if it can."""
-        return ""
-
-    @property
-    def descriptive_id(self) -> str:
-        """The id in our own words, where `id` is CUTLASS's name. Known faults match either."""
-        return self.id
-
-    @property
-    def families(self) -> tuple[Family, ...]:
-        return self.problem_type.families
+    flags: tuple[str, ...] = ()
+    """For nvcc, besides its architecture's."""
+    instruction: str = field(default="", compare=False)
+    """A glob of the MMA that its SASS must hold; empty if it need have none."""
+    ptx: PtxMma | None = None
+    """What each MMA of its PTX must be, where the binary has PTX of that sort."""
+    alias: str = ""
+    """The id in our own words, where `id` is CUTLASS's name. Known faults match either."""
 
     @property
     def architecture(self) -> Architecture:
         return ARCHITECTURES[self.target]
 
-    @property
-    def nvcc_flags(self) -> tuple[str, ...]:
-        return self.architecture.flags
-
-    @property
-    def is_2x(self) -> bool:
-        """Whether it takes the headers of CUTLASS's 2.x API, and not those of 3.x."""
-        return self.target is Target.SM80
-
-    @property
-    def hints(self) -> Hints:
-        return Hints(likeness=self.id, unused=unused_headers(self.target, self.is_2x))
-
-    @property
-    def sparse_layout(self) -> SparseLayout | None:
-        """Of the compressed operand, if there is one."""
-        return None
+    def source(self) -> Source:
+        name, definition = self.define()
+        symbol = f"k{hashlib.sha256(self.id.encode()).hexdigest()[:16]}"
+        text = (
+            f"// {self.id}\n"
+            f"namespace {symbol} {{\n{swapped(definition, self.swaps)}\n"
+            f"using Launcher = pytest_cutlass::{self.launcher.format(name)};\n"
+            f"}}\nPYTEST_CUTLASS_EXPORT({symbol}, {symbol}::Launcher)\n"
+        )
+        for query in self.queries:
+            text += f"PYTEST_CUTLASS_EXPORT_{query.upper()}({symbol}, {symbol}::Launcher)\n"
+        hints = self.hints._replace(likeness=self.hints.likeness + (self.alias or self.id))
+        return Source(symbol, self.files, text, (*self.architecture.flags, *self.flags), hints)
 
 
-AnyKernel = Kernel[Any]
+def written(name: str, definition: str) -> Callable[[], tuple[str, str]]:
+    """A `define` for a type that needs no emitter."""
+    return partial(_as_given, name, definition)
+
+
+def _as_given(name: str, definition: str) -> tuple[str, str]:
+    return name, definition
+
+
+def swapped(text: str, swaps: Iterable[tuple[str, str]]) -> str:
+    for pattern, replacement in swaps:
+        text, count = re.subn(pattern, replacement, text)
+        if not count:
+            raise LookupError(f"its text has no {pattern} to replace")
+    return text

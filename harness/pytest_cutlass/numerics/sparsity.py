@@ -3,6 +3,7 @@
 Half of each group of elements is stored. A nibble of metadata says which half.
 """
 
+import enum
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pytest_cutlass.core.shapes import ceil_div, round_up
-from pytest_cutlass.core.terms import Target
 from pytest_cutlass.numerics.formats import Format
 
 Offsets = NDArray[np.int64]
@@ -33,11 +33,18 @@ def group_size(format: Format) -> int:
     return 8 if format.is_paired else 2 if format.bits == 32 else 4
 
 
+class Metadata(enum.StrEnum):
+    """The layouts of metadata, each named after the first architecture that has it."""
+
+    SM80 = enum.auto()
+    SM90 = enum.auto()
+    SM100 = enum.auto()
+
+
 @dataclass(frozen=True)
 class SparseLayout:
     format: Format
-    target: Target
-    """sm120's layouts are sm100's."""
+    style: Metadata
     tile_k: int = SM90_ATOM_COLUMNS
     """The kernel's, which matters only on sm90."""
     row_major: bool = True
@@ -54,16 +61,16 @@ class SparseLayout:
     @cached_property
     def atom(self) -> tuple[int, int]:
         """The rows and columns of the dense matrix that the metadata is padded to."""
-        if self.target is Target.SM80:
+        if self.style is Metadata.SM80:
             return 128 // self._word, 2 * self._word * self.group
-        if self.target is Target.SM90:
+        if self.style is Metadata.SM90:
             return 64, min(self.tile_k, SM90_ATOM_COLUMNS)
         return 128, 32 * self.group
 
     @property
     def order(self) -> list[int]:
         """Of `AXES` in memory, the outermost first."""
-        if self.target is Target.SM80:
+        if self.style is Metadata.SM80:
             names = _FOR_LDMATRIX
         else:
             names = _INTERLEAVED if self.format.bits >= 16 else _BY_ROWS
@@ -75,7 +82,7 @@ class SparseLayout:
 
         sm80 has no compressor to follow, so there they name the first elements.
         """
-        return self.target is not Target.SM80
+        return self.style is not Metadata.SM80
 
     def extents(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """Of `AXES`, for a dense [L, M, K]."""
@@ -92,7 +99,7 @@ class SparseLayout:
         (batch, m, k), bits = shape, self.format.bits
         # TMA moves 16 bytes, or 128 elements where it widens them to bytes.
         line = 128 if bits < 8 and not self.format.is_paired else 128 // bits
-        if self.target is Target.SM80:
+        if self.style is Metadata.SM80:
             rows, columns = self.atom
         else:
             rows, columns = (1, line * SPARSITY) if self.row_major else (line, self.group)
@@ -113,4 +120,4 @@ class SparseLayout:
     @property
     def _word(self) -> int:
         """The nibbles of one row that stay together."""
-        return 8 if self.target is Target.SM80 and self.format.bits == 8 else 4
+        return 8 if self.style is Metadata.SM80 and self.format.bits == 8 else 4

@@ -1,36 +1,17 @@
-"""Our kernels and format helpers for ordinary torch code. The submodules are internal."""
+"""Our kernels and format helpers for ordinary torch code. The submodules are internal.
 
-from pytest_cutlass.ops.fused import fused_matmul
-from pytest_cutlass.ops.managed import managed_empty, prefetch_tiles
-from pytest_cutlass.ops.prefetch_plan import prefetch_ranges, split_tiles
-from pytest_cutlass.ops.rowwise import scaled_matmul
-from pytest_cutlass.ops.scaled import (
-    Quantized,
-    dequantize,
-    quantize,
-    swizzle_scales,
-    unswizzle_scales,
-)
-from pytest_cutlass.ops.sparse import Compressed, compress, decompress, prune
-from pytest_cutlass.ops.voxel.grid import VoxelGrid
-from pytest_cutlass.ops.voxel.plan import ConvolutionPlan
+The public names are imported on first use, so that collection can describe kernels without torch.
+"""
 
-__all__ = [
-    "Compressed",
-    "ConvolutionPlan",
-    "Quantized",
-    "VoxelGrid",
-    "compress",
-    "decompress",
-    "dequantize",
-    "fused_matmul",
-    "managed_empty",
-    "prefetch_ranges",
-    "prefetch_tiles",
-    "prune",
-    "quantize",
-    "scaled_matmul",
-    "split_tiles",
-    "swizzle_scales",
-    "unswizzle_scales",
-]
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pytest_cutlass.ops.public import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> Any:
+        return getattr(importlib.import_module(f"{__name__}.public"), name)
+
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from pytest_cutlass.core.grouping import grouped
-from pytest_cutlass.core.terms import BadInput, Target
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.ops.model_files import Model, drafting, opened
 from pytest_cutlass.ops.selection import Request, about, select
 from pytest_cutlass.ops.tensor_files import writing
@@ -81,7 +81,7 @@ def compress_model(
     if unlisted := [each.name for each in model.others if each.suffix == ".safetensors"]:
         remarks.append(f"Copied {', '.join(unlisted)} as it is: it is no shard of the model.")
     action = f"packed for {request.target}"
-    if request.target is Target.SM90:
+    if request.needs_tile_k:
         action += f" with a K tile of {request.tile_k}"
     if request.prune:
         action = f"pruned and {action}"

@@ -10,14 +10,13 @@ from torch import Tensor
 
 from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.core.terms import Target
-from pytest_cutlass.emit.fused_gemm import Call, Strategy, input_kernel
 from pytest_cutlass.numerics.formats import BF16, F16, TF32
+from pytest_cutlass.numerics.transforms import Transform
 from pytest_cutlass.ops.arguments import listed, named, plain
-from pytest_cutlass.ops.kernels import Loaded, describe
+from pytest_cutlass.ops.fused_kernel import FUSED, FusedCall, Pad, Padded, Strategy, fused_kernel
+from pytest_cutlass.ops.kernels import Loaded, target_for
 from pytest_cutlass.ops.matrices import ALIGNMENT, aligned, check_extents, pointer
 from pytest_cutlass.ops.precision import narrows_products
-from pytest_cutlass.oracle.fused_gemm import FusedGemm, Pad
-from pytest_cutlass.oracle.transforms import Transform
 
 _FORMATS = {torch.float16: F16, torch.bfloat16: BF16, torch.float32: TF32}
 _TRANSFORMS = {each.value: each for each in Transform}
@@ -52,8 +51,8 @@ def fused_matmul(
     """
     problem = _problem(plain(x), plain(y), pad, border, transform)
     chosen = named("strategy", strategy, _STRATEGIES)
-    is_hopper, has_rows = describe(x.device)[0] is Target.SM90, y.stride(1) == 1 or y.shape[1] < 2
-    if chosen is Strategy.FUSED and not is_hopper:
+    target, has_rows = target_for(FUSED, x.device), y.stride(1) == 1 or y.shape[1] < 2
+    if chosen is Strategy.FUSED and not target:
         raise ValueError(f'strategy="fused" needs a Hopper GPU, and {x.device} is none; use "auto"')
     if chosen is Strategy.FUSED and not has_rows and y.numel():
         raise ValueError(
@@ -62,9 +61,9 @@ def fused_matmul(
         )
     rows = x.reshape(problem.m, problem.k)
     needs_all_bits = x.dtype == torch.float32 and not narrows_products(x.device)
-    if is_hopper and problem.flops and (chosen or not needs_all_bits):
+    if target and all(problem[:3]) and (chosen or not needs_all_bits):
         chosen = chosen or (_faster(problem, x.dtype) if has_rows else Strategy.STAGED)
-        d: Tensor = _Product.apply(rows, y, problem, chosen)  # type: ignore[no-untyped-call]
+        d: Tensor = _Product.apply(rows, y, problem, target, chosen)  # type: ignore[no-untyped-call]
     elif x.is_cuda:
         d = rows @ _padded(y, problem)
     else:  # how often torch rounds a narrow product depends on the processor
@@ -72,7 +71,7 @@ def fused_matmul(
     return d.reshape(*x.shape[:-1], problem.n)
 
 
-def _faster(problem: FusedGemm, dtype: torch.dtype) -> Strategy:
+def _faster(problem: Padded, dtype: torch.dtype) -> Strategy:
     """On an H100. Fusing slows a 16-bit product by a share, and the pass costs the same for any M.
 
     With a ragged N, `staged` has to copy the result too.
@@ -83,13 +82,16 @@ def _faster(problem: FusedGemm, dtype: torch.dtype) -> Strategy:
 
 class _Product(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, y: Tensor, problem: FusedGemm, how: Strategy) -> Tensor:
+    def forward(
+        context: Any, x: Tensor, y: Tensor, problem: Padded, target: Target, how: Strategy
+    ) -> Tensor:
         context.save_for_backward(x, y)
         context.problem = problem
-        kernel = Loaded.build(x.device, input_kernel(Target.SM90, _FORMATS[x.dtype], how))
+        mma, description = fused_kernel(target, _FORMATS[x.dtype], how)
+        kernel = Loaded.build(x.device, description)
         x, y = aligned(plain(x)), plain(y)
-        d = x.new_empty(problem.m, round_up(problem.n, kernel.description.step.n))
-        call = Call.of(problem, pointer(x), pointer(y), pointer(d))
+        d = x.new_empty(problem.m, round_up(problem.n, mma.alignments[3]))
+        call = FusedCall.of(problem, pointer(x), pointer(y), pointer(d))
         call.base.n = d.shape[1]  # more border, if need be
         kernel.run(call)
         return d if d.shape[1] == problem.n else d[:, : problem.n].contiguous()
@@ -102,12 +104,11 @@ class _Product(torch.autograd.Function):
         return (
             upstream @ padded.mT if of_x else None,
             pull_back(x.mT @ upstream)[0] if of_y else None,
-            None,
-            None,
+            *(None, None, None),
         )
 
 
-def _padded(y: Tensor, problem: FusedGemm) -> Tensor:
+def _padded(y: Tensor, problem: Padded) -> Tensor:
     if problem.transform is not Transform.NONE:
         y = getattr(torch, problem.transform)(y)
     if any(problem.pad):
@@ -116,7 +117,7 @@ def _padded(y: Tensor, problem: FusedGemm) -> Tensor:
     return y
 
 
-def _problem(x: Tensor, y: Tensor, pad: Any, border: Any, transform: Any) -> FusedGemm:
+def _problem(x: Tensor, y: Tensor, pad: Any, border: Any, transform: Any) -> Padded:
     if x.dtype != y.dtype or x.dtype not in _FORMATS:
         raise TypeError(
             f"x and y must both be one of {listed(_FORMATS)}, and are {listed([x.dtype, y.dtype])}"
@@ -137,7 +138,7 @@ def _problem(x: Tensor, y: Tensor, pad: Any, border: Any, transform: Any) -> Fus
     function = Transform.NONE if transform is None else named("transform", transform, _TRANSFORMS)
     m = x.shape[:-1].numel()
     check_extents(m, n, k)
-    return FusedGemm(m, n, k, pad=sides, border=float(border), transform=function)
+    return Padded(m, n, k, sides, float(border), function)
 
 
 def _sides(pad: Any) -> Pad:

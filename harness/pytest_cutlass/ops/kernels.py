@@ -4,32 +4,32 @@ import ctypes
 import itertools
 from dataclasses import dataclass
 from functools import cache
-from typing import Generic, Self, TypeVar
+from typing import Self
 
 import torch
 
+from pytest_cutlass.arch import ARCHITECTURES
+from pytest_cutlass.arch.record import Architecture
 from pytest_cutlass.core.shapes import ceil_div, round_up
 from pytest_cutlass.core.terms import BadInput, Target
 from pytest_cutlass.emit import library
 from pytest_cutlass.emit.builder import Builder, default_cache
-from pytest_cutlass.emit.kernel import AnyKernel
-from pytest_cutlass.emit.targets import ARCHITECTURES
+from pytest_cutlass.emit.configure import MmaKind
+from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
-
-KernelT = TypeVar("KernelT", bound=AnyKernel)
 
 _ALIGNMENT = 256  # bytes
 
 
 @dataclass(frozen=True)
-class Loaded(Generic[KernelT]):
+class Loaded:
     device: torch.device
-    description: KernelT
+    description: Kernel
     binary: Binary
 
     @classmethod
-    def build(cls, device: torch.device, description: KernelT) -> Self:
+    def build(cls, device: torch.device, description: Kernel) -> Self:
         return cls(device, description, _build(description))
 
     @property
@@ -61,17 +61,23 @@ class Loaded(Generic[KernelT]):
 
 
 @cache
-def describe(device: torch.device) -> tuple[Target | None, int]:
-    """The newest target whose code the device runs, and its SMs."""
+def describe(device: torch.device) -> tuple[Architecture | None, int]:
+    """The newest architecture whose code the device runs, and its SMs."""
     if device.type != "cuda":
         return None, 0
     gpu = torch.cuda.get_device_properties(device)
-    targets = [t for t, it in ARCHITECTURES.items() if it.runs_on(10 * gpu.major + gpu.minor)]
-    return targets[-1] if targets else None, gpu.multi_processor_count
+    running = [each for each in ARCHITECTURES.values() if each.runs_on(10 * gpu.major + gpu.minor)]
+    return running[-1] if running else None, gpu.multi_processor_count
+
+
+def target_for(kind: MmaKind, device: torch.device) -> Target | None:
+    """The target whose kernels of that kind the device runs; None if there is none."""
+    architecture = describe(device)[0]
+    return architecture.target if architecture and kind.cores(architecture) else None
 
 
 @cache
-def _build(description: AnyKernel) -> Binary:
+def _build(description: Kernel) -> Binary:
     builder = Builder(find_cutlass(), default_cache())
     try:
         binary = builder.build([description], lambda done, total: None)[description]

@@ -3,13 +3,12 @@
 import torch
 from torch import Tensor
 
-from pytest_cutlass.core.terms import Target
-from pytest_cutlass.emit import rowwise_gemm
 from pytest_cutlass.emit.library import GemmCall
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32
 from pytest_cutlass.ops.arguments import listed, plain
-from pytest_cutlass.ops.kernels import Loaded, describe
+from pytest_cutlass.ops.kernels import Loaded, target_for
 from pytest_cutlass.ops.matrices import ALIGNMENT, aligned, check_extents, pointer
+from pytest_cutlass.ops.rowwise_kernel import ROWWISE, fastest
 
 _OPERANDS = {torch.float8_e4m3fn: E4M3, torch.float8_e5m2: E5M2}
 _OUTPUTS = {torch.bfloat16: BF16, torch.float16: F16, torch.float32: F32}
@@ -42,15 +41,15 @@ def scaled_matmul(
     _check(x, y, scale_x, scale_y, out_dtype)
     (m, k), n = x.shape, y.shape[1]
     scale_x, scale_y = scale_x.reshape(m, 1).contiguous(), scale_y.reshape(n).contiguous()
-    if describe(x.device)[0] is not Target.SM90 or not m * n * k:
+    if not (target := target_for(ROWWISE, x.device)) or not m * n * k:
         return (x.float() @ y.float() * scale_y * scale_x).to(out_dtype)
     formats = _OPERANDS[x.dtype], _OPERANDS[y.dtype], _OUTPUTS[out_dtype]
-    description = rowwise_gemm.fastest(*formats, bool(fast_accum), (m + n) * k > _LARGE_BYTES)
+    mma, description = fastest(target, *formats, bool(fast_accum), (m + n) * k > _LARGE_BYTES)
     kernel = Loaded.build(x.device, description)
     d = torch.empty(m, n, dtype=out_dtype, device=x.device)
     x, y = aligned(x), aligned(y.mT).mT
     scales = None, scale_x.data_ptr(), scale_y.data_ptr()
-    interval = description.promotion_interval
+    interval = mma.promotion_interval
     kernel.run(GemmCall(*map(pointer, (x, y, d, d)), *scales, 1, 0, m, n, k, 1, interval))
     return d
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from pytest_cutlass.core.spelling import lookup, parse_target
+from pytest_cutlass.arch import ARCHITECTURES, parse_target
+from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import BadInput, Target
 from pytest_cutlass.numerics.formats import BF16, F16, MXFP4, NVFP4, Format
-from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS
+from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS, Metadata
 from pytest_cutlass.ops.tensor_files import Entry
 from pytest_cutlass.ops.weights import (
     FLOAT_DTYPES,
@@ -76,7 +77,11 @@ class Request:
     @cached_property
     def target(self) -> Target:
         """Without --arch, that of FP4, which has only one layout."""
-        return parse_target(self.arch or Target.SM100, architectures_only=True)
+        return parse_target(self.arch or "sm100", architectures_only=True)
+
+    @property
+    def needs_tile_k(self) -> bool:
+        return ARCHITECTURES[self.target].metadata is Metadata.SM90
 
 
 def select(
@@ -139,7 +144,7 @@ def _weight(
     # A kernel runs on another's layout without an error, and gives wrong products.
     if not (request.arch or fp4):
         raise BadInput("the layout depends on the kernel: give --arch sm80, sm90, sm100 or sm120")
-    if request.target is Target.SM90 and request.tile_k is None and not fp4:
+    if request.needs_tile_k and request.tile_k is None and not fp4:
         raise BadInput("sm90's layout depends on the kernel's K tile: give --tile-k")
     tile_k = SM90_ATOM_COLUMNS if request.tile_k is None else request.tile_k
     return Weight(name, Packed(shape, is_transposed, request.target.value, tile_k, fp4), kind)

@@ -10,19 +10,17 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from pytest_cutlass.core.spelling import parse_target
-from pytest_cutlass.core.terms import Target
+from pytest_cutlass.arch import ARCHITECTURES, parse_target
 from pytest_cutlass.numerics import compression
 from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, NVFP4, S8, TF32, Format
 from pytest_cutlass.numerics.packing import pack, unpack
-from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout
+from pytest_cutlass.numerics.sparsity import SPARSITY, Metadata, SparseLayout
 from pytest_cutlass.ops.arguments import PACKED_FP4, listed, plain, value_errors
 
 FORMATS: dict[torch.dtype, Format] = {
     getattr(torch, each.dtype_name): each for each in (F16, BF16, TF32, E4M3, E5M2, S8)
 } | {PACKED_FP4: NVFP4}
 _CODES = {8: torch.int8, 16: torch.int16, 32: torch.int32}
-_FP4_TARGETS = Target.SM100, Target.SM120
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,10 +81,9 @@ def compress(
         byte, what = "", f"{error.group // SPARSITY} of the {error.group} elements"
         if layout.format.is_paired:
             byte, what = f" (byte {column // 2})", "2 of the 4 pairs"
+        matrix = f"matrix {index}, " if index else ""
         raise ValueError(
-            f"matrix {index}, "
-            * bool(index)
-            + f"row {row}, column {column}{byte}: more than {what} from there are non-zero;"
+            f"{matrix}row {row}, column {column}{byte}: more than {what} from there are non-zero;"
             " prune the weight first"
         ) from None
     values = _from_codes(values, weight.dtype)
@@ -96,7 +93,7 @@ def compress(
         values.view(*batches, *values.shape[1:]),
         metadata.view(*batches, metadata.shape[1]),
         tuple(weight.shape),
-        arch=layout.target.value,
+        arch=parse_target(str(arch)).value,
         tile_k=tile_k,
         column_major=column_major,
     )
@@ -117,7 +114,7 @@ def decompress(compressed: Compressed) -> Tensor:
     stored, size = layout.stored_shape(shape), layout.metadata_bytes(shape)
     if (codes.shape, metadata.numel(), metadata.dtype) != (stored, size, torch.uint8):
         raise ValueError(
-            f"a {list(dense)} weight packed for {layout.target} has values"
+            f"a {list(dense)} weight packed for {compressed.arch} has values"
             f" {[stored[1], stored[2] // packing]} and {size:,} of uint8 metadata; these are"
             f" {list(values.shape)} and {metadata.numel():,} of {metadata.dtype}"
         )
@@ -131,19 +128,22 @@ def layout_for(
     """Raises `ValueError`."""
     with value_errors():
         target = parse_target(str(arch), architectures_only=True)
-    format = FORMATS[dtype]
-    if format.is_paired and target not in _FP4_TARGETS:
-        raise ValueError(f"{target} has no FP4 kernel; name {' or '.join(_FP4_TARGETS)}")
+    format, style = FORMATS[dtype], ARCHITECTURES[target].metadata
+    if format.is_paired and style is not Metadata.SM100:
+        others = (name for name, each in ARCHITECTURES.items() if each.metadata is Metadata.SM100)
+        raise ValueError(f"{target} has no FP4 kernel; name {' or '.join(others)}")
+    if style is None:
+        raise ValueError(f"{target} has no sparse kernel here")
     if format.is_paired and column_major:
         raise ValueError("a sparse FP4 kernel takes only a row-major operand")
-    if target is not Target.SM90:
-        return SparseLayout(format, target, row_major=not column_major)
+    if style is not Metadata.SM90:
+        return SparseLayout(format, style, row_major=not column_major)
     if tile_k is None:
         raise ValueError("sm90's layout depends on the kernel's K tile: give `tile_k`")
     step = SparseLayout.tile_k_step(format)
     if not isinstance(tile_k, Integral) or tile_k < 1 or tile_k % step:
         raise ValueError(f"sm90's K tile for {dtype} is a multiple of {step}, and not {tile_k!r}")
-    return SparseLayout(format, target, tile_k, not column_major)
+    return SparseLayout(format, style, tile_k, not column_major)
 
 
 def elements_per_item(dtype: torch.dtype) -> int:

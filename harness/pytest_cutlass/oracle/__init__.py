@@ -1,1 +1,1 @@
-"""The mathematics: problems, input patterns and CPU references. Knows nothing of CUTLASS."""
+"""Problems, their data, and the right answers. Knows nothing of CUTLASS."""

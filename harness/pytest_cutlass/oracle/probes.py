@@ -58,11 +58,11 @@ class _HeavyAndLight(Probe):
         bits = math.floor(math.log2(max(total, 1)))
         # An integer type's largest value stands in for the power of two just past it.
         formats = self.contract.a, self.contract.b
-        gain = self._SCALE_EXPONENT * self._has_block_scales
+        gain = self._SCALE_EXPONENT if self._has_block_scales else 0
         top_a, top_b = (each.top_exponent - (not each.is_integer) + gain for each in formats)
         a = min(top_a, bits - min(top_b, bits // 2))
         b = min(top_b, bits - a)
-        return a, b, 2 ** (bits - a - b) * (total >= 1)
+        return a, b, 2 ** (bits - a - b) if total >= 1 else 0
 
     def _heavy(self, format: Format, exponent: int, spread: int, lines: int) -> Values:
         """[lines, 1]. Half of them have the full exponent, and the others up to `spread` less."""
@@ -220,7 +220,7 @@ class Specials(Probe):
     """Small integers with NaN, Inf and both zeros among them, and whole blocks of zeros."""
 
     _LINES_A_SPECIAL = 6
-    _LINES_A_NAN_SCALE = 50  # few, since each spoils a block of a block-scaled d in every row
+    _LINES_A_NAN_SCALE = 50  # few, since each poisons a block of a block-scaled d in every row
     _ELEMENTS_A_ZERO = 8
     _ADDENDS_A_SPECIAL = 32
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self, TypeVar
 
 from pytest_cutlass.core.cases import Expect, Options
-from pytest_cutlass.core.shapes import MNK, parse_extents, round_up, spell_extents
+from pytest_cutlass.core.shapes import MNK, parse_extents, round_up, spell_setting
 from pytest_cutlass.core.terms import BadInput, Family, Level
 
 T = TypeVar("T")
@@ -71,6 +71,7 @@ class Tiling:
 class Problem(abc.ABC):
     """One instance of an operation."""
 
+    is_search: ClassVar[bool] = False
     operation: ClassVar[str]
     families: ClassVar[tuple[Family, ...]]
     operand_names: ClassVar[tuple[str, ...]] = ("a", "b")
@@ -110,7 +111,7 @@ class Problem(abc.ABC):
 
     @classmethod
     def step_names(cls) -> tuple[str, ...]:
-        """Of the extents that a tiling's steps along M, N and K apply to."""
+        """The extents that a tiling's steps along M, N and K apply to."""
         return "M", "N", "K"
 
     @property
@@ -134,7 +135,7 @@ class Problem(abc.ABC):
     @property
     @abc.abstractmethod
     def shapes(self) -> tuple[tuple[int, ...], ...]:
-        """Of its tensors."""
+        """The shapes of its tensors."""
 
     @property
     def changed_settings(self) -> dict[str, Any]:
@@ -154,12 +155,12 @@ class Problem(abc.ABC):
 
     @property
     def most_elements(self) -> int:
-        """In any one tensor."""
+        """The size of its largest tensor."""
         return max(math.prod(max(n, 1) for n in shape) for shape in self.shapes)
 
     @property
     def most_products(self) -> int:
-        """In its reference."""
+        """How many its reference computes."""
         return 0
 
     @property
@@ -193,9 +194,3 @@ def parse_batched(text: str, form: str, settings: Mapping[str, Any]) -> tuple[in
         if extents[-1] == 0:
             raise BadInput(f"{text!r} has no batches; the least is 1")
     return extents
-
-
-def spell_setting(name: str, value: object) -> str:
-    """As a part of an id, such as "batch3"."""
-    text = spell_extents(value) if isinstance(value, tuple) else str(value).removesuffix(".0")
-    return (name + text.lower() * (value is not True)).replace("_", "")

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from pytest_cutlass.core.values import Scalar
 from pytest_cutlass.numerics.bounds import Addend, Contract, ReductionLength
 from pytest_cutlass.numerics.formats import Bytes, Format, Values
 from pytest_cutlass.numerics.scaling import Interleaved
@@ -110,10 +111,14 @@ class Product(Problem):
     sparsity: ClassVar[int] = 1
     """Elements of K for each one that is stored and multiplied."""
     outer_axis: ClassVar[int] = 0
-    """Of a and of d: the axis along which a huge problem's data repeats."""
+    """The axis of a and of d along which a huge problem's data repeats."""
 
-    alpha: float = 1
-    beta: float = 0
+    alpha: Scalar = 1
+    beta: Scalar = 0
+
+    def with_length(self, length: int) -> Self | None:
+        """With another reduction length; None if no one extent gives that."""
+        return None
 
     def with_outer(self, extent: int) -> Self:
         """Only for an operation that has a `huge` problem."""
@@ -181,7 +186,10 @@ class Product(Problem):
         """The pattern's factors, in the operation's own shapes."""
 
     def draw(self, pattern: Pattern) -> Inputs:
-        a, b = self.operands(pattern)
+        (a, b), contract = self.operands(pattern), pattern.contract
+        if contract.a.scale:
+            a = pattern.with_scales(contract.a, a.values, side=1)
+            b = pattern.with_scales(contract.b, b.values.mT, side=-1).transposed()
         return Inputs(a, b, pattern.addends(self.shapes.d) if self.beta else None)
 
     def with_scalars_for(self, pattern: Pattern) -> Self:

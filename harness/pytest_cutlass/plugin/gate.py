@@ -12,7 +12,7 @@ import pytest
 from pytest_benchmark.storage.file import FileStorage
 from pytest_benchmark.utils import PercentageRegressionCheck
 
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.plugin.benchmark import HISTORY_RUNS, wants_latest_key
 from pytest_cutlass.report.wording import duration
 
@@ -53,7 +53,7 @@ class Gate:
             return []
         if not (baseline := next(self._baselines(id, benchmark.extra_info["device"]), None)):
             reason = "--benchmark-compare found no stored time of it on this model of device"
-            return [Verdict(id, Check.HISTORY, Outcome.INCONCLUSIVE, reason)]
+            return [Verdict(id, Check.HISTORY, Outcome.INCONCLUSIVE, Finding(reason))]
         self._has_judged = True
         file, stored = baseline
         limit = next((each for each in self._limits if each.fails(benchmark, stored)), None)
@@ -61,12 +61,10 @@ class Gate:
             return [Verdict(id, Check.HISTORY, Outcome.PASSED)]
         benchmark.extra_info[REGRESSED] = True
         now, before = duration(benchmark[limit.field]), duration(stored[limit.field])
-        detail = (
-            f"slower than --benchmark-compare-fail={_spelled(limit)} allows\n"
-            f"now     {now}, and {before} in {file}\n"
-            "accept  save a run without --benchmark-compare-fail"
-        )
-        return [Verdict(id, Check.HISTORY, Outcome.FAILED, detail)]
+        finding = Finding(f"slower than --benchmark-compare-fail={_spelled(limit)} allows")
+        finding = finding.noting("now", f"{now}, and {before} in {file}")
+        finding = finding.noting("accept", "save a run without --benchmark-compare-fail")
+        return [Verdict.of(id, Check.HISTORY, finding)]
 
     @property
     def is_idle(self) -> bool:

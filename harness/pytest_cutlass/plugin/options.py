@@ -180,7 +180,7 @@ def _level(text: str) -> Level:
 
 
 def _targets(text: str) -> list[Target]:
-    from pytest_cutlass.core.spelling import parse_target
+    from pytest_cutlass.arch import parse_target
 
     try:
         return [parse_target(each) for each in text.split(",")]

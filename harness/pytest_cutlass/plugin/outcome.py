@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_cutlass.checks.results import check_results
-from pytest_cutlass.checks.stages import CaseCheck, Checks
 from pytest_cutlass.core.terms import Level, Stage
-from pytest_cutlass.core.verdicts import Check, Outcome, Result, Verdict, as_utf8, overall
+from pytest_cutlass.core.verdicts import Outcome, Result, Verdict, as_utf8, overall
 from pytest_cutlass.plugin.gate import gate_arguments
 from pytest_cutlass.plugin.options import DEFAULT_TIMEOUT, given_paths
 from pytest_cutlass.plugin.speed import speed_key
-from pytest_cutlass.plugin.state import session_of
+from pytest_cutlass.plugin.state import session_of, task_key
 from pytest_cutlass.report import explain
 from pytest_cutlass.runner.session import Session
+from pytest_cutlass.runner.stages import CaseCheck, Checks, check_results
 from pytest_cutlass.runner.tasks import Task
-from pytest_cutlass.subjects.candidate import Candidate
+from pytest_cutlass.subjects.subject import Capability
 
 if TYPE_CHECKING:
     from pytest_benchmark.fixture import BenchmarkFixture
@@ -49,7 +48,7 @@ class RunningTask:
         if not verdicts and report.skipped:  # by a mark or a fixture
             reason = report.longrepr[2] if isinstance(report.longrepr, tuple) else "not run"
             reason = reason.removeprefix("Skipped: ")
-            verdicts = [Verdict(self.task.id, Check.COMPLETES, Outcome.SKIPPED, reason)]
+            verdicts = [Verdict.skipped(self.task.id, reason)]
         return self.task.result(verdicts, self._rerun_command() if report.failed else "")
 
     def _conclude(self, verdicts: list[Verdict]) -> None:
@@ -67,7 +66,7 @@ class RunningTask:
     def _rerun_command(self) -> str:
         config, path = self.item.config, self.item.path
         paths = given_paths(config)
-        if isinstance(self.task.subject, Candidate):
+        if task_key in self.item.stash and Capability.FOREIGN in self.task.subject.capabilities:
             paths.pop("--cutlass-cases", None)  # it would ask for the registry's tests
             relative = os.path.relpath(path, config.invocation_params.dir)
             words = ["pytest", f"{relative}::{self.item.name}"]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.core.verdicts import Result, as_utf8
+from pytest_cutlass.core.verdicts import Kind, Result, as_utf8
 from pytest_cutlass.plugin.evidence import evidence_key, is_ours
 from pytest_cutlass.plugin.state import session_of
 from pytest_cutlass.report import folder, schema
@@ -89,7 +89,9 @@ class Reports:
 
 
 def _trouble(result: Result) -> str:
-    return next((each.detail for each in result.verdicts if each.setup_fault), "")
+    return next(
+        (each.detail for each in result.verdicts if each.finding.kind is Kind.HARNESS_ERROR), ""
+    )
 
 
 def _reason(report: pytest.CollectReport | pytest.TestReport) -> str:

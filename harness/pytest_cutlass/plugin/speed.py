@@ -12,17 +12,17 @@ import msgspec
 import pytest
 from pytest_benchmark.fixture import BenchmarkFixture
 
-from pytest_cutlass.checks.stages import CaseCheck, Checks
 from pytest_cutlass.core.measurements import Timing
 from pytest_cutlass.core.terms import BadInput, Stage
-from pytest_cutlass.core.verdicts import WRONG, Check, Outcome, Verdict, overall
-from pytest_cutlass.executors.cuda.device import describe_device
+from pytest_cutlass.core.verdicts import WRONG, Check, Finding, Outcome, Verdict, overall
+from pytest_cutlass.executors import EXECUTORS
 from pytest_cutlass.plugin.evidence import evidence_key
 from pytest_cutlass.plugin.gate import REGRESSED, Gate
 from pytest_cutlass.plugin.state import session_of, task_of
 from pytest_cutlass.report import trends
 from pytest_cutlass.report.history import DeviceHistory, device_folder, why_no_verdict
 from pytest_cutlass.report.steps import to_keep
+from pytest_cutlass.runner.stages import CaseCheck, Checks
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.toolchain.store import writable_folder
 
@@ -89,7 +89,7 @@ class Speed:
         earlier = session.outcomes.get(task.id)
         if earlier in WRONG:
             self._excused.add(task.id)
-            return [Verdict(task.id, Check.SPEED, Outcome.SKIPPED, "its result is wrong")]
+            return [Verdict(task.id, Check.SPEED, Outcome.SKIPPED, Finding("its result is wrong"))]
         brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
         tries: list[list[Verdict]] = []
         while True:
@@ -158,7 +158,7 @@ class Speed:
             evidence.fail(session, trouble)
         if self._folder is None:
             return
-        for device in dict.fromkeys(describe_device(each)[0] for each in ("cuda", "cpu")):
+        for device in filter(None, (each.identity.model for each in EXECUTORS.values())):
             history, benchmarks = self._history(device), self._benchmarks.get(device, {})
             evidence.notes += history.damaged
             vanished = sorted({*history.cases} - {*benchmarks, *self._excused}) * is_whole

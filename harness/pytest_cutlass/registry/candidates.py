@@ -1,16 +1,21 @@
 """A `@candidate` declaration into validated cases."""
 
+import functools
 import inspect
 import math
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
+from pytest_cutlass.arch.accumulators import ADA_8
+from pytest_cutlass.core import values
 from pytest_cutlass.core.cases import Case, Options
 from pytest_cutlass.core.declaration import Declaration
 from pytest_cutlass.core.spelling import lookup, pick
 from pytest_cutlass.core.terms import BadInput, Level
-from pytest_cutlass.emit.targets import ADA_8
+from pytest_cutlass.core.values import within
+from pytest_cutlass.executors import EXECUTORS
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import (
     BF16,
@@ -24,19 +29,16 @@ from pytest_cutlass.numerics.formats import (
     TF32,
     Format,
 )
-from pytest_cutlass.oracle.blockscaled_gemm import BlockScaledGemm
+from pytest_cutlass.numerics.types import parse_type, partners, pick_type
 from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Product
-from pytest_cutlass.oracle.types import partners, pick_type
-from pytest_cutlass.registry import values
-from pytest_cutlass.registry.signatures import SIGNATURES_OF, Signature
-from pytest_cutlass.registry.space import Search, SearchSpace
-from pytest_cutlass.registry.values import within
+from pytest_cutlass.registry.catalogue import OPERATIONS
 from pytest_cutlass.registry.workloads import timed_case, workloads
-from pytest_cutlass.subjects.candidate import AnyCandidate, Function
-from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.subjects.candidate import AnyCandidate, Declared, Function, Signature
+from pytest_cutlass.subjects.search_space import Search, SearchSpace
+from pytest_cutlass.subjects.subject import AnyCase, Capability
 
-_OPERATIONS = {each.operation: each for each in SIGNATURES_OF}
+_OPERATIONS = {name: each for name, each in OPERATIONS.items() if each.signature}
 _FLOATS = F32, F16, BF16, *FP8
 _FLAGS = "contiguous", "deterministic", "capturable"
 _KEYS = "c", "d", "device", "accumulate", "multiple_of", "timed", *_FLAGS
@@ -47,27 +49,29 @@ def candidate_cases(
     declaration: Declaration, where: Function, function: Callable[..., Any]
 ) -> list[AnyCase | Search]:
     """Every case of every level. Raises `BadInput`."""
-    kind = lookup("operation", str(declaration.operation), _OPERATIONS)
-    form = SIGNATURES_OF[kind]
-    keys = dict.fromkeys((*kind.operand_names, *_KEYS, *form.keys))
+    operation = lookup("operation", str(declaration.operation), _OPERATIONS)
+    kind, signature = cast(type[Product], operation.problem), cast(Signature, operation.signature)
+    keys = *kind.operand_names, *_KEYS, *signature.keys
     arguments = values.known_keys(declaration.arguments, keys)
     for flag in _FLAGS:
         if not isinstance(arguments[flag], bool):
             raise BadInput(f"`{flag}` is True or False, and not {arguments[flag]!r}")
-    device = lookup("device", str(arguments["device"]), {"cuda": "cuda", "cpu": "cpu"})
-    if arguments["capturable"] and device == "cpu":
+    executor = lookup("device", str(arguments["device"]), EXECUTORS)
+    if arguments["capturable"] and not executor.is_gpu:
         raise BadInput('a CUDA graph needs device="cuda"; leave `capturable` out')
-    subject = form.make(
-        arguments,
+    promises = (
+        Capability[name.upper()] for name in ("deterministic", "capturable") if arguments[name]
+    )
+    declared = Declared(
         operation=kind,
         function=where,
-        contract=_contract(arguments, kind),
-        parameters=_parameters(function, kind, form),
-        device=device,
-        names_accumulator=arguments["accumulate"] is not None,
-        deterministic=arguments["deterministic"],
-        capturable=arguments["capturable"],
+        contract=_contract(arguments, kind, bool(signature.scales)),
+        parameters=_parameters(function, kind, signature),
+        executor=executor,
+        capabilities=functools.reduce(operator.or_, promises, Capability(0)),
+        arguments=arguments,
     )
+    subject = signature.make(declared)
     settings: dict[str, Any] = {"batch": 1} if "batch" in kind.settings else {}
     if "alpha" not in subject.parameters:
         settings["alpha"] = 1
@@ -114,7 +118,7 @@ def _whole(scalar: float) -> float:
 
 
 def _parameters(
-    function: Callable[..., Any], kind: type[Product], form: Signature
+    function: Callable[..., Any], kind: type[Product], signature: Signature
 ) -> tuple[str, ...]:
     """Like fixtures: by name, and one with a default or a star may be unknown."""
     a, b = kind.operand_names
@@ -125,7 +129,7 @@ def _parameters(
             f"it has no signature; wrap it in a function that names {a} and {b}"
         ) from None
     epilogue = _PARAMETERS if "alpha" in kind.settings else ()
-    named, valid = [], (a, b, *epilogue, *form.scales, *form.parameters)
+    named, valid = [], (a, b, *epilogue, *signature.scales, *signature.parameters)
     for each in parameters:
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             continue
@@ -140,32 +144,33 @@ def _parameters(
             )
     if not {a, b} <= set(named):
         raise BadInput(f"the function must name its operands `{a}` and `{b}`")
-    if not set(form.scales) <= set(named):
+    if not set(signature.scales) <= set(named):
         raise BadInput("the function must name its operands' scales, `scale_a` and `scale_b`")
     if "beta" in named and "c" not in named:
         raise BadInput("`beta` scales `c`, so name that too; to work in place, copy c into d first")
     return tuple(named)
 
 
-def _contract(arguments: Mapping[str, Any], kind: type[Product]) -> Contract:
+def _contract(arguments: Mapping[str, Any], kind: type[Product], has_scales: bool) -> Contract:
     def given(name: str) -> Format | None:
         with within(name):
-            return None if arguments.get(name) is None else values.format(str(arguments[name]))
+            return None if arguments.get(name) is None else parse_type(str(arguments[name]))
 
     first, second = kind.operand_names
     if (a := given(first)) is None:
-        example = "nvfp4" if kind is BlockScaledGemm else "f16"
+        example = "nvfp4" if has_scales else "f16"
         raise BadInput(f'the type of `{first}` is missing, as in {first}="{example}"')
     narrow = TF32, *_FLOATS, S8
-    operands = BLOCK_SCALED if kind is BlockScaledGemm else narrow + (F64,) * (kind.sparsity == 1)
-    pick_type(kind.operation, first, a, operands)
+    plain = narrow if kind.sparsity > 1 else (*narrow, F64)
+    pick_type(kind.operation, first, a, BLOCK_SCALED if has_scales else plain)
     others = narrow if a in narrow else partners(a)
     b = pick(f"{a} {kind.operation}", second, given(second) or a, others)
-    where, integers = f"{a} by {b} {kind.operation}", (S32,) * (a == b == S8)
+    where, integers = f"{a} by {b} {kind.operation}", [S32] if a == b == S8 else []
     outputs = (F64,) if a == F64 else (*integers, *_FLOATS)
     d = pick(where, "d", F32 if given("d") == TF32 else given("d"), outputs)
     c = pick(f"{where} into {d}", "c", given("c") or d, (d,) if d in (F64, S32) else _FLOATS)
-    sums = (F64,) if a == F64 else (*integers, F32, F64, *(F16, BF16) * (S8 not in (a, b)))
+    floats = (F32, F64) if S8 in (a, b) else (F32, F64, F16, BF16)
+    sums = (F64,) if a == F64 else (*integers, *floats)
     accumulator = PLAIN[pick(where, "accumulate", given("accumulate"), sums)]
     if a in FP8 and b in FP8 and given("accumulate") is None:
         accumulator = ADA_8  # like Hopper's, with a bound that covers both

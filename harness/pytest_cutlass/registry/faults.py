@@ -3,20 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from pytest_cutlass.core import values
+from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
-from pytest_cutlass.registry import values
-from pytest_cutlass.registry.values import Reader, within
+from pytest_cutlass.core.values import Parsed, within
+from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict
+from pytest_cutlass.registry.catalogue import CHECK_NAMES
 
 Alias = tuple[str, str]
 """A generator's kernel by its name and by its description. Under the latter it shares the faults
 of a kernel that is only like it, so it need not fail."""
-
-_read_check = values.member("check", Check)
 
 
 def _read_versions(value: Any) -> SpecifierSet:
@@ -26,30 +26,23 @@ def _read_versions(value: Any) -> SpecifierSet:
         raise BadInput(f"{value!r} is not a range such as '>=4.2,<4.4' or '==4.2.0'") from None
 
 
-_KEYS: Mapping[str, Reader] = {
-    "cases": lambda value: tuple(values.text(each).lower() for each in values.as_list(value)),
-    "check": lambda value: tuple(map(_read_check, values.as_list(value))),
-    "reason": values.text,
-    "message": lambda value: tuple(map(values.text, values.as_list(value))),
-    "upstream": values.text,
-    "versions": _read_versions,
-    "fixed": values.flag,
-    "strict": values.flag,
-}
+_Glob = Annotated[str, Parsed(lambda value: values.text(value).lower())]
+_CHECKS = {name: name for name in CHECK_NAMES}
+_Check = Annotated[str, Parsed(lambda value: lookup("check", values.text(value), _CHECKS))]
 
 
 @dataclass(frozen=True)
 class KnownFault:
     origin: str
     """The file and the entry."""
-    cases: tuple[str, ...]
+    cases: tuple[_Glob, ...]
     """Globs of ids. One that starts with ! excludes."""
-    check: tuple[Check, ...]
+    check: tuple[_Check, ...]
     reason: str
     message: tuple[str, ...] = ()
     """Texts that the failure must hold, so that another failure cannot hide behind this one."""
     upstream: str = ""
-    versions: SpecifierSet = SpecifierSet()
+    versions: Annotated[SpecifierSet, Parsed(_read_versions)] = SpecifierSet()
     fixed: bool = False
     """Cancels other entries for what it covers."""
     strict: bool = True
@@ -57,18 +50,19 @@ class KnownFault:
 
     @classmethod
     def read(cls, table: Mapping[str, Any], origin: str) -> Self:
-        table = values.known_keys(table, _KEYS)
+        schema = values.schema(KnownFault)
+        table = values.known_keys(table, (name for name in schema if name != "origin"))
         for required in ("cases", "check", "reason"):
             if required not in table:
                 raise BadInput(f"`{required}` is missing")
         for key, value in table.items():
             with within(key):
-                table[key] = _KEYS[key](value)
+                table[key] = values.read(key, schema[key], value)
         if not table.get("strict", True) and "message" not in table:
             raise BadInput("with `strict = false`, only a `message` keeps other failures in sight")
         return cls(origin, **table)
 
-    def covers(self, id: str, check: Check, version: str) -> bool:
+    def covers(self, id: str, check: str, version: str) -> bool:
         if check not in self.check:
             return False
         is_listed = any(fnmatchcase(id.lower(), each) for each in self.cases)
@@ -79,7 +73,7 @@ class KnownFault:
 
 
 def covering(
-    faults: Sequence[KnownFault], id: str, check: Check, version: str, alias: Alias = ("", "")
+    faults: Sequence[KnownFault], id: str, check: str, version: str, alias: Alias = ("", "")
 ) -> list[KnownFault]:
     """Those that list the case under CUTLASS `version`; none if one says that it is fixed."""
     found = [fault for fault in faults if fault.covers(id, check, version)]
@@ -100,22 +94,22 @@ def apply_faults(
 
     `diagnosis` is the case's first failure. If that is `exact`, `bound` names no cause of its own.
     """
-    if verdict.setup_fault:
+    finding = verdict.finding
+    if finding.kind is Kind.HARNESS_ERROR:
         return verdict
-    said = f"{verdict.detail}\n{diagnosis}" if verdict.check is Check.BOUND else verdict.detail
+    said = f"{finding}\n{diagnosis}" if verdict.check == Check.BOUND else str(finding)
     hint = ""
     for fault in covering(faults, verdict.id, verdict.check, version, alias):
         if verdict.outcome is Outcome.FAILED and all(each in said for each in fault.message):
-            unnamed = [each for each in verdict.symptoms if each not in "\n".join(fault.message)]
+            unnamed = [each for each in finding.symptoms if each not in "\n".join(fault.message)]
             if not unnamed:
-                detail = " ".join([*fault.reason.split(), *fault.upstream.split()])
-                return replace(verdict, outcome=Outcome.KNOWN_FAULT, detail=detail)
-            hint = f'\nlisted  {fault.origin}, whose `message` does not say "{unnamed[0]}"'
+                return verdict.excused(" ".join([*fault.reason.split(), *fault.upstream.split()]))
+            hint = f'{fault.origin}, whose `message` does not say "{unnamed[0]}"'
         if fault.strict and verdict.outcome in (Outcome.PASSED, Outcome.REFUSED):
-            detail = (
-                f"passed on CUTLASS {version}, and is listed as a known fault\n"
-                f"listed  {fault.origin}\n"
-                "if it is fixed, narrow that entry, or add one of your own with `fixed = true`"
+            stale = Finding(
+                f"passed on CUTLASS {version}, and is listed as a known fault", Kind.STALE_FAULT
             )
-            return replace(verdict, outcome=Outcome.FAILED, detail=detail, stale_fault=True)
-    return replace(verdict, detail=verdict.detail + hint) if hint else verdict
+            advice = "if it is fixed, narrow that entry, or add one of your own with `fixed = true`"
+            stale = stale.noting("listed", f"{fault.origin}\n{advice}")
+            return replace(verdict, outcome=Outcome.FAILED, finding=stale)
+    return replace(verdict, finding=finding.noting("listed", hint)) if hint else verdict

@@ -8,16 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from pytest_cutlass.core import values
 from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.emit.names import Match, find_kernels
-from pytest_cutlass.registry import values
+from pytest_cutlass.core.values import within
 from pytest_cutlass.registry.faults import KnownFault
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.registry.named import Find, is_named, read_named
-from pytest_cutlass.registry.space import Search
-from pytest_cutlass.registry.values import within
-from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.registry.names import Match, find_kernels
+from pytest_cutlass.subjects.search_space import Search
+from pytest_cutlass.subjects.subject import AnyCase
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 BUILT_IN = Path(str(importlib.resources.files("pytest_cutlass.cases")))
@@ -27,7 +27,7 @@ FORMAT_VERSION = 1
 MAX_CASES = 200_000
 MAX_FILE_BYTES = 8 * 2**20
 
-_TOP_KEYS = dict.fromkeys(("version", "kernels", "faults"))
+_TOP_KEYS = "version", "kernels", "faults"
 
 _Table = tuple[str, Mapping[str, Any]]
 """With words that say where it is."""

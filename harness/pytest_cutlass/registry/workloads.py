@@ -1,19 +1,14 @@
 """The cases that are only timed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
-from pytest_cutlass.core.cases import Case, Decomposition, Options
-from pytest_cutlass.core.shapes import round_up
-from pytest_cutlass.core.terms import BadInput, Family, Level
-from pytest_cutlass.oracle.gemm import Gemm
-from pytest_cutlass.oracle.problem import Problem
-from pytest_cutlass.registry.space import why_unsupported
-from pytest_cutlass.subjects.protocol import AnyCase, Subject
-
-_UNEVEN = {Level.SMOKE: (256, 512, 16384), Level.STANDARD: (1536, 1536, 4096)}
-"""Where Stream-K should gain: far less than a wave of tiles, and a little more than one."""
+from pytest_cutlass.core.cases import Case, Options
+from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.oracle.problem import Edge, Problem
+from pytest_cutlass.subjects.search_space import why_unsupported
+from pytest_cutlass.subjects.subject import AnyCase, Subject
 
 
 def workloads(
@@ -22,18 +17,12 @@ def workloads(
     least: Level,
     settings: Mapping[str, Any],
     options: Mapping[str, Any],
+    more: Sequence[tuple[Level, Edge]] = (),
 ) -> Iterator[AnyCase]:
     """Those that the subject can be given under the settings and the options."""
-    step = subject.tiling.step
-    listed = [(*each, Options()) for each in operation.workloads(step, subject.device == "cuda")]
-    if Family.STREAMK in subject.families:
-        listed += [
-            (level, cast(type[Gemm], operation)(*map(round_up, extents, step)), how)
-            for level, extents in _UNEVEN.items()
-            for how in (Options(), Options(decomposition=Decomposition.DATA_PARALLEL))
-        ]
-    for level, problem, how in listed:
-        problem, how = replace(problem, **settings), replace(how, **options)
+    usual = operation.workloads(subject.tiling.step, subject.executor.is_gpu)
+    for level, edge in *((level, Edge(problem)) for level, problem in usual), *more:
+        problem, how = replace(edge.problem, **settings), replace(edge.options, **options)
         case = Case(subject, problem, how, level=max(level, least), checked=False, timed=True)
         if not why_unsupported(case) and not problem.excess:
             yield case

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.verdicts import Outcome
-from pytest_cutlass.report.compare import Change, Comparison, Kind, Status
+from pytest_cutlass.report.compare import Change, Comparison, Difference, Status
 from pytest_cutlass.report.schema import Report, Setup
 from pytest_cutlass.report.tables import table
 from pytest_cutlass.report.wording import counted, moment
 
 _MOST_CAUSES, _MOST_NAMED = 20, 5
-_ONLY_COUNTED = list(Kind)[list(Kind).index(Kind.STILL_FAILING) :]
+_ONLY_COUNTED = list(Difference)[list(Difference).index(Difference.STILL_FAILING) :]
 _VERDICTS = {
     Status.GOOD: "no regression",
     Status.BAD: "REGRESSION",
@@ -21,7 +21,7 @@ _VERDICTS = {
 def account(comparison: Comparison, status: Status, in_full: bool) -> list[str]:
     lines = [*table(_setups(comparison.old, comparison.new)), ""]
     by_kind = grouped(comparison.changes, lambda each: each.kind)
-    for kind in Kind:
+    for kind in Difference:
         changes = by_kind.get(kind, [])
         if changes or kind not in _ONLY_COUNTED:
             lines.append(f"{kind}: {len(changes):,}")
@@ -29,7 +29,7 @@ def account(comparison: Comparison, status: Status, in_full: bool) -> list[str]:
             lines += _listed(changes, in_full)
     lines += "", *(f"note: {each}" for each in _notes(comparison))
     lines += (f"trouble: {each}" for each in comparison.troubles)
-    unsure = len(by_kind.get(Kind.UNSURE, []))
+    unsure = len(by_kind.get(Difference.UNSURE, []))
     doubt = f"; cannot tell for the speed of {counted(unsure, 'case')}" if unsure else ""
     return [*lines, f"verdict: {_VERDICTS[status]}{doubt}"]
 
@@ -64,7 +64,7 @@ def _listed(changes: list[Change], in_full: bool) -> list[str]:
     for cause, alike in groups[: None if in_full else _MOST_CAUSES]:
         lines += [f"  {cause} ({len(alike):,})"] * bool(cause)
         shown = alike[: None if in_full else _MOST_NAMED]
-        lines += (f"    {each.id}" + f": {each.detail}" * bool(each.detail) for each in shown)
+        lines += (f"    {each.id}: {each.detail}".removesuffix(": ") for each in shown)
         if hidden := len(alike) - len(shown):
             lines.append(f"    and {hidden:,} more; --all lists them")
     if not in_full and groups[_MOST_CAUSES:]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.measurements import State
 from pytest_cutlass.core.terms import Stage
-from pytest_cutlass.core.verdicts import WRONG, Check, Outcome
+from pytest_cutlass.core.verdicts import WRONG, Check, Kind, Outcome
 from pytest_cutlass.report.schema import Entry, Finding, Report
 from pytest_cutlass.report.steps import Point, judge
 from pytest_cutlass.report.wording import counted
@@ -16,7 +16,7 @@ from pytest_cutlass.report.wording import counted
 _SPILLS = "resources.spill_bytes"
 
 
-class Kind(enum.StrEnum):
+class Difference(enum.StrEnum):
     NEWLY_FAILING = "newly failing"
     NEWLY_REFUSED = "newly refused"
     SLOWER = "slower"
@@ -48,7 +48,7 @@ class Status(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Change:
-    kind: Kind
+    kind: Difference
     id: str
     """Of a case or a kernel."""
     cause: str = ""
@@ -68,11 +68,11 @@ class Comparison:
 
     def status(self, strict: bool = False) -> Status:
         kinds = {each.kind for each in self.changes}
-        bad = {Kind.NEWLY_FAILING, Kind.NEWLY_REFUSED, Kind.SLOWER}
-        bad |= {Kind.NEW_SPILLS, Kind.BITS_CHANGED} if strict else set()
+        bad = {Difference.NEWLY_FAILING, Difference.NEWLY_REFUSED, Difference.SLOWER}
+        bad |= {Difference.NEW_SPILLS, Difference.BITS_CHANGED} if strict else set()
         if kinds & bad and not (self.is_stale or _nothing_compiles(self.old, self.new)):
             return Status.BAD
-        is_open = self.troubles or (strict and Kind.UNSURE in kinds)
+        is_open = self.troubles or (strict and Difference.UNSURE in kinds)
         return Status.UNTESTABLE if is_open else Status.GOOD
 
 
@@ -84,7 +84,9 @@ def compare(old: Report, new: Report, staleness: str = "") -> Comparison:
     changes = []
     for key, entry in before.items():
         if key not in after:
-            changes.append(Change(Kind.MISSING, entry.id, skips.get(key, "not in the new report")))
+            changes.append(
+                Change(Difference.MISSING, entry.id, skips.get(key, "not in the new report"))
+            )
             continue
         changes += *_outcomes(entry, after[key]), *_products(entry, after[key])
         if entry.timing and (timing := after[key].timing):
@@ -92,11 +94,15 @@ def compare(old: Report, new: Report, staleness: str = "") -> Comparison:
                 points = Point(old.created, entry.timing), Point(new.created, timing)
                 changes.append(_speed(entry.id, points, timed))
             else:
-                changes.append(Change(Kind.UNSURE, entry.id, "it was timed on another device"))
+                changes.append(
+                    Change(Difference.UNSURE, entry.id, "it was timed on another device")
+                )
     for key, entry in after.items():
         if key not in before:
             failure = _failure(entry.findings, Outcome.FAILED)
-            changes.append(_about(Kind.UNTRIED if failure else Kind.ADDED, entry.id, failure))
+            changes.append(
+                _about(Difference.UNTRIED if failure else Difference.ADDED, entry.id, failure)
+            )
     troubles = [staleness, *new.troubles] if staleness else [*new.troubles]
     if unlaunched := list(_unlaunched(old, new)):
         changes += unlaunched
@@ -105,14 +111,14 @@ def compare(old: Report, new: Report, staleness: str = "") -> Comparison:
         )
     if skipped := {each.subject for each in new.tests if _lacked_a_compiler(each)}:
         troubles.append(f"the new run had no compiler for {counted(len(skipped), 'kernel')}")
-    if untried := sum(each.kind is Kind.UNTRIED for each in changes):
+    if untried := sum(each.kind is Difference.UNTRIED for each in changes):
         troubles.append(f"the old report has no result for {counted(untried, 'failing test')}")
         troubles += (f"in the old run: {each}" for each in old.troubles)
     if _nothing_compiles(old, new):
         troubles.append("no kernel compiles, which points to the tree or the compiler")
     if before.keys().isdisjoint(after):
         troubles.append("no test ran in both")
-    elif missing := {each.id for each in changes if each.kind is Kind.MISSING}:
+    elif missing := {each.id for each in changes if each.kind is Difference.MISSING}:
         troubles.append(f"the new report lacks {counted(len(missing), 'result')} of the old one")
     # A case in two stages has one change to tell of, and so has a kernel in many tests.
     distinct = {(each.kind, each.id): each for each in changes}
@@ -142,9 +148,11 @@ def _unlaunched(old: Report, new: Report) -> Iterator[Change]:
             continue
         if id in before and id in after:
             if before[id] != after[id]:
-                yield Change(Kind.UNLAUNCHED, id)
+                yield Change(Difference.UNLAUNCHED, id)
         elif not has_same_tools:
-            yield Change(Kind.UNLAUNCHED, id, "other headers or tools, and no code to compare")
+            yield Change(
+                Difference.UNLAUNCHED, id, "other headers or tools, and no code to compare"
+            )
 
 
 def _was_tried(tests: Sequence[Entry]) -> bool:
@@ -180,30 +188,34 @@ def _outcomes(old: Entry, new: Entry) -> Iterator[Change]:
         was_refused, refusal = _refusal(earlier), _refusal(later)
         if now and was:
             fresh = _failure([each for each in later if _is_fresh(each, earlier, old.passed)])
-            yield _about(Kind.NEWLY_FAILING if fresh else Kind.STILL_FAILING, id, fresh or now)
+            yield _about(
+                Difference.NEWLY_FAILING if fresh else Difference.STILL_FAILING, id, fresh or now
+            )
         elif not (was or was_built):
             if now and now.outcome is Outcome.FAILED:
-                yield _about(Kind.UNTRIED, id, now)
+                yield _about(Difference.UNTRIED, id, now)
         elif refusal and not was_refused and not was and id in before:
-            yield _about(Kind.NEWLY_REFUSED, id, refusal)
+            yield _about(Difference.NEWLY_REFUSED, id, refusal)
         elif now and (id in before or now.outcome is Outcome.FAILED or not is_built):
-            yield _about(Kind.NEWLY_FAILING, id, now)
+            yield _about(Difference.NEWLY_FAILING, id, now)
         elif not is_built:
             continue
         elif id not in after and _was_offered(earlier):
-            yield Change(Kind.MISSING, id, "not in the new report")
+            yield Change(Difference.MISSING, id, "not in the new report")
         elif was:
-            yield Change(Kind.FIXED, id, was.cause + " (now refused)" * bool(refusal))
+            yield Change(
+                Difference.FIXED, id, f"{was.cause} (now refused)" if refusal else was.cause
+            )
         elif was_refused and not refusal:
-            yield Change(Kind.NEWLY_ACCEPTED, id)
+            yield Change(Difference.NEWLY_ACCEPTED, id)
 
 
-def _is_fresh(finding: Finding, earlier: Sequence[Finding], passed: Sequence[Check]) -> bool:
+def _is_fresh(finding: Finding, earlier: Sequence[Finding], passed: Sequence[str]) -> bool:
     """Of a case that failed before.
 
     A known fault may show in another check from run to run, or come out once another is fixed.
     """
-    alike = [each for each in earlier if each.check is finding.check]
+    alike = [each for each in earlier if each.check == finding.check]
     if finding.outcome is Outcome.KNOWN_FAULT:
         alike += (each for each in earlier if each.detail == finding.detail)
         return finding.check in passed and not _failure(alike)
@@ -212,11 +224,11 @@ def _is_fresh(finding: Finding, earlier: Sequence[Finding], passed: Sequence[Che
 
 def _was_offered(findings: Sequence[Finding]) -> bool:
     """Whether they are a `host` case's. A search that passes leaves no trace of its id."""
-    return all(each.check is Check.ACCEPTS for each in findings)
+    return all(each.check == Check.ACCEPTS for each in findings)
 
 
 def _compiled(entry: Entry) -> bool:
-    return all(each.check is not Check.COMPILES or each.stale_fault for each in entry.findings)
+    return all(each.check != Check.COMPILES or each.stale_fault for each in entry.findings)
 
 
 def _by_case(entry: Entry) -> dict[str, list[Finding]]:
@@ -231,16 +243,15 @@ def _by_case(entry: Entry) -> dict[str, list[Finding]]:
 def _failure(findings: Sequence[Finding], *outcomes: Outcome) -> Finding | None:
     """The history's opinion is left out, since speed is compared here from the times."""
     wrong = (each for outcome in outcomes or WRONG for each in findings if each.outcome is outcome)
-    return next((it for it in wrong if not it.stale_fault and it.check is not Check.HISTORY), None)
+    return next((it for it in wrong if not it.stale_fault and it.check != Check.HISTORY), None)
 
 
 def _refusal(findings: list[Finding]) -> Finding | None:
     """Whether or not the case allows one."""
-    answers = (each for each in findings if each.check is Check.ACCEPTS)
-    return next((each for each in answers if each.detail.startswith("refused")), None)
+    return next((each for each in findings if each.kind is Kind.REFUSAL), None)
 
 
-def _about(kind: Kind, id: str, finding: Finding | None) -> Change:
+def _about(kind: Difference, id: str, finding: Finding | None) -> Change:
     if finding is None:
         return Change(kind, id)
     if finding.outcome is Outcome.KNOWN_FAULT:
@@ -251,23 +262,34 @@ def _about(kind: Kind, id: str, finding: Finding | None) -> Change:
 def _products(old: Entry, new: Entry) -> Iterator[Change]:
     """The machine code and the output."""
     if old.code and new.code:
-        yield Change(Kind.CODE_UNCHANGED if old.code == new.code else Kind.CODE_CHANGED, new.id)
+        yield Change(
+            Difference.CODE_UNCHANGED if old.code == new.code else Difference.CODE_CHANGED, new.id
+        )
     before, after = (each.measures.get(_SPILLS) for each in (old, new))
     if before is not None and after is not None and after > before:
-        yield Change(Kind.NEW_SPILLS, new.id, detail=f"from {before:,.0f} to {after:,.0f} bytes")
+        yield Change(
+            Difference.NEW_SPILLS, new.id, detail=f"from {before:,.0f} to {after:,.0f} bytes"
+        )
     if old.bits and new.bits:
         if (old.bits[0], old.ran_on) != (new.bits[0], new.ran_on):
-            yield Change(Kind.OTHER_DATA, new.id)
+            yield Change(Difference.OTHER_DATA, new.id)
         else:
-            yield Change(Kind.BITS_UNCHANGED if old.bits == new.bits else Kind.BITS_CHANGED, new.id)
+            yield Change(
+                Difference.BITS_UNCHANGED if old.bits == new.bits else Difference.BITS_CHANGED,
+                new.id,
+            )
 
 
 def _speed(id: str, points: tuple[Point, Point], comparisons: int) -> Change:
     trend = judge(points, comparisons, measured_again=False)
-    kinds = {State.SLOWER: Kind.SLOWER, State.FASTER: Kind.FASTER, State.CANNOT_TELL: Kind.UNSURE}
+    kinds = {
+        State.SLOWER: Difference.SLOWER,
+        State.FASTER: Difference.FASTER,
+        State.CANNOT_TELL: Difference.UNSURE,
+    }
     old, new = (each.timing for each in points)
     detail = (
         f"{new.seconds / old.seconds - 1:+.1%} in time, {new.ratio / old.ratio - 1:+.1%} beside"
         f" its peer; noise explains up to {trend.limit:.1%}"
     )
-    return Change(kinds.get(trend.state, Kind.SPEED_UNCHANGED), id, trend.doubt, detail)
+    return Change(kinds.get(trend.state, Difference.SPEED_UNCHANGED), id, trend.doubt, detail)

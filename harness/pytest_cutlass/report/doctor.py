@@ -4,10 +4,11 @@ import importlib.metadata
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.core.spelling import dotted
-from pytest_cutlass.emit.targets import ARCHITECTURES
-from pytest_cutlass.executors.cuda.device import Gpu, driver_release, find_gpu
-from pytest_cutlass.executors.cuda.memory import unusable
+from pytest_cutlass.executors.cuda.device import driver_release, find_gpu
+from pytest_cutlass.executors.cuda.executor import Cuda
+from pytest_cutlass.executors.gpu import Gpu
 from pytest_cutlass.toolchain.binary import find_reader
 from pytest_cutlass.toolchain.compiler import (
     INSTALL_NVCC,
@@ -19,13 +20,13 @@ from pytest_cutlass.toolchain.cutlass import Cutlass
 
 
 @dataclass(frozen=True)
-class Finding:
-    part: str
+class Part:
+    name: str
     text: str
     blocks_builds: bool = False
 
 
-def examine(cutlass: Cutlass) -> list[Finding]:
+def examine(cutlass: Cutlass) -> list[Part]:
     emitter = "its own" if cutlass.emitter else "nvidia-cutlass's"
     return [
         *_hardware(),
@@ -33,32 +34,32 @@ def examine(cutlass: Cutlass) -> list[Finding]:
         _tool("host compiler", _host_compiler),
         _tool("cuobjdump", lambda: str(find_reader("cuobjdump"))),
         _tool("nvdisasm", lambda: str(find_reader("nvdisasm"))),
-        Finding("CUTLASS", f"{cutlass.version} at {cutlass.root}, with {emitter} emitter"),
+        Part("CUTLASS", f"{cutlass.version} at {cutlass.root}, with {emitter} emitter"),
     ]
 
 
-def _hardware() -> list[Finding]:
+def _hardware() -> list[Part]:
     gpu, torch = find_gpu(), importlib.metadata.version("torch")
     if not isinstance(gpu, Gpu):
         remedy = "install NVIDIA's driver; in a container, pass the GPU in (docker run --gpus all)"
         return [
-            Finding("GPU", "none: the gpu stage skips, and the other stages run"),
-            Finding("driver", f"{gpu.reason}; with a GPU, {remedy}"),
-            Finding("torch", torch),
+            Part("GPU", "none: the gpu stage skips, and the other stages run"),
+            Part("driver", f"{gpu.reason}; with a GPU, {remedy}"),
+            Part("torch", torch),
         ]
     runs = ", ".join(name for name, each in ARCHITECTURES.items() if each.runs_on(gpu.capability))
     return [
-        Finding("GPU", f"{gpu.name}, sm{gpu.capability}; runs {runs or 'none of the targets'}"),
-        Finding("driver", f"{driver_release()}, for CUDA up to {dotted(gpu.cuda)}"),
-        Finding("torch", unusable("cuda") or torch),
+        Part("GPU", f"{gpu.name}, sm{gpu.capability}; runs {runs or 'none of the targets'}"),
+        Part("driver", f"{driver_release()}, for CUDA up to {dotted(gpu.cuda)}"),
+        Part("torch", Cuda().why_unusable() or torch),
     ]
 
 
-def _tool(part: str, describe: Callable[[], str]) -> Finding:
+def _tool(name: str, describe: Callable[[], str]) -> Part:
     try:
-        return Finding(part, describe())
+        return Part(name, describe())
     except MissingTool as missing:
-        return Finding(part, str(missing), blocks_builds=True)
+        return Part(name, str(missing), blocks_builds=True)
 
 
 def _nvcc() -> str:

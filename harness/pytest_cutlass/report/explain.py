@@ -15,7 +15,7 @@ def failure(verdicts: Sequence[Verdict], rerun: str) -> str:
     for check, failures in grouped(failed, lambda each: each.check).items():
         for verdict in failures[:2] + failures[2:][-1:]:
             headline, _, more = verdict.detail.partition("\n")
-            if verdict.id in seen and check is Check.BOUND:  # after exact data, it adds little
+            if verdict.id in seen and check == Check.BOUND:  # after exact data, it adds little
                 lines.append(f"  also    {check}: {headline}")
                 continue
             seen.add(verdict.id)

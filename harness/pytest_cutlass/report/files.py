@@ -34,7 +34,7 @@ class OtherKind(BadInput):
 
 
 def read_versioned(path: Path, kind: FileKind, record: type[T], version: int) -> T:
-    """Raises `BadInput`."""
+    """Takes every version up to `version`. Raises `BadInput`."""
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise BadInput(f"{path} is past the limit of {MAX_FILE_BYTES // 2**20} MiB")
@@ -46,7 +46,7 @@ def read_versioned(path: Path, kind: FileKind, record: type[T], version: int) ->
         if (key := "cutlass_history" if kind is FileKind.RUN else "version") not in keys:
             raise BadInput(f"{path} is JSON, but not {kind.words}: it has no `{key}`")
         # First, since a later format may have other keys.
-        if (stored := msgspec.json.decode(keys[key], type=int)) != version:
+        if not 1 <= (stored := msgspec.json.decode(keys[key], type=int)) <= version:
             raise BadInput(
                 f"{path} is of version {stored}, and this pytest-cutlass reads {version}"
             )

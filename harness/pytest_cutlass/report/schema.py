@@ -6,13 +6,14 @@ from datetime import datetime
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from pytest_cutlass.core.measurements import Stored, Timing, Trend, WrongTiles
 from pytest_cutlass.core.terms import Family, Stage, Target
-from pytest_cutlass.core.verdicts import WRONG, Check, Outcome, Result, Verdict
+from pytest_cutlass.core.verdicts import WRONG, Check, Kind, Outcome, Result, Verdict
 from pytest_cutlass.report.files import FileKind, Moment, read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FILE = "report.json"
 PAGES = "report.md", "report.html"
 _NUMBER = re.compile(r"(?<!\w)(?<!\w\.)\d+(?:,\d{3})*(?:\.\d+)?(?:e[-+]?\d+)?\b")
@@ -38,21 +39,24 @@ class Setup(Stored, frozen=True):
 class Finding(Stored, frozen=True):
     """A verdict that is not a pass."""
 
-    check: Check
+    check: str
     outcome: Outcome
     detail: str
+    """All of the finding, as the terminal shows it."""
     case: str = ""
     """The id of its case or kernel, where that is not the test's."""
     tiles: WrongTiles | None = None
     stale_fault: bool = False
     """It passed, and fails only for being listed as a known fault."""
+    kind: Kind = Kind.OTHER
+    first: str = ""
+    where: str = ""
+    likely: str = ""
 
     @property
     def words(self) -> str:
         """The likely cause, or else the headline."""
-        headline, *lines = self.detail.splitlines() or [""]
-        likely = (line.removeprefix("likely") for line in lines if line.startswith("likely"))
-        return next(likely, headline).strip() or "no reason was given"
+        return self.likely or self.detail.partition("\n")[0].strip() or "no reason was given"
 
     @property
     def cause(self) -> str:
@@ -73,7 +77,7 @@ class Entry(Stored, frozen=True):
     """The subject computed an output, or failed in the attempt."""
     ran_on: str = ""
     """The GPU's name."""
-    passed: tuple[Check, ...] = ()
+    passed: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     accepted: tuple[str, ...] = ()
     """For `host`: the problems that the kernel accepted, as the ends of their cases' ids."""
@@ -136,10 +140,10 @@ def entry(result: Result) -> Entry:
         result.families,
         result.outcome,
         result.ran,
-        result.ran_on * result.ran,
+        result.ran_on if result.ran else "",
         passed=tuple(dict.fromkeys(each.check for each in passes)),
         findings=tuple(_findings(result.id, verdicts)),
-        accepted=tuple(each.id.partition("/")[2] for each in passes if each.check is Check.ACCEPTS),
+        accepted=tuple(each.id.partition("/")[2] for each in passes if each.check == Check.ACCEPTS),
         measures={
             f"{each.check}.{name}": float(f"{value:.7g}")
             for each in verdicts
@@ -157,8 +161,10 @@ def entry(result: Result) -> Entry:
 def _findings(id: str, verdicts: Iterable[Verdict]) -> Iterable[Finding]:
     for each in verdicts:
         if each.outcome not in (Outcome.PASSED, Outcome.REPORTED):
-            case = each.id * (each.id != id)
-            yield Finding(each.check, each.outcome, each.detail, case, each.tiles, each.stale_fault)
+            case, found = "" if each.id == id else each.id, each.finding
+            is_stale = found.kind is Kind.STALE_FAULT
+            fields = found.tiles, is_stale, found.kind, found.first, found.where, found.likely
+            yield Finding(each.check, each.outcome, each.detail, case, *fields)
 
 
 def merged(earlier: Report, later: Report) -> Report:
@@ -186,7 +192,7 @@ def merged(earlier: Report, later: Report) -> Report:
     lists["vanished"] = tuple(each for each in lists["vanished"] if each not in timed)
     ordered = sorted(tests.values(), key=lambda entry: entry.order)
     started = min(earlier.start, later.start)
-    return msgspec.structs.replace(later, tests=tuple(ordered), started=started, **lists)
+    return replace(later, tests=tuple(ordered), started=started, **lists)
 
 
 def folder_of(path: Path) -> Path | None:
@@ -201,7 +207,20 @@ def load_report(path: Path) -> Report:
         numbered = (each for glob in ("[0-9]*.json", "*/[0-9]*.json") for each in folder.glob(glob))
         if not path.exists() and (other := next(numbered, None)):
             read_versioned(other, FileKind.REPORT, Report, FORMAT_VERSION)  # to say what that is
-    return read_versioned(path, FileKind.REPORT, Report, FORMAT_VERSION)
+    report = read_versioned(path, FileKind.REPORT, Report, FORMAT_VERSION)
+    if report.version == 1:
+        tests = (replace(it, findings=(*map(_from_version_1, it.findings),)) for it in report.tests)
+        return replace(report, version=FORMAT_VERSION, tests=tuple(tests))
+    return report
+
+
+def _from_version_1(finding: Finding) -> Finding:
+    """Version 1 has a finding's fields only as the labelled lines of its detail."""
+    lines = re.findall(r"\n(first|where|likely) +(.+)", finding.detail)
+    kind = Kind.STALE_FAULT if finding.stale_fault else Kind.OTHER
+    if finding.check == Check.ACCEPTS and finding.detail.startswith("refused"):
+        kind = Kind.REFUSAL
+    return replace(finding, kind=kind, **dict(reversed(lines)))
 
 
 def encode(report: Report) -> bytes:

@@ -68,7 +68,7 @@ def _remarks(results: Sequence[Result]) -> list[str]:
         verdict.outcome
         for result in results
         for verdict in result.verdicts
-        if result.stage is Stage.HOST and verdict.check is Check.ACCEPTS
+        if result.stage is Stage.HOST and verdict.check == Check.ACCEPTS
     )
     if answers:
         accepted, refused = answers[Outcome.PASSED], answers[Outcome.REFUSED]
@@ -90,7 +90,7 @@ def _remarks(results: Sequence[Result]) -> list[str]:
         (verdict.measures["share"], verdict.id)
         for result in results
         for verdict in result.verdicts
-        if verdict.check is Check.BOUND and verdict.outcome is Outcome.PASSED
+        if verdict.check == Check.BOUND and verdict.outcome is Outcome.PASSED
     ]
     if shares:
         remarks.append("largest share of an error bound: {:.1%}, in {}".format(*max(shares)))
@@ -105,11 +105,11 @@ def _remarks(results: Sequence[Result]) -> list[str]:
 def _partition_remarks(results: Sequence[Result]) -> list[str]:
     on_host = (result.verdicts for result in results if result.stage is Stage.HOST)
     passed = [each for verdicts in on_host for each in verdicts if each.outcome is Outcome.PASSED]
-    listed = [each.measures for each in passed if each.check is Check.PARTITION]
+    listed = [each.measures for each in passed if each.check == Check.PARTITION]
     if not listed:
         return []
     split = [each["balance"] for each in listed if each["split_tiles"]]
-    drawn = sum(each.measures["problems"] for each in passed if each.check is Check.SEARCH)
+    drawn = sum(each.measures["problems"] for each in passed if each.check == Check.SEARCH)
     remark = f"stream-k: {len(listed):,} listed and {drawn:,.0f} drawn partitions are sound"
     if split:
         remark += f"; the {len(split):,} listed ones that split K have a median balance of"
@@ -118,7 +118,7 @@ def _partition_remarks(results: Sequence[Result]) -> list[str]:
 
 
 def _model_remarks(results: Sequence[Result]) -> list[str]:
-    verdicts = [v for result in results for v in result.verdicts if v.check is Check.MODEL]
+    verdicts = [v for result in results for v in result.verdicts if v.check == Check.MODEL]
     remarks = []
     for outcome, words in (Outcome.PASSED, "matched"), (Outcome.REPORTED, "for information"):
         if alike := [verdict.measures for verdict in verdicts if verdict.outcome is outcome]:

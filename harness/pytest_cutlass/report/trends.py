@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pytest_cutlass.core.measurements import State, Timing, Trend
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
+from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.report.files import FileKind, read_versioned
 from pytest_cutlass.report.history import (
     FORMAT_VERSION,
@@ -51,7 +51,7 @@ def verdict(
         detail = "\n".join(lines)
     measures = {} if trend.state is State.NO_BASELINE else {"change": trend.change}
     outcome = _OUTCOMES.get(trend.state, Outcome.PASSED)
-    return Verdict(case, Check.HISTORY, outcome, detail, measures, trend=trend)
+    return Verdict(case, Check.HISTORY, outcome, Finding(detail), measures, trend=trend)
 
 
 class Overview:

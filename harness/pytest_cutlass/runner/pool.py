@@ -12,12 +12,12 @@ import threading
 from concurrent.futures import Future
 from functools import cache
 
-from pytest_cutlass.checks.stages import STAGE_CHECKS
 from pytest_cutlass.core.child import Child
 from pytest_cutlass.core.verdicts import Verdict
-from pytest_cutlass.executors.cuda.device import Gpu
+from pytest_cutlass.executors.gpu import Gpu
 from pytest_cutlass.runner.rank import Rank
 from pytest_cutlass.runner.runner import Runner
+from pytest_cutlass.runner.stages import checks_of
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.runner.worker import Worker
 from pytest_cutlass.toolchain.machine import free_bytes, usable_cores
@@ -34,7 +34,9 @@ _Job = tuple[Task, Future[_Answer]]
 
 def count_workers(cases: int, gpu: Gpu | None) -> int:
     """As many as that many cases repay, and as the machine has room for."""
-    on_gpu = _MOST_WORKERS if gpu is None else gpu.memory_bytes // _BYTES_A_WORKER * gpu.is_shared
+    if gpu and not gpu.is_shared:
+        return 1
+    on_gpu = gpu.memory_bytes // _BYTES_A_WORKER if gpu else _MOST_WORKERS
     busy = usable_cores() * (1 if gpu is None else _WORKERS_A_CORE)
     on_host = free_bytes() // _BYTES_A_WORKER
     return max(min(cases // _CASES_A_WORKER, int(busy), on_host, on_gpu, _MOST_WORKERS), 1)
@@ -94,7 +96,7 @@ class Pool:
 
 def _check(runner: Runner, task: Task, timeout: float, size: int) -> _Answer:
     with contextlib.redirect_stderr(io.StringIO()) as printed:
-        verdicts = runner.check(task, STAGE_CHECKS[task.stage], _worker(timeout, size))
+        verdicts = runner.check(task, checks_of(task.stage), _worker(timeout, size))
     return verdicts, printed.getvalue()
 
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pytest_cutlass.checks.search import search
-from pytest_cutlass.checks.stages import CaseCheck, Checks
+from pytest_cutlass.core.cases import Case
 from pytest_cutlass.core.terms import Level
 from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
-from pytest_cutlass.emit.kernel import AnyKernel
+from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.registry.faults import Alias, KnownFault, apply_faults, covering
-from pytest_cutlass.registry.space import Search, SearchSpace
+from pytest_cutlass.runner.stages import CaseCheck, Checks
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.runner.worker import Worker
-from pytest_cutlass.subjects.compiled import CompiledKernel
-from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.subjects.subject import AnyCase
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,12 @@ class Runner:
     level: Level
 
     def check(self, task: Task, checks: Checks, worker: Worker) -> list[Verdict]:
-        verdicts = []
-        if checks.kernel and isinstance(task.subject, CompiledKernel):
-            verdicts += worker.check_kernel(checks.kernel, task.subject)
+        verdicts, cases = [], [replace(case, subject=task.subject) for case in task.cases]
+        if checks.once:
+            verdicts += worker.check_kernel(checks.once, cases[0])
         if checks.each_case:
-            for case in task.cases:
-                ready = replace(case, subject=task.subject)
-                verdicts += self._check(task, checks.each_case, ready, worker)
+            for case in cases:
+                verdicts += self._check(task, checks.each_case, case, worker)
         return self.with_faults(task, verdicts)
 
     def with_faults(self, task: Task, verdicts: Sequence[Verdict]) -> list[Verdict]:
@@ -41,17 +40,17 @@ class Runner:
             for each in verdicts
         ]
 
-    def is_expected_not_to_compile(self, kernel: AnyKernel) -> bool:
+    def is_expected_not_to_compile(self, kernel: Kernel) -> bool:
         """Whether a known fault says that it does not compile."""
         return self._is_listed(kernel, kernel.id, Check.COMPILES)
 
-    def _is_listed(self, kernel: AnyKernel | None, id: str, check: Check) -> bool:
+    def _is_listed(self, kernel: Kernel | None, id: str, check: str) -> bool:
         return bool(covering(self.faults, id, check, self.version, _alias(kernel)))
 
     def _check(
-        self, task: Task, check: CaseCheck, case: AnyCase | Search, worker: Worker
+        self, task: Task, check: CaseCheck, case: Case[Any, Any], worker: Worker
     ) -> list[Verdict]:
-        if not isinstance(case.problem, SearchSpace):
+        if not case.problem.is_search:
             return worker.check_case(check, case)
 
         def run(drawn: AnyCase) -> list[Verdict]:
@@ -64,5 +63,5 @@ class Runner:
         return [search(case, self.level, run)]
 
 
-def _alias(kernel: AnyKernel | None) -> Alias:
-    return (kernel.id, kernel.descriptive_id) if kernel else ("", "")
+def _alias(kernel: Kernel | None) -> Alias:
+    return (kernel.id, kernel.alias) if kernel and kernel.alias else ("", "")

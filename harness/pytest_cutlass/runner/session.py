@@ -9,15 +9,13 @@ from pathlib import Path
 import msgspec
 
 from pytest_cutlass.checks.search import warm_up
-from pytest_cutlass.checks.stages import STAGE_CHECKS, Checks
-from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.spelling import dotted
-from pytest_cutlass.core.terms import Family, Level, Stage
-from pytest_cutlass.core.verdicts import Check, Outcome, Verdict, overall
+from pytest_cutlass.core.terms import Level, Stage
+from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict, overall
 from pytest_cutlass.emit.builder import Binaries, Builder, Deliver, default_cache
-from pytest_cutlass.emit.kernel import AnyKernel
-from pytest_cutlass.emit.names import Match, find_kernels
-from pytest_cutlass.executors.cuda.device import Gpu, driver_release, find_gpu
+from pytest_cutlass.emit.kernel import Kernel
+from pytest_cutlass.executors.cuda.device import driver_release, find_gpu
+from pytest_cutlass.executors.gpu import Gpu
 from pytest_cutlass.registry.files import (
     BUILT_IN,
     BUILT_IN_FAULTS,
@@ -25,16 +23,17 @@ from pytest_cutlass.registry.files import (
     load_cases,
     load_faults,
 )
-from pytest_cutlass.registry.space import Search, SearchSpace
+from pytest_cutlass.registry.names import Match, find_kernels
 from pytest_cutlass.report.progress import show_progress
 from pytest_cutlass.report.schema import Setup
 from pytest_cutlass.runner.pool import Pool, count_workers
 from pytest_cutlass.runner.rank import Rank
 from pytest_cutlass.runner.runner import Runner
-from pytest_cutlass.runner.tasks import Task
+from pytest_cutlass.runner.stages import Checks, checks_of
+from pytest_cutlass.runner.tasks import Task, stages_of
 from pytest_cutlass.runner.worker import Worker
-from pytest_cutlass.subjects.compiled import CompiledKernel
-from pytest_cutlass.subjects.protocol import AnyCase
+from pytest_cutlass.subjects.search_space import Search
+from pytest_cutlass.subjects.subject import AnyCase
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
@@ -123,7 +122,7 @@ class Session:
             return []
         groups: dict[str, list[AnyCase | Search]] = {}
         for case in self._cases if cases is None else cases:
-            if stage in _stages(case):
+            if stage in stages_of(case):
                 id = case.subject.id if stage in (Stage.BUILD, Stage.HOST) else case.id
                 changed = replace(case, timed=is_timed) if case.timed else case
                 groups.setdefault(id, []).append(changed)
@@ -173,16 +172,17 @@ class Session:
     def _plan_pool(self, tasks: Sequence[Task]) -> None:
         settings = self._settings
         cases = sum(len(task.cases) for task in tasks if task.stage is not Stage.BUILD)
-        gpu = next(filter(None, (task.gpu for task in tasks)), None)
+        gpu = next(filter(None, (task.executor.gpu for task in tasks)), None)
         count = settings.workers or count_workers(cases, gpu)
         if count > 1 and not (self._rank.run or settings.in_process or settings.sanitizer):
             self._pool = Pool(min(count, len(tasks)), self._runner, settings.timeout)
             # A search is as long as dozens of cases, and the last ones would run alone.
-            lead = {task: i - len(tasks) // 4 * task.searches for i, task in enumerate(tasks)}
+            head_start = len(tasks) // 4
+            lead = {task: i - head_start if task.searches else i for i, task in enumerate(tasks)}
             self._places = {task: i for i, task in enumerate(sorted(lead, key=lead.__getitem__))}
 
     def build(
-        self, kernels: Iterable[AnyKernel], deliver: Deliver = lambda binaries, busy: None
+        self, kernels: Iterable[Kernel], deliver: Deliver = lambda binaries, busy: None
     ) -> None:
         """Raises `BadInput`."""
         if missing := list(dict.fromkeys(each for each in kernels if each not in self.binaries)):
@@ -197,38 +197,25 @@ class Session:
         if not checks and (place := self._places.get(task, -1)) in self._pool:
             verdicts = self._pool.take(place)
         elif isinstance(ready := self._ready(task), Task):
-            checks = checks or STAGE_CHECKS[task.stage]
+            checks = checks or checks_of(task.stage)
             verdicts = self._runner.check(ready, checks, self.worker)
         else:
             verdicts = self._runner.with_faults(task, [ready])
-        if task.stage in (Stage.GPU, Stage.CPU):
+        if task.stage is task.subject.executor.stage:
             self.outcomes[task.id] = overall(verdicts)
         return verdicts
 
     def _ready(self, task: Task) -> Task | Verdict:
         """With its subject ready to run, or why it cannot be."""
         if reason := task.lacking_hardware:
-            return Verdict(task.id, Check.COMPLETES, Outcome.SKIPPED, reason)
-        if not isinstance(subject := task.subject, CompiledKernel):
+            return Verdict.skipped(task.id, reason)
+        if not task.kernel:
             return task
-        self.build([subject.kernel])
-        binary = self.binaries[subject.kernel]
+        self.build([task.kernel])
+        binary = self.binaries[task.kernel]
         if not isinstance(binary, NotBuilt):
-            return replace(task, subject=replace(subject, built=binary, gpu=task.gpu))
-        failure = Verdict(task.subject.id, Check.COMPILES, Outcome.FAILED, binary.reason)
-        return replace(failure, setup_fault=binary.setup_fault)
-
-
-def _stages(case: AnyCase | Search) -> tuple[Stage, ...]:
-    running = Stage.CPU if case.subject.device == "cpu" else Stage.GPU
-    if isinstance(case.problem, SearchSpace):
-        is_emulated = Family.EMULATED in case.subject.families
-        return (Stage.HOST,) * (not is_emulated) if case.problem.on_host else (running,)
-    if Family.EMULATED in case.subject.families:  # its binary and its speed would say nothing
-        return (running,) * (case.checked and case.expect is not Expect.REFUSE)
-    if not case.checked:
-        return (Stage.SPEED,)
-    stages = [Stage.BUILD, Stage.HOST] * isinstance(case.subject, CompiledKernel)
-    # The host stage shows all there is to show of a problem that must be refused.
-    stages += [running] * (case.expect is not Expect.REFUSE or not stages)
-    return *stages, *[Stage.SPEED] * case.timed
+            return replace(
+                task, subject=replace(task.subject, built=binary, executor=task.executor)
+            )
+        kind = Kind.HARNESS_ERROR if binary.setup_fault else Kind.OTHER
+        return Verdict.of(task.subject.id, Check.COMPILES, Finding(binary.reason, kind))

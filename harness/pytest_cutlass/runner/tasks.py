@@ -1,26 +1,26 @@
-"""What one test item covers."""
+"""What one test item covers, and the stages that a case has."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
-from pytest_cutlass.core.cases import Case, Topic
+from pytest_cutlass.core.cases import Case, Expect
 from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import Result, Verdict
-from pytest_cutlass.emit.kernel import AnyKernel
-from pytest_cutlass.executors.cuda.device import Gpu, NoGpu, find_gpu
-from pytest_cutlass.registry.space import SearchSpace
-from pytest_cutlass.subjects.compiled import CompiledKernel
-from pytest_cutlass.subjects.protocol import Subject
+from pytest_cutlass.emit.kernel import Kernel
+from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.executors.executor import Executor
+from pytest_cutlass.subjects.subject import Capability, Component, Subject
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Task:
-    """What one test item covers: a kernel with all its cases, or one case."""
+    """A kernel with all its cases, or one case."""
 
     id: str
     stage: Stage
-    subject: Subject | Topic
+    subject: Component
     cases: Sequence[Case[Any, Any]]
     rank: int = 0
     """Chooses among the host's GPUs."""
@@ -31,8 +31,8 @@ class Task:
         return [each.value for each in (*target, *self.subject.families)]
 
     @property
-    def kernel(self) -> AnyKernel | None:
-        return self.subject.kernel if isinstance(self.subject, CompiledKernel) else None
+    def kernel(self) -> Kernel | None:
+        return self.subject.kernel
 
     @property
     def launches(self) -> bool:
@@ -40,7 +40,7 @@ class Task:
 
     @property
     def searches(self) -> bool:
-        return any(isinstance(case.problem, SearchSpace) for case in self.cases)
+        return any(case.problem.is_search for case in self.cases)
 
     @property
     def can_share(self) -> bool:
@@ -48,32 +48,37 @@ class Task:
         is_huge = self.launches and any(case.options.period for case in self.cases)
         return self.stage is not Stage.SPEED and not is_huge
 
-    @property
-    def _needs_gpu(self) -> bool:
-        return self.launches and self.subject.device == "cuda"
-
-    @property
-    def gpu(self) -> Gpu | None:
-        gpu = find_gpu(self.rank) if self._needs_gpu else None
-        return gpu if isinstance(gpu, Gpu) else None
+    @cached_property
+    def executor(self) -> Executor:
+        return replace(self.subject.executor, rank=self.rank) if self.launches else Cpu()
 
     @property
     def lacking_hardware(self) -> str:
         """Why this machine cannot run the task; empty if it can."""
-        if not self._needs_gpu:
-            return ""
-        gpu = find_gpu(self.rank)
-        needs = (
-            f"needs a GPU that runs {self.subject.target} code" if self.kernel else "needs a GPU"
-        )
-        if isinstance(gpu, NoGpu):
-            return f"{needs}: {gpu.reason}"
-        if self.kernel and not self.kernel.architecture.runs_on(gpu.capability):
-            return f"{needs}: the {gpu.name} is sm{gpu.capability}"
-        return ""
+        return self.executor.why_absent(self.kernel.architecture if self.kernel else None)
 
     def result(self, verdicts: Iterable[Verdict], rerun: str) -> Result:
-        subject, ran_on = self.subject, self.gpu.name if self.gpu else ""
+        subject, ran_on = self.subject, gpu.name if (gpu := self.executor.gpu) else ""
         return Result(
             self.stage, subject.target, subject.families, tuple(verdicts), ran_on, self.id, rerun
         )
+
+
+def stages_of(case: Case[Subject, Any]) -> list[Stage]:
+    subject, running = case.subject, case.subject.executor.stage
+    is_stand_in = Capability.STAND_IN in subject.capabilities
+    if case.problem.is_search and case.problem.on_host:
+        return [] if is_stand_in else [Stage.HOST]
+    if case.problem.is_search:
+        return [running]
+    if is_stand_in:
+        return [running] if case.checked and case.expect is not Expect.REFUSE else []
+    if not case.checked:
+        return [Stage.SPEED]
+    stages = [Stage.BUILD, Stage.HOST] if subject.kernel else []
+    # The host stage shows all there is to show of a problem that must be refused.
+    if case.expect is not Expect.REFUSE or not stages:
+        stages.append(running)
+    if case.timed:
+        stages.append(Stage.SPEED)
+    return stages

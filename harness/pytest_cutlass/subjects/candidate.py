@@ -4,27 +4,32 @@ import abc
 import importlib.util
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
+from pytest_cutlass.core import values
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.shapes import MNK, round_up
-from pytest_cutlass.core.terms import Family, Level, Target
+from pytest_cutlass.core.spelling import lookup
+from pytest_cutlass.core.terms import BadInput, Level, Target
+from pytest_cutlass.core.values import within
+from pytest_cutlass.executors.executor import Executor
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import Bytes
-from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.oracle.problem import Edge, Tiling
 from pytest_cutlass.oracle.product import Inputs, Product, Storage
-from pytest_cutlass.subjects.protocol import Raised, Skipped
+from pytest_cutlass.subjects.subject import Capability, Raised, Skipped, Subject
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 ProblemT = TypeVar("ProblemT", bound=Product)
+T = TypeVar("T")
 
+_MAX_MULTIPLE = 512
 _NOMINAL_TILE = 32
 _TRACEBACK_FRAMES = 3
 
@@ -56,43 +61,94 @@ class Function:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Candidate(abc.ABC, Generic[ProblemT]):
+class Declared:
+    """What the declaration of any operation says, once it is read."""
+
+    operation: type[Any]
+    function: Function
+    parameters: tuple[str, ...]
+    """Those that the function names, of the ones that it can be given."""
+    executor: Executor
+    contract: Contract
+    capabilities: Capability = Capability(0)
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """All of the declaration's, as they were given."""
+
+    @property
+    def step(self) -> MNK:
+        """Raises `BadInput`."""
+        multiples = self.arguments.get("multiple_of") or {}
+        names = [name.lower() for name in self.operation.step_names()]
+        with within("multiple_of"):
+            if not isinstance(multiples, Mapping):
+                raise BadInput(f'expected a dict such as {{"k": 8}}, and got {multiples!r}')
+            table = {str(key): value for key, value in multiples.items()}
+            steps = values.known_keys(table, filter(None, names))
+            return MNK(*(values.count(1, _MAX_MULTIPLE, steps.get(name, 1)) for name in names))
+
+    def choice(self, key: str, choices: Mapping[str, T]) -> T:
+        """The first is the default. Raises `BadInput`."""
+        return lookup(key, str(self.arguments.get(key, next(iter(choices)))), choices)
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a `@candidate` of one operation may declare and name, besides what all may."""
+
+    make: "Callable[[Declared], AnyCandidate]"
+    keys: tuple[str, ...] = ()
+    parameters: tuple[str, ...] = ()
+    scales: tuple[str, ...] = ()
+    """Parameters that the function must name. With any, its operands' types are block-scaled."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidate(Subject, Generic[ProblemT]):
     """Each kind of operation has a subclass, which knows its problems and its tensors."""
 
     operation: type[ProblemT]
     function: Function
     parameters: tuple[str, ...]
-    """Those that it names, of the ones that it can be given."""
-    device: str
-    names_accumulator: bool
-    contract: Contract
-    step: MNK
-    deterministic: bool
-    capturable: bool
+    variant: str
+    """What tells one function's declarations apart."""
 
-    @property
-    def id(self) -> str:
-        return f"{self.operation.operation}-{self.variant}-{self.function.name}"
-
-    @property
-    def families(self) -> tuple[Family, ...]:
-        return self.operation.families
-
-    @property
-    def variant(self) -> str:
-        """What tells one function's declarations apart."""
-        sums = f"-acc_{self.contract.accumulator.format}" * self.names_accumulator
-        return f"{self.device}-{self.contract.id}{sums}"
-
-    @property
-    def target(self) -> Target:
-        return Target(self.device)
-
-    @property
-    def tiling(self) -> Tiling:
-        """Nominal: the function does not say."""
-        tile = MNK(*(round_up(_NOMINAL_TILE, step) for step in self.step))
-        return Tiling(tile, self.step, cluster=(4, 4), stages=8, wave=16)
+    @classmethod
+    def of(
+        cls,
+        declared: Declared,
+        step: MNK,
+        details: Iterable[str] = (),
+        fixed: Mapping[str, tuple[int, ...]] | None = None,
+        offered: Mapping[str, tuple[Any, ...]] | None = None,
+        **fields: Any,
+    ) -> Self:
+        """`details` join its id. Its tiling is nominal, since the function does not say."""
+        operation, contract, device = (
+            declared.operation,
+            declared.contract,
+            declared.executor.device,
+        )
+        parts = [device, contract.id]
+        if declared.arguments.get("accumulate") is not None:
+            parts.append(f"acc_{contract.accumulator.format}")
+        variant = "-".join([*parts, *details])
+        tile = MNK(*(round_up(_NOMINAL_TILE, each) for each in step))
+        return cls(
+            id=f"{operation.operation}-{variant}-{declared.function.name}",
+            target=Target(device),
+            families=operation.families,
+            executor=declared.executor,
+            capabilities=declared.capabilities | Capability.MULTIPLIES | Capability.FOREIGN,
+            tiling=Tiling(
+                tile, step, (4, 4), stages=8, wave=16, fixed=fixed or {}, offered=offered or {}
+            ),
+            contract=contract,
+            operation=operation,
+            function=declared.function,
+            parameters=declared.parameters,
+            variant=variant,
+            **fields,
+        )
 
     @abc.abstractmethod
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
@@ -120,18 +176,6 @@ class Candidate(abc.ABC, Generic[ProblemT]):
     @abc.abstractmethod
     def explain_shape(self, shape: list[int]) -> str:
         """Completes "d is ", for a function that has returned another shape."""
-
-    def skip_reason(self) -> str:
-        return ""
-
-    def refusal(self, problem: ProblemT, options: Options) -> str:
-        return ""
-
-    def summation(self, problem: ProblemT, options: Options) -> Summation | None:
-        return None
-
-    def workspace_bytes(self, problem: ProblemT, options: Options) -> int:
-        return 0
 
     def pack(self, problem: ProblemT, options: Options, inputs: Inputs) -> dict[str, Bytes]:
         packed = self.storage(problem, options).encode(inputs)
@@ -172,8 +216,8 @@ class Candidate(abc.ABC, Generic[ProblemT]):
 
         try:
             result = self.function.load()(**arguments)
-            if settle and self.device == "cuda":
-                torch.ones(1, device="cuda")  # torch reports a failed launch only at its next one
+            if settle:  # torch reports a failed launch only at its next one
+                torch.ones(1, device=self.executor.device)
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -195,9 +239,10 @@ def _as_outcome(error: BaseException) -> Exception:
     shown = theirs[:1] + theirs[1:][1 - _TRACEBACK_FRAMES :]
     headline = "".join(traceback.format_exception_only(error)).strip()
     where = "".join(traceback.format_list(shown))
-    may_be_a_limit = isinstance(error, AssertionError | ValueError | RuntimeError)
-    hint = "if that is a limit of the function, declare it, as with `multiple_of=` or `contiguous=`"
-    return Raised(f"raised {headline}\n{where}{hint * may_be_a_limit}".rstrip())
+    if isinstance(error, AssertionError | ValueError | RuntimeError):
+        where += "if that is a limit of the function, declare it,"
+        where += " as with `multiple_of=` or `contiguous=`"
+    return Raised(f"raised {headline}\n{where}".rstrip())
 
 
 def _validate(result: object, like: "Tensor", explain_shape: Callable[[list[int]], str]) -> None:

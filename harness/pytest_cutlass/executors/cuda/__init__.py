@@ -1,1 +1,1 @@
-"""The GPU, its memory and the worker process."""
+"""An NVIDIA GPU, through the driver and torch."""

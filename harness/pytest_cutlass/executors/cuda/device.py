@@ -1,35 +1,16 @@
 """The GPU, through the driver API."""
 
 import os
-import platform
-import re
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from pytest_cutlass.core.child import Fatal
+from pytest_cutlass.executors.gpu import Gpu
 
 
 class DriverError(Exception):
     """The message is the driver's name for the error."""
-
-
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    capability: int
-    """90 for compute capability 9.0."""
-    sm_count: int
-    shared_bytes: int
-    """The most that one thread block can have."""
-    cuda: tuple[int, int]
-    """The latest version that the driver supports."""
-    address: str = "0"
-    """What `CUDA_VISIBLE_DEVICES` must be for a process to see only this GPU."""
-    memory_bytes: int = 0
-    is_shared: bool = True
-    """Several processes may use it at once."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +51,7 @@ def find_gpu(rank: int = 0) -> Gpu | NoGpu:
     )
 
 
+@cache
 def driver_release() -> str:
     """Such as "580.65.06"."""
     import pynvml
@@ -81,17 +63,8 @@ def driver_release() -> str:
         return "unknown"
 
 
-@cache
-def describe_device(device: str) -> tuple[str, str]:
-    """The model of "cuda" or of "cpu", and its driver's release."""
-    if device == "cuda" and isinstance(gpu := find_gpu(), Gpu):
-        return gpu.name, driver_release()
-    named = re.search(r"^model name\s*: *(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return named[1] if named else platform.machine(), ""
-
-
 def synchronize(asleep: bool = False) -> None:
-    """Wait for the GPU. An error in a kernel spoils the context for good, so it is `Fatal`.
+    """Wait for the GPU. An error in a kernel ruins the context for good, so it is `Fatal`.
 
     The driver spins. To be `asleep` while the default stream works leaves the core to others.
     """
@@ -104,8 +77,10 @@ def synchronize(asleep: bool = False) -> None:
         checked(driver.cuCtxSynchronize())
     except DriverError as error:
         text = str(error).removeprefix("CUDA_ERROR_").replace("_", " ").lower()
-        hint = "\nlikely  an access outside a buffer: each lies against unmapped pages"
-        raise Fatal(f"GPU fault: {text} ({error})" + hint * (text == "illegal address")) from None
+        likely = ""
+        if text == "illegal address":
+            likely = "an access outside a buffer: each lies against unmapped pages"
+        raise Fatal(f"GPU fault: {text} ({error})", likely=likely) from None
 
 
 @cache

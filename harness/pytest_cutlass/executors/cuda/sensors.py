@@ -15,28 +15,25 @@ _REASONS = {
 """By their bits in nvml.h."""
 
 
-def card(device: str) -> str:
-    """The GPU's UUID, as `nvidia-smi -L` gives it. Empty for a processor."""
+def card() -> str:
+    """The GPU's UUID, as `nvidia-smi -L` gives it."""
     import torch
 
-    return f"GPU-{torch.cuda.get_device_properties(0).uuid}" if device == "cuda" else ""
+    return f"GPU-{torch.cuda.get_device_properties(0).uuid}"
 
 
 class Sensors:
-    """Reads nothing on a processor, or where NVML will not answer, as in some containers."""
+    """Reads nothing where NVML will not answer, as in some containers."""
 
-    def __init__(self, device: str) -> None:
-        self._device = device
+    def __init__(self) -> None:
         self._readings: list[tuple[int, int, int, int]] = []
 
     def read(self) -> None:
-        if self._device != "cuda":
-            return
         import pynvml as nvml
 
         with contextlib.suppress(nvml.NVMLError):
             nvml.nvmlInit()
-            gpu = nvml.nvmlDeviceGetHandleByUUID(card(self._device))  # NVML has its own order
+            gpu = nvml.nvmlDeviceGetHandleByUUID(card())  # NVML has its own order
             reading = (
                 nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_SM),
                 nvml.nvmlDeviceGetClockInfo(gpu, nvml.NVML_CLOCK_MEM),

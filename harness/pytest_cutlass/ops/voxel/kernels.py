@@ -6,25 +6,28 @@ from contextvars import ContextVar
 
 import torch
 
-from pytest_cutlass.emit.voxel import VoxelKernel
+from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.ops.kernels import Loaded, describe
+from pytest_cutlass.ops.voxel.abi import voxel_kernel
 from pytest_cutlass.toolchain.binary import Binary
 
-Kernels = Loaded[VoxelKernel]
-
-_chosen: ContextVar[tuple[VoxelKernel, Binary] | None] = ContextVar("voxel kernels", default=None)
+_chosen: ContextVar[tuple[Kernel, Binary] | None] = ContextVar("voxel kernels", default=None)
 
 
-def kernels_for(device: torch.device) -> Kernels | None:
+def kernels_for(device: torch.device) -> Loaded | None:
     """None for a device that has no TF32 tensor cores."""
-    if not (target := describe(device)[0]):
+    if not (architecture := describe(device)[0]):
         return None
     chosen = _chosen.get()
-    return Loaded(device, *chosen) if chosen else Loaded.build(device, VoxelKernel(target))
+    return (
+        Loaded(device, *chosen)
+        if chosen
+        else Loaded.build(device, voxel_kernel(architecture.target))
+    )
 
 
 @contextlib.contextmanager
-def using(description: VoxelKernel, binary: Binary) -> Iterator[None]:
+def using(description: Kernel, binary: Binary) -> Iterator[None]:
     """Grids that are made in here, and their plans, run this build."""
     token = _chosen.set((description, binary))
     try:

@@ -1,13 +1,13 @@
-"""A grid's leaves and a plan's tiles, on a GPU. `kernels/voxel_{grid,tiles}.cuh` describe them."""
+"""A grid's leaves and a plan's tiles, on a GPU. `grid.cuh` and `tiles.cuh` describe them."""
 
 import ctypes
 
 from torch import Tensor
 
 from pytest_cutlass.core.shapes import ceil_div
-from pytest_cutlass.emit import voxel
-from pytest_cutlass.emit.voxel import Call, Job
-from pytest_cutlass.ops.voxel.kernels import Kernels
+from pytest_cutlass.ops.kernels import Loaded
+from pytest_cutlass.ops.voxel import abi
+from pytest_cutlass.ops.voxel.abi import Call, Job
 
 _CROWDED = 200  # voxels a leaf
 _WINDOW_BITS = {True: 16, False: 20}
@@ -17,9 +17,9 @@ _WINDOW_BITS = {True: 16, False: 20}
 class Leaves:
     """Waits for the GPU once."""
 
-    def __init__(self, kernels: Kernels, coords: Tensor) -> None:
+    def __init__(self, kernels: Loaded, coords: Tensor) -> None:
         """`coords` are contiguous int32 [N, 3], with N > 0."""
-        voxels, census = coords.shape[0], voxel.Census()
+        voxels, census = coords.shape[0], abi.Census()
         call = Call(Job.CENSUS, census=ctypes.addressof(census))
         self.grid, work = call.topology.source, call.construction
         self.grid.coords, self.grid.voxels = coords.data_ptr(), voxels
@@ -34,7 +34,7 @@ class Leaves:
 
         self.grid.leaves = count = census.last_leaf + 1
         self.grid.slot_count = slots = _table_size(count)
-        words = 2 * voxel.LEAF_WORDS * count
+        words = 2 * abi.LEAF_WORDS * count
         self._memory = (
             coords,
             kernels.allocate(self.grid, slots=4 * slots, words=words, rows=voxels),
@@ -44,20 +44,20 @@ class Leaves:
 
 
 class Tiles:
-    def __init__(self, kernels: Kernels, topology: voxel.Topology) -> None:
+    def __init__(self, kernels: Loaded, topology: abi.Topology) -> None:
         voxels, taps = topology.target.voxels, topology.kernel_size**3
-        count, source = ceil_div(voxels, voxel.TILE_ROWS), topology.source
+        count, source = ceil_div(voxels, abi.TILE_ROWS), topology.source
         call = Call(Job.TILES, topology)
         self.tiles, sorting = call.tiles, call.sorting
-        self.tiles.blocks = min(count * voxel.SLABS, kernels.sm_count)
+        self.tiles.blocks = min(count * abi.SLABS, kernels.sm_count)
         sorting.window_bits = _WINDOW_BITS[source.voxels > _CROWDED * source.leaves]
         _scratch = kernels.allocate(sorting, near=voxels, keys=voxels, sorted_keys=voxels)
         self._memory = kernels.allocate(
             self.tiles,
-            outputs=count * voxel.TILE_ROWS,
-            inputs=count * voxel.TILE_ROWS * taps,
-            live=count * ceil_div(taps, 32) * voxel.SLABS,
-            schedule=(count + self.tiles.blocks) * voxel.SLABS,
+            outputs=count * abi.TILE_ROWS,
+            inputs=count * abi.TILE_ROWS * taps,
+            live=count * ceil_div(taps, 32) * abi.SLABS,
+            schedule=(count + self.tiles.blocks) * abi.SLABS,
         )
         kernels.run(call)
 

@@ -9,15 +9,14 @@ from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
 from pytest_cutlass.core.spelling import lookup
-from pytest_cutlass.emit import voxel
-from pytest_cutlass.emit.voxel_backends import IGEMMS, Backend, Request, choose, leaves_pay
 from pytest_cutlass.ops.arguments import listed, plain, value_errors
 from pytest_cutlass.ops.precision import narrows_convolutions
-from pytest_cutlass.ops.voxel import pairs
+from pytest_cutlass.ops.voxel import abi, pairs
+from pytest_cutlass.ops.voxel.abi import MOST_KERNEL_SIZE
+from pytest_cutlass.ops.voxel.backends import IGEMMS, Backend, Request, choose, leaves_pay
 from pytest_cutlass.ops.voxel.grid import VoxelGrid, reached
 from pytest_cutlass.ops.voxel.kernels import kernels_for
 from pytest_cutlass.ops.voxel.leaves import Tiles
-from pytest_cutlass.oracle.voxel_conv import MOST_KERNEL_SIZE
 
 _BACKENDS = {each.value: each for each in Backend}
 _DTYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16
@@ -122,12 +121,10 @@ class ConvolutionPlan:
             )
 
     def _choose(self, *operands: Any) -> Backend:
-        description = self._kernels.description if self._kernels else None
+        target = self._kernels.description.target if self._kernels else None
         leaves = self._target._leaves
         pay = leaves is not None and leaves_pay(leaves.grid.voxels, leaves.grid.leaves)
-        chosen = choose(
-            Request(description, self._size, self._stride, *operands), self._backend, pay
-        )
+        chosen = choose(Request(target, self._size, self._stride, *operands), self._backend, pay)
         if self._backend is Backend.AUTO and not narrows_convolutions(self._source.device):
             return Backend.GATHER_SCATTER
         return chosen if leaves and self._source._leaves else Backend.GATHER_SCATTER
@@ -146,18 +143,18 @@ class ConvolutionPlan:
         if output is None:
             output = features.new_empty(len(self._target), out_channels)
         addresses = features.data_ptr(), weights.data_ptr(), output.data_ptr()
-        operands = voxel.Operands(*addresses, in_channels, out_channels)
-        call = voxel.Call(IGEMMS[backend].job, self._topology, operands=operands)
+        operands = abi.Operands(*addresses, in_channels, out_channels)
+        call = abi.Call(IGEMMS[backend].job, self._topology, operands=operands)
         if backend is Backend.WGMMA_IGEMM:
             call.tiles = self._tiles.tiles
         self._kernels.run(call)
         return output
 
     @cached_property
-    def _topology(self) -> voxel.Topology:
+    def _topology(self) -> abi.Topology:
         source, target = self._source._leaves, self._target._leaves
         assert source and target  # noqa: PT018
-        return voxel.Topology(source.grid, target.grid, self._size, self._stride)
+        return abi.Topology(source.grid, target.grid, self._size, self._stride)
 
     @cached_property
     def _tiles(self) -> Tiles:

@@ -23,7 +23,7 @@ class Example:
 @dataclass(frozen=True)
 class Cause:
     outcome: Outcome
-    checks: tuple[Check, ...]
+    checks: tuple[str, ...]
     words: str
     """Those of the first example."""
     varies: bool
@@ -65,7 +65,7 @@ def _findings(entry: Entry, outcome: Outcome) -> list[Finding]:
     if not found:
         return [Finding(Check.COMPLETES, outcome, "the test gave no verdict; see pytest's output")]
     # After exact data a bound adds little, and would gather every cause into one large group.
-    implied = {(each.case, Check.BOUND) for each in found if each.check is Check.EXACT}
+    implied = {(each.case, Check.BOUND) for each in found if each.check == Check.EXACT}
     return [f for f in found if not is_slowdown(f) and (f.case, f.check) not in implied]
 
 

@@ -19,7 +19,7 @@ _BINS = 10
 
 def is_slowdown(finding: Finding) -> bool:
     is_failure = finding.outcome is Outcome.FAILED and not finding.stale_fault
-    return is_failure and finding.check is Check.HISTORY
+    return is_failure and finding.check == Check.HISTORY
 
 
 def standing(entry: Entry) -> str:

@@ -1,0 +1,47 @@
+"""One record an architecture: `smNN.py` defines its `ARCHITECTURE`, and so makes it a target."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Annotated
+
+from pytest_cutlass.arch.accumulators import ADA_8
+from pytest_cutlass.arch.record import Architecture
+from pytest_cutlass.core.spelling import lookup
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.core.values import Parsed
+from pytest_cutlass.numerics.bounds import Accumulator
+from pytest_cutlass.numerics.formats import F32, FP8, Format
+
+ARCHITECTURES: Mapping[Target, Architecture] = {
+    target: importlib.import_module(f"{__name__}.{target}").ARCHITECTURE
+    for target in Target
+    if target.is_architecture
+}
+"""The oldest first."""
+MODEL_CONFIRMED_ON = 90
+"""The compute capability on which whole kernels have matched the bit-exact model."""
+
+_NAMES = {target.value: target for target in Target} | {
+    name: target for target, each in ARCHITECTURES.items() for name in each.names
+}
+
+
+def parse_target(text: str, architectures_only: bool = False) -> Target:
+    valid = {
+        name: it for name, it in _NAMES.items() if it.is_architecture or not architectures_only
+    }
+    return lookup("architecture", text, valid)
+
+
+TargetName = Annotated[Target, Parsed(lambda value: parse_target(str(value)))]
+
+
+def modelled_unit(capability: int, format: Format) -> Accumulator | None:
+    """How a GPU's tensor cores add products of that type, whichever target the code is for."""
+    units = dict.fromkeys(FP8, ADA_8)
+    for architecture in ARCHITECTURES.values():
+        if architecture.capability <= capability:
+            cores = architecture.cores["dense"].items()
+            units |= {each: core.accumulator for each, core in cores if core.instruction}
+    unit = units.get(format)
+    return unit if unit and unit.format == F32 else None

@@ -1,0 +1,175 @@
+"""A wrong output as a finding, and the launches that look for its cause."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+
+from pytest_cutlass.checks.diagnosis.location import element, where
+from pytest_cutlass.checks.diagnosis.signatures import SIGNATURES, Symptoms
+from pytest_cutlass.checks.testbed import USUAL, MemoryFill, Testbed
+from pytest_cutlass.core.cases import Decomposition
+from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.core.verdicts import Check, Finding, Symptom
+from pytest_cutlass.oracle.comparison import Comparison
+from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.problem import Tiling
+from pytest_cutlass.oracle.product import Product
+from pytest_cutlass.oracle.samples import PROBES, Sample
+from pytest_cutlass.subjects.subject import LaunchError, Skipped
+
+_MARK = 3.0  # any number that every format holds
+_GROSS = 1 / 8  # of the largest element: no loss of precision explains such an error
+
+
+def has_share(sample: Sample, comparison: Comparison) -> bool:
+    """A NaN or an infinity has none, and JSON could not carry one."""
+    return sample.check == Check.BOUND and math.isfinite(comparison.share)
+
+
+def describe(tiling: Tiling, sample: Sample, actual: Operand, comparison: Comparison) -> Finding:
+    first, reference = int(comparison.wrong[0]), sample.reference
+    expected = sample.contract.d.round(reference.values.take([first]))[0]
+    bound = reference.bound.take(first)
+    tolerance = f"bound {bound:.3g}" if bound else "exact inputs, no tolerance"
+    finding = f"= {actual.values.take(first)}, expected {expected} ({tolerance})"
+    return Finding(
+        f"{len(comparison.wrong):,} of {actual.values.size:,} elements wrong",
+        first=f"{element(sample.problem, first)} {comparison.finding or finding}",
+        worst=f"{comparison.share:,.2f} times its bound" if has_share(sample, comparison) else "",
+        where=where(sample.problem.view, tiling.tile, comparison.wrong),
+    )
+
+
+def count_unwritten(
+    testbed: Testbed, sample: Sample, actual: Operand, comparison: Comparison
+) -> int:
+    """The wrong elements that hold whatever d held before: poison, and in another launch a mark."""
+    layout, found = testbed.storage.d, actual.values.take(comparison.wrong)
+    poison = layout.decode(layout.encode()).take(comparison.wrong)
+    if (suspects := comparison.wrong[np.isclose(found, poison, equal_nan=True)]).size:
+        with contextlib.suppress(LaunchError, Skipped):
+            marked = testbed.multiply(sample, MemoryFill(in_output=_MARK)).values.take(suspects)
+            return int(np.count_nonzero(marked == _MARK))
+    return 0
+
+
+def never_written(testbed: Testbed, is_everything: bool) -> str:
+    cause = f"these elements are {Symptom.UNWRITTEN}"
+    if is_everything and not testbed.subject.kernel:
+        cause += "; a function that names `d` must write there"
+    return cause
+
+
+def needed_settings(testbed: Testbed, check: str) -> Iterator[str]:
+    """Those of a failing case at whose default it passes that check."""
+    case = testbed.case
+    problem, options, tiling = case.problem, case.options, case.subject.tiling
+    others = {
+        name: replace(case, problem=replace(problem, **{name: getattr(type(problem), name)}))
+        for name in problem.changed_settings
+        if name not in tiling.fixed and name not in tiling.offered
+    }
+    if options.splits > 1:
+        others["splits"] = replace(case, options=replace(options, splits=1))
+    for name, other in others.items():
+        if other.problem.why_invalid or other.problem.excess:
+            continue
+        with watched(Check.ACCEPTS):
+            is_refused = other.subject.refusal(other.problem, other.options)
+        with contextlib.suppress(LaunchError, Skipped):
+            if not is_refused and _passes(
+                Testbed(other, testbed.launches), Sample.draw(other, check)
+            ):
+                yield name
+
+
+def likely_cause(testbed: Testbed, sample: Sample, actual: Operand, comparison: Comparison) -> str:
+    """Empty if the error has no known signature. Launches the subject again to find out."""
+    try:
+        return next(filter(None, _causes(testbed, sample, actual, comparison)), "")
+    except (LaunchError, Skipped):
+        return ""
+
+
+def _causes(
+    testbed: Testbed, sample: Sample, actual: Operand, comparison: Comparison
+) -> Iterator[str]:
+    tile = testbed.subject.tiling.tile
+    yield from _experiments(testbed, sample, comparison)
+    is_plain = not sample.contract.d.scale  # or too few bits are left to hold a signature
+    for signature in SIGNATURES.get(sample.check, ()) if is_plain else ():
+        with np.errstate(all="ignore"):
+            cause = signature(Symptoms(sample, actual.values, comparison.wrong, tile))
+        yield cause
+    if sample.check == Check.EXACT and (scale := sample.contract.a.scale):
+        level = sample.with_unit_scales()
+        ones = _with_scale_padding(testbed, int(scale.codes(np.ones(1))[0]))
+        if _passes(ones, level):
+            yield "it takes scales from the wrong places: the result is right if all are 1"
+    if sample.check == Check.EXACT and (whole := _with_whole_k_tiles(testbed, sample)):
+        length = whole[1].problem.extents.length
+        if _passes(*whole):
+            yield f"it mishandles the end of K: a K of {length:,} is right"
+    if sample.check == Check.BOUND and is_plain:  # exact data has passed, so probes can tell more
+        error = np.abs(actual.values - sample.reference.values).take(comparison.wrong).max()
+        if not error < _GROSS * np.abs(sample.reference.values).max():
+            yield "small integers are right: it mishandles some value, or keeps an earlier call's"
+        for probe in (Sample.draw(testbed.case, check) for check in PROBES):
+            found = testbed.multiply(probe)
+            if (result := probe.compare(found)).wrong.size:
+                yield likely_cause(testbed, probe, found, result)
+        yield "precision is lost: the same problem is right on exact data"
+
+
+def _passes(testbed: Testbed, sample: Sample, fill: MemoryFill = USUAL) -> bool:
+    return not sample.compare(testbed.multiply(sample, fill)).wrong.size
+
+
+def _experiments(testbed: Testbed, sample: Sample, comparison: Comparison) -> Iterator[str]:
+    """Take away one hardship at a time, and see whether the fault goes with it."""
+
+    def cures(other: Testbed, changed: Sample, fill: MemoryFill = USUAL) -> bool:
+        """Twice over, so that a fault that comes and goes is not taken for cured."""
+        return all(_passes(other, changed, fill) and not _passes(testbed, sample) for _ in range(2))
+
+    case = testbed.case
+    if _passes(testbed, sample) or _passes(testbed.another(), sample):
+        yield "a race, or state kept from an earlier call: the same data was right another time"
+    if cures(testbed, sample, MemoryFill(in_output=0)):
+        yield "it reads d before writing it: the result is right if d starts as zeros"
+    zeros = replace(sample.inputs, c=np.zeros(sample.problem.shapes.d))
+    if sample.inputs.c is None and cures(testbed, replace(sample, inputs=zeros)):
+        yield "it reads c although beta is 0; c holds NaN then, and must be left alone"
+    if testbed.storage.scales and cures(_with_scale_padding(testbed, 0), sample):
+        yield 'the padding of the scales leaks; if it needs zeros, say scale_padding="zero"'
+    packed = testbed.another(options=replace(case.options, ld_pad=0))
+    if case.options.ld_pad and cures(packed, sample):
+        yield "it ignores a leading dimension, or reads the padding: packed tensors are right"
+    if cures(packed, sample, MemoryFill(around_inputs=0)):
+        yield "it reads outside its inputs: the result is right if zeros lie around them"
+    if "decomposition" in case.subject.scheduling and (
+        whole := _with_whole_k_tiles(testbed, sample)
+    ):
+        options = replace(case.options, decomposition=Decomposition.DATA_PARALLEL, splits=1)
+        if cures(testbed.another(options=options), sample) and _passes(*whole):
+            yield "it splits a ragged K wrongly: it is right unsplit, and with whole K tiles"
+
+
+def _with_whole_k_tiles(testbed: Testbed, sample: Sample) -> tuple[Testbed, Sample] | None:
+    """None if it has those already, or is no GEMM."""
+    problem, tiling = sample.problem, testbed.subject.tiling
+    length = round_up(problem.extents.length, math.lcm(tiling.tile.k, tiling.step.k))
+    longer = cast(Product, testbed.case.problem).with_length(length)
+    if longer is None or length == problem.extents.length:
+        return None
+    other = testbed.another(problem=longer)
+    return other, Sample.draw(other.case, sample.check)
+
+
+def _with_scale_padding(testbed: Testbed, byte: int) -> Testbed:
+    return testbed.another(subject=testbed.subject.with_scale_padding(byte))

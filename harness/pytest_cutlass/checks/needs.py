@@ -1,0 +1,57 @@
+"""What a check may need of a case, besides its subject's capabilities."""
+
+import math
+
+from pytest_cutlass.checks.driver import Context, Need
+from pytest_cutlass.core.cases import Reduction
+from pytest_cutlass.core.verdicts import Outcome
+from pytest_cutlass.subjects.subject import Capability
+
+
+def accepted(context: Context) -> bool:
+    """The subject has taken the problem, and it is not empty."""
+    return context.verdicts[0].outcome is Outcome.PASSED and not context.problem.is_empty
+
+
+def query(name: str) -> Need:
+    """The kernel has that entry point."""
+    return lambda context: context.subject.kernel and name in context.subject.kernel.queries
+
+
+def huge(context: Context) -> bool:
+    return bool(context.options.period)
+
+
+def in_memory(context: Context) -> bool:
+    """The host can hold all of its data."""
+    return not huge(context)
+
+
+def output(context: Context) -> bool:
+    """The host can hold its output, and that has elements."""
+    return in_memory(context) and any(
+        math.prod(it.shape) for it in context.testbed.outputs.values()
+    )
+
+
+def in_full(context: Context) -> bool:
+    """It has an output, and is not only to be timed."""
+    return context.case.checked and output(context)
+
+
+def timed(context: Context) -> bool:
+    return context.case.timed and output(context)
+
+
+def ordered(context: Context) -> bool:
+    """The same inputs must give the same bits."""
+    promises = Capability.DETERMINISTIC in context.subject.capabilities
+    return promises and context.options.reduction is Reduction.DETERMINISTIC
+
+
+def workspace(context: Context) -> bool:
+    return "workspace" in context.testbed.memory
+
+
+def streams(context: Context) -> bool:
+    return bool(context.subject.executor.is_gpu)

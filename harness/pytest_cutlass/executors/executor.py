@@ -1,0 +1,86 @@
+"""What the checks and the runner may ask of the place where a launch happens."""
+
+import abc
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
+
+from pytest_cutlass.arch.record import Architecture
+from pytest_cutlass.core.terms import Stage
+from pytest_cutlass.executors.gpu import Gpu
+from pytest_cutlass.executors.guards import Guarded
+from pytest_cutlass.executors.timing import Call, Guard, Samples, interleave
+from pytest_cutlass.numerics.formats import Bytes
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+class Identity(NamedTuple):
+    """As a timing records it."""
+
+    model: str
+    driver: str = ""
+
+
+@dataclass(frozen=True)
+class Executor(abc.ABC):
+    """Light and picklable. Its defaults suit a device that is the host itself."""
+
+    device: ClassVar[str]
+    """Where its tensors live, as torch names it."""
+    stage: ClassVar[Stage]
+    """The kind of evidence that a launch on it gives."""
+    is_gpu: ClassVar[bool] = False
+    """It has streams, graphs and NVIDIA's libraries, and takes larger problems in the same time."""
+    headroom: ClassVar[float]
+    """The free memory that a huge problem asks for, as a multiple of its buffers."""
+
+    rank: int = 0
+    """Chooses among the host's devices."""
+
+    @property
+    def gpu(self) -> Gpu | None:
+        """The GPU whose code it runs. With none, host code answers for the target's largest."""
+        return None
+
+    @property
+    @abc.abstractmethod
+    def identity(self) -> Identity: ...
+
+    @property
+    def card(self) -> str:
+        """What tells two devices of one model apart."""
+        return ""
+
+    @property
+    def stream(self) -> int:
+        """The current one, as a launcher takes it."""
+        return 0
+
+    def why_absent(self, architecture: Architecture | None) -> str:
+        """Why this machine lacks the hardware for such code; empty if it has it. Needs no torch."""
+        return ""
+
+    def why_unusable(self) -> str:
+        """Why torch cannot put tensors there; empty if it can."""
+        return ""
+
+    @abc.abstractmethod
+    def guarded(self, size: int, tma_may_stray: bool = False) -> Guarded:
+        """Room for a buffer. The flag is for one that TMA may read, and that may not be dense."""
+
+    @abc.abstractmethod
+    def free_bytes(self) -> int: ...
+
+    def upload(self, memory: Bytes) -> "Tensor":
+        """Need not wait for the device, and need not copy."""
+        import torch
+
+        return torch.from_numpy(memory)
+
+    def synchronize(self, asleep: bool = False) -> None:  # noqa: B027 (the host never runs ahead)
+        """Wait for the device. Raises `Fatal` after a fault."""
+
+    def time(self, placements: Iterator[tuple[Call, Call]], guard: Guard) -> Samples:
+        return interleave(placements, guard)

@@ -1,0 +1,1 @@
+"""Products with a scale for each block of an operand."""

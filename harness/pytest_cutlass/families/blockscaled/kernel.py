@@ -1,0 +1,94 @@
+"""Blackwell's block-scaled GEMM kernels, dense and sparse."""
+
+from dataclasses import replace
+from functools import partial
+
+from pytest_cutlass.arch.record import Instruction
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.emit.configure import MmaKeys, MmaKind, configure
+from pytest_cutlass.emit.emitter import cutlass, data_type, gemm_3x
+from pytest_cutlass.emit.kernel import swapped
+from pytest_cutlass.emit.mma import Mma
+from pytest_cutlass.families.blockscaled.problem import BlockScaledGemm, SparseBlockScaledGemm
+from pytest_cutlass.families.blockscaled.scales import ScaledKind, with_scales
+from pytest_cutlass.families.gemm.kernel import dense_kernel, gemm_subject, with_features
+from pytest_cutlass.families.sparse.kernel import sparse_subject
+from pytest_cutlass.numerics.formats import BF16, F16, NVFP4
+from pytest_cutlass.numerics.scaling import Interleaved
+from pytest_cutlass.numerics.sparsity import SPARSITY
+from pytest_cutlass.subjects.mma import MmaKernel, refuse
+
+BLOCK_SCALED_KIND = ScaledKind(BlockScaledGemm.operation, "blockscaled")
+SPARSE_BLOCK_SCALED_KIND = ScaledKind(
+    SparseBlockScaledGemm.operation, "sparse_blockscaled", sparsity=SPARSITY
+)
+
+
+def configure_block_scaled(kind: MmaKind, keys: MmaKeys) -> MmaKernel:
+    """Raises `BadInput` with the nearest choice that works."""
+    mma = configure(kind, keys)
+    a, b, c, d = mma.contract.a, mma.contract.b, mma.contract.c, mma.contract.d
+    into = f"{mma} and a {d} output"
+    if d.scale:
+        pick(into, "layout", mma.layout, ["tnt"])
+        pick(into, "epilogue", mma.epilogue, ["tma"])
+    if mma.sparsity > 1:
+        refuse(mma, keys, "compressor")
+        if a.is_paired:  # beside another type, FP4 is not sparse in pairs
+            pick(str(mma), "b", b, [a])
+        if d.scale:  # otherwise CUTLASS's epilogue tile is narrower than a block of d
+            pick(str(mma), "d", d, [NVFP4])
+            pick(into, "c", c, [F16, BF16])
+    return block_scaled_subject(mma, keys)
+
+
+def block_scaled_subject(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
+    if mma.sparsity > 1:
+        plain, define = sparse_subject(SparseBlockScaledGemm, mma), _define_sparse
+    else:
+        plain, define = gemm_subject(BlockScaledGemm, mma, dense_kernel(mma)), _define
+    subject = with_features(plain, keys)
+    kernel, contract = replace(subject.kernel, define=partial(define, mma)), subject.contract
+    if mma.architecture.instruction is Instruction.MMA_SYNC and contract.a != contract.b:
+        kernel = replace(
+            kernel, files=("launchers/blockscaled/algorithms_first.cuh", *kernel.files)
+        )
+    a, b, d = (
+        replace(each, scale_vector=each.scale_vector * mma.sparsity)
+        for each in (contract.a, contract.b, contract.d)
+    )
+    contract, step = replace(contract, a=a, b=b, d=d), MNK(1, d.scale_vector or 1, 1)
+    return with_scales(replace(subject, kernel=kernel), contract, step, Interleaved)
+
+
+def _define(mma: Mma) -> tuple[str, str]:
+    scale, d, names = mma.contract.a.scale, mma.contract.d, cutlass()
+    assert scale is not None
+    d_scale = data_type(d.scale) if d.scale else names.DataType.void
+    return gemm_3x(
+        mma,
+        "BlockScaledUniversal3x",
+        "BlockScaledTensorOp",
+        ScaleFactorA=data_type(scale),
+        ScaleFactorB=data_type(scale),
+        ScaleFactorD={
+            "tensor": names.TensorDescription(d_scale, names.LayoutType.RowMajor),
+            "vector_size": d.scale_vector * mma.sparsity,
+        },
+    )
+
+
+def _define_sparse(mma: Mma) -> tuple[str, str]:
+    """4.2.0's emitter has no sparse block-scaled class: emit a dense kernel, and swap its tags."""
+    schedule = mma.schedule
+    automatic = replace(schedule, mainloop="ScheduleAuto", epilogues=(("tma", "ScheduleAuto"),))
+    name, text = _define(replace(mma, schedule=automatic))
+    tags = {
+        "OpClassBlockScaledTensorOp": "OpClassBlockScaledSparseTensorOp",
+        "collective::KernelScheduleAuto": schedule.mainloop,
+        "collective::EpilogueScheduleAuto": dict(schedule.epilogues)[mma.epilogue],
+    }
+    if mma.architecture.instruction is Instruction.TCGEN05 and not mma.stages:
+        tags[r"StageCountAutoCarveout<.*>"] = f"StageCountAutoCarveoutEpi<{name}_epilogue>"
+    return name, swapped(text, tags.items())

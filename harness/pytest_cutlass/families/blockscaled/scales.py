@@ -1,0 +1,90 @@
+"""Scales as a feature of a dense or sparse GEMM kernel, under any tile scheduler."""
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from pytest_cutlass.arch.record import Architecture
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.emit.configure import MmaKind
+from pytest_cutlass.numerics.bounds import Contract
+from pytest_cutlass.numerics.formats import F32, Format
+from pytest_cutlass.numerics.summation import Scaling, Summation
+from pytest_cutlass.oracle.patterns import Shape
+from pytest_cutlass.oracle.product import Layout, Storage
+from pytest_cutlass.subjects.mma import Addresses, MmaKernel, Wrapper
+
+
+class ScaledKind(MmaKind):
+    def layouts(self, architecture: Architecture, a: Format) -> Sequence[str]:
+        return "tnt", "tnn"
+
+
+def with_scales(
+    subject: MmaKernel, contract: Contract, step: MNK, lay_out: Callable[[Format, Shape], Layout]
+) -> MmaKernel:
+    """`contract` has the scales' blocks, and `lay_out` places one tensor's [L, lines, blocks]."""
+    kernel = replace(
+        subject.kernel,
+        launcher=f"Scaled<pytest_cutlass::{subject.kernel.launcher}>",
+        files=(*subject.kernel.files, "launchers/blockscaled/scaled.cuh"),
+        queries=(*subject.kernel.queries, "reference"),
+    )
+    tiling = replace(subject.tiling, step=MNK(*map(math.lcm, subject.tiling.step, step)))
+    launcher = _Scales(subject.launcher, lay_out)
+    return replace(subject, kernel=kernel, contract=contract, tiling=tiling, launcher=launcher)
+
+
+@dataclass(frozen=True)
+class _Scales(Wrapper):
+    lay_out: Callable[[Format, Shape], Layout]
+
+    def why_unsupported(self, subject: MmaKernel, problem: Any, options: Options) -> str:
+        contract = subject.contract
+        if options.period and (contract.d.scale or options.period % contract.a.scale_lines):
+            return "a huge problem cannot have a block-scaled d, or a scale for over 128 rows"
+        return self.inner.why_unsupported(subject, problem, options)
+
+    def storage(self, subject: MmaKernel, problem: Any, options: Options) -> Storage:
+        """The padding of the scales is zero, since the tensor cores multiply by it."""
+        storage = self.inner.storage(subject, problem, options)
+        return storage.with_scales(
+            problem, subject.contract, lambda _, *it: self.lay_out(*it), padding=0
+        )
+
+    def call(self, subject: MmaKernel, problem: Any, options: Options, addresses: Addresses) -> Any:
+        gemm = self.inner.call(subject, problem, options, addresses)
+        return scaled_call(gemm.__class__)(gemm, *map(addresses.get, ("scale_d", "norm")))
+
+
+@cache
+def scaled_call(gemm: type[ctypes.Structure]) -> type[ctypes.Structure]:
+    class ScaledCall(ctypes.Structure):
+        mirrors = f"ScaledCall<{vars(gemm)['mirrors']}>"
+        _fields_ = (("base", gemm), ("scale_d", ctypes.c_void_p), ("norm", ctypes.c_void_p))
+
+    return ScaledCall
+
+
+def with_float_scales(subject: MmaKernel, block: MNK, scaling: Scaling) -> MmaKernel:
+    """The arithmetic of f32 scales. One covers that many rows of a or columns of b, and of K."""
+    contract = subject.contract
+    a, b = (
+        replace(format, scale=F32, scale_vector=block.k, scale_lines=lines)
+        for format, lines in ((contract.a, block.m), (contract.b, block.n))
+    )
+    contract = replace(contract, a=a, b=b, accumulator=replace(contract.accumulator, scalings=2))
+    return replace(subject, contract=contract, launcher=_FloatScales(subject.launcher, scaling))
+
+
+@dataclass(frozen=True)
+class _FloatScales(Wrapper):
+    scaling: Scaling
+
+    def summation(self, subject: MmaKernel, problem: Any, options: Options) -> Summation | None:
+        whole = self.inner.summation(subject, problem, options)
+        return whole and replace(whole, scaling=self.scaling)

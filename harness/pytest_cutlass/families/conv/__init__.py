@@ -1,0 +1,1 @@
+"""Implicit-GEMM convolutions and their gradients."""

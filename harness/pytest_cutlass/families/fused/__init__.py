@@ -1,0 +1,1 @@
+"""Our own GEMMs, with work fused into their loads or their epilogue."""

@@ -1,0 +1,1 @@
+"""Dense matrix products, and what the other families' products take from them."""

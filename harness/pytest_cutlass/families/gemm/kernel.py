@@ -1,0 +1,91 @@
+"""Dense GEMM kernels, and the features that any GEMM kernel may have."""
+
+import math
+from typing import Any
+
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.emit import library
+from pytest_cutlass.emit.configure import MmaKeys, MmaKind
+from pytest_cutlass.emit.emitter import gemm_2x, gemm_3x
+from pytest_cutlass.emit.kernel import Kernel
+from pytest_cutlass.emit.library import GemmCall
+from pytest_cutlass.emit.mma import Mma
+from pytest_cutlass.families.gemm.indexed import with_index
+from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.streamk.kernel import with_split_k, with_streamk
+from pytest_cutlass.oracle.problem import Problem
+from pytest_cutlass.oracle.product import Storage
+from pytest_cutlass.subjects.mma import Addresses, Launcher, MmaKernel, refuse, with_flags
+
+DENSE = MmaKind(Gemm.operation, "dense")
+
+
+class GemmLauncher(Launcher):
+    def storage(self, subject: MmaKernel, problem: Gemm, options: Options) -> Storage:
+        return problem.storage(
+            subject.contract, subject.mma.layout, subject.mma.alignments, options
+        )
+
+    def call(
+        self, subject: MmaKernel, problem: Gemm, options: Options, addresses: Addresses
+    ) -> Any:
+        mma, m, n = subject.mma, problem.m, problem.n
+        matrices = subject.storage(problem, options).matrices
+        if mma.schedule.is_2x and mma.sparsity == 1 and not mma.transposed:
+            # This adapter wants a column-major d, so we transpose too: d' = b' a'.
+            matrices, m, n = {name: matrices[name].transposed() for name in "bacd"}, n, m
+        return GemmCall(
+            *map(library.Tensor.at, map(addresses.get, matrices), matrices.values()),
+            *map(addresses.get, ("metadata", "scale_a", "scale_b")),
+            problem.alpha,
+            problem.beta,
+            m,
+            n,
+            problem.k,
+            problem.batch,
+            mma.promotion_interval,
+            options.splits,
+        )
+
+
+def dense_kernel(mma: Mma, detail: str = "") -> Kernel:
+    if mma.schedule.is_2x:
+        return mma.kernel("Gemm2x", "launchers/gemm/gemm_2x.cuh", _define_2x, detail)
+    return mma.kernel("DenseGemm", "launchers/gemm/gemm_3x.cuh", gemm_3x, detail)
+
+
+def gemm_subject(problem: type[Problem], mma: Mma, kernel: Kernel) -> MmaKernel:
+    """With no feature yet. Each tensor's alignment holds along its contiguous extent."""
+    steps, tensors = dict.fromkeys("mnk", 1), ("mk", "kn", "mn", "mn")
+    for extents, major, alignment in zip(
+        tensors, mma.layout + mma.layout[2], mma.alignments, strict=True
+    ):
+        contiguous = extents[major == "t"]
+        steps[contiguous] = math.lcm(steps[contiguous], alignment)
+    return MmaKernel.of(problem, mma, kernel, GemmLauncher(), MNK(**steps))
+
+
+def with_features(subject: MmaKernel, keys: MmaKeys | None = None) -> MmaKernel:
+    """In the order of their names in an id. A generator's kernel has no keys. Raises `BadInput`."""
+    mma = subject.mma
+    if keys:
+        if not mma.schedule.is_2x or mma.streamk:
+            refuse(mma, keys, "split_k", "gather", "scatter")
+        if mma.sparsity > 1:
+            refuse(mma, keys, "gather", "scatter")
+        if mma.sparsity == 1 or mma.schedule.is_2x or mma.streamk:
+            refuse(mma, keys, "compressor")
+        if keys.split_k:
+            subject = with_split_k(subject)
+        if keys.gather or keys.scatter:
+            subject = with_index(subject, keys.gather, keys.scatter)
+        subject = with_flags(subject, keys.flags)
+    return with_streamk(subject) if mma.streamk else subject
+
+
+def _define_2x(mma: Mma) -> tuple[str, str]:
+    a, b, d = list(mma.layout)
+    if d == "t":  # only a column-major output is emitted: see `GemmLauncher.call`
+        a, b = ({"t": "n", "n": "t"}[each] for each in (b, a))
+    return gemm_2x(mma, "Universal", a + b + "n")

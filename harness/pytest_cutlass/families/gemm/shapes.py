@@ -1,0 +1,100 @@
+"""GEMM problems for a subject whose tiles are unknown, such as a user's function."""
+
+import itertools
+from collections.abc import Iterator
+
+from pytest_cutlass.core.cases import Expect, Options
+from pytest_cutlass.core.shapes import MNK, round_up
+from pytest_cutlass.core.terms import Level
+from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.oracle.problem import Edge
+
+Row = tuple[int, int, int, float, float, Options]
+"""M, N, K, alpha and beta."""
+
+_PACKED, _PADDED = Options(), Options(ld_pad=1)
+_PAIRWISE: list[tuple[float, float, Options]] = [
+    (1, 0, _PACKED),
+    (0.3, 0, _PADDED),
+    (1, 1, Options(ld_pad=8)),
+    (-1.7, 0.3, _PACKED),
+]
+"""Every two of a general alpha, a beta and padding, with and without each."""
+
+_SMOKE: list[Row] = [
+    # The first failure should have enough elements to show its cause.
+    (64, 64, 64, 1, 0, _PACKED),
+    (127, 129, 255, 0.3, -1.7, _PADDED),
+    (257, 130, 65, 1, 1, _PACKED),
+    (2, 3, 5, -1.7, 0.3, _PADDED),
+    (1, 1, 1, 1, 0, _PACKED),
+]
+_WITH_CODE_OF_THEIR_OWN = [
+    (1, 67, 130),
+    (67, 1, 130),
+    (35, 34, 1),
+    (33, 33, 33),
+    (16, 16, 16),
+    (128, 256, 128),
+    (8, 256, 256),
+    (8, 8, 4608),
+]
+_STANDARD: list[Row] = [
+    *(shape + settings for shape in _WITH_CODE_OF_THEIR_OWN for settings in _PAIRWISE),
+    (1, 128, 256, 1, 0, _PACKED),
+    (256, 128, 64, 0.3, 0, _PACKED),
+    (256, 256, 256, -1.7, 0.3, _PADDED),
+    (37, 41, 43, 0, -1.7, _PADDED),
+    (41, 43, 37, 0, 0, _PACKED),
+    (29, 23, 19, 3e-6, -2e-5, _PACKED),
+    # A long K is split, and outgrows a narrow accumulator.
+    (10, 7, 16_459, -1.7, 0.3, _PADDED),
+    (140, 150, 1100, 0.3, 0, _PACKED),
+    # Many tiles; indices past 16 bits.
+    (515, 530, 70, -1.7, 0.3, _PADDED),
+    (1160, 1030, 20, 1, 0, _PACKED),
+    (65_601, 2, 3, 0.3, 0, _PACKED),
+    (2, 65_601, 3, 1, 1, _PACKED),
+    (2200, 2440, 136, -1.7, 0.3, _PADDED),  # more than a wave of any GPU's tiles
+    (1024, 1024, 1024, 1, 0, _PACKED),
+    (16, 1024, 4096, 0.3, 0, _PACKED),
+]
+_NIGHTLY: list[Row] = [(24, 40, 70_001, 0.3, 1, _PACKED), (2048, 2048, 2048, 1, 1, _PADDED)]
+_EMPTY: list[Row] = [
+    (0, 9, 17, 1, 0, _PACKED),
+    (9, 0, 17, 1, 1, _PACKED),
+    (9, 17, 0, 1, 0, _PACKED),
+    (17, 9, 0, 2, 2, _PADDED),
+]
+
+_QUICK_ELEMENTS = {False: 5 * 2**19, True: 2**24}
+"""In a, b and d together, by whether the subject is on a GPU."""
+_REMAINDERS = 32
+_SCALARS = (1, 0), (-1.7, 0.3), (1, 1), (0.3, 0), (2, -1), (1, -0.7), (-0.6, 1)
+_PADDINGS = _PACKED, _PADDED, *(Options(ld_pad=2, padded=name) for name in "abcd")
+
+
+def default_shapes(kind: type[Gemm], step: MNK, on_gpu: bool) -> Iterator[tuple[Level, Edge]]:
+    """Extents are rounded up to `step`. A problem that is then large is left to nightly."""
+    for level, rows, expect in (
+        (Level.SMOKE, _SMOKE, Expect.ACCEPT),
+        (Level.STANDARD, [*_remainders(), *_STANDARD], Expect.ACCEPT),
+        (Level.STANDARD, _EMPTY, Expect.EITHER),
+        (Level.NIGHTLY, _NIGHTLY, Expect.ACCEPT),
+    ):
+        for m, n, k, alpha, beta, options in rows:
+            m, n, k = map(round_up, (m, n, k), step)
+            edge = Edge(kind(m, n, k, alpha=alpha, beta=beta), options, expect)
+            is_slow = m * n + (m + n) * k > _QUICK_ELEMENTS[on_gpu]
+            yield Level.NIGHTLY if is_slow else level, edge
+
+
+def _remainders() -> Iterator[Row]:
+    """Each extent leaves every remainder of 32 once, after none to several whole tiles."""
+    settings = itertools.cycle(_SCALARS), itertools.cycle(_PADDINGS)
+    for i, (alpha, beta), options in zip(range(_REMAINDERS), *settings, strict=False):
+        m, n, k = (
+            1 + (stride * i + start) % _REMAINDERS + _REMAINDERS * (i // slowness % tiles)
+            for stride, start, slowness, tiles in ((1, 0, 1, 3), (7, 3, 3, 3), (13, 5, 1, 5))
+        )
+        yield m, n, k, alpha, beta, options

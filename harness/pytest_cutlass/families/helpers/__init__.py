@@ -1,0 +1,1 @@
+"""Standalone tests of CUTLASS's host helpers."""

@@ -1,0 +1,1 @@
+"""Standalone tests of `ops`' tile prefetches."""

@@ -1,0 +1,1 @@
+"""Products with a structured-sparse operand, and the compressor that packs one."""

@@ -1,0 +1,47 @@
+"""The records of `sparse_gemm` and `compress`."""
+
+from pytest_cutlass.checks.driver import Oracle
+from pytest_cutlass.checks.product import product_oracle
+from pytest_cutlass.emit.configure import MmaKeys, configure
+from pytest_cutlass.families.gemm.candidate import GemmCandidate
+from pytest_cutlass.families.gemm.kernel import with_features
+from pytest_cutlass.families.operation import Generator, Operation
+from pytest_cutlass.families.sparse.compress import Compress
+from pytest_cutlass.families.sparse.compressor import Compressor, CompressorKeys
+from pytest_cutlass.families.sparse.kernel import SPARSE, sparse_subject
+from pytest_cutlass.families.sparse.layout import LAYOUT
+from pytest_cutlass.families.sparse.packing import PACKING, Packing
+from pytest_cutlass.families.sparse.peer import compress_peers, sparse_peers
+from pytest_cutlass.families.sparse.problem import SparseGemm
+from pytest_cutlass.families.streamk.partition import PARTITION
+from pytest_cutlass.families.streamk.sweep import splitting_sweep
+from pytest_cutlass.subjects.candidate import Signature
+from pytest_cutlass.subjects.subject import Subject
+
+
+def _make(keys: MmaKeys) -> Subject:
+    return with_features(sparse_subject(SparseGemm, configure(SPARSE, keys), keys.compressor), keys)
+
+
+SPARSE_GEMM = Operation(
+    problem=SparseGemm,
+    keys=MmaKeys,
+    make=_make,
+    oracle=product_oracle(sparse_peers),
+    signature=Signature(GemmCandidate.declared),
+    checkers=(LAYOUT, PARTITION),
+    sweep=splitting_sweep,
+    generator=Generator(
+        ("Sparse", "SparseUniversal3x"),
+        SPARSE,
+        lambda mma, _: with_features(sparse_subject(SparseGemm, mma)),
+    ),
+)
+COMPRESS = Operation(
+    problem=Compress,
+    keys=CompressorKeys,
+    make=Compressor.configure,
+    oracle=Oracle(Packing.draw, lambda _, packing, output: packing.examine(output), compress_peers),
+    checkers=(LAYOUT, PACKING),
+)
+OPERATIONS = SPARSE_GEMM, COMPRESS

@@ -1,0 +1,1 @@
+"""Splitting K among thread blocks: Stream-K and serial split-K, around any GEMM kernel."""

@@ -1,0 +1,1 @@
+"""Convolution over sparse voxels."""

@@ -1,0 +1,170 @@
+"""The backends of `ops.ConvolutionPlan` as subjects."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pytest_cutlass.arch import ARCHITECTURES, MODEL_CONFIRMED_ON, modelled_unit
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.core.terms import Target
+from pytest_cutlass.emit.configure import Keys
+from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.families.voxel.candidate import (
+    COORDS,
+    VoxelCandidate,
+    differentiate,
+    pack_coords,
+    views,
+)
+from pytest_cutlass.families.voxel.problem import VoxelConv
+from pytest_cutlass.numerics.bounds import PLAIN, Contract
+from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, TF32, Bytes
+from pytest_cutlass.numerics.summation import Narrowing, Summation
+from pytest_cutlass.ops.voxel import abi
+from pytest_cutlass.ops.voxel.abi import CHUNK, MOST_COLUMNS, TILE_ROWS, voxel_kernel
+from pytest_cutlass.ops.voxel.backends import IGEMMS, Backend, Request
+from pytest_cutlass.oracle.problem import Problem, Tiling
+from pytest_cutlass.oracle.product import Inputs, Storage
+from pytest_cutlass.subjects.candidate import Declared, Function
+from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
+from pytest_cutlass.subjects.subject import Capability, LaunchError, Subject
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pytest_cutlass.ops import ConvolutionPlan
+
+_ANY_CHANNELS = MNK(1, 1, 1)
+
+
+class VoxelKeys(Keys, frozen=True):
+    backend: str | None = None
+
+
+def configure_backend(keys: VoxelKeys) -> Subject:
+    """Raises `BadInput` with the nearest choice that works."""
+    arch, a = pick(VoxelConv.operation, "arch", keys.arch, (*ARCHITECTURES, Target.CPU)), keys.a
+    where = f"{VoxelConv.operation} on {arch}"
+    if arch is Target.CPU:
+        pick(where, "backend", keys.backend, [Backend.GATHER_SCATTER])
+        pick(where, "features", a, (F32, F64, F16, BF16))
+        declared = Declared(
+            operation=VoxelConv,
+            function=Function(Path(__file__), __name__, gather_scatter.__name__),
+            parameters=("features", "weights", *COORDS, "stride"),
+            executor=Cpu(),
+            contract=Contract(a, a, a, a, PLAIN[F64 if a == F64 else F32]),
+            capabilities=Capability.DETERMINISTIC | Capability.DIFFERENTIABLE,
+        )
+        return VoxelCandidate.of(declared, _ANY_CHANNELS)
+    pick(where, "features", a, [TF32])
+    backends = [each for each in Backend if not Request(arch, 3, 1).limit(each)]
+    backend, kernel = Backend(pick(where, "backend", keys.backend, backends)), voxel_kernel(arch)
+    tile, wave = MNK(TILE_ROWS, MOST_COLUMNS, CHUNK), kernel.architecture.sm_count
+    tiling = Tiling(tile, _ANY_CHANNELS, (1, 1), stages=5, wave=wave)
+    if igemm := IGEMMS.get(backend):
+        kernel = replace(kernel, instruction=igemm.instruction)
+        tiling = replace(tiling, step=MNK(1, CHUNK, CHUNK), offered=igemm.offered)
+    contract = Contract(TF32, TF32, F32, F32, PLAIN[F32])
+    return VoxelBackend(
+        id=f"{kernel.id}-{contract.id}-{backend}",
+        target=arch,
+        families=VoxelConv.families,
+        capabilities=REPEATABLE | Capability.MULTIPLIES | Capability.DIFFERENTIABLE,
+        kernel=kernel,
+        tiling=tiling,
+        contract=contract,
+        backend=backend,
+    )
+
+
+def gather_scatter(
+    coords: "Tensor", features: "Tensor", weights: "Tensor", out_coords: "Tensor", stride: int
+) -> "Tensor":
+    plan = _plan(coords, out_coords, weights.shape[-1], stride, Backend.GATHER_SCATTER)
+    return plan.execute(features, weights)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VoxelBackend(CompiledKernel):
+    """All backends of a target share one library, which also builds their grids."""
+
+    backend: Backend
+    last_plan: "list[ConvolutionPlan]" = field(default_factory=list, init=False, compare=False)
+    """That of its latest launch, for a graph to capture."""
+
+    def call(self, problem: VoxelConv, options: Options, addresses: Mapping[str, int]) -> abi.Call:
+        """Enough to ask whether a product accepts the problem. `ops` makes the calls that run."""
+        topology = abi.Topology(kernel_size=problem.kernel_size, stride=problem.stride)
+        operands = abi.Operands(in_channels=problem.in_channels, out_channels=problem.out_channels)
+        return abi.Call(IGEMMS[self.backend].job, topology, operands=operands)
+
+    def refusal(self, problem: Problem, options: Options) -> str:
+        return super().refusal(problem, options) if self.backend in IGEMMS else ""
+
+    def workspace_bytes(self, problem: Problem, options: Options) -> int:
+        return 0
+
+    def storage(self, problem: VoxelConv, options: Options) -> Storage:
+        return problem.storage(self.contract, self.tiling.step, options)
+
+    def pack(self, problem: VoxelConv, options: Options, inputs: Inputs) -> dict[str, Bytes]:
+        storage = self.storage(problem, options)
+        operands = {"a": storage.a.encode(inputs.a.values), "b": storage.b.encode(inputs.b.values)}
+        return operands | pack_coords(problem)
+
+    def summation(self, problem: VoxelConv, options: Options) -> Summation | None:
+        gpu = self.executor.gpu
+        if not (gpu and self.backend in IGEMMS and (unit := modelled_unit(gpu.capability, TF32))):
+            return None
+        confirmed = gpu.capability == MODEL_CONFIRMED_ON
+        return Summation(unit, CHUNK, narrowing=Narrowing.TRUNCATED, confirmed=confirmed)
+
+    def launch(self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+        """The topology is built anew, except in a graph, which cannot wait for its size."""
+        import torch
+
+        given = views(problem, self.storage(problem, options), tensors)
+        try:
+            if not self.last_plan or not torch.cuda.is_current_stream_capturing():
+                self.last_plan[:] = [self._plan(problem, given)]
+            self.last_plan[0]._forward(given["a"], given["b"], given["d"])
+        except (ValueError, RuntimeError) as error:
+            raise LaunchError(f"accepted, then raised: {error}") from None
+
+    def bind(
+        self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]"
+    ) -> Callable[[], object]:
+        given = views(problem, self.storage(problem, options), tensors)
+        return partial(self._plan(problem, given).execute, given["a"], given["b"])
+
+    def gradients(
+        self,
+        problem: VoxelConv,
+        options: Options,
+        tensors: "Mapping[str, Tensor]",
+        upstream: "Tensor",
+    ) -> "tuple[Tensor, ...]":
+        given = views(problem, self.storage(problem, options), tensors)
+        return differentiate(self._plan(problem, given).execute, given["a"], given["b"], upstream)
+
+    def _plan(self, problem: VoxelConv, given: "Mapping[str, Tensor]") -> "ConvolutionPlan":
+        from pytest_cutlass.ops.voxel.kernels import using
+
+        source, target = (given[name] for name in COORDS)
+        with using(self.kernel, self.binary):
+            return _plan(source, target, problem.kernel_size, problem.stride, self.backend)
+
+
+def _plan(
+    source: "Tensor", target: "Tensor", kernel_size: int, stride: int, backend: Backend
+) -> "ConvolutionPlan":
+    from pytest_cutlass.ops import ConvolutionPlan, VoxelGrid
+
+    return ConvolutionPlan(
+        VoxelGrid(source), kernel_size, stride, VoxelGrid(target), backend=backend
+    )

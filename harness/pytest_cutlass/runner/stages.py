@@ -1,0 +1,53 @@
+"""What each stage asks of the checks. These functions run in the worker."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from pytest_cutlass.checks.driver import Checker, Context, Phase, drive, drive_launches
+from pytest_cutlass.checks.generic import CHECKERS
+from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.terms import Stage
+from pytest_cutlass.core.verdicts import Verdict
+from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.registry.catalogue import OPERATIONS
+
+CaseCheck = Callable[[Case[Any, Any]], list[Verdict]]
+
+
+def check_binary(case: Case[Any, Any]) -> list[Verdict]:
+    """The `build` stage, given any case of the kernel."""
+    return drive(*_prepared(case, case.subject.id), Phase.BINARY)
+
+
+def check_kernel(case: Case[Any, Any]) -> list[Verdict]:
+    """What the `host` stage asks once, given any case of the kernel."""
+    return drive(*_prepared(case, case.subject.id), Phase.KERNEL)
+
+
+def check_on_host(case: Case[Any, Any]) -> list[Verdict]:
+    on_host = replace(case, subject=replace(case.subject, executor=Cpu()))
+    return drive(*_prepared(on_host), Phase.PROBLEM, Phase.HOST)
+
+
+def check_results(case: Case[Any, Any]) -> list[Verdict]:
+    return drive_launches(*_prepared(case))
+
+
+def _prepared(case: Case[Any, Any], id: str = "") -> tuple[Sequence[Checker], Context]:
+    problem = case.problem.operation if case.problem.is_search else case.problem
+    operation = OPERATIONS[problem.operation]
+    return (*CHECKERS, *operation.checkers), Context(case, operation.oracle, id)
+
+
+class Checks(NamedTuple):
+    once: CaseCheck | None = None
+    each_case: CaseCheck | None = None
+
+
+def checks_of(stage: Stage) -> Checks:
+    without_launches = {
+        Stage.BUILD: Checks(check_binary),
+        Stage.HOST: Checks(check_kernel, check_on_host),
+    }
+    return without_launches.get(stage, Checks(each_case=check_results))

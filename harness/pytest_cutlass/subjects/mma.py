@@ -1,0 +1,180 @@
+"""One of CUTLASS's tensor-core kernels as a subject, and how features wrap one.
+
+A feature is a function from an `MmaKernel` to another. It replaces the facts that it changes, such
+as the id and the contract, and puts a `Wrapper` around the launcher, as it does in C++.
+"""
+
+import abc
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.emit.configure import MmaKeys
+from pytest_cutlass.emit.kernel import Kernel
+from pytest_cutlass.emit.mma import Mma
+from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.numerics.summation import Summation
+from pytest_cutlass.oracle.problem import Problem, Tiling
+from pytest_cutlass.oracle.product import Inputs, Storage
+from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
+from pytest_cutlass.subjects.subject import Capability
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MAX_BLOCKS_AN_SM = 4
+Addresses = Mapping[str, int]
+Run = Callable[["Mapping[str, Tensor]"], None]
+_FLAGS = {
+    "": (),
+    "gdc": ("-DCUTLASS_ENABLE_GDC_FOR_SM90=1", "-DCUTLASS_ENABLE_GDC_FOR_SM100=1"),
+    "trace": ("-DCUTLASS_DEBUG_TRACE_LEVEL=2",),
+    "c++20": ("-std=c++20",),
+    "extended_shapes": ("-DCUTE_SM90_EXTENDED_MMA_SHAPES_ENABLED",),
+}
+"""Other ways in which projects compile CUTLASS, by their names in a registry."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class MmaKernel(CompiledKernel):
+    mma: Mma
+    launcher: "Launcher"
+    capabilities: Capability = REPEATABLE | Capability.MULTIPLIES | Capability.PIPELINED
+
+    @classmethod
+    def of(
+        cls, problem: type[Problem], mma: Mma, kernel: Kernel, launcher: "Launcher", step: MNK
+    ) -> Self:
+        """`step` is what each extent of the GEMM must be a multiple of."""
+        accumulator = replace(mma.core.accumulator, chain=mma.promotion_interval)
+        return cls(
+            id=kernel.id,
+            target=mma.target,
+            families=problem.families,
+            kernel=kernel,
+            tiling=_tiling(mma, step),
+            contract=replace(mma.contract, accumulator=accumulator),
+            mma=mma,
+            launcher=launcher,
+        )
+
+    def extended(self, name: str, kernel: Kernel | None = None, **fields: Any) -> Self:
+        """With a feature, whose name joins the id."""
+        kernel = replace(kernel or self.kernel, id=f"{self.id}-{name}")
+        return replace(self, id=kernel.id, kernel=kernel, **fields)
+
+    def why_unsupported(self, problem: Any, options: Options) -> str:
+        return self.launcher.why_unsupported(self, problem, options)
+
+    def refusal(self, problem: Any, options: Options) -> str:
+        return self.launcher.refusal(self, problem) or super().refusal(problem, options)
+
+    def storage(self, problem: Any, options: Options) -> Storage:
+        return self.launcher.storage(self, problem, options)
+
+    def pack(self, problem: Any, options: Options, inputs: Inputs) -> dict[str, Bytes]:
+        return self.launcher.pack(self, self.storage(problem, options), inputs)
+
+    def call(self, problem: Any, options: Options, addresses: Addresses) -> Any:
+        return self.launcher.call(self, problem, options, addresses)
+
+    def summation(self, problem: Any, options: Options) -> Summation | None:
+        return self.launcher.summation(self, problem, options)
+
+    def launch(self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+        self.launcher.launch(
+            self, problem, options, tensors, partial(super().launch, problem, options)
+        )
+
+
+@dataclass(frozen=True)
+class Launcher(abc.ABC):
+    """How problems reach a kernel. Each method gets the subject with all of its features."""
+
+    @abc.abstractmethod
+    def storage(self, subject: MmaKernel, problem: Any, options: Options) -> Storage: ...
+
+    @abc.abstractmethod
+    def call(self, subject: MmaKernel, problem: Any, options: Options, addresses: Addresses) -> Any:
+        """A ctypes structure."""
+
+    def pack(self, subject: MmaKernel, storage: Storage, inputs: Inputs) -> dict[str, Bytes]:
+        return storage.encode(inputs)
+
+    def why_unsupported(self, subject: MmaKernel, problem: Any, options: Options) -> str:
+        if problem.beta and not subject.mma.generated.has_c:
+            return "the kernel has no c, so beta must be 0"
+        return ""
+
+    def summation(self, subject: MmaKernel, problem: Any, options: Options) -> Summation | None:
+        gpu = subject.executor.gpu
+        return subject.mma.summation(gpu.capability) if gpu else None
+
+    def refusal(self, subject: MmaKernel, problem: Any) -> str:
+        """Besides the kernel's own. Only the outermost launcher is asked."""
+        return ""
+
+    def launch(
+        self,
+        subject: MmaKernel,
+        problem: Any,
+        options: Options,
+        tensors: "Mapping[str, Tensor]",
+        run: Run,
+    ) -> None:
+        """`run` launches the kernel itself. Only the outermost launcher is asked."""
+        run(tensors)
+
+
+@dataclass(frozen=True)
+class Wrapper(Launcher):
+    """Passes on whatever a feature does not change."""
+
+    inner: Launcher
+
+    def storage(self, subject: MmaKernel, problem: Any, options: Options) -> Storage:
+        return self.inner.storage(subject, problem, options)
+
+    def call(self, subject: MmaKernel, problem: Any, options: Options, addresses: Addresses) -> Any:
+        return self.inner.call(subject, problem, options, addresses)
+
+    def pack(self, subject: MmaKernel, storage: Storage, inputs: Inputs) -> dict[str, Bytes]:
+        return self.inner.pack(subject, storage, inputs)
+
+    def why_unsupported(self, subject: MmaKernel, problem: Any, options: Options) -> str:
+        return self.inner.why_unsupported(subject, problem, options)
+
+    def summation(self, subject: MmaKernel, problem: Any, options: Options) -> Summation | None:
+        return self.inner.summation(subject, problem, options)
+
+
+def with_flags(subject: MmaKernel, name: str) -> MmaKernel:
+    """Raises `BadInput`."""
+    if not (name := pick(str(subject.mma), "flags", name, _FLAGS)):
+        return subject
+    kernel = replace(subject.kernel, flags=_FLAGS[name])
+    return subject.extended(f"with_{name}".replace("+", "p"), kernel)
+
+
+def refuse(mma: Mma, keys: MmaKeys, *names: str) -> None:
+    """Raises `BadInput` if the keys ask for one of those features."""
+    where = f"{mma} and streamk" if mma.streamk else str(mma)
+    for name in names:
+        value = getattr(keys, name)
+        pick(where, name, value, [type(value)()])
+
+
+def _tiling(mma: Mma, step: MNK) -> Tiling:
+    architecture, schedule = mma.architecture, mma.schedule
+    fitting = architecture.shared_bytes // mma.stage_bytes
+    stages = mma.stages or max(fitting, 1)
+    blocks = architecture.sm_count * min(max(fitting // stages, 1), MAX_BLOCKS_AN_SM)
+    wave = blocks * schedule.tiles_at_once // schedule.sms
+    (m, n, k), cluster = mma.tile, (mma.cluster[0] // schedule.sms, mma.cluster[1])
+    if mma.transposed:
+        m, n, cluster = n, m, cluster[::-1]
+    return Tiling(MNK(m, n, k), step, cluster, stages, wave)
