@@ -6,8 +6,8 @@ import msgspec
 import numpy as np
 
 from pytest_cutlass.core.measurements import Clocks, Timing
-from pytest_cutlass.report.history import DeviceHistory, device_folder
-from pytest_cutlass.report.steps import Point, judge, to_keep
+from pytest_cutlass.report.history.steps import Point, judge, to_keep
+from pytest_cutlass.report.history.store import DeviceHistory, device_folder
 
 DEVICE = "NVIDIA H100 80GB HBM3"
 USUAL = Clocks(1980, 1980, 2619, 40)

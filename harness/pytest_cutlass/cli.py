@@ -158,7 +158,7 @@ def history(
     Exits with 125 if a file that cannot be read may hide one.
     """
     from pytest_cutlass.report.compare import Status
-    from pytest_cutlass.report.trends import read_overviews
+    from pytest_cutlass.report.history.trends import read_overviews
 
     with _usage_errors():
         overviews = read_overviews(folder, [each for each in (cases, accept) if each], _warn)

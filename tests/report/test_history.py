@@ -8,7 +8,7 @@ from benchmarks.nights import night, points, store, timing
 from typer.testing import CliRunner
 
 from pytest_cutlass.cli import app
-from pytest_cutlass.report.history import DeviceHistory
+from pytest_cutlass.report.history.store import DeviceHistory
 
 STEADY, SLOW, GONE = "kernel/64x64x64", "kernel/128x128x128", "old/64x64x64"
 

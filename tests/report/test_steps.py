@@ -6,7 +6,7 @@ from benchmarks.nights import THROTTLED, USUAL, as_a_run_would, noisy, points, s
 from msgspec.structs import replace
 
 from pytest_cutlass.core.measurements import Clocks, State
-from pytest_cutlass.report.steps import judge, to_keep
+from pytest_cutlass.report.history.steps import judge, to_keep
 
 CASES = 500
 at_any_clocks = pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import msgspec
 import pytest
 
 from pytest_cutlass.report import pages
-from pytest_cutlass.report.history import read_history
+from pytest_cutlass.report.history.store import read_history
 from pytest_cutlass.report.schema import encode, load_report
 
 HERE = Path(__file__).parent

@@ -20,9 +20,9 @@ from pytest_cutlass.executors.cuda.device import describe_device
 from pytest_cutlass.plugin.collection import suite_of, task_of
 from pytest_cutlass.plugin.evidence import evidence_key
 from pytest_cutlass.plugin.gate import REGRESSED, Gate
-from pytest_cutlass.report import trends
-from pytest_cutlass.report.history import DeviceHistory, device_folder, why_no_verdict
-from pytest_cutlass.report.steps import to_keep
+from pytest_cutlass.report.history import trends
+from pytest_cutlass.report.history.steps import to_keep
+from pytest_cutlass.report.history.store import DeviceHistory, device_folder, why_no_verdict
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.toolchain.store import writable_folder
 

@@ -9,8 +9,8 @@ from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.measurements import State
 from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import WRONG, Check, Outcome
+from pytest_cutlass.report.history.steps import Point, judge
 from pytest_cutlass.report.schema import Entry, Finding, Report
-from pytest_cutlass.report.steps import Point, judge
 from pytest_cutlass.report.wording import counted
 
 _SPILLS = "resources.spill_bytes"

@@ -8,7 +8,7 @@ from datetime import datetime
 import numpy as np
 
 from pytest_cutlass.core.measurements import State, Timing, Trend
-from pytest_cutlass.report.series import HELD, Runs, Series, median
+from pytest_cutlass.report.history.series import HELD, Runs, Series, median
 from pytest_cutlass.report.wording import moment
 
 MOST_POINTS = 120

@@ -11,7 +11,7 @@ from pytest_cutlass.core.measurements import State, Timing, Trend
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
 from pytest_cutlass.report.files import FileKind, read_versioned
-from pytest_cutlass.report.history import (
+from pytest_cutlass.report.history.store import (
     FORMAT_VERSION,
     DeviceHistory,
     read_history,

@@ -24,8 +24,8 @@ from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.measurements import State, Stored, Timing, Trend
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.report.files import FileKind, Moment, OtherKind, read_versioned
-from pytest_cutlass.report.series import HELD
-from pytest_cutlass.report.steps import Point, judge
+from pytest_cutlass.report.history.series import HELD
+from pytest_cutlass.report.history.steps import Point, judge
 from pytest_cutlass.report.wording import in_utc
 from pytest_cutlass.toolchain.store import writable_folder, write_whole
 

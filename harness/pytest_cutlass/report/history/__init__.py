@@ -1,0 +1,1 @@
+"""Timed runs over time: their storage, and the search for slowdowns in them."""
