@@ -62,7 +62,15 @@ def test_sections_without_data_vanish():
     assert [each.text for each in summary(report(passed())).all("h3")] == ["Evidence"]
 
 
-def test_the_matrix_says_what_ran_where_and_counts_each_outcome_apart():
+def test_failures_slowdowns_and_speed_come_before_the_evidence():
+    night = made_up.bad_night()
+    ids = " ".join(each.attributes["id"] for each in page(night).all("section"))
+    assert ids == "failures slower speed streamk history known evidence bound kernels"
+    titles = [each.text for each in summary(night).all("h3")]
+    assert titles[:4] == ["Failures by cause", "Slower", "Speed beside the peer", "Evidence"]
+
+
+def test_the_evidence_says_what_ran_where_and_counts_each_outcome_apart():
     emulated = Family.BLOCKSCALED, Family.EMULATED
     night = report(
         passed("e/1", families=emulated),
@@ -75,13 +83,10 @@ def test_the_matrix_says_what_ran_where_and_counts_each_outcome_apart():
     )
     counts = "1 passed", "1 known fault", "1 inconclusive", "1 refused"
     assert section(night, "evidence").rows == [
-        ["Family", "sm90", "sm100"],
-        [
-            "dense",
-            f"Ran on {H100} gpu {' '.join(counts)}",
-            "Not run on a GPU build 1 passed gpu 1 skipped",
-        ],
-        ["blockscaled+emulated", f"Stand-in on {H100} gpu 1 passed", ""],
+        ["Family", "Target", "Hardware", "build", "gpu"],
+        ["dense", "sm90", f"Ran on {H100}", "", " ".join(counts)],
+        ["dense", "sm100", "Not run on a GPU", "1 passed", "1 skipped"],
+        ["blockscaled+emulated", "sm90", f"Stand-in on {H100}", "", "1 passed"],
     ]
     assert summary(night).rows[1:] == [
         ["dense", "sm90", f"Ran on {H100}", "-", ", ".join(counts)],
@@ -97,9 +102,9 @@ def test_a_stand_in_is_not_evidence_for_any_target(render):
     assert "no evidence for Blackwell" in text
 
 
-def test_plain_tests_do_not_count_as_a_kernel():
-    plain = passed("prefetch/pages", target=Target.CUDA, families=(Family.PREFETCH,))
-    skipped = [ending(each, Outcome.SKIPPED, "needs a GPU") for each in (plain, passed())]
+def test_standalone_tests_do_not_count_as_a_kernel():
+    standalone = passed("prefetch/pages", target=Target.CUDA, families=(Family.PREFETCH,))
+    skipped = [ending(each, Outcome.SKIPPED, "needs a GPU") for each in (standalone, passed())]
     assert "1 case of prefetch" in section(report(skipped[0]), "evidence").text
     assert "2 cases of 1 kernel and prefetch" in section(report(*skipped), "evidence").text
     kernels = section(report(*skipped), "kernels").text
@@ -158,11 +163,7 @@ def test_a_host_failure_names_its_case(render):
 def test_known_faults_are_folded_after_the_failures_with_their_picture():
     pictured = ending(passed("k/3"), Outcome.KNOWN_FAULT, "a lost tile", tiles=made_up.LAST_ROWS)
     root = page(report(KNOWN, pictured, failed("k/1", "wrong")))
-    assert [each.attributes["id"] for each in root.all("section")][:3] == [
-        "failures",
-        "evidence",
-        "known",
-    ]
+    assert [each.attributes["id"] for each in root.all("section")][:2] == ["failures", "known"]
     plain, with_picture = root.one("section", "known").all("details")
     assert "an M of 0 https://example.org/1" in plain.one("summary").text
     assert "open" not in plain.attributes
@@ -212,9 +213,68 @@ def test_a_plot_places_the_points_the_limit_and_the_step():
     def start(name):
         return [float(n) for n in re.findall(r"-?[\d.]+", svg.one("path", name).attributes["d"])]
 
-    assert ys[3] < ys[2] < ys[1] == start("axis")[1]
+    assert ys[3] < ys[2] < ys[1] == start("baseline")[1]
     assert start("limit")[1] == pytest.approx((ys[1] + ys[2]) / 2, abs=0.1)
     assert xs[1] < start("step")[0] < xs[2]
+
+
+def ticks(svg, name):
+    """Return the position of each tick label on the "x" or the "y" axis."""
+    labels = svg.one("g", f"{name}-axis").all("text")
+    return {each.text: float(each.attributes[name]) for each in labels}
+
+
+def titles(svg):
+    return [each.text for each in svg.all("text", "title")]
+
+
+def test_every_plot_has_two_titled_axes_with_ticks():
+    plots = [each for each in page(made_up.bad_night()).all("svg") if "role" in each.attributes]
+    assert {each.attributes.get("class") for each in plots} == {"trend", "histogram", "output"}
+    for svg in plots:
+        assert len(titles(svg)) == 2
+        assert all(2 <= len(ticks(svg, name)) <= 8 for name in "xy")
+
+
+@pytest.mark.parametrize(("change", "label"), [(0.04, "+4%"), (-0.2, "-20%"), (10.0, "+1,000%")])
+def test_a_point_of_a_history_lies_at_the_ticks_of_its_run_and_its_change(change, label):
+    past = Trend(State.STEADY, change, 0.02, (0.0, 0.0, change), "2026-12-22 03:10")
+    svg = section(report(timed("k/1", trend=past)), "history").one("svg")
+    runs, changes = ticks(svg, "x"), ticks(svg, "y")
+    assert titles(svg) == ["run (1 is 2026-12-22 03:10 UTC)", "time vs baseline"]
+    assert list(runs) == ["1", "2", "3"]
+    first, _, last = svg.one("polyline").attributes["points"].split()
+    assert (first, last) == (f"{runs['1']},{changes['0%']}", f"{runs['3']},{changes[label]}")
+
+
+def test_a_bar_of_the_histogram_lies_between_the_ticks_of_its_bin_and_reaches_its_count():
+    fields = {"passed": (Check.BOUND,), "measures": {"bound.share": 0.25}}
+    svg = section(report(*(passed(f"k/{n}", **fields) for n in range(40))), "bound").one("svg")
+    shares, tests = ticks(svg, "x"), ticks(svg, "y")
+    bar = {name: float(value) for name, value in svg.one("rect").attributes.items()}
+    assert titles(svg) == ["share of the error bound", "tests"]
+    assert (
+        shares["20%"] <= bar["x"] < bar["x"] + bar["width"] <= (shares["20%"] + shares["40%"]) / 2
+    )
+    assert (bar["y"], bar["y"] + bar["height"]) == (tests["40"], tests["0"])
+
+
+def test_the_axes_of_the_picture_count_the_elements_of_the_output():
+    svg = picture(made_up.LAST_ROWS)  # 136x264, in cells of 8x8
+    columns, rows = ticks(svg, "x"), ticks(svg, "y")
+    across, down = map(float, re.findall(r"[\d.]+", svg.one("g", "cells").attributes["transform"]))
+    assert titles(svg) == ["column", "row"]
+    assert (columns["0"], columns["256"]) == (0, 32 * across)
+    assert (rows["0"], rows["128"]) == (0, 16 * down)
+
+
+@pytest.mark.parametrize("id", ["speed", "streamk"])
+def test_the_speed_bars_end_at_the_ticks_of_the_scale_above_them(id):
+    found = section(report(timed("k/1", 1e-4, 3e-4), timed("k/1-dataparallel", 3e-4, 3e-4)), id)
+    scale = ticks(found.one("thead"), "x")
+    assert list(scale) == [f"{each}{TIMES}" for each in (0.1, 0.3, 1, 3, 10)]
+    start, end = scale[f"1{TIMES}"], scale[f"3{TIMES}"]
+    assert found.all("path", "bar")[-1].attributes["d"] == f"M{start:g} 0H{end:g}"
 
 
 @both
@@ -255,7 +315,7 @@ def test_speed_is_given_beside_the_peer():
         ["fast/1", "25.0 µs", "1,234 TFLOP/s", "50.0 µs cuBLAS", f"2.00{TIMES}"],
     ]
     last = ["fast/1", "25.0 µs", "1,234 TFLOP/s", "cuBLAS 50.0 µs", f"2.00{TIMES}"]
-    assert summary(night).rows[-1] == last
+    assert summary(night).rows[2] == last
     assert "Peers: 13.1.0" in section(night, "speed").text
 
 

@@ -188,7 +188,7 @@ def test_another_host_excuses_no_other_slowdown():
 
 
 def test_a_made_up_season_raises_no_alarm_and_finds_a_step_on_its_night():
-    """benchmark_history.py does the same for a year."""
+    """benchmarks/history.py does the same for a year."""
     unchanged, planted = Counter(), Counter()
     for measurements in noisy(cases=100, nights=100):
         series = []

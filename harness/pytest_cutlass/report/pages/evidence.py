@@ -1,7 +1,7 @@
 """What the tests showed: by family and target, by kernel, and as shares of the error bound."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_cutlass.core.grouping import grouped
@@ -22,7 +22,7 @@ def is_slowdown(finding: Finding) -> bool:
     return is_failure and finding.check is Check.HISTORY
 
 
-def standing(entry: Entry) -> str:
+def status(entry: Entry) -> str:
     """Its outcome, or `SLOWER` if nothing else is wrong with it."""
     failures = [each for each in entry.findings if each.outcome is Outcome.FAILED]
     return SLOWER if failures and all(map(is_slowdown, failures)) else entry.outcome
@@ -35,23 +35,23 @@ def gpus(entries: Iterable[Entry]) -> tuple[str, ...]:
 
 @dataclass(frozen=True)
 class Count:
-    standing: str
+    status: str
     tests: int
 
     def __str__(self) -> str:
-        if self.standing == Outcome.KNOWN_FAULT:
-            return counted(self.tests, self.standing)
-        return f"{self.tests:,} {self.standing}"
+        if self.status == Outcome.KNOWN_FAULT:
+            return counted(self.tests, self.status)
+        return f"{self.tests:,} {self.status}"
 
 
 def tally(entries: Iterable[Entry]) -> tuple[Count, ...]:
     """Bad news first, then the passes, then the rest."""
-    counts = Counter(map(standing, entries))
+    counts = Counter(map(status, entries))
     return tuple(Count(each, counts[each]) for each in _ORDER if counts[each])
 
 
 @dataclass(frozen=True)
-class Reach:
+class Coverage:
     """How far some tests got towards real hardware."""
 
     kind: str
@@ -61,7 +61,7 @@ class Reach:
     gpus: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> "Reach":
+    def of(cls, entries: Sequence[Entry]) -> "Coverage":
         if names := gpus(each for each in entries if Family.EMULATED not in each.families):
             return cls("gpu", "Ran on", names)
         if names := gpus(entries):
@@ -74,33 +74,26 @@ class Reach:
 
 
 @dataclass(frozen=True)
-class Cell:
-    reach: Reach
+class Row:
+    families: tuple[Family, ...]
+    target: Target
+    coverage: Coverage
     stages: dict[Stage, tuple[Count, ...]]
 
 
-@dataclass(frozen=True)
-class Row:
-    families: tuple[Family, ...]
-    cells: dict[Target, Cell]
-
-
-def matrix(entries: Iterable[Entry]) -> tuple[Row, ...]:
-    """In the order of the terminal's table."""
+def rows(entries: Iterable[Entry]) -> Iterator[Row]:
+    """Yield a row for each family and target, in the order of the terminal's table."""
     places = grouped(entries, lambda each: (each.families, each.target))
-    rows: dict[tuple[Family, ...], dict[Target, Cell]] = defaultdict(dict)
-    for families, target in sorted(places, key=row_order):
-        tests = places[families, target]
-        by_stage = grouped(tests, lambda each: each.stage)
-        stages = {stage: tally(by_stage[stage]) for stage in Stage if stage in by_stage}
-        rows[families][target] = Cell(Reach.of(tests), stages)
-    return tuple(Row(families, cells) for families, cells in rows.items())
+    for place in sorted(places, key=row_order):
+        by_stage = grouped(places[place], lambda each: each.stage)
+        stages = {stage: tally(tests) for stage, tests in by_stage.items()}
+        yield Row(*place, Coverage.of(places[place]), stages)
 
 
 @dataclass(frozen=True)
 class Kernel:
     id: str
-    reach: Reach
+    coverage: Coverage
     tally: tuple[Count, ...]
     resources: dict[str, float]
     """Such as "registers". Empty if it was not built."""
@@ -118,9 +111,9 @@ def kernels(entries: Iterable[Entry]) -> tuple[Kernel, ...]:
             for name, value in each.measures.items()
             if name.startswith("resources.")
         }
-        found.append(Kernel(id, Reach.of(tests), tally(tests), resources))
+        found.append(Kernel(id, Coverage.of(tests), tally(tests), resources))
     rank = {Outcome.FAILED: 0, SLOWER: 1}
-    return tuple(sorted(found, key=lambda each: (rank.get(each.tally[0].standing, 2), each.id)))
+    return tuple(sorted(found, key=lambda each: (rank.get(each.tally[0].status, 2), each.id)))
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,15 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
-from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.report.pages.causes import Cause
-from pytest_cutlass.report.pages.evidence import STAND_IN, Cell, Row
+from pytest_cutlass.report.pages.evidence import STAND_IN, Row
 from pytest_cutlass.report.pages.speed import Slowdown, Timed, movement, since
 from pytest_cutlass.report.pages.view import View, view
 from pytest_cutlass.report.schema import Report
 from pytest_cutlass.report.wording import change, duration, left_out, legible, times
 
 _LONGEST_NAME, _LONGEST_DETAIL = 240, 1200
-_SETUPS, _CAUSES, _LINES, _MATRIX_LINES = 4, 8, 20, 60
+_SETUPS, _CAUSES, _LINES, _EVIDENCE_LINES = 4, 8, 20, 60
 SIGNS = {"failed": "❌", "slower": "🔺", "unsure": "⚠️", "passed": "✅"}
 
 Item = TypeVar("Item")
@@ -35,19 +34,20 @@ def _blocks(view: View) -> Iterator[str]:
     yield view.scope
     yield from _capped(view.setups, _SETUPS, _setup)
     yield from _list("Could not finish", report.troubles)
-    if view.slowdowns:
-        yield "### Slower"
-        yield from _table(["Case", "Time", "Since"], view.slowdowns, _LINES, _slowdown)
     if view.failures:
         yield "### Failures by cause"
         yield from _capped(view.failures, _CAUSES, _failure)
-    if view.matrix:
-        yield "### Evidence"
-        yield STAND_IN * view.has_stand_ins
-        yield from _matrix(view)
+    if view.slowdowns:
+        yield "### Slower"
+        yield from _table(["Case", "Time", "Since"], view.slowdowns, _LINES, _slowdown)
     if view.timed:
         yield "### Speed beside the peer"
         yield from _speed(view)
+    if view.evidence:
+        yield "### Evidence"
+        if view.has_stand_ins:
+            yield STAND_IN
+        yield from _evidence(view)
     yield from _list("No longer timed", report.vanished)
     yield from _list("Notes", report.notes)
 
@@ -76,19 +76,15 @@ def _failure(cause: Cause) -> str:
     return f"{title}: {_code(cause.words)}\n\n{fence}text\n{example}\n{fence}"
 
 
-def _matrix(view: View) -> Iterator[str]:
-    """A line for each family and target, as in the terminal: a table's cell holds only one."""
-    places = [(row, *each) for row in view.matrix for each in row.cells.items()]
-    stages = [stage for stage in Stage if any(stage in cell.stages for *_, cell in places)]
+def _evidence(view: View) -> Iterator[str]:
+    def line(row: Row) -> list[str]:
+        words = f"**{row.coverage.words}**" if row.coverage.kind == "gpu" else row.coverage.words
+        hardware = f"{words} {_code(', '.join(row.coverage.gpus))}".strip()
+        counts = (", ".join(map(str, row.stages.get(stage, "-"))) for stage in view.stages)
+        return ["+".join(row.families), row.target, hardware, *counts]
 
-    def line(place: tuple[Row, str, Cell]) -> list[str]:
-        row, target, cell = place
-        words = f"**{cell.reach.words}**" if cell.reach.kind == "gpu" else cell.reach.words
-        reach = f"{words} {_code(', '.join(cell.reach.gpus))}".strip()
-        counts = (", ".join(map(str, cell.stages.get(stage, "-"))) for stage in stages)
-        return ["+".join(row.families), target, reach, *counts]
-
-    yield from _table(["Family", "Target", "Hardware", *stages], places, _MATRIX_LINES, line)
+    heads = ["Family", "Target", "Hardware", *view.stages]
+    yield from _table(heads, view.evidence, _EVIDENCE_LINES, line)
 
 
 def _speed(view: View) -> Iterator[str]:

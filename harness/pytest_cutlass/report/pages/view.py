@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.measurements import State
-from pytest_cutlass.core.terms import Family, Target
+from pytest_cutlass.core.terms import Family, Stage, Target
 from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.report.pages import evidence, speed
 from pytest_cutlass.report.pages.causes import Cause, causes
-from pytest_cutlass.report.pages.evidence import SLOWER, Count, Reach
+from pytest_cutlass.report.pages.evidence import SLOWER, Count, Coverage, Kernel, Row, Shares
 from pytest_cutlass.report.schema import Entry, Report, Setup
 from pytest_cutlass.report.wording import counted, listed, moment
 
@@ -31,13 +31,13 @@ class View:
     date: str
     setups: tuple[dict[str, str], ...]
     tally: tuple[Count, ...]
-    targets: tuple[Target, ...]
     scope: str
     """What qualifies the headline: which code ran on a GPU, and which times went unjudged."""
     has_stand_ins: bool
-    matrix: tuple[evidence.Row, ...]
-    kernels: tuple[evidence.Kernel, ...]
-    shares: evidence.Shares
+    evidence: tuple[Row, ...]
+    stages: tuple[Stage, ...]
+    kernels: tuple[Kernel, ...]
+    shares: Shares
     failures: tuple[Cause, ...]
     known_faults: tuple[Cause, ...]
     not_shown: tuple[Cause, ...]
@@ -51,17 +51,17 @@ class View:
 def view(report: Report) -> View:
     tests = report.tests
     tally, timed, slowdowns = evidence.tally(tests), speed.timed(tests), speed.slowdowns(tests)
-    targets, histories = {each.target for each in tests}, speed.histories(tests)
+    stages, histories = {each.stage for each in tests}, speed.histories(tests)
     return View(
         report=report,
         headline=_headline(report, tally, len(slowdowns)),
         date=f"{moment(report.created)} UTC",
         setups=tuple(map(_facts, report.setups)),
         tally=tally,
-        targets=tuple(each for each in Target if each in targets),
         scope=" ".join([*_coverage(tests), *_doubts(report, histories)]),
         has_stand_ins=any(Family.EMULATED in each.families for each in tests),
-        matrix=evidence.matrix(tests),
+        evidence=tuple(evidence.rows(tests)),
+        stages=tuple(each for each in Stage if each in stages),
         kernels=evidence.kernels(tests),
         shares=evidence.shares(tests),
         failures=causes(tests, Outcome.FAILED),
@@ -76,7 +76,7 @@ def view(report: Report) -> View:
 
 def _headline(report: Report, tally: tuple[Count, ...], slower: int) -> Headline:
     """Every piece of bad news, in the tone of the worst."""
-    counts = {each.standing: each.tests for each in tally}
+    counts = {each.status: each.tests for each in tally}
     failed = counts.get(Outcome.FAILED, 0)
     candidates = (
         (failed, "failed", f"{counted(failed, 'test')} failed"),
@@ -98,13 +98,13 @@ def _headline(report: Report, tally: tuple[Count, ...], slower: int) -> Headline
 def _coverage(tests: tuple[Entry, ...]) -> Iterator[str]:
     by_target = grouped(tests, lambda each: each.target)
     targets = (each for each in Target if each in by_target and each is not Target.CPU)
-    by_reach = grouped(targets, lambda each: Reach.of(by_target[each]).kind)
+    by_kind = grouped(targets, lambda each: Coverage.of(by_target[each]).kind)
     sentences = {
         "gpu": "Code for {} ran on a GPU.",
         "stand-in": "Only stand-ins ran for {}.",
         "not-run": "Code for {} did not run on a GPU.",
     }
-    return (words.format(listed(by_reach[k])) for k, words in sentences.items() if k in by_reach)
+    return (words.format(listed(by_kind[k])) for k, words in sentences.items() if k in by_kind)
 
 
 def _doubts(report: Report, histories: dict[State, tuple[Entry, ...]]) -> Iterator[str]:
