@@ -44,19 +44,19 @@ class Accumulator:
     scalings: int = 0
     """Multiplications by scales that round, when a sum moves into the total."""
     least_exponent: int = -133
-    """Terms are never aligned to a smaller one."""
+    """Terms are never aligned to a smaller exponent than this."""
 
     @property
     def exact_below(self) -> float:
-        """Sums of integers are exact, in any order, while their magnitudes add up to less."""
+        """Sums of integers are exact in any order while their magnitudes total less than this."""
         return min(2 ** (min(self.kept_bits, self.aligned_bits) + 1), self.format.largest)
 
-    def error(self, depth: ReductionLength) -> float:
-        """The largest error of a dot product, as a share of the sum of |a||b|."""
-        steps = depth.blocks(self.block)
+    def error(self, reduction: ReductionLength) -> float:
+        """Return the largest error of a dot product, as a share of the sum of |a||b|."""
+        steps = reduction.blocks(self.block)
         terms = self.block // self.presummed + 1
         each_step = terms * 2**-self.aligned_bits + 2**-self.kept_bits
-        partial_sums = depth.blocks(self.split) if self.split else 0
+        partial_sums = reduction.blocks(self.split) if self.split else 0
         if self.chain:
             partial_sums += ceil_div(steps, self.chain)
             steps = min(steps, self.chain)
@@ -70,7 +70,7 @@ PLAIN = {
     },
     S32: Accumulator(S32),
 }
-"""Ordinary arithmetic in a type. In any order, fused or not, it loses under one step a product."""
+"""Ordinary arithmetic in each type. In any order, fused or not, a product costs under one ulp."""
 
 Addend = Values | float
 """beta * c, which is 0 where c is not read."""
@@ -103,7 +103,7 @@ class Contract:
 
     def bound(
         self,
-        depth: ReductionLength,
+        reduction: ReductionLength,
         product: Values,
         magnitude: Values,
         alpha: float,
@@ -116,12 +116,12 @@ class Contract:
         if self.epilogue.is_integer and self.accumulator.format.is_integer:
             return np.zeros_like(product)
         read = (1 + self.a.input_error) * (1 + self.b.input_error)
-        share = (read - 1) + read * self.accumulator.error(depth)
+        share = (read - 1) + read * self.accumulator.error(reduction)
         if not self.accumulator.format.is_integer:
-            share += PLAIN[F64].error(depth)  # the reference's own
+            share += PLAIN[F64].error(reduction)  # the reference's own error
         summation = abs(alpha) * share * magnitude
         if self.open_epilogue:
-            summation += self.accumulator.error(depth) * np.abs(addend)
+            summation += self.accumulator.error(reduction) * np.abs(addend)
         operands = abs(alpha) * np.abs(product) + summation + np.abs(addend)
         epilogue = _EPILOGUE_ROUNDINGS * (self.epilogue.roundoff + F64.roundoff) * operands
         bound: Values = summation + epilogue + self.epilogue.least_normal

@@ -1,6 +1,6 @@
-"""Prune, compress and decompress, on any torch device. Both the reference and `ops` are this.
+"""Prune, compress and decompress, on any torch device. The reference and `ops` both use this.
 
-It all works on codes: the bits of each element, as a signed integer of their width or a byte.
+Everything works on codes: the bits of each element, as a signed integer of their width or a byte.
 Importing torch is slow, so only code that needs this module imports it.
 """
 
@@ -20,7 +20,7 @@ from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout, group_size
 from pytest_cutlass.numerics.storage import pack_bits
 
 _GROUPS_AT_ONCE = {"cpu": 2**17}  # fits the cache
-_GROUPS_AT_ONCE_ELSEWHERE = 2**22  # makes up for a launch
+_GROUPS_AT_ONCE_ELSEWHERE = 2**22  # amortises a kernel launch
 _NIBBLE_BITS = 4
 _FIRST_ONES = 0x4  # the nibble of the first two units, or of tf32's first element
 _OVERFULL = 0xFF
@@ -33,7 +33,7 @@ _SELECTS: dict[int, dict[int, tuple[int, ...]]] = {
 
 
 class Overfull(ValueError):
-    """`place` is the batch, the row and the first column of a group with too many values."""
+    """A group has too many values. `place` is its batch, its row and its first column."""
 
     def __init__(self, place: tuple[int, ...], group: int) -> None:
         super().__init__(place, group)
@@ -41,14 +41,14 @@ class Overfull(ValueError):
 
 
 def prune(codes: Tensor, format: Format, pairs: bool = False) -> Tensor:
-    """[L, M, K] with the larger half of each group. Ties keep the earlier; NaN is the largest.
+    """Zero the smaller half of each group in [L, M, K]. Ties keep the earlier; NaN is the largest.
 
     Pairs, which a paired format always has, compare by their sums of squares.
     """
     pairs |= format.is_paired
     size = group_size(NVFP4 if pairs else format)
-    count = size // (1 + pairs)
-    groups = _groups(codes, size).view(-1, count, 1 + pairs)
+    count = size // 2 if pairs else size
+    groups = _groups(codes, size).view(-1, count, size // count)
     pruned = groups.new_empty(groups.shape)
     for part in _parts(groups):
         units = groups[part]
@@ -63,9 +63,9 @@ def prune(codes: Tensor, format: Format, pairs: bool = False) -> Tensor:
 
 
 def compress(codes: Tensor, layout: SparseLayout) -> tuple[Tensor, Tensor]:
-    """[L, M, K] into values of the layout's `stored_shape`, and metadata [L, bytes].
+    """Compress [L, M, K] into values of the layout's `stored_shape` and metadata [L, bytes].
 
-    Raises `Overfull`. -0 is a zero.
+    -0 counts as zero. Raises `Overfull`.
     """
     (batch, m, k), groups = codes.shape, _units(_groups(codes, layout.group), layout.format)
     count, across = groups.shape[1], ceil_div(k, layout.group)
@@ -93,10 +93,10 @@ def compress(codes: Tensor, layout: SparseLayout) -> tuple[Tensor, Tensor]:
 
 
 def as_metadata(nibbles: Tensor, layout: SparseLayout) -> Tensor:
-    """The groups' nibbles [L, M, groups] as [L, bytes]."""
+    """Pack the groups' nibbles [L, M, groups] into metadata [L, bytes]."""
     batch, m, across = nibbles.shape
     extents = layout.extents((batch, m, across * layout.group))
-    fill = _FIRST_ONES * (not layout.has_null_nibbles)
+    fill = 0 if layout.has_null_nibbles else _FIRST_ONES
     padded = _resized(nibbles, _padded_nibbles(extents), fill).reshape(extents)
     return pack(padded.permute(layout.order).flatten(1), _NIBBLE_BITS)
 
@@ -128,14 +128,14 @@ def decompress(
 
 
 def compressed_bytes(codes: Codes, layout: SparseLayout) -> tuple[Bytes, Bytes]:
-    """The memory of the values, and that of the metadata."""
+    """Compress `codes`, and return the bytes of the values and the bytes of the metadata."""
     values, metadata = compress(torch.from_numpy(codes.view(f"i{codes.itemsize}")), layout)
     lines = (values if layout.row_major else values.mT).numpy().ravel()
     return pack_bits(lines.view(np.uint8), layout.format.bits), metadata.numpy().ravel()
 
 
 def _nibble(mask: int, count: int) -> int:
-    """For a group whose values are in the units of the set bits."""
+    """Return the metadata nibble of a group whose nonzero units are the set bits of `mask`."""
     kept = [i for i in range(count) if mask >> i & 1]
     if len(kept) > count // SPARSITY:
         return _OVERFULL
@@ -145,13 +145,13 @@ def _nibble(mask: int, count: int) -> int:
 
 
 def _selections(count: int, device: torch.device) -> Tensor:
-    """[16, stored units], with -1 for a nibble that means nothing."""
+    """Return the units that each nibble selects, [16, stored units]; -1 for an invalid nibble."""
     nothing = (-1,) * (count // SPARSITY)
     return torch.tensor([_SELECTS[count].get(each, nothing) for each in range(16)], device=device)
 
 
 def _magnitude_mask(format: Format) -> int:
-    """The bits of a unit that tell it from zero."""
+    """Return the mask of the bits that tell a unit from zero."""
     if format.is_integer:
         return -1
     element = (1 << format.bits - 1) - 1
@@ -163,7 +163,7 @@ def _units(codes: Tensor, format: Format) -> Tensor:
 
 
 def _ranks(codes: Tensor, format: Format) -> Tensor:
-    """Integers in the order of the magnitudes."""
+    """Return integers that sort as the elements' magnitudes do."""
     return codes.short().abs() if format.is_integer else codes & _magnitude_mask(format)
 
 
@@ -177,7 +177,7 @@ def _squared_lengths(pairs: Tensor, format: Format) -> Tensor:
 
 
 def _groups(codes: Tensor, size: int) -> Tensor:
-    """[groups, size]. Zeros fill the last group of each row."""
+    """Reshape the codes to [groups, size]. Zeros fill the last group of each row."""
     batch, m, k = codes.shape
     return _resized(codes, (batch, m, round_up(k, size))).reshape(-1, size)
 

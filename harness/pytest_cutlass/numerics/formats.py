@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 Values = NDArray[np.float64]
 Bytes = NDArray[np.uint8]
 Codes = NDArray[np.unsignedinteger[Any]]
-"""The bits of each element, in a byte of their own if they are fewer."""
+"""The bits of each element. An element narrower than a byte still has a byte of its own."""
 
 EXPONENT_MASK = np.uint64(0x7FF << 52)
 
@@ -33,7 +33,7 @@ def _limits(dtype_name: str) -> Any:
 class Format:
     name: str
     dtype_name: str
-    """Of one unpacked element, as NumPy and torch name it."""
+    """The dtype of one unpacked element, as NumPy and torch name it."""
     bits: int
     spellings: tuple[str, ...] = ()
     saturates: bool = False
@@ -57,7 +57,7 @@ class Format:
 
     @property
     def element(self) -> "Format":
-        """The same without its scales."""
+        """The same format without its scales."""
         if self.scale is None:
             return self
         return next(each for each in FORMATS if each.dtype_name == self.dtype_name)
@@ -80,7 +80,7 @@ class Format:
         return self.hastened(values).astype(self.dtype).view(self.codes_dtype)
 
     def hastened(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Representable values, in the type from which they convert to its own most quickly."""
+        """Cast representable values to the type that converts to this format most quickly."""
         is_slow = self.dtype.type.__module__ == "ml_dtypes" and values.dtype == np.float64
         return values.astype(np.float32) if is_slow else values
 
@@ -120,14 +120,14 @@ class Format:
 
     @property
     def non_finite(self) -> Values:
-        """Those of NaN, Inf and -Inf that it has."""
+        """Whichever of NaN, Inf and -Inf the format can represent."""
         values = np.array([] if self.is_integer else [np.nan, np.inf, -np.inf])
         stored = values.astype(self.dtype).astype(np.float64)
         return np.asarray(values[np.isclose(values, stored, equal_nan=True)])
 
     @property
     def by_code(self) -> Values:
-        """What each code of a format of up to 8 bits means."""
+        """The value of each code, for a format of up to 8 bits."""
         with np.errstate(invalid="ignore"):
             return np.arange(2**self.bits, dtype=np.uint8).view(self.dtype).astype(np.float64)
 
@@ -199,7 +199,7 @@ def _scaled(element: Format, scale: Format, vector: int, name: str, *spellings: 
 
 
 def with_line_scales(element: Format) -> Format:
-    """One f32 scale for each whole line, however long."""
+    """Return the format with one f32 scale for each whole line, however long."""
     return replace(element, scale=F32, scale_vector=2**31)
 
 
@@ -214,4 +214,4 @@ FP8 = (E4M3, E5M2)
 MX = (MXFP4, MXFP6_E2M3, MXFP6_E3M2, MXFP8_E4M3, MXFP8_E5M2)
 BLOCK_SCALED = (NVFP4, *MX)
 FORMATS = (F16, BF16, TF32, F32, F64, E4M3, E5M2, E3M2, E2M3, E2M1, S8, S32, *BLOCK_SCALED)
-"""What a registry can name."""
+"""The formats that a registry can name."""

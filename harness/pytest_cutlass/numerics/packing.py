@@ -1,11 +1,11 @@
-"""Codes narrower than a byte, packed in torch tensors. `storage.pack_bits` is NumPy's form."""
+"""Codes narrower than a byte, packed in torch tensors. `storage.pack_bits` does so in NumPy."""
 
 import torch
 from torch import Tensor
 
 
 def pack(codes: Tensor, bits: int) -> Tensor:
-    """uint8 codes end to end along the last extent, which fills whole bytes. Low bits first."""
+    """Pack uint8 codes along the last extent, low bits first. They must fill whole bytes."""
     if bits == 8:
         return codes
     if bits == 4:

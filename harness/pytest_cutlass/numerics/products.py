@@ -8,7 +8,7 @@ _EXACT_COUNTS = 2**23  # terms, of two votes each, that float32 counts exactly
 
 
 def matmul(a: Values, b: Values) -> Values:
-    """[..., M, K] times [..., K, N], in which NaN and Inf spread as they do in a loop.
+    """Multiply [..., M, K] by [..., K, N], so that NaN and Inf spread as they do in a loop.
 
     A BLAS may skip a factor of zero, and so lose the NaN of 0 * Inf. It gets only finite numbers.
     """
@@ -21,9 +21,8 @@ def matmul(a: Values, b: Values) -> Values:
     counter = np.float32 if a.shape[-1] < _EXACT_COUNTS else np.float64
     sign_a, sign_b = (np.subtract(each > 0, each < 0, dtype=counter) for each in (a, b))
     votes = (sign_a * ~finite_a) @ sign_b + sign_a @ (sign_b * ~finite_b)
-    voters = (~finite_a).sum(-1, counter, keepdims=True) + (~finite_b).sum(
-        -2, counter, keepdims=True
-    )
+    row_voters = (~finite_a).sum(-1, counter, keepdims=True)
+    voters = row_voters + (~finite_b).sum(-2, counter, keepdims=True)
     reached = voters > 0
     votes, voters = votes[reached], voters[reached]
     with np.errstate(invalid="ignore"):

@@ -15,7 +15,7 @@ from pytest_cutlass.numerics.formats import F32, UE8M0, Format
 from pytest_cutlass.numerics.packing import pack, unpack
 
 _ELEMENTS_AT_ONCE = {"cpu": 2**18}  # fits the cache
-_ELEMENTS_AT_ONCE_ELSEWHERE = 2**22  # makes up for a launch
+_ELEMENTS_AT_ONCE_ELSEWHERE = 2**22  # amortises a kernel launch
 
 _FRACTION_BITS, _BIAS = 52, 1023  # of float64
 _UE8M0_BIAS = 127
@@ -25,7 +25,7 @@ _BEYOND_13_BITS = (1 << _FRACTION_BITS - 12) - 1
 
 
 def fitting_global_scale(blocks: Tensor, format: Format) -> Tensor:
-    """The float32 with which the largest finite magnitude takes the largest element and scale."""
+    """Return the float32 that maps the largest finite magnitude to the top element and scale."""
     assert format.scale
     largest = blocks.new_zeros(())
     for part in _parts(len(blocks), blocks.shape[1], blocks.device):
@@ -37,7 +37,7 @@ def fitting_global_scale(blocks: Tensor, format: Format) -> Tensor:
 def quantize(
     blocks: Tensor, format: Format, global_scale: Tensor, is_ocp: bool = False
 ) -> tuple[Tensor, Tensor]:
-    """[blocks, vector] into packed elements [blocks, bytes] and scale codes [blocks].
+    """Quantise [blocks, vector] into packed elements [blocks, bytes] and scale codes [blocks].
 
     `global_scale` is a float64 on the same device: CUDA would multiply by the reciprocal of a
     number, which breaks ties. The OCP specification's scale is the power of two at or below the
@@ -47,9 +47,8 @@ def quantize(
     count, vector = blocks.shape
     values = blocks.new_empty(count, vector * format.bits // 8, dtype=torch.uint8)
     scales = values.new_empty(count)
-    top = global_scale * (
-        2.0 ** math.floor(math.log2(format.largest)) if is_ocp else format.largest
-    )
+    largest = 2.0 ** math.floor(math.log2(format.largest)) if is_ocp else format.largest
+    top = global_scale * largest
     divisors = _by_code(format.scale, blocks.device, torch.float64) * global_scale
     divisors.masked_fill_(divisors == 0, 1 / F32.largest)  # as CUTLASS limits its reciprocal
     for part in _parts(count, vector, blocks.device):
@@ -83,7 +82,7 @@ def dequantize(
 
 
 def encode(magnitudes: Tensor, is_negative: Tensor | None, format: Format) -> Tensor:
-    """The nearest codes, with ties to even, saturating. Overwrites the float64s; takes no NaN."""
+    """Encode float64s without NaN, to nearest even and saturating. Overwrites `magnitudes`."""
     fraction_bits = format.precision - 1
     least = round(math.log2(format.least_normal)) + _BIAS
     bits = magnitudes.clamp_(max=format.largest).view(torch.int64)
@@ -100,7 +99,7 @@ def encode(magnitudes: Tensor, is_negative: Tensor | None, format: Format) -> Te
 
 
 def encode_scales(scales: Tensor, format: Format) -> Tensor:
-    """The codes of float64s that are not negative. ue8m0 rounds up; both types saturate."""
+    """Encode float64 scales that are not negative. ue8m0 rounds up; both types saturate."""
     if format != UE8M0:
         return encode(scales.nan_to_num(0), None, format).masked_fill_(scales.isnan(), _UE4M3_NAN)
     bits = scales.clamp(format.least_normal, format.largest).view(torch.int64)

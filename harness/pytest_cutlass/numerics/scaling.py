@@ -18,7 +18,7 @@ _ATOM_BYTES = _ATOM_ROWS * _ATOM_BLOCKS
 
 @dataclass(frozen=True)
 class Interleaved:
-    """Serves where a `Strided` does. Rows are padded to 128, and blocks to 4."""
+    """A layout of scales with the methods of `Strided`. It pads rows to 128 and blocks to 4."""
 
     format: Format
     shape: tuple[int, ...]
@@ -26,7 +26,7 @@ class Interleaved:
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The size in bytes, with the padding."""
         return math.prod(self._atoms) * _ATOM_BYTES
 
     def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
@@ -38,7 +38,7 @@ class Interleaved:
         return self.format.by_code[memory[self._offsets]]
 
     def changed_gaps(self, memory: Bytes, gaps: int) -> NDArray[np.intp]:
-        """None count: an epilogue stores up to four scales at once, into the padding too."""
+        """Report nothing: an epilogue stores up to four scales at once, into the padding too."""
         return np.empty(0, np.intp)
 
     @property

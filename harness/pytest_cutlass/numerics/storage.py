@@ -17,10 +17,10 @@ _POISON_BYTE = np.uint8(POISON).view("i1")
 
 
 def pack_bits(codes: Bytes, bits: int) -> Bytes:
-    """The low bits of each byte, end to end. Earlier ones take the low bits of the result."""
+    """Pack the low `bits` of each byte end to end. Earlier codes take the lower bits."""
     if bits >= 8:
         return codes
-    if bits == 4 and len(codes) % 2 == 0:  # the same, quicker
+    if bits == 4 and len(codes) % 2 == 0:  # a fast path with the same result
         return ((codes[0::2] & 0xF) | (codes[1::2] << 4)).astype(np.uint8, copy=False)
     spread = np.unpackbits(codes[:, None], axis=1, count=bits, bitorder="little")
     return np.packbits(spread, bitorder="little")
@@ -38,7 +38,7 @@ class Strided:
     format: Format
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    """In elements."""
+    """Strides count elements, not bytes."""
 
     @classmethod
     def row_major(
@@ -63,7 +63,7 @@ class Strided:
     def in_order(
         cls, format: Format, shape: tuple[int, ...], row_major: bool, *padding: int
     ) -> "Strided":
-        """Matrices [L, rows, columns] in either order. `padding` is as for `row_major`."""
+        """Lay out matrices [L, rows, columns] in either order. `padding` is as for `row_major`."""
         if row_major:
             return cls.row_major(format, shape, *padding)
         return cls.row_major(format, (shape[0], shape[2], shape[1]), *padding).transposed()
@@ -80,18 +80,20 @@ class Strided:
 
     @property
     def span(self) -> int:
-        """Elements from the first to the last; 1 if there are none, so that it has an address."""
-        steps = zip(self._room, self.strides, strict=True)
-        return 1 + all(self._room) * sum((extent - 1) * stride for extent, stride in steps)
+        """The elements from first to last. An empty tensor spans 1, so that it has an address."""
+        if not all(self._allocated):
+            return 1
+        steps = zip(self._allocated, self.strides, strict=True)
+        return 1 + sum((extent - 1) * stride for extent, stride in steps)
 
     @property
     def is_dense(self) -> bool:
         """No stride leaves a gap, not even that of an extent of 1."""
-        steps = zip(self._room, self.strides, strict=True)
+        steps = zip(self._allocated, self.strides, strict=True)
         return max(extent * stride for extent, stride in steps) == math.prod(self.shape) > 0
 
     def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
-        """Memory that holds `values`, which must be representable, or else poison."""
+        """Return memory that holds `values`, which must be representable; poison if None."""
         dtype, bits = self.format.dtype, self.format.bits
         whole_bytes = round_up(self.span, math.lcm(bits, 8) // bits)
         memory = np.full(whole_bytes * dtype.itemsize, gaps, np.uint8)
@@ -115,27 +117,27 @@ class Strided:
         return np.flatnonzero((memory != untouched) & (untouched != POISON))
 
     @property
-    def _room(self) -> tuple[int, ...]:
-        """The shape that the strides are of."""
+    def _allocated(self) -> tuple[int, ...]:
+        """The shape of the allocation, which the strides describe."""
         return self.shape
 
     @property
     def _used(self) -> Any:
-        """The index that takes the tensor out of that."""
+        """The index that selects the tensor from its allocation."""
         return ...
 
     def _view(self, memory: Bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
         strides = [stride * dtype.itemsize for stride in self.strides]
-        return np.ndarray(self._room, dtype, memory, strides=strides)
+        return np.ndarray(self._allocated, dtype, memory, strides=strides)
 
 
 @dataclass(frozen=True)
 class Indexed(Strided):
-    """Its lines lie in no order among those of a larger tensor. The others count as gaps."""
+    """A tensor whose lines are scattered in a larger one. The unused lines count as gaps."""
 
     axis: int
     lines: int
-    """Of the larger tensor, along that axis."""
+    """The extent of the larger tensor along `axis`."""
 
     @classmethod
     def among(cls, larger: Strided, axis: int, count: int) -> Self:
@@ -144,11 +146,11 @@ class Indexed(Strided):
 
     @property
     def index(self) -> NDArray[np.intp]:
-        """Where each line is."""
+        """The position of each line in the larger tensor."""
         return np.random.default_rng(self.lines).permutation(self.lines)[: self.shape[self.axis]]
 
     @property
-    def _room(self) -> tuple[int, ...]:
+    def _allocated(self) -> tuple[int, ...]:
         return *self.shape[: self.axis], self.lines, *self.shape[self.axis + 1 :]
 
     @property

@@ -38,7 +38,7 @@ class Residue(enum.Enum):
     ZEROS_LAST = enum.auto()
     ZEROS_FIRST = enum.auto()
     ZEROS_END_FIRST_TILE = enum.auto()
-    """Of the last part, if K is split."""
+    """The zeros end the first tile; if K is split, the first tile of its last part."""
 
 
 class Walk(enum.Enum):
@@ -48,18 +48,18 @@ class Walk(enum.Enum):
     TILE_BY_TILE = enum.auto()
     """The first K tile of every run, then the second."""
     END_TO_END = enum.auto()
-    """As one run, with no zeros in between."""
+    """The runs are joined into one, with no zeros in between."""
 
 
 class Scaling(enum.Enum):
     """Where f32 scales meet the sums."""
 
     TOGETHER = enum.auto()
-    """Each K tile's sum is multiplied by their product."""
+    """Each K tile's sum is multiplied by the product of the two scales."""
     APART = enum.auto()
-    """By a's, and then by b's."""
+    """Each K tile's sum is multiplied by a's scale, and then by b's."""
     AT_THE_END = enum.auto()
-    """The total is multiplied by b's, and then by a's."""
+    """The total is multiplied by b's scale, and then by a's."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Summation:
         cuts: Sequence[int] = (),
         scales: tuple[Values, Values] | None = None,
     ) -> Values:
-        """The accumulators [M, N], from a [M, runs, length] and b [N, runs, length].
+        """Return the accumulators [M, N], from a [M, runs, length] and b [N, runs, length].
 
         The parts between `cuts` are summed apart, and then added in order in fp32. `scales` are
         [M, blocks] and [N, blocks], with a block for each K tile or one in all.
@@ -133,7 +133,7 @@ class Summation:
 
 
 def epilogues(product: Values, alpha: float, addend: Values) -> list[Values]:
-    """alpha * product + addend in fp32, where `addend` is beta * c, not yet rounded.
+    """Compute alpha * product + addend in fp32, where `addend` is beta * c, not yet rounded.
 
     The compiler may fuse either multiplication into the addition, or neither: one result for each.
     """
@@ -143,7 +143,7 @@ def epilogues(product: Values, alpha: float, addend: Values) -> list[Values]:
 
 
 def _add(x: Values, y: Values) -> Values:
-    """Rounded once to fp32. An inexact float64 sum is first made odd, so that it is no tie."""
+    """Add, rounding once to fp32. An inexact float64 sum is first made odd, so it is no tie."""
     total = x + y
     y_part = total - x
     lost = (x - (total - y_part)) + (y - y_part)

@@ -20,7 +20,7 @@ _LEAST_NORMAL, _OVERFLOW = 2.0**-126, 2.0**128  # of the fp32 register
 def multiply(
     a: Values, b: Values, formats: tuple[Format, Format], unit: Accumulator, start: float = 0
 ) -> Values:
-    """start + a [M, K] . b [K, N], one block after another along K. Operands must be finite."""
+    """Compute start + a [M, K] . b [K, N], block by block along K. Operands must be finite."""
     (m, k), n = a.shape, b.shape[1]
     a = np.pad(a, [(0, 0), (0, -k % unit.block)])
     b = np.pad(b, [(0, -k % unit.block), (0, -n % _STRIP)])
@@ -38,7 +38,7 @@ def multiply(
 
 
 def _with_powers(factors: Values, format: Format) -> tuple[Values, Values]:
-    """Each factor, and 2 to the exponent that the unit sees in it; 0 for a zero."""
+    """Return the factors, and 2 to the exponent that the tensor core sees in each (0 for 0)."""
     factors = np.ascontiguousarray(factors)
     return factors, np.maximum(binade(factors), format.least_normal) * (factors != 0)
 

@@ -16,7 +16,7 @@ PACKED_FP4 = torch.float4_e2m1fn_x2
 
 
 def plain(tensor: object) -> Tensor:
-    """With no gradient and no pending negation, so that its bits can be viewed."""
+    """Return the tensor with no gradient or pending negation, so that its bits can be viewed."""
     if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
         found = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
         raise TypeError(f"expected a strided torch tensor, and got {found}")

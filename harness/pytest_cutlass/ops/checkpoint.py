@@ -27,7 +27,7 @@ _KEY = "pytest_cutlass"
 _VERSIONS = _PLAIN, _WITH_FP4, _WITH_BATCHES = 1, 2, 3
 
 Progress = Callable[[int, int], None]
-"""Told how many tensors are done, and of how many."""
+"""A callback that takes the number of tensors that are done, and their total."""
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,9 @@ class Converted:
     action: str
     """What was done to those matrices, such as "restored"."""
     sizes: tuple[int, int]
-    """Of the source and of the target, in bytes."""
+    """The sizes of the source and of the target, in bytes."""
     remarks: Sequence[str] = ()
-    """On what was left as it is."""
+    """Sentences about the tensors and files that were left unchanged."""
 
 
 class _Versioned(msgspec.Struct):
@@ -61,7 +61,7 @@ class _Conversion:
 def compress_model(
     source: Path, target: Path, request: Request, force: bool, progress: Progress
 ) -> Converted:
-    """Each path is a file, or each a folder. Raises `BadInput`."""
+    """Compress a file into a file, or a folder into a folder. Raises `BadInput`."""
     with opened(source, target, force) as model:
         if any(_KEY in each.notes for each in model.shards.values()):
             raise BadInput(f"{source} is compressed already; use --restore first")
@@ -89,7 +89,7 @@ def compress_model(
 
 
 def restore_model(source: Path, target: Path, force: bool, progress: Progress) -> Converted:
-    """Raises `BadInput`."""
+    """Undo `compress_model`. Raises `BadInput`."""
     with opened(source, target, force) as model:
         notes = {shard: dict(reader.notes) for shard, reader in model.shards.items()}
         conversions = [
@@ -102,7 +102,7 @@ def restore_model(source: Path, target: Path, force: bool, progress: Progress) -
 
 
 def _version(tensors: Collection[Packed]) -> int:
-    """The earliest that can describe them."""
+    """Return the earliest format version that can describe the tensors."""
     if any(len(each.shape) > 2 for each in tensors):
         return _WITH_BATCHES
     return _WITH_FP4 if any(each.fp4 for each in tensors) else _PLAIN
@@ -130,7 +130,7 @@ def _write(
     conversions: Sequence[_Conversion],
     progress: Progress,
 ) -> tuple[int, int]:
-    """Returns the bytes of the shards, before and after."""
+    """Write the converted model, and return the bytes of its shards before and after."""
     copied = _left_over(model, conversions)
     total, counter = len(conversions) + len(copied), itertools.count()
     by_shard = grouped(conversions, lambda it: it.shard)
@@ -157,7 +157,7 @@ def _write(
 
 
 def _left_over(model: Model, conversions: Sequence[_Conversion]) -> set[str]:
-    """The tensors that no conversion takes."""
+    """Return the names of the tensors that no conversion takes."""
     left, taken = set(model.homes), set(model.homes)
     for each in conversions:
         for name in each.takes.keys() - left:

@@ -15,7 +15,7 @@ def check_extents(*extents: int) -> None:
 
 
 def aligned(matrix: Tensor) -> Tensor:
-    """Itself if TMA can read it, or else a copy."""
+    """Return the matrix itself if TMA can read it, or else an aligned copy."""
     (rows, columns), (pitch, step) = matrix.shape, matrix.stride()
     starts = matrix.data_ptr() | pitch * matrix.element_size()
     if step == 1 and pitch >= columns and starts % ALIGNMENT == 0:
@@ -25,6 +25,6 @@ def aligned(matrix: Tensor) -> Tensor:
 
 
 def pointer(matrix: Tensor) -> library.Tensor:
-    """As a batch of one."""
+    """Describe the matrix to a kernel as a batch of one."""
     pitch, step = matrix.stride()
     return library.Tensor(matrix.data_ptr(), (0, pitch, step if matrix.shape[1] > 1 else 1))

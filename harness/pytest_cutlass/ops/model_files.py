@@ -50,7 +50,7 @@ class Model:
         return self.shards[self.homes[name]].tensor(name)
 
     def counterpart(self, file: Path, target: Path) -> Path:
-        """Where one of its files lies in a copy at `target`."""
+        """Return where one of the model's files lies in a copy at `target`."""
         return target / file.relative_to(self.path)
 
     def complete(self, target: Path, written: Mapping[Path, Mapping[str, Entry]]) -> None:
@@ -70,11 +70,10 @@ class Model:
 
 @contextlib.contextmanager
 def opened(source: Path, target: Path, force: bool) -> Iterator[Model]:
-    """Raises `BadInput`, also for a `target` that must not be written, and for any `OSError`."""
+    """Open a model. A bad source, an unsafe `target` and any `OSError` raise `BadInput`."""
     try:
-        index, files, others = (
-            _contents(source, target) if source.is_dir() else (None, [source], [])
-        )
+        is_folder = source.is_dir()
+        index, files, others = _contents(source, target) if is_folder else (None, [source], [])
         with contextlib.ExitStack() as stack:
             shards = {file: stack.enter_context(reading(file)) for file in files}
             _check_target(source, target, force)
@@ -90,7 +89,7 @@ def opened(source: Path, target: Path, force: bool) -> Iterator[Model]:
 
 @contextlib.contextmanager
 def drafting(source: Path, target: Path, force: bool) -> Iterator[Path]:
-    """Gives a path to write to. `target` changes only if the block ends well.
+    """Yield a path to write to. `target` changes only if the block raises nothing.
 
     A link is replaced, and what it points to is left alone: other models may share that.
     """
@@ -113,12 +112,12 @@ def drafting(source: Path, target: Path, force: bool) -> Iterator[Path]:
 
 
 def _is_filled_in_place(target: Path) -> bool:
-    """A folder is, unless it is behind a link and holds something."""
+    """An existing folder is filled in place, unless it is behind a link and is not empty."""
     return target.is_dir() and not (target.is_symlink() and any(target.iterdir()))
 
 
 def _check_folder(model: Model, target: Path) -> None:
-    """Of files that are there already."""
+    """Refuse a target folder that already holds the input, or another model's shards."""
     files = [*model.shards, *filter(None, [model.index]), *model.others]
     written = {model.counterpart(each, target) for each in files}
     inputs = {each.resolve() for each in files}
@@ -137,9 +136,8 @@ def _replace(draft: Path, final: Path) -> None:
 
 
 def _check_target(source: Path, target: Path, force: bool) -> None:
-    kind, is_of_kind = (
-        ("folder", Path.is_dir) if source.is_dir() else ("regular file", Path.is_file)
-    )
+    kind = "folder" if source.is_dir() else "regular file"
+    is_of_kind = Path.is_dir if source.is_dir() else Path.is_file
     if not target.parent.is_dir():
         raise BadInput(f"there is no folder {target.parent} to write into")
     if target.exists() and (not is_of_kind(target) or target.samefile(source)):
@@ -153,7 +151,7 @@ def _check_target(source: Path, target: Path, force: bool) -> None:
 
 
 def _contents(folder: Path, target: Path) -> tuple[Path | None, list[Path], list[Path]]:
-    """Its index, its shards and its other files."""
+    """Return a model folder's index, its shards and its other files."""
     files = sorted(_files_in(folder, {target.resolve()} - {folder.resolve()}))
     top = [each for each in files if each.parent == folder]
     indices = [each for each in top if each.name.endswith(_INDEX)]
@@ -167,7 +165,7 @@ def _contents(folder: Path, target: Path) -> tuple[Path | None, list[Path], list
 
 
 def _files_in(folder: Path, left_out: Set[Path]) -> Iterator[Path]:
-    """Through links, but not round in a circle. Hidden files are git's or a downloader's."""
+    """List files, following links but not loops. Skip hidden ones: git's or a downloader's."""
     for each in folder.iterdir():
         if each.name.startswith("."):
             continue

@@ -1,4 +1,4 @@
-"""Which tiles a device owns, and where their bytes lie. Only arithmetic."""
+"""Which tiles a device owns, and where their bytes lie. This needs no GPU."""
 
 import math
 import operator
@@ -74,7 +74,7 @@ def split_tiles(total_tiles: SupportsIndex, devices: SupportsIndex) -> list[tupl
 def _intervals(
     planes: int, area: int, first: tuple[int, int], last: tuple[int, int]
 ) -> Iterator[tuple[int, int]]:
-    """In pixels. A camera has `planes` of `area` each. Both ends are a camera and a pixel in it."""
+    """Yield pixel intervals between two (camera, pixel) ends. A camera has `planes` of `area`."""
     (first_camera, begin), (last_camera, end), size = first, last, planes * area
 
     def part(camera: int, start: int, stop: int) -> Iterable[tuple[int, int]]:

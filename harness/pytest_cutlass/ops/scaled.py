@@ -37,7 +37,7 @@ class Quantized:
     global_scale: float | Tensor = 1.0
     _: KW_ONLY
     format: str | None = None
-    """It may be left out if the dtypes and the shapes fit only one."""
+    """The format's name. It may be left out if the dtypes and the shapes fit only one format."""
 
     def __post_init__(self) -> None:
         if self.format is None:
@@ -116,7 +116,7 @@ def dequantize(quantized: Quantized, dtype: torch.dtype = torch.float32) -> Tens
 
 
 def swizzle_scales(scales: Tensor) -> Tensor:
-    """[..., rows, blocks] as the [..., bytes] that a Blackwell kernel reads, in the same dtype.
+    """Reorder [..., rows, blocks] into the [..., bytes] that Blackwell reads, in the same dtype.
 
     Zeros pad the rows to a multiple of 128, and the blocks to one of 4.
     """
@@ -152,7 +152,7 @@ def swizzled_bytes(rows: int, blocks: int) -> int:
 
 
 def _only_format(values: Tensor, scales: Tensor) -> Format:
-    """As bytes, the scales of dense MXFP4 cannot be told from those of sparse NVFP4."""
+    """Infer the format, or raise. As bytes, dense MXFP4's scales look like sparse NVFP4's."""
     values, scales, fitting = plain(values), plain(scales), []
     for format in BLOCK_SCALED:
         if values.dtype in _value_dtypes(format) and scales.dtype in _scale_dtypes(format):
@@ -189,7 +189,7 @@ def _vector_of(values: torch.Size, scales: torch.Size, format: Format) -> int:
 
 
 def _value_dtypes(format: Format) -> tuple[torch.dtype, ...]:
-    """The first is what `quantize` gives."""
+    """Return the dtypes that the values may have. `quantize` gives the first."""
     if format.bits == 8:
         return getattr(torch, format.dtype_name), torch.uint8
     return (torch.uint8, PACKED_FP4) if format.bits == 4 else (torch.uint8,)
@@ -213,7 +213,7 @@ def _scale_codes(scales: Tensor) -> Tensor:
 
 
 def _factor(global_scale: float | Tensor, device: torch.device) -> Tensor:
-    """A 0-d float64. One that is on a GPU is taken on trust, since to read it would mean a wait."""
+    """Return the scale as a 0-d float64. One on a GPU is not checked: that would synchronise."""
     if isinstance(global_scale, Tensor):
         if global_scale.numel() != 1:
             raise ValueError(f"global_scale is one number, and not {list(global_scale.shape)}")

@@ -29,7 +29,7 @@ DTYPES = {
     "I8": torch.int8,
     "U8": torch.uint8,
 }
-"""Those that are converted. The others are only copied."""
+"""The dtypes that can be converted. Tensors of other dtypes are only copied."""
 
 _NOTES = "__metadata__"
 _LENGTH_BYTES = 8
@@ -39,10 +39,10 @@ _ALIGNMENT = 16
 @dataclass(frozen=True)
 class Entry:
     dtype: str
-    """As safetensors names it."""
+    """The dtype, as safetensors names it."""
     shape: tuple[int, ...]
     size: int
-    """In bytes."""
+    """The size in bytes."""
 
     @classmethod
     def of(cls, dtype: str, shape: tuple[int, ...]) -> Self:
@@ -62,7 +62,7 @@ class Reader:
             self._starts[name] = file.tell() + start
 
     def read(self, name: str) -> Tensor:
-        """Its bytes."""
+        """Read the bytes of one tensor."""
         memory = torch.empty(self.entries[name].size, dtype=torch.uint8)
         self._file.seek(self._starts[name])
         if self._file.readinto(memory.numpy()) != len(memory):  # type: ignore[attr-defined]
@@ -71,14 +71,13 @@ class Reader:
 
     def tensor(self, name: str) -> Tensor:
         entry = self.entries[name]
-        return (
-            self.read(name).view(DTYPES[entry.dtype]).view(_torch_shape(entry.dtype, entry.shape))
-        )
+        shape = _torch_shape(entry.dtype, entry.shape)
+        return self.read(name).view(DTYPES[entry.dtype]).view(shape)
 
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[Reader]:
-    """Raises `BadInput` or `OSError`."""
+    """Open and validate a safetensors file. Raises `BadInput` or `OSError`."""
     with path.open("rb") as file:
         try:
             safetensors.safe_open(path, "numpy")
@@ -91,13 +90,12 @@ def reading(path: Path) -> Iterator[Reader]:
 def writing(
     path: Path, entries: Mapping[str, Entry], notes: Mapping[str, str]
 ) -> Iterator[Callable[[str, Tensor], None]]:
-    """Gives a function that stores one tensor."""
+    """Write the header, and yield a function that stores one tensor."""
     header: dict[str, Any] = {_NOTES: notes} if notes else {}
     end = 0
     # The format allows no gaps. With the roundest sizes first, each tensor is aligned for its type.
-    for name, entry in sorted(
-        entries.items(), key=lambda each: -math.gcd(each[1].size, _ALIGNMENT)
-    ):
+    in_order = sorted(entries.items(), key=lambda each: -math.gcd(each[1].size, _ALIGNMENT))
+    for name, entry in in_order:
         offsets = end, (end := end + entry.size)
         header[name] = {"dtype": entry.dtype, "shape": entry.shape, "data_offsets": offsets}
     text = msgspec.json.encode(header)

@@ -41,28 +41,28 @@ def _one_of(names: Iterable[str]) -> msgspec.Meta:
 
 
 class Plain(msgspec.Struct, frozen=True, tag_field="kind", omit_defaults=True):
-    """A kernel takes its elements as they are. The other kinds change some of these steps."""
+    """A weight whose elements a kernel takes as they are. Other kinds override some steps."""
 
     dtype: str
-    """In the dense file, as safetensors names it."""
+    """The dtype in the dense file, as safetensors names it."""
 
     def companions(self, shape: Shape) -> Entries:
-        """What else of the dense file belongs to the weight."""
+        """Return the dense file's other tensors that belong to the weight, such as its scales."""
         return {}
 
     def extras(self, shape: Shape) -> Entries:
-        """The parts beside the values and the metadata, by their suffixes."""
+        """Return the stored parts other than the values and the metadata, by their suffixes."""
         return {}
 
     def load(self, weight: Tensor, prune: bool) -> Tensor:
-        """Ready to be pruned."""
+        """Check the weight, and convert it to the dtype in which it is pruned."""
         narrow = weight.to(dtype := DTYPES[self.dtype])
         if dtype == weight.dtype:
             return weight
         if _infinities(narrow) > _infinities(weight):
             raise ValueError(f"it has values that are too large for {dtype}")
         lost = (narrow == 0).logical_and_(weight)
-        if prune and lost.any():  # only those count that pruning would have kept
+        if prune and lost.any():  # a lost value matters only if pruning would have kept it
             ranks = torch.full_like(narrow, 2).masked_fill_(narrow == 0, 0).masked_fill_(lost, 1)
             lost = sparse.prune(ranks) == 1
         if lost.any():
@@ -70,7 +70,7 @@ class Plain(msgspec.Struct, frozen=True, tag_field="kind", omit_defaults=True):
         return narrow
 
     def encode(self, weight: Tensor, read: Read, rounding: str | None) -> tuple[Tensor, Tensors]:
-        """A sparse weight into the elements to compress, and the extras."""
+        """Split a sparse weight into the elements to compress and the extras."""
         return weight, {}
 
     def decode(self, elements: Tensor, extras: Tensors) -> tuple[Tensor, Tensors]:
@@ -79,7 +79,7 @@ class Plain(msgspec.Struct, frozen=True, tag_field="kind", omit_defaults=True):
 
 
 class Floats(Plain, frozen=True, tag="quantized"):
-    """Quantised here."""
+    """A floating-point weight that is quantised to FP4 as it is packed."""
 
     dtype: Annotated[str, _one_of(FLOAT_DTYPES)]
     format: Annotated[str, _one_of(_SPARSE_VECTORS)]
@@ -111,7 +111,7 @@ class Floats(Plain, frozen=True, tag="quantized"):
 
 
 class Scales(msgspec.Struct, frozen=True):
-    """As the dense file has them."""
+    """A weight's block scales, as the dense file stores them."""
 
     name: str
     dtype: Annotated[str, _one_of(SCALE_DTYPES)]
@@ -125,7 +125,7 @@ class Scales(msgspec.Struct, frozen=True):
 
 
 class Fp4(Plain, frozen=True, tag="packed"):
-    """Quantised already, with two elements in a byte."""
+    """A weight that is FP4 already, with two elements in a byte."""
 
     dtype: Annotated[str, _one_of(FP4_DTYPES)]
     scales: Scales | None = None
@@ -241,10 +241,9 @@ class Weight:
         return {self.name: weight.mT if packed.transposed else weight, **companions}
 
     def _loaded(self, read: Read, prune: bool) -> Tensor:
-        """With K as its last extent."""
-        return self.kind.load(
-            read(self.name).mT if self.packed.transposed else read(self.name), prune
-        )
+        """Load the weight with K as its last extent."""
+        weight = read(self.name)
+        return self.kind.load(weight.mT if self.packed.transposed else weight, prune)
 
     @property
     def _elements(self) -> torch.dtype:
@@ -257,15 +256,19 @@ class Weight:
         try:
             return sparse.compress(weight, self.packed.arch, tile_k=self.packed.tile_k)
         except ValueError as error:
-            where = "in its transpose, " * self.packed.transposed + str(error).partition(";")[0]
+            where = str(error).partition(";")[0]
+            if self.packed.transposed:
+                where = f"in its transpose, {where}"
             advice = "--prune, --exclude, or --transpose if K is its first extent"
-            advice += ", or --dtype f16 for 2:4 sparsity" * (weight.dtype == torch.float32)
-            advice = "--prune or --exclude" if isinstance(self.kind, Fp4) else advice
+            if isinstance(self.kind, Fp4):
+                advice = "--prune or --exclude"
+            elif weight.dtype == torch.float32:
+                advice += ", or --dtype f16 for 2:4 sparsity"
             raise ValueError(f"{where}; use {advice}") from None
 
 
 def _merged(codes: Tensor, weight: Tensor, scales: Scales) -> Tensor:
-    """One scale for each two blocks, where that changes no value."""
+    """Merge the scales of each two blocks into one. Raises if that would change a value."""
     lines, codes = codes.shape[:-1], codes.flatten(end_dim=-2)
     by_block = weight.view(torch.uint8).view(*codes.shape, scales.vector // 2)
     is_used = (by_block & _MAGNITUDES).amax(2) != 0
@@ -282,7 +285,7 @@ def _merged(codes: Tensor, weight: Tensor, scales: Scales) -> Tensor:
 
 
 def _pattern(weight: Tensor) -> Tensor:
-    """Packed FP4 with the same zeros."""
+    """Return packed FP4 that has its zeros where the weight does."""
     if weight.dtype == PACKED_FP4:
         return weight
     return pack((weight != 0).view(torch.uint8), NVFP4.bits).view(PACKED_FP4)
@@ -308,7 +311,7 @@ def _finite(weight: Tensor) -> Tensor:
 
 
 def _largest(weight: Tensor) -> float:
-    """Magnitude, or NaN."""
+    """Return the largest magnitude, or NaN if the weight holds one."""
     return float(torch.stack(weight.aminmax()).abs().max()) if weight.numel() else 0
 
 
