@@ -22,7 +22,7 @@ SEED = int(sys.argv[1]) if sys.argv[1:] else 0
 
 
 def after_a_step(series, nights, factor):
-    """The trends of those nights."""
+    """Yield the trend of each of those nights, with every time multiplied by `factor`."""
     for tries in nights:
         point, trend = as_a_run_would(series, [slowed(each, factor) for each in tries], CASES)
         series = [*series, point]
@@ -37,8 +37,9 @@ states, planted, year = Counter(), defaultdict(list), {}
 for case, measurements in enumerate(noisy(CASES, NIGHTS, SEED)):
     series = year[f"gemm-sm90-f16-f16-f32-tnt-128x128x64-cooperative-{case}/2048x2048x4096"] = []
     for night, tries in enumerate(measurements):
-        for factor in SLOWDOWNS * (10 <= night <= NIGHTS - WEEK and (night + case) % 100 == 0):
-            planted[factor].append([*after_a_step(series, measurements[night:][:WEEK], factor)])
+        if 10 <= night <= NIGHTS - WEEK and (night + case) % 100 == 0:
+            for factor in SLOWDOWNS:
+                planted[factor].append([*after_a_step(series, measurements[night:][:WEEK], factor)])
         point, trend = as_a_run_would(series, tries, CASES)
         series.append(point)
         states[trend.state] += 1

@@ -21,7 +21,7 @@ def night(number):
 def timing(
     own=1.0, peer=1.0, peer_version="13.0", driver="580", clocks=USUAL, error=0.001, card=""
 ):
-    """Times are in units of 50 µs."""
+    """Make a `Timing` from times in units of 50 µs."""
     own, peer = float(own) * 5e-5, float(peer) * 5e-5
     times = own, "cuBLAS f16", peer_version, peer, own / peer, error
     return Timing(DEVICE, *times, driver=driver, clocks=clocks, card=card)
@@ -37,7 +37,7 @@ def slowed(point, factor):
 
 
 def noisy(cases, nights, seed=0, throttled_share=0.1):
-    """For each case, a night's three measurements, for each night. No case ever changes.
+    """Yield each case's nights, with three measurements a night. No case really changes.
 
     The noise has heavy tails and wanders over weeks. One case in ten has a second mode, 1.4%
     slower. On one night in a hundred, all of a case's measurements are 2.4% slower.
@@ -54,22 +54,22 @@ def noisy(cases, nights, seed=0, throttled_share=0.1):
 
     for _ in range(cases):
         own = noise(0.004, 0.011) + drift * rng.uniform(0.95, 1.05)
-        mode = 0.014 * (rng.random() < 0.1) * (rng.random((3, nights)) < 0.3)
+        mode = np.where((rng.random() < 0.1) & (rng.random((3, nights)) < 0.3), 0.014, 0)
         own += np.where(rng.random(nights) < 0.01, 0.024, mode)
         peer = noise(0.0055, 0.02) + drift + rng.uniform(-0.1, 0.1, nights)[np.arange(nights) // 90]
-        settings = [
+        setups = [
             (f"13.{n // 90}", f"58{n // 120}", THROTTLED if drift[n] else USUAL)
             for n in range(nights)
         ]
         tries = (
-            points(timing(a, b, *setting) for a, b, setting in zip(*times, settings, strict=True))
+            points(timing(a, b, *setup) for a, b, setup in zip(*times, setups, strict=True))
             for times in zip(np.exp(own), np.exp(peer), strict=True)
         )
         yield list(zip(*tries, strict=True))
 
 
 def as_a_run_would(series, measurements, cases):
-    """The point that it keeps, and its trend."""
+    """Measure again as a real run would, and return the point that it keeps and its trend."""
     trends = []
     while not trends or (kept := to_keep(trends)) is None:
         trends.append(judge([*series, measurements[len(trends)]], cases))
@@ -77,7 +77,7 @@ def as_a_run_would(series, measurements, cases):
 
 
 def store(root, series):
-    """`series` has points by case. Returns the device's folder."""
+    """Write a history from the points of each case, and return the device's folder."""
     history = DeviceHistory(device_folder(root, DEVICE))
     history.folder.mkdir(parents=True, exist_ok=True)
     runs = {}
@@ -92,7 +92,7 @@ def store(root, series):
 
 
 def _benchmark(case, timing):
-    """As large as a real one."""
+    """Make a pytest-benchmark record that is as large as a real one."""
     figures = "min max mean stddev median iqr q1 q3 ld15iqr hd15iqr ops total"
     stats = dict.fromkeys(figures.split(), timing.seconds) | {"rounds": 400, "iterations": 1}
     options = {"disable_gc": False, "timer": "device_time", "min_rounds": 5, "max_time": 1.0}

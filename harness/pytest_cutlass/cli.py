@@ -166,7 +166,7 @@ def history(
     typer.echo("\n\n".join(texts))
     if not accept and any(each.is_slower for each in overviews):
         raise typer.Exit(Status.BAD)
-    if not accept and (troubles := [each.trouble for each in overviews if each.trouble]):
+    if not accept and (troubles := [it.harness_error for it in overviews if it.harness_error]):
         _warn("\n".join(troubles))
         raise typer.Exit(Status.UNTESTABLE)
 

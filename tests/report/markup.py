@@ -23,7 +23,7 @@ class Node:
                 yield from child.walk()
 
     def all(self, tag, named=None):
-        """Those with that tag and, if given, that id or class."""
+        """Find the descendants with that tag and, if given, that id or class."""
         return [
             each
             for each in self.walk()
@@ -37,8 +37,8 @@ class Node:
 
     def raw(self, without=("style",)):
         parts = (each if isinstance(each, str) else each.raw(without) for each in self.children)
-        gap = " " * (self.tag in ("dt", "dd", "p", "small", "td", "th"))
-        return gap + "".join(parts) * (self.tag not in without) + gap
+        gap = " " if self.tag in ("dt", "dd", "p", "small", "td", "th") else ""
+        return gap + ("" if self.tag in without else "".join(parts)) + gap
 
     @property
     def text(self):

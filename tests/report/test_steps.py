@@ -14,9 +14,9 @@ at_any_clocks = pytest.mark.parametrize(
 )
 
 
-def runs(count, own=1.0, peer=1.0, noise=0.002, **setting):
+def runs(count, own=1.0, peer=1.0, noise=0.002, **setup):
     factors = np.random.default_rng(count).lognormal(0, noise, (count, 2))
-    return [timing(own * a, peer * b, **setting) for a, b in factors]
+    return [timing(own * a, peer * b, **setup) for a, b in factors]
 
 
 def trend(*timings, accepted=0):
@@ -114,8 +114,8 @@ def test_a_new_peer_or_driver_neither_fakes_nor_hides_a_regression(clocks, new, 
 
 
 def test_a_peer_that_gains_under_the_same_version_is_no_regression():
-    setting = {"clocks": THROTTLED}
-    assert trend(*runs(30, **setting), timing(1, 0.9, **setting)).state is State.STEADY
+    setup = {"clocks": THROTTLED}
+    assert trend(*runs(30, **setup), timing(1, 0.9, **setup)).state is State.STEADY
 
 
 def test_a_new_peer_on_a_drifting_card_cannot_be_told_from_a_regression():

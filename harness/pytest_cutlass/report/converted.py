@@ -9,7 +9,7 @@ from pytest_cutlass.ops.checkpoint import Converted
 
 
 def describe(converted: Converted, target: str) -> list[str]:
-    """Names that differ only in their numbers share a line."""
+    """List the converted matrices. Names that differ only in their numbers share a line."""
     count = len(converted.names)
     matrices = f"{count:,} {'matrix' if count == 1 else 'matrices'}"
     sizes = " to ".join(map(rich.filesize.decimal, converted.sizes))

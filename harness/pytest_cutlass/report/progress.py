@@ -9,7 +9,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn
 
 @contextlib.contextmanager
 def show_progress(job: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal and plain lines in a log; nothing if it is never told of any work."""
+    """Show a bar on a terminal and plain lines in a log, but only once some work is reported."""
     console = Console(stderr=True, highlight=False)
     columns = SpinnerColumn(), job, BarColumn(), MofNCompleteColumn()
     bar = Progress(*columns, TimeElapsedColumn(), console=console)

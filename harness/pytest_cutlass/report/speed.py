@@ -28,12 +28,14 @@ def summarise_speed(results: Sequence[Result], vanished: Sequence[str]) -> list[
         lines.append(f"speed: includes the host's time in {counted(waiting, 'case')} that waited")
     if states := Counter(each.trend.state for each in verdicts if each.trend):
         counts = ", ".join(f"{state}: {states[state]}" for state in State if states[state])
-        is_first = set(states) == {State.NO_BASELINE}
-        lines.append(f"history: {counts}" + "; later runs are judged against this one" * is_first)
+        if set(states) == {State.NO_BASELINE}:
+            counts += "; later runs are judged against this one"
+        lines.append(f"history: {counts}")
     if vanished:
         lines.append(f"history: vanished: {len(vanished):,}; timed before, and not in this run")
         lines += (f"  {case}" for case in vanished[:_MOST_NAMED])
-        lines += ["  and more; `pytest-cutlass history` lists them"] * (len(vanished) > _MOST_NAMED)
+        if len(vanished) > _MOST_NAMED:
+            lines.append("  and more; `pytest-cutlass history` lists them")
     return lines
 
 

@@ -43,7 +43,7 @@ def _urgency(result: Result) -> int:
 
 
 def _cell(results: Sequence[Result], notes: dict[str, int]) -> str:
-    """Adds the reasons that it cites to `notes`."""
+    """Count the results by outcome, and add the reasons that the cell cites to `notes`."""
     parts = []
     for outcome in _ORDER:
         if alike := [result for result in results if result.outcome is outcome]:
@@ -56,7 +56,7 @@ def _cell(results: Sequence[Result], notes: dict[str, int]) -> str:
 
 
 def _ranges(numbers: Sequence[int]) -> str:
-    """Such as 1,2,4-6."""
+    """Format sorted numbers, as in 1,2,4-6."""
     neighbours = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
     runs = ([str(number) for _, number in run] for _, run in neighbours)
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(run) for run in runs)
@@ -95,7 +95,7 @@ def _remarks(results: Sequence[Result]) -> list[str]:
     if shares:
         remarks.append("largest share of an error bound: {:.1%}, in {}".format(*max(shares)))
     ran = {check for check, _ in verdicts}
-    # A case that fails ends early, so only one that has passed its last check can tell.
+    # A case that fails ends early, so only a case that passed its last check shows what applies.
     can_tell = (Check.INPUTS, Outcome.PASSED) in verdicts
     if can_tell and (unused := [check for check in _CONDITIONAL if check not in ran]):
         remarks.append(f"checks that applied to no case: {', '.join(unused)}")

@@ -7,21 +7,21 @@ _FIRST_DAY, _LAST_DAY = datetime(1, 1, 2, tzinfo=UTC), datetime(9999, 12, 31, tz
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def listed(words: Sequence[str]) -> str:
-    """As in "a, b and c"."""
+    """Join words, as in "a, b and c"."""
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 
 def left_out(items: Sequence[object], cap: int) -> str:
-    """What a page says after the first `cap` of them. Empty if that was all."""
-    return f"and {len(items) - cap:,} more; report.json has them all" * (len(items) > cap)
+    """Say how many items follow the first `cap`; empty if none do."""
+    return f"and {len(items) - cap:,} more; report.json has them all" if len(items) > cap else ""
 
 
 def figure(value: float) -> str:
-    """Three significant digits, or every digit before the point."""
+    """Format a number with three significant digits, or with every digit before the point."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
 
@@ -42,7 +42,7 @@ def change(fraction: float) -> str:
 
 
 def in_utc(when: datetime) -> datetime:
-    """A day short of the calendar's ends, where a change of zone would overflow."""
+    """Convert to UTC, staying a day inside the calendar's ends, where that would overflow."""
     return min(max(when, _FIRST_DAY), _LAST_DAY).astimezone(UTC)
 
 
@@ -51,10 +51,10 @@ def moment(when: datetime) -> str:
 
 
 def legible(text: str, most: int) -> str:
-    """At most `most` characters and an ellipsis, with newlines as the only control characters.
+    """Cut the text to `most` characters, and replace control characters other than newlines.
 
-    The others could hide or reorder the text around them, and a lone surrogate cannot be saved.
+    They could hide or reorder the text around them, and a lone surrogate cannot be saved.
     """
     lines = text[:most].replace("\t", " ").splitlines()
     shown = ("".join(c if c.isprintable() else "\ufffd" for c in line) for line in lines)
-    return "\n".join(shown) + "…" * (len(text) > most)
+    return "\n".join(shown) + ("…" if len(text) > most else "")

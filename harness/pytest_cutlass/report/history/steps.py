@@ -37,9 +37,9 @@ class _Judgement:
 def judge(
     points: Sequence[Point], comparisons: int, accepted: int = 0, *, measured_again: bool = True
 ) -> Trend:
-    """Of the last point, as one of that many cases. Points before `accepted` are no baseline.
+    """Judge the last point, allowing for false alarms among `comparisons` cases.
 
-    With `measured_again`, the point is the one that `to_keep` chose.
+    The baseline starts at `accepted`. With `measured_again`, `to_keep` chose the last point.
     """
     chance = _ALARMS_A_RUN / max(comparisons, _LEAST_COMPARISONS)
     series = Series([each.timing for each in points], chance, _CONFIRMED if measured_again else 1)
@@ -60,7 +60,7 @@ def judge(
 
 
 def to_keep(trends: Sequence[Trend]) -> int | None:
-    """Which of a run's measurements of a case counts; None if it needs another."""
+    """Return the index of the measurement that counts, or None if the case needs another one."""
     if len(trends) == _MOST_MEASUREMENTS:
         return sorted(range(len(trends)), key=lambda it: trends[it].points[-1])[len(trends) // 2]
     last = trends[-1]

@@ -35,10 +35,10 @@ T = TypeVar("T")
 
 
 class Place(NamedTuple):
-    """Of a run among the others. A clock may be wrong, so its number has the last word."""
+    """A run's position in the history. A clock may be wrong, so the file's number overrules it."""
 
     time: datetime
-    """Its own, or if that cannot be right, that of the run before it."""
+    """The run's own time or, if that cannot be right, the time of the run before it."""
     number: int
 
 
@@ -77,7 +77,7 @@ class _Acceptance(Stored, frozen=True):
 class Run:
     file: Path
     circumstances: Mapping[str, str]
-    """What may explain a step."""
+    """Facts that may explain a step, such as the commit and the compiler."""
     vanished: Collection[str]
     place: Place
 
@@ -86,16 +86,16 @@ class Run:
 class DeviceHistory:
     folder: Path
     runs: dict[datetime, Run] = field(default_factory=dict)
-    """By the time inside them, in the order of their places."""
+    """The runs in order, each under the time that its file states."""
     series: dict[str, list[Point]] = field(default_factory=lambda: defaultdict(list))
-    """By case id, in that order too."""
+    """The points of each case id, in the order of the runs."""
     accepted: dict[str, datetime] = field(default_factory=dict)
     retired: dict[str, datetime] = field(default_factory=dict)
     """When each case's absence was accepted."""
     damaged: list[str] = field(default_factory=list)
     """A sentence for each file that was left out."""
     lost: list[Path] = field(default_factory=list)
-    """Those of them that may have been runs."""
+    """The damaged files that may have been runs."""
 
     @classmethod
     def read(cls, folder: Path) -> "DeviceHistory":
@@ -106,7 +106,7 @@ class DeviceHistory:
         return history
 
     def trend(self, case: str, comparisons: int, new: Timing | None = None) -> Trend:
-        """Of a case's last run, or of a new one."""
+        """Judge a case's last run, or the `new` timing if one is given."""
         points = [*self.series.get(case, ()), *([Point(datetime.now(UTC), new)] if new else [])]
         trend = judge(points, comparisons, self._first_baseline(case))
         if trend.state is not State.SLOWER and (lost := self.lost_for(case, is_new=bool(new))):
@@ -120,16 +120,14 @@ class DeviceHistory:
             return []
         points = self.series.get(case, [])[self._first_baseline(case) :]
         numbers = [self.runs[each.when].place.number for each in points]
-        first, last = (
-            min(numbers, default=math.inf),
-            math.inf if is_new else max(numbers, default=0),
-        )
+        first = min(numbers, default=math.inf)
+        last = math.inf if is_new else max(numbers, default=0)
         lost = [it for it in self.lost if case not in self.accepted or _number(it) >= first]
         return lost if len(lost) >= HELD else [it for it in lost if not first < _number(it) < last]
 
     @property
     def cases(self) -> list[str]:
-        """But for those whose absence has been accepted."""
+        """The ids of the cases, except those whose absence has been accepted."""
         return sorted(
             case
             for case, points in self.series.items()
@@ -139,11 +137,11 @@ class DeviceHistory:
 
     @property
     def vanished(self) -> set[str]:
-        """As the last run found."""
+        """The cases that the last run found to be missing."""
         return set(self.runs[[*self.runs][-1]].vanished if self.runs else ()) & set(self.cases)
 
     def add(self, run: Mapping[str, Any], vanished: Collection[str] = ()) -> Path:
-        """`run` is pytest-benchmark's JSON, with a `Timing` in each "extra_info"."""
+        """Store `run`, which is pytest-benchmark's JSON with a `Timing` in each "extra_info"."""
         number = 1 + max(map(_number, self.folder.glob("*.json")), default=0)
         file = self.folder / f"{number:04}_{_unique_name()}"
         ours = {"cutlass_history": FORMAT_VERSION, "cutlass_vanished": sorted(vanished)}
@@ -151,7 +149,7 @@ class DeviceHistory:
         return file
 
     def accept(self, cases: Collection[str], vanished: Collection[str]) -> None:
-        """The baselines of `cases` start at their last runs. A vanished case keeps its own."""
+        """Restart the baselines of `cases` at their last runs. A vanished case keeps its own."""
         acceptance = _Acceptance(FORMAT_VERSION, [*self.runs][-1], sorted(cases), sorted(vanished))
         content = msgspec.json.format(msgspec.json.encode(acceptance)) + b"\n"
         write_whole(writable_folder("--accept", self.folder / "accepted") / _unique_name(), content)
@@ -163,13 +161,13 @@ class DeviceHistory:
         return max(bisect_right(points, since, key=lambda it: self._place(it.when)) - 1, 0)
 
     def _place(self, when: datetime) -> Place:
-        """Of the run with that time, which may have been deleted."""
+        """Return the place of the run with that time, even if its file has been deleted."""
         return self.runs[when].place if when in self.runs else Place(when, 0)
 
     def _load(self, glob: str, kind: FileKind, record: type[T]) -> Iterator[tuple[Path, T]]:
         for file in sorted(self.folder.glob(glob)):
             try:
-                if not file.name.startswith("."):  # an archiver's or an editor's
+                if not file.name.startswith("."):  # hidden files are an archiver's or an editor's
                     yield file, read_versioned(file, kind, record, FORMAT_VERSION)
             except BadInput as error:
                 self.damaged.append(f"{error}; it is left out, and left alone")
@@ -199,7 +197,7 @@ class DeviceHistory:
 
 
 def why_no_verdict(lost: Collection[Path]) -> str:
-    """Given what `DeviceHistory.lost_for` has found; empty if that is nothing."""
+    """Explain the files that `DeviceHistory.lost_for` found; empty if it found none."""
     if not lost:
         return ""
     return (
@@ -213,16 +211,16 @@ def device_folder(root: Path, device: str) -> Path:
 
 
 def read_history(root: Path) -> Iterator[DeviceHistory]:
-    """`root` may also be one device's folder."""
+    """Read the history of each device under `root`, which may also be one device's folder."""
     found = {file.parent for pattern in ("*.json", "*/*.json") for file in root.glob(pattern)}
     folders = (each for each in sorted(found) if each.name != "accepted")
     return map(DeviceHistory.read, folders)
 
 
 def _places(numbers: Mapping[datetime, int]) -> dict[datetime, Place]:
-    """Of runs by their times. A time counts unless it is to come, or contradicts the numbers.
+    """Place each run by its time, unless that is in the future or contradicts the files' numbers.
 
-    Where histories were merged, a run is only known to have followed one of those a number below.
+    Where histories were merged, a run is only known to follow some run with a lower number.
     """
     places: dict[datetime, Place] = {}
     below, now = [datetime.min.replace(tzinfo=UTC)], datetime.now(UTC)
@@ -235,7 +233,7 @@ def _places(numbers: Mapping[datetime, int]) -> dict[datetime, Place]:
 
 
 def _number(file: Path) -> int:
-    """One more than any that its folder held when it was written; 0 if it has been renamed."""
+    """Return the sequence number that starts the file's name, or 0 if it has been renamed."""
     return int(found[1]) if (found := re.match(r"([0-9]+)_", file.name)) else 0
 
 

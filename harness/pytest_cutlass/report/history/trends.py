@@ -34,28 +34,27 @@ Circumstances = Mapping[str, str]
 def verdict(
     history: DeviceHistory, case: str, timing: Timing, trend: Trend, now: Circumstances, accept: str
 ) -> Verdict:
-    """For a run that is not yet in the history. `accept` is the command."""
+    """Word the trend of a run that is not yet stored. `accept` is the command that accepts it."""
     detail = ""
     if trend.state is State.CANNOT_TELL:
         detail = f"cannot tell whether it is slower: {trend.doubt}"
     elif trend.state is State.SLOWER:
         since = f"since {trend.since}, for {trend.runs_since} runs"
-        changes = _changes(history, case, trend, _with_peer(now, timing))
         lines = [
             f"{trend.change:.1%} slower {since if trend.runs_since > 1 else 'as of this run'}",
             f"now     {duration(timing.seconds)}, and {duration(timing.peer_seconds)}"
             f" for {timing.peer}; noise explains up to {trend.limit:.1%}",
-            *[f"changed {changes}"] * bool(changes),
-            f"accept  {accept}",
         ]
-        detail = "\n".join(lines)
+        if changes := _changes(history, case, trend, _with_peer(now, timing)):
+            lines.append(f"changed {changes}")
+        detail = "\n".join([*lines, f"accept  {accept}"])
     measures = {} if trend.state is State.NO_BASELINE else {"change": trend.change}
     outcome = _OUTCOMES.get(trend.state, Outcome.PASSED)
     return Verdict(case, Check.HISTORY, outcome, detail, measures, trend=trend)
 
 
 class Overview:
-    """Of the cases of one device whose ids match a glob of each list."""
+    """The trends of one device's cases whose ids match a glob in each of the lists."""
 
     def __init__(self, history: DeviceHistory, *lists: list[str]) -> None:
         def is_wanted(case: str) -> bool:
@@ -66,7 +65,7 @@ class Overview:
         self._history, self._vanished = history, history.vanished & self.trends.keys()
 
     def accept(self) -> list[str]:
-        """The others keep their baselines. Says what it did. Raises `BadInput`."""
+        """Accept the slower, doubtful and vanished cases, and list them. Raises `BadInput`."""
         states = State.SLOWER, State.CANNOT_TELL
         cases = {case for case, it in self.trends.items() if it.state in states} - self._vanished
         if not (rows := list(map(self._row, sorted(cases | self._vanished)))):
@@ -79,21 +78,20 @@ class Overview:
         return any(trend.state is State.SLOWER for trend in self.trends.values())
 
     @property
-    def trouble(self) -> str:
+    def harness_error(self) -> str:
         history = self._history
         lost = {file for case in self.trends for file in history.lost_for(case)}
         return why_no_verdict(lost if history.runs else history.lost)
 
     def lines(self) -> list[str]:
-        """What needs attention comes last, next to the prompt."""
+        """Return the table. Cases that need attention come last, next to the prompt."""
         history, order = self._history, list(State)
         if not history.runs:
             return [f"{history.folder.name}: no run can be read"]
         cases = sorted(self.trends, key=lambda case: order.index(self.trends[case].state))
         first, last = (moment([*history.runs][end]) for end in (0, -1))
-        heading = (
-            f"{history.folder.name}: {counted(len(history.runs), 'run')}, {first} to {last} UTC"
-        )
+        runs = counted(len(history.runs), "run")
+        heading = f"{history.folder.name}: {runs}, {first} to {last} UTC"
         rows = [["case", "runs", "time", "trend", "change", "state"], *map(self._row, cases)]
         counts = Counter(trend.state.value for trend in self.trends.values())
         counts["vanished"] = len(self._vanished)
@@ -102,29 +100,29 @@ class Overview:
 
     def _row(self, case: str) -> list[str]:
         trend, points = self.trends[case], self._history.series[case]
-        state = trend.state + f" since {trend.since}" * bool(trend.since)
+        state = f"{trend.state} since {trend.since}" if trend.since else trend.state
         if case in self._vanished:
             state += f"; vanished after {moment(points[-1].when)}"
-        change = f"{trend.change:+.1%}" * (trend.state is not State.NO_BASELINE)
+        change = "" if trend.state is State.NO_BASELINE else f"{trend.change:+.1%}"
         time = duration(points[-1].timing.seconds)
         return [case, f"{len(points):,}", time, _sparkline(trend), change, state]
 
     def _steps(self) -> list[str]:
-        history, steps = self._history, Counter[tuple[str, str, str]]()
+        history, steps = self._history, Counter[str]()
         for case, trend in self.trends.items():
             if trend.state is State.SLOWER:
                 run = history.runs[history.series[case][-trend.runs_since].when]
-                steps[trend.since, run.file.name, _changes(history, case, trend)] += 1
-        return [
-            f"{count:,} slower since {when}, in {file}" + f"; changed: {changes}" * bool(changes)
-            for (when, file, changes), count in sorted(steps.items())
-        ]
+                step = f"since {trend.since}, in {run.file.name}"
+                if changes := _changes(history, case, trend):
+                    step += f"; changed: {changes}"
+                steps[step] += 1
+        return [f"{count:,} slower {step}" for step, count in sorted(steps.items())]
 
 
 def read_overviews(
     folder: Path, lists: list[list[str]], warn: Callable[[str], None]
 ) -> list[Overview]:
-    """Of each device that has a matching case. Warns of damaged files. Raises `BadInput`."""
+    """Read each device that has a matching case, and warn of damaged files. Raises `BadInput`."""
     if (folder := folder.expanduser()).is_file():
         read_versioned(folder, FileKind.RUN, object, FORMAT_VERSION)  # to say what else it is
         raise BadInput(f"{folder} is one run of a history; name its folder")
@@ -133,7 +131,9 @@ def read_overviews(
         warn(sentence)
     if not any(each.runs or each.lost for each in histories):
         raise BadInput(f"{folder} holds no run; make one with --cutlass-history={folder}")
-    overviews = [it for each in histories if (it := Overview(each, *lists)).trends or it.trouble]
+    overviews = [
+        it for each in histories if (it := Overview(each, *lists)).trends or it.harness_error
+    ]
     if not overviews:
         wanted = " and ".join(map(" or ".join, lists)) or "*"
         raise BadInput(f"no case in {folder} matches {wanted}")
@@ -141,7 +141,7 @@ def read_overviews(
 
 
 def _changes(history: DeviceHistory, case: str, trend: Trend, *new: Circumstances) -> str:
-    """What differs between the first run of the step and the run before it."""
+    """Say what differs between the first run of the step and the run before it."""
     points = history.series[case][-trend.runs_since - 1 :]
     runs = [_with_peer(history.runs[each.when].circumstances, each.timing) for each in points]
     before, after = [*runs, *new][-trend.runs_since - 1 :][:2]
@@ -158,7 +158,7 @@ def _with_peer(circumstances: Circumstances, timing: Timing) -> Circumstances:
 
 
 def _sparkline(trend: Trend) -> str:
-    """Noise stays flat: the full height is at least four times the limit."""
+    """Draw the trend. The full height is at least four times the limit, so noise looks flat."""
     count = min(len(trend.points), _WIDTH)
     cuts = (len(trend.points) * index // count for index in range(count + 1))
     values = [statistics.median(trend.points[a:b]) for a, b in itertools.pairwise(cuts)]

@@ -1,4 +1,4 @@
-"""What did not pass, grouped by why."""
+"""The tests that did not pass, grouped by cause."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,29 +25,26 @@ class Cause:
     outcome: Outcome
     checks: tuple[Check, ...]
     words: str
-    """Those of the first example."""
+    """The cause, as the first example states it."""
     varies: bool
     """Other examples have other numbers in those words."""
     kernels: tuple[str, ...]
-    """With the topics of any plain tests."""
+    """The kernels' ids, and the family names of any standalone tests."""
     examples: tuple[Example, ...]
-    """One a case. Each kernel's first leads, and those with a picture come before the others."""
+    """One example for each case. One of each kernel comes first, with a picture if possible."""
 
     @property
     def extent(self) -> str:
-        topics = sorted({each.entry.subject for each in self.examples if each.entry.is_plain})
-        count = len(self.kernels) - len(topics)
-        subjects = listed([counted(count, "kernel")] * bool(count) + topics)
+        families = sorted({each.entry.subject for each in self.examples if each.entry.is_plain})
+        count = len(self.kernels) - len(families)
+        subjects = listed([counted(count, "kernel"), *families] if count else families)
         if all(each.id == each.entry.subject for each in self.examples):
             return subjects
         return f"{counted(len(self.examples), 'case')} of {subjects}"
 
 
 def causes(entries: Iterable[Entry], outcome: Outcome) -> tuple[Cause, ...]:
-    """By urgency, and then the commonest first. Slowdowns are left out.
-
-    Only failures are also told apart by their check.
-    """
+    """Group the tests with an outcome by cause, most urgent first. Slowdowns are left out."""
     examples = (Example(each, finding) for each in entries for finding in _findings(each, outcome))
     groups = grouped(examples, lambda each: _key(each.finding))
     found = map(_cause, groups.values())
@@ -55,7 +52,8 @@ def causes(entries: Iterable[Entry], outcome: Outcome) -> tuple[Cause, ...]:
 
 
 def _key(finding: Finding) -> tuple[str, ...]:
-    return finding.check * (finding.outcome is Outcome.FAILED), finding.cause
+    """Only failures are also told apart by their check."""
+    return finding.check if finding.outcome is Outcome.FAILED else "", finding.cause
 
 
 def _findings(entry: Entry, outcome: Outcome) -> list[Finding]:
@@ -64,7 +62,7 @@ def _findings(entry: Entry, outcome: Outcome) -> list[Finding]:
     found = [each for each in entry.findings if each.outcome is outcome]
     if not found:
         return [Finding(Check.COMPLETES, outcome, "the test gave no verdict; see pytest's output")]
-    # After exact data a bound adds little, and would gather every cause into one large group.
+    # A case that fails on exact data breaks the bound too, which is no cause of its own.
     implied = {(each.case, Check.BOUND) for each in found if each.check is Check.EXACT}
     return [f for f in found if not is_slowdown(f) and (f.case, f.check) not in implied]
 

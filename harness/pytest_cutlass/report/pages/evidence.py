@@ -23,13 +23,13 @@ def is_slowdown(finding: Finding) -> bool:
 
 
 def status(entry: Entry) -> str:
-    """Its outcome, or `SLOWER` if nothing else is wrong with it."""
+    """Return the test's outcome, or `SLOWER` if a slowdown is its only failure."""
     failures = [each for each in entry.findings if each.outcome is Outcome.FAILED]
     return SLOWER if failures and all(map(is_slowdown, failures)) else entry.outcome
 
 
 def gpus(entries: Iterable[Entry]) -> tuple[str, ...]:
-    """Those on which any of them really ran."""
+    """Return the names of the GPUs on which any of the tests really ran."""
     return tuple(sorted({each.ran_on for each in entries if each.ran and each.ran_on}))
 
 
@@ -45,19 +45,19 @@ class Count:
 
 
 def tally(entries: Iterable[Entry]) -> tuple[Count, ...]:
-    """Bad news first, then the passes, then the rest."""
+    """Count the tests by status: failures and slowdowns first, then passes, then the rest."""
     counts = Counter(map(status, entries))
     return tuple(Count(each, counts[each]) for each in _ORDER if counts[each])
 
 
 @dataclass(frozen=True)
 class Coverage:
-    """How far some tests got towards real hardware."""
+    """The hardware on which a group of tests ran, if any."""
 
     kind: str
     """One of "gpu", "stand-in", "cpu" and "not-run"."""
     words: str
-    """The names of the GPUs follow them."""
+    """A page prints the names of the GPUs after these words."""
     gpus: tuple[str, ...] = ()
 
     @classmethod
@@ -96,11 +96,11 @@ class Kernel:
     coverage: Coverage
     tally: tuple[Count, ...]
     resources: dict[str, float]
-    """Such as "registers". Empty if it was not built."""
+    """What the kernel uses, such as "registers". Empty if it was not built."""
 
 
 def kernels(entries: Iterable[Entry]) -> tuple[Kernel, ...]:
-    """Those that failed, those that slowed down, then the rest; each by id."""
+    """List the kernels that failed, then those that slowed down, then the rest; each part by id."""
     found = []
     of_kernels = (each for each in entries if not each.is_plain)
     for id, tests in grouped(of_kernels, lambda each: each.subject).items():
@@ -118,7 +118,7 @@ def kernels(entries: Iterable[Entry]) -> tuple[Kernel, ...]:
 
 @dataclass(frozen=True)
 class Shares:
-    """Of the error bound, in the cases that passed that check."""
+    """How much of the error bound was used, in the cases that passed that check."""
 
     bins: tuple[int, ...]
     """The number of tests in each equal part of the range from 0 to 1."""

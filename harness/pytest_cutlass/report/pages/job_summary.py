@@ -23,7 +23,7 @@ Item = TypeVar("Item")
 
 
 def markdown(report: Report) -> str:
-    """GitHub's flavour. Caps on every list and every text keep it far below GitHub's 1 MiB."""
+    """Render GitHub's Markdown. Caps on every list and text keep it far below GitHub's 1 MiB."""
     return "\n\n".join(filter(None, _blocks(view(report)))) + "\n"
 
 
@@ -72,7 +72,7 @@ def _failure(cause: Cause) -> str:
     ]
     example = "\n".join(filter(None, lines))
     fence = _fence(example, 3)
-    title = f"**{cause.checks[0]}**, {cause.extent}{', such as' * cause.varies}"
+    title = f"**{cause.checks[0]}**, {cause.extent}{', such as' if cause.varies else ''}"
     return f"{title}: {_code(cause.words)}\n\n{fence}text\n{example}\n{fence}"
 
 
@@ -92,11 +92,11 @@ def _speed(view: View) -> Iterator[str]:
         timing = case.timing
         peer = f"{_code(timing.peer)} {duration(timing.peer_seconds)}"
         cells = [_code(case.id), duration(timing.seconds), case.rate, peer, times(case.speed)]
-        return cells + [movement(case.trend) if case.trend else ""] * bool(view.histories)
+        return [*cells, movement(case.trend) if case.trend else ""] if view.histories else cells
 
     yield "The slowest beside its peer comes first. A speed above 1 is faster than the peer."
-    heads = ["Case", "Time", "Rate", "Peer", "Speed"] + ["History"] * bool(view.histories)
-    yield from _table(heads, view.timed, _LINES, line)
+    heads = ["Case", "Time", "Rate", "Peer", "Speed"]
+    yield from _table([*heads, "History"] if view.histories else heads, view.timed, _LINES, line)
 
 
 def _list(title: str, texts: Sequence[str]) -> Iterator[str]:
@@ -123,10 +123,10 @@ def _table(
 
 def _code(text: str, most: int = _LONGEST_NAME) -> str:
     text = " ".join(legible(text, most).split())
-    fence, space = _fence(text, 1), " " * ("`" in text)
+    fence, space = _fence(text, 1), " " if "`" in text else ""
     return text and f"{fence}{space}{text}{space}{fence}"
 
 
 def _fence(text: str, least: int) -> str:
-    """Longer than any run of backticks in the text."""
+    """Return a fence that is longer than any run of backticks in the text."""
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

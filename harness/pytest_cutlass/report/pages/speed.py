@@ -1,4 +1,4 @@
-"""Timed cases: beside their peers, beside their data-parallel twins, and beside their past."""
+"""Timed cases, compared with their peers, their data-parallel twins and their history."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Timed:
 
     @property
     def speed(self) -> float:
-        """Above 1 if it is faster than its peer."""
+        """The speed relative to the peer: above 1 if the case is faster."""
         return 1 / self.timing.ratio
 
     @property
@@ -34,18 +34,19 @@ class Timed:
     @property
     def caveats(self) -> tuple[str, ...]:
         """What a reader should know before trusting the time."""
-        found = ["includes waits for the host"] * self.timing.waits_for_host
+        found = ["includes waits for the host"] if self.timing.waits_for_host else []
         if clocks := self.timing.clocks:
             least, most = clocks.least_sm_mhz, clocks.most_sm_mhz
             if clocks.throttling:
                 found.append(f"throttled ({', '.join(clocks.throttling)}) at {clocks.celsius} °C")
             if clocks.throttling or least < most * (1 - _NOTABLE_CLOCK_SWING):
-                found.append("SM clock " + f"{least:,} to " * (least != most) + f"{most:,} MHz")
+                span = f"{most:,}" if least == most else f"{least:,} to {most:,}"
+                found.append(f"SM clock {span} MHz")
         return tuple(found)
 
 
 def timed(entries: Iterable[Entry]) -> tuple[Timed, ...]:
-    """The slowest beside its peer first."""
+    """Return the timed cases, with the slowest relative to its peer first."""
     speeds = (each for each in entries if each.stage is Stage.SPEED)
     found = (Timed(each.id, each.timing, each.trend) for each in speeds if each.timing)
     return tuple(sorted(found, key=lambda each: each.speed))
@@ -59,7 +60,7 @@ class Pair:
 
     @property
     def speed_up(self) -> float:
-        """Through the peer where they share one, since clocks drift between the two cases."""
+        """Clocks drift between the two cases, so they are compared through a shared peer."""
         ours, other = self.stream_k, self.data_parallel
         if (ours.peer, ours.peer_version) == (other.peer, other.peer_version):
             return other.ratio / ours.ratio
@@ -67,7 +68,7 @@ class Pair:
 
 
 def pairs(cases: Sequence[Timed]) -> tuple[Pair, ...]:
-    """The largest speed-up first."""
+    """Pair each Stream-K case with its data-parallel twin, with the largest speed-up first."""
     timings = {each.id: each.timing for each in cases}
     found = (
         Pair(id, timing, twin)
@@ -84,7 +85,7 @@ class Slowdown:
 
 
 def slowdowns(entries: Iterable[Entry]) -> tuple[Slowdown, ...]:
-    """The largest first."""
+    """Return the cases that slowed down, with the largest slowdown first."""
     found = (
         Slowdown(each, finding.detail)
         for each in entries
@@ -94,7 +95,7 @@ def slowdowns(entries: Iterable[Entry]) -> tuple[Slowdown, ...]:
 
 
 def histories(entries: Iterable[Entry]) -> dict[State, tuple[Entry, ...]]:
-    """Those with a trend, by its state. The most pressing state and the largest change lead."""
+    """Group the tests by their trend's state. The worst state and the largest change come first."""
     found: dict[State, list[Entry]] = {state: [] for state in _STATES}
     for each in sorted(entries, key=lambda each: -abs(each.trend.change) if each.trend else 0):
         if each.trend:
@@ -103,11 +104,12 @@ def histories(entries: Iterable[Entry]) -> dict[State, tuple[Entry, ...]]:
 
 
 def movement(trend: Trend) -> str:
-    """As in "slower, +5.0%"."""
-    return trend.state + f", {change(trend.change)}" * (trend.state != State.NO_BASELINE)
+    """Describe a trend, as in "slower, +5.0%"."""
+    has_change = trend.state != State.NO_BASELINE
+    return f"{trend.state}, {change(trend.change)}" if has_change else trend.state
 
 
 def since(trend: Trend) -> str:
-    """As in "2026-12-22 03:10 UTC (4 runs)". Empty if nothing has changed."""
-    runs = f" ({counted(trend.runs_since, 'run')})" * bool(trend.runs_since)
+    """Say when a change began, as in "2026-12-22 03:10 UTC (4 runs)"; empty if there is none."""
+    runs = f" ({counted(trend.runs_since, 'run')})" if trend.runs_since else ""
     return trend.since and f"{trend.since} UTC{runs}"

@@ -1,4 +1,4 @@
-"""The one reading of a report that both pages show. It is complete: each page sets its own caps."""
+"""The content that both pages show. Nothing is cut here: each page limits its own lists."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Headline:
     tone: str
     """One of "failed", "slower", "unsure" and "passed"."""
     words: str
-    """They hold no text of a user's."""
+    """The words hold no user's text, so they need no escaping."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class View:
     setups: tuple[dict[str, str], ...]
     tally: tuple[Count, ...]
     scope: str
-    """What qualifies the headline: which code ran on a GPU, and which times went unjudged."""
+    """Sentences under the headline: which code ran on a GPU, and which times are in doubt."""
     has_stand_ins: bool
     evidence: tuple[Row, ...]
     stages: tuple[Stage, ...]
@@ -41,7 +41,7 @@ class View:
     failures: tuple[Cause, ...]
     known_faults: tuple[Cause, ...]
     not_shown: tuple[Cause, ...]
-    """The skipped, the refused and the inconclusive."""
+    """The tests that were skipped, refused or inconclusive."""
     slowdowns: tuple[speed.Slowdown, ...]
     timed: tuple[speed.Timed, ...]
     pairs: tuple[speed.Pair, ...]
@@ -75,7 +75,7 @@ def view(report: Report) -> View:
 
 
 def _headline(report: Report, tally: tuple[Count, ...], slower: int) -> Headline:
-    """Every piece of bad news, in the tone of the worst."""
+    """List every kind of bad news. The worst one sets the tone."""
     counts = {each.status: each.tests for each in tally}
     failed = counts.get(Outcome.FAILED, 0)
     candidates = (
@@ -123,7 +123,7 @@ def _facts(setup: Setup) -> dict[str, str]:
         "Driver": setup.driver,
         "CUDA": setup.cuda,
         "nvcc": setup.nvcc,
-        "CUTLASS": setup.cutlass + f" ({setup.headers[:8]})" * bool(setup.headers),
+        "CUTLASS": f"{setup.cutlass} ({setup.headers[:8]})" if setup.headers else setup.cutlass,
         "torch": setup.torch,
         "Harness": setup.harness,
         "Level": setup.level,

@@ -14,7 +14,7 @@ _LONGEST_TEXT = 3000
 
 
 def html(report: Report) -> str:
-    """To be saved as UTF-8. Every list has a cap, and says what it leaves out."""
+    """Render the page, to be saved as UTF-8. Every list has a cap, and says what it leaves out."""
     return _environment().get_template("page.html").render(view=view(report))
 
 
