@@ -241,7 +241,7 @@ def test_a_point_of_a_history_lies_at_the_ticks_of_its_run_and_its_change(change
     past = Trend(State.STEADY, change, 0.02, (0.0, 0.0, change), "2026-12-22 03:10")
     svg = section(report(timed("k/1", trend=past)), "history").one("svg")
     runs, changes = ticks(svg, "x"), ticks(svg, "y")
-    assert titles(svg) == ["run (1 is 2026-12-22 03:10 UTC)", "time vs baseline"]
+    assert titles(svg) == ["run (first: 2026-12-22 03:10 UTC)", "time vs baseline"]
     assert list(runs) == ["1", "2", "3"]
     first, _, last = svg.one("polyline").attributes["points"].split()
     assert (first, last) == (f"{runs['1']},{changes['0%']}", f"{runs['3']},{changes[label]}")
