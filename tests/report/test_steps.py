@@ -6,7 +6,7 @@ from benchmarks.nights import THROTTLED, USUAL, as_a_run_would, noisy, points, s
 from msgspec.structs import replace
 
 from pytest_cutlass.core.measurements import Clocks, State
-from pytest_cutlass.report.steps import judge, to_keep
+from pytest_cutlass.report.history.steps import judge, to_keep
 
 CASES = 500
 at_any_clocks = pytest.mark.parametrize(
@@ -14,9 +14,9 @@ at_any_clocks = pytest.mark.parametrize(
 )
 
 
-def runs(count, own=1.0, peer=1.0, noise=0.002, **setting):
+def runs(count, own=1.0, peer=1.0, noise=0.002, **setup):
     factors = np.random.default_rng(count).lognormal(0, noise, (count, 2))
-    return [timing(own * a, peer * b, **setting) for a, b in factors]
+    return [timing(own * a, peer * b, **setup) for a, b in factors]
 
 
 def trend(*timings, accepted=0):
@@ -114,8 +114,8 @@ def test_a_new_peer_or_driver_neither_fakes_nor_hides_a_regression(clocks, new, 
 
 
 def test_a_peer_that_gains_under_the_same_version_is_no_regression():
-    setting = {"clocks": THROTTLED}
-    assert trend(*runs(30, **setting), timing(1, 0.9, **setting)).state is State.STEADY
+    setup = {"clocks": THROTTLED}
+    assert trend(*runs(30, **setup), timing(1, 0.9, **setup)).state is State.STEADY
 
 
 def test_a_new_peer_on_a_drifting_card_cannot_be_told_from_a_regression():
@@ -188,7 +188,7 @@ def test_another_host_excuses_no_other_slowdown():
 
 
 def test_a_made_up_season_raises_no_alarm_and_finds_a_step_on_its_night():
-    """benchmark_history.py does the same for a year."""
+    """benchmarks/history.py does the same for a year."""
     unchanged, planted = Counter(), Counter()
     for measurements in noisy(cases=100, nights=100):
         series = []

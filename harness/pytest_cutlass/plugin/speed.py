@@ -19,9 +19,9 @@ from pytest_cutlass.executors import EXECUTORS
 from pytest_cutlass.plugin.evidence import evidence_key
 from pytest_cutlass.plugin.gate import REGRESSED, Gate
 from pytest_cutlass.plugin.state import session_of, task_of
-from pytest_cutlass.report import trends
-from pytest_cutlass.report.history import DeviceHistory, device_folder, why_no_verdict
-from pytest_cutlass.report.steps import to_keep
+from pytest_cutlass.report.history import trends
+from pytest_cutlass.report.history.steps import to_keep
+from pytest_cutlass.report.history.store import DeviceHistory, device_folder, why_no_verdict
 from pytest_cutlass.runner.stages import CaseCheck, Checks
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.toolchain.store import writable_folder
