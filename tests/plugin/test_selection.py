@@ -58,7 +58,7 @@ def test_an_unrelated_run_imports_nothing_heavy_and_prints_nothing(pytester):
             assert not heavy & set(sys.modules)
     """)
     result = pytester.runpytest_subprocess("-q", "-p", "no:hypothesispytest")
-    result.assert_outcomes(passed=1)
+    result.assert_outcomes(passed=1, warnings=0)
     result.stdout.no_fnmatch_line("*shown*")
 
 
