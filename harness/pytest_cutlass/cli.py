@@ -81,10 +81,10 @@ def build(
     """Compile a selection into the cache. Takes pytest's -m, -k and --cutlass-* options."""
     session, tasks = _select(context.args)
     with _usage_errors():
-        if not any(task.kernel for task in tasks):
+        if not (kernels := [x.kernel for x in tasks if x.kernel and not x.kernel.why_impossible]):
             raise BadInput("the selection holds no kernel to compile")
         folder = cutlass_prebuilt and writable_folder("--cutlass-prebuilt", cutlass_prebuilt)
-        session.build(task.kernel for task in tasks if task.kernel)
+        session.build(kernels)
         if folder:
             session.builder.export(session.binaries, folder)
     failures = {k: result for k, result in session.binaries.items() if isinstance(result, NotBuilt)}

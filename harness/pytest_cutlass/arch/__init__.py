@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated
 
 from pytest_cutlass.arch.accumulators import ADA_8
-from pytest_cutlass.arch.record import Architecture
+from pytest_cutlass.arch.record import Architecture, Variant
 from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.values import Parsed
@@ -21,9 +21,22 @@ ARCHITECTURES: Mapping[Target, Architecture] = {
 MODEL_CONFIRMED_ON = 90
 """The compute capability on which whole kernels have matched the bit-exact model."""
 
+
+def _spellings(gpu: Architecture | Variant) -> list[str]:
+    numbers = f"{gpu.capability}", f"{gpu.capability}a"
+    return [*(x + y for x in ("sm", "compute_", "") for y in numbers), *gpu.aliases]
+
+
 _NAMES = {target.value: target for target in Target} | {
-    name: target for target, each in ARCHITECTURES.items() for name in each.names
+    name: target for target, each in ARCHITECTURES.items() for name in _spellings(each)
 }
+
+
+def parse_capability(text: str) -> int:
+    """Of an architecture or a variant."""
+    gpus: list[Architecture | Variant] = [*ARCHITECTURES.values()]
+    gpus += (variant for each in ARCHITECTURES.values() for variant in each.variants)
+    return lookup("GPU", text, {name: gpu.capability for gpu in gpus for name in _spellings(gpu)})
 
 
 def parse_target(text: str, architectures_only: bool = False) -> Target:

@@ -2,7 +2,8 @@
 
 import enum
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from pytest_cutlass.arch.accumulators import BLACKWELL_4, BLACKWELL_8
 from pytest_cutlass.arch.schedules import Schedule
@@ -43,6 +44,16 @@ Cores = Mapping[Format, TensorCore]
 """By the type of a."""
 
 
+class Variant(NamedTuple):
+    """A GPU that runs an architecture's kernels once they are compiled for it."""
+
+    capability: int
+    aliases: tuple[str, ...]
+    first_cuda: tuple[int, int]
+    lacks: tuple[str, ...] = ()
+    """The kinds of MMA that its instruction set does not have."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
     capability: int
@@ -67,20 +78,28 @@ class Architecture:
     """How the names of the 3.x headers start that hold only other architectures' kernels."""
     compile_seconds: float
     """About what one of its 3.x kernels adds to a translation unit."""
+    variants: tuple[Variant, ...] = ()
+    variant: Variant | None = None
+    """The one that the code is built for, if any: see `on`."""
+
+    def on(self, capability: int) -> Self:
+        """As it is built for a GPU of that compute capability."""
+        for variant in self.variants:
+            if variant.capability == capability:
+                return replace(self, variant=variant, first_cuda=variant.first_cuda)
+        return self
+
+    @property
+    def built_for(self) -> int:
+        return (self.variant or self).capability
 
     @property
     def target(self) -> Target:
         return Target(f"sm{self.capability}")
 
     @property
-    def names(self) -> list[str]:
-        """As people write it, besides its target's own."""
-        numbers = f"{self.capability}", f"{self.capability}a"
-        return [*(x + y for x in ("sm", "compute_", "") for y in numbers), *self.aliases]
-
-    @property
     def flags(self) -> tuple[str, ...]:
-        name = f"{self.capability}" if self.portable else f"{self.capability}a"
+        name = f"{self.built_for}" if self.portable else f"{self.built_for}a"
         code = f"sm_{name}"
         if self.portable:
             code = f"[{code},sm_{ALSO_NATIVE},compute_{name}]"
@@ -93,7 +112,7 @@ class Architecture:
         return self.portable and capability > ALSO_NATIVE
 
     def runs_on(self, capability: int) -> bool:
-        return capability >= self.capability if self.portable else capability == self.capability
+        return capability >= self.capability if self.portable else capability == self.built_for
 
 
 def scaled_cores(

@@ -25,7 +25,7 @@ class Schedule:
     """The most thread blocks along either side of a cluster."""
     streamk: bool = False
     promotes: bool = False
-    """Moves Hopper's fp8 sums into fp32 as it goes, unless `fast_accum` turns that off."""
+    """Moves narrow fp8 sums into fp32 as it goes, unless `fast_accum` turns that off."""
     sms: int = 1
     """SMs that share a tile."""
     tiles_at_once: int = 1

@@ -1,4 +1,4 @@
-"""Blackwell for data centres: the B200.
+"""Blackwell for data centres: the B200, and as its variants the B300 and Thor.
 
 tcgen05 reads the operand types from a descriptor, so its mnemonic gives only their class.
 """
@@ -7,7 +7,14 @@ from dataclasses import replace
 from typing import Any
 
 from pytest_cutlass.arch.accumulators import BLACKWELL_8, HOPPER_16, HOPPER_32
-from pytest_cutlass.arch.record import Architecture, Cores, Instruction, TensorCore, scaled_cores
+from pytest_cutlass.arch.record import (
+    Architecture,
+    Cores,
+    Instruction,
+    TensorCore,
+    Variant,
+    scaled_cores,
+)
 from pytest_cutlass.arch.schedules import ONE_GROUP, Schedule, sparse
 from pytest_cutlass.numerics.bounds import PLAIN
 from pytest_cutlass.numerics.formats import BF16, F16, FP8, S8, S32, TF32, Format
@@ -87,4 +94,8 @@ ARCHITECTURE = Architecture(
     unsplit_widths=(192,),
     foreign_headers=("sm103", "sm12?"),
     compile_seconds=30,
+    variants=(
+        Variant(103, ("b300", "gb300"), (12, 9), lacks=("i8",)),
+        Variant(110, ("thor",), (13, 0)),
+    ),
 )

@@ -1,9 +1,16 @@
-"""Blackwell for desktops: the RTX 50 series and the RTX PRO."""
+"""Blackwell for desktops: the RTX 50 series and the RTX PRO, and as its variant the DGX Spark."""
 
 from dataclasses import replace
 
 from pytest_cutlass.arch.accumulators import BLACKWELL_8
-from pytest_cutlass.arch.record import Architecture, Cores, Instruction, TensorCore, scaled_cores
+from pytest_cutlass.arch.record import (
+    Architecture,
+    Cores,
+    Instruction,
+    TensorCore,
+    Variant,
+    scaled_cores,
+)
 from pytest_cutlass.arch.schedules import COOPERATIVE, PINGPONG, TWO_GROUPS, Schedule, sparse
 from pytest_cutlass.numerics.formats import FP8
 from pytest_cutlass.numerics.sparsity import Metadata
@@ -77,4 +84,5 @@ ARCHITECTURE = Architecture(
     unsplit_widths=(192,),
     foreign_headers=("sm103",),
     compile_seconds=30,
+    variants=(Variant(121, ("dgx spark", "spark", "gb10"), (12, 9)),),
 )

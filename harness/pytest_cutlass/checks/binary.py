@@ -11,7 +11,8 @@ from pytest_cutlass.toolchain.binary import PtxMma
 
 def check_compiles(context: Context) -> Verdict:
     """A kernel that does not compile never gets here."""
-    return context.verdict(digests=(context.subject.binary.code.digest,))
+    variant, digests = context.subject.kernel.variant, (context.subject.binary.code.digest,)
+    return context.verdict(digests=digests, measures={"variant": variant} if variant else {})
 
 
 def check_instruction(context: Context) -> Verdict | None:

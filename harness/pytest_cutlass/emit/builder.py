@@ -96,6 +96,8 @@ class Builder:
             " pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
             setup_fault=True,
         )
+        if variant := max((kernel.variant for kernel in kernels), default=0):
+            absent = replace(absent, reason=f"{absent.reason}, and --cutlass-build-for=sm{variant}")
         sources, failures = self._emit(kernels)
         return failures | {
             kernel: store.get(key(source, self.cutlass)) or absent
@@ -122,7 +124,7 @@ def _compiler_for(kernels: Collection[Kernel]) -> Compiler:
     for kernel in kernels:
         if compiler.nvcc.version < (first := kernel.architecture.first_cuda):
             raise MissingTool(
-                f"{kernel.target} needs nvcc {dotted(first)} or later:"
+                f"sm{kernel.architecture.built_for} needs nvcc {dotted(first)} or later:"
                 f" run `{INSTALL_NVCC}` and set CUDACXX to its nvcc"
             )
     return compiler

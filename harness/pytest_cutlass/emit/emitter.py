@@ -100,11 +100,14 @@ def operands(mma: Mma, a: str, b: str, d: str) -> list[Any]:
 
 def tile(mma: Mma, opcode_class: str, instruction: Any = None, warps: Any = None) -> Any:
     (m, n, k), library, contract = mma.tile, cutlass(), mma.contract
+    operation = "multiply_add_saturate" if contract.a == S8 else "multiply_add"
+    if mma.fast_accum and mma.schedule.is_2x:
+        operation += "_fast_accum"
     math = library.MathInstruction(
         list(instruction or (m, n, k)),
         *map(data_type, (contract.a, contract.b, contract.accumulator.format)),
         library.OpcodeClass[opcode_class],
-        library.MathOperation["multiply_add_saturate" if contract.a == S8 else "multiply_add"],
+        library.MathOperation[operation],
     )
     if mma.architecture.instruction is Instruction.TCGEN05:  # there, its "tile" is the cluster's
         m, n = m * mma.cluster[0] // mma.schedule.sms, n * mma.cluster[1]

@@ -3,8 +3,9 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.arch.record import Architecture
@@ -37,10 +38,26 @@ class Kernel:
     """What each MMA of its PTX must be, where the binary has PTX of that sort."""
     alias: str = ""
     """The id in our own words, where `id` is CUTLASS's name. Known faults match either."""
+    variant: int = 0
+    """The compute capability that it is compiled for, where that is not its target's."""
 
     @property
     def architecture(self) -> Architecture:
-        return ARCHITECTURES[self.target]
+        return ARCHITECTURES[self.target].on(self.variant)
+
+    def on(self, capability: int) -> Self:
+        """As it is compiled for a GPU of that compute capability."""
+        return (
+            replace(self, variant=capability) if self.architecture.on(capability).variant else self
+        )
+
+    @property
+    def why_impossible(self) -> str:
+        """Why its variant can have no such kernel; empty if it can."""
+        variant = self.architecture.variant
+        if variant and self.ptx and self.ptx.kind in variant.lacks:
+            return f"sm{variant.capability} has no {self.ptx.kind} MMA in its instruction set"
+        return ""
 
     def source(self) -> Source:
         name, definition = self.define()

@@ -108,8 +108,10 @@ class Mma:
 
     @property
     def promotion_interval(self) -> int:
-        """MMAs after which Hopper's narrow fp8 sums move into fp32; 0 if they do not."""
+        """MMAs after which narrow fp8 sums move into fp32; 0 if they do not."""
         if self.contract.a not in FP8 or not self.schedule.promotes or self.fast_accum:
+            return 0
+        if self.schedule.is_2x and self.stages == 2:  # that mainloop has only the one sum
             return 0
         # CUTLASS's default is 4, and it must be whole K tiles.
         return max(4, self.tile.k // self.sparsity // self.core.accumulator.block)
@@ -124,6 +126,11 @@ class Mma:
         """How one thread block adds the whole of K, on a GPU of that compute capability."""
         unit = modelled_unit(capability, self.contract.a)
         if not unit or not self.generated.is_modelled:
+            return None
+        # The model lacks 2.x's promotion, which is out of step with the K tiles, and it lacks
+        # later GPUs' widening of fp8.
+        is_widened = self.contract.a in FP8 and capability != self.architecture.capability
+        if self.schedule.is_2x and (self.promotion_interval or is_widened):
             return None
         if self.schedule.is_2x:
             residue, narrowing = Residue.ZEROS_END_FIRST_TILE, Narrowing.NEAREST_AWAY
@@ -145,9 +152,10 @@ class Mma:
         seconds = _2X_SECONDS if schedule.is_2x else self.architecture.compile_seconds
         likeness = a.bits, self.tile, self.layout, self.contract.d.bits
         unused = unused_headers(self.architecture, schedule.is_2x)
-        instruction = self.core.instruction.format(
-            a=a.element.name.upper(), b=b.element.name.upper()
+        first, second = (
+            each.element.name.upper() for each in ((b, a) if self.transposed else (a, b))
         )
+        instruction = self.core.instruction.format(a=first, b=second)
         if schedule.sms == 2:
             instruction = re.sub(r"^\w+", r"\g<0>.2CTA", instruction)
         ptx = PtxMma(self.core.kind, self.sparsity > 1, a.scale_vector, schedule.sms)

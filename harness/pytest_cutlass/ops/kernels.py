@@ -62,12 +62,12 @@ class Loaded:
 
 @cache
 def describe(device: torch.device) -> tuple[Architecture | None, int]:
-    """The newest architecture whose code the device runs, and its SMs."""
+    """The device's own architecture, or else the oldest whose code it runs; and its SMs."""
     if device.type != "cuda":
         return None, 0
     gpu = torch.cuda.get_device_properties(device)
     running = [each for each in ARCHITECTURES.values() if each.runs_on(10 * gpu.major + gpu.minor)]
-    return running[-1] if running else None, gpu.multi_processor_count
+    return min(running, key=lambda each: each.portable, default=None), gpu.multi_processor_count
 
 
 def target_for(kind: MmaKind, device: torch.device) -> Target | None:

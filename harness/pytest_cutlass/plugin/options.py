@@ -1,8 +1,9 @@
 """Command-line options and markers."""
 
 import argparse
+import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
@@ -53,6 +54,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         type=_between(1, MAX_SAMPLE),
         metavar="N",
         help="the most kernels to take of those (default: 8, 32 or 160, by the level)",
+    )
+    group.addoption(
+        "--cutlass-build-for",
+        type=_capability,
+        default=0,
+        metavar="GPU",
+        help="compile Blackwell's kernels for sm103 (B300), sm110 (Thor) or sm121 (DGX Spark)"
+        " (default: for this machine's GPU)",
     )
     group.addoption(
         "--cutlass-workers",
@@ -170,22 +179,33 @@ def _between(least: int, most: int) -> Callable[[str], int]:
     return read
 
 
+@contextlib.contextmanager
+def _as_argument_error() -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        raise argparse.ArgumentTypeError(error) from None
+
+
+@_as_argument_error()
 def _level(text: str) -> Level:
     from pytest_cutlass.core.spelling import parse_level
 
-    try:
-        return parse_level(text)
-    except BadInput as error:
-        raise argparse.ArgumentTypeError(error) from None
+    return parse_level(text)
 
 
+@_as_argument_error()
 def _targets(text: str) -> list[Target]:
     from pytest_cutlass.arch import parse_target
 
-    try:
-        return [parse_target(each) for each in text.split(",")]
-    except BadInput as error:
-        raise argparse.ArgumentTypeError(error) from None
+    return [parse_target(each) for each in text.split(",")]
+
+
+@_as_argument_error()
+def _capability(text: str) -> int:
+    from pytest_cutlass.arch import parse_capability
+
+    return parse_capability(text)
 
 
 def _seconds(text: str) -> float:

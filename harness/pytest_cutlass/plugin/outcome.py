@@ -83,6 +83,8 @@ class RunningTask:
             words += ["--cutlass-level", "nightly"]
         if self.task.stage is Stage.SPEED:
             words += "--cutlass-speed", *gate_arguments(config)
+        if config.option.cutlass_build_for:
+            words.append(f"--cutlass-build-for=sm{config.option.cutlass_build_for}")
         if config.option.runxfail:
             words.append("--runxfail")
         if config.option.cutlass_sanitizer:

@@ -31,6 +31,7 @@ _GENERATORS = {
     if each.generator
     for name in each.generator.names
 }
+_FAST_2X = "multiply_add_fast_accum"
 _PLAIN = {each.name: each for each in FORMATS if not each.scale}
 _SCALED = {(each.element.name, str(each.scale)): each for each in BLOCK_SCALED}
 _LAYOUTS = {"RowMajor": "t", "ColumnMajor": "n"}
@@ -104,7 +105,8 @@ def describe(operation: Any) -> Mma:
         schedule=schedule,
         epilogue="direct" if is_direct else schedule.epilogues[0][0],
         streamk=not is_2x and operation.tile_scheduler.name == "StreamK",
-        fast_accum=not is_2x and operation.kernel_schedule.name.endswith("FP8FastAccum"),
+        fast_accum=tiles.math_instruction.math_operation.name == _FAST_2X
+        or (not is_2x and operation.kernel_schedule.name.endswith("FP8FastAccum")),
         generated=Generated(
             output_bits=_output_bits(operation) if takes_alignment else 0,
             has_c=operation.C.element.name != "void",
@@ -149,7 +151,7 @@ def _types(operation: Any, kind: MmaKind, architecture: Architecture) -> tuple[F
     d = getattr(operation, "D", operation.C).element.name
     if a.startswith("c"):
         raise Unsupported("complex numbers")
-    if math.math_operation.name not in ("multiply_add", "multiply_add_saturate"):
+    if math.math_operation.name not in ("multiply_add", "multiply_add_saturate", _FAST_2X):
         raise Unsupported(math.math_operation.name.removeprefix("multiply_add_"))
     inputs, output = [_PLAIN.get(a), _PLAIN.get(b)], _PLAIN.get(d)
     if any(each.scale for each in cores):
@@ -227,6 +229,8 @@ def _compare(operation: Any, mma: Mma) -> None:
         raise Unsupported(f"an epilogue in {epilogue} for {d}")
     if not mma.schedule.tma and operation.A.alignment != operation.B.alignment:
         raise Unsupported("operands of unequal alignments")
+    if mma.schedule.is_2x and mma.sparsity == 1 and mma.layout.endswith("t"):
+        raise Unsupported("a row-major d in the 2.x API")
     vector = getattr(operation, "ScaleFactorVectorSize", 0)
     if d.scale and (vector, mma.layout) != (d.scale_vector * mma.sparsity, "tnt"):
         raise Unsupported("other blocks of d's scales")

@@ -47,7 +47,8 @@ def _hardware() -> list[Part]:
             Part("driver", f"{gpu.reason}; with a GPU, {remedy}"),
             Part("torch", torch),
         ]
-    runs = ", ".join(name for name, each in ARCHITECTURES.items() if each.runs_on(gpu.capability))
+    builds = (each.on(gpu.capability) for each in ARCHITECTURES.values())
+    runs = ", ".join(each.target for each in builds if each.runs_on(gpu.capability))
     return [
         Part("GPU", f"{gpu.name}, sm{gpu.capability}; runs {runs or 'none of the targets'}"),
         Part("driver", f"{driver_release()}, for CUDA up to {dotted(gpu.cuda)}"),

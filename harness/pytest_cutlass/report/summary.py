@@ -63,7 +63,10 @@ def _ranges(numbers: Sequence[int]) -> str:
 
 
 def _remarks(results: Sequence[Result]) -> list[str]:
-    remarks = []
+    variants = {(x.target, v.measures.get("variant")) for x in results for v in x.verdicts}
+    remarks = sorted(
+        f"build: the {target} kernels were compiled for sm{n:.0f}" for target, n in variants if n
+    )
     answers = Counter(
         verdict.outcome
         for result in results

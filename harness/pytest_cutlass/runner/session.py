@@ -214,8 +214,7 @@ class Session:
         self.build([task.kernel])
         binary = self.binaries[task.kernel]
         if not isinstance(binary, NotBuilt):
-            return replace(
-                task, subject=replace(task.subject, built=binary, executor=task.executor)
-            )
+            ready = replace(task.subject, kernel=task.kernel, built=binary, executor=task.executor)
+            return replace(task, subject=ready)
         kind = Kind.HARNESS_ERROR if binary.setup_fault else Kind.OTHER
         return Verdict.of(task.subject.id, Check.COMPILES, Finding(binary.reason, kind))

@@ -10,6 +10,7 @@ from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import Result, Verdict
 from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.executors.cuda.executor import Cuda
 from pytest_cutlass.executors.executor import Executor
 from pytest_cutlass.subjects.subject import Capability, Component, Subject
 
@@ -24,15 +25,21 @@ class Task:
     cases: Sequence[Case[Any, Any]]
     rank: int = 0
     """Chooses among the host's GPUs."""
+    build_for: int = 0
+    """The compute capability to compile for; 0 for that of the GPU."""
 
     @property
     def markers(self) -> list[str]:
         target = [self.subject.target] if self.subject.target.is_architecture else []
         return [each.value for each in (*target, *self.subject.families)]
 
-    @property
+    @cached_property
     def kernel(self) -> Kernel | None:
-        return self.subject.kernel
+        """Every stage takes one build, so that what is inspected is what runs."""
+        if not ((kernel := self.subject.kernel) and kernel.architecture.variants):
+            return kernel
+        gpu = Cuda(self.rank).gpu
+        return kernel.on(self.build_for or (gpu.capability if gpu else 0))
 
     @property
     def launches(self) -> bool:
@@ -55,7 +62,9 @@ class Task:
     @property
     def lacking_hardware(self) -> str:
         """Why this machine cannot run the task; empty if it can."""
-        return self.executor.why_absent(self.kernel.architecture if self.kernel else None)
+        if not self.kernel:
+            return self.executor.why_absent(None)
+        return self.kernel.why_impossible or self.executor.why_absent(self.kernel.architecture)
 
     def result(self, verdicts: Iterable[Verdict], rerun: str) -> Result:
         subject, ran_on = self.subject, gpu.name if (gpu := self.executor.gpu) else ""

@@ -52,7 +52,7 @@ class Cuda(Executor):
     def why_absent(self, architecture: Architecture | None) -> str:
         gpu, needs = find_gpu(self.rank), "needs a GPU"
         if architecture:
-            needs += f" that runs {architecture.target} code"
+            needs += f" that runs sm{architecture.built_for} code"
         if isinstance(gpu, NoGpu):
             return f"{needs}: {gpu.reason}"
         if architecture and not architecture.runs_on(gpu.capability):

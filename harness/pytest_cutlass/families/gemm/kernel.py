@@ -1,6 +1,7 @@
 """Dense GEMM kernels, and the features that any GEMM kernel may have."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from pytest_cutlass.core.cases import Options
@@ -88,4 +89,5 @@ def _define_2x(mma: Mma) -> tuple[str, str]:
     a, b, d = list(mma.layout)
     if d == "t":  # only a column-major output is emitted: see `GemmLauncher.call`
         a, b = ({"t": "n", "n": "t"}[each] for each in (b, a))
+        mma = replace(mma, contract=replace(mma.contract, a=mma.contract.b, b=mma.contract.a))
     return gemm_2x(mma, "Universal", a + b + "n")

@@ -28,13 +28,15 @@ def check_partition(context: Context) -> Verdict:
     k_tiles = ceil_div(context.problem.extents.length, tile.k)
     # The 2.x partition depends on how many blocks fit an SM, which only a GPU can tell.
     unknown = mma.schedule.is_2x and not subject.executor.gpu
+    # With fewer SMs than it asks for, its tiles may be whole waves.
+    must_split = context.case.expect is Expect.SPLIT and options.sm_count <= subject.sm_count
     for occupancy in range(MAX_BLOCKS_AN_SM, 0, -1) if unknown else [0]:
         with watched(context.check):
             partition = walk(subject, context.problem, options, occupancy)
         work = Work(partition, tiles, k_tiles, mma.cluster, mma.transposed)
         fault = next(work.faults(), "")
         split = 0 if fault else len(work.split_tiles)
-        if not fault and not split and context.case.expect is Expect.SPLIT:
+        if not fault and not split and must_split:
             fault = "no tile's K is split, so the case does not test what it is meant to"
         if split and options.decomposition is Decomposition.DATA_PARALLEL:
             fault = f"{split:,} tiles are split, although the mode is data-parallel"
