@@ -12,7 +12,7 @@ from pytest_cutlass.executors.cuda.executor import Cuda
 from pytest_cutlass.families.prefetch.images import ImageLayout, Images
 from pytest_cutlass.families.prefetch.pages import ManagedImages
 from pytest_cutlass.families.prefetch.speed import race, rivals
-from pytest_cutlass.report.tables import table
+from pytest_cutlass.report.wording import table
 
 SCENES = {
     "one 4K camera": (ImageLayout.CHANNELS_LAST, 1, 2160, 3840),

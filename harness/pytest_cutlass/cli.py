@@ -15,10 +15,15 @@ import typer.core
 
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.plugin.state import session_of, task_of
+from pytest_cutlass.report.account import account
+from pytest_cutlass.report.compare import Status, compare, out_of_order
 from pytest_cutlass.report.doctor import examine
-from pytest_cutlass.report.listing import case_ids, tests_by_kernel
+from pytest_cutlass.report.folder import is_stale
+from pytest_cutlass.report.history.trends import read_overviews
 from pytest_cutlass.report.progress import show_progress
-from pytest_cutlass.report.tables import table
+from pytest_cutlass.report.schema import load_report
+from pytest_cutlass.report.wording import table
+from pytest_cutlass.runner.listing import case_ids, tests_by_kernel
 from pytest_cutlass.runner.session import Session
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.toolchain.binary import NotBuilt
@@ -32,7 +37,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+_STRICT = "Changed bits and new spills give 1, and a doubtful speed 125."
+Globs = list[str] | None
 _PASS_ON = {"allow_extra_args": True, "ignore_unknown_options": True}
+
+
+def _flag(name: str, help: str) -> Any:
+    return typer.Option(name, help=help)
+
+
+def _globs(help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar="GLOB", help=f"{help} May be repeated.")
 
 
 def _print_version(wanted: bool) -> None:
@@ -47,7 +62,7 @@ def main(
         bool, typer.Option("--version", callback=_print_version, help="Print the release.")
     ] = False,
 ) -> None:
-    """A conformance session for CUTLASS kernels."""
+    """A conformance suite for CUTLASS kernels."""
 
 
 @app.command()
@@ -64,7 +79,7 @@ def doctor(
 @app.command("list", context_settings=_PASS_ON)
 def list_selection(
     context: typer.Context,
-    cases: Annotated[bool, typer.Option("--cases", help="One line a case.")] = False,
+    cases: Annotated[bool, _flag("--cases", "One line a case.")] = False,
 ) -> None:
     """Show what a selection holds. Takes pytest's -m, -k and --cutlass-* options."""
     _, tasks = _select(context.args)
@@ -95,10 +110,6 @@ def build(
     raise typer.Exit(bool(failures))
 
 
-def _globs(help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar="GLOB", help=f"{help} May be repeated.")
-
-
 class _ForBisect(typer.core.TyperCommand):
     """`git bisect run` would take a usage error's status for that of a bad commit."""
 
@@ -106,40 +117,26 @@ class _ForBisect(typer.core.TyperCommand):
         try:
             return super().parse_args(context, arguments)
         except Exception as error:
-            from pytest_cutlass.report.compare import Status
-
             if getattr(error, "exit_code", 0):
                 error.exit_code = Status.UNTESTABLE  # type: ignore[attr-defined]
             raise
 
 
-@app.command(cls=_ForBisect)
-def compare(
+@app.command("compare", cls=_ForBisect)
+def compare_reports(
     old: Annotated[Path, typer.Argument(metavar="OLD", help="A report.json, or its folder.")],
     new: Annotated[Path, typer.Argument(metavar="NEW", help="The same, after the change.")],
-    strict: Annotated[
-        bool,
-        typer.Option(
-            "--strict", help="Changed bits and new spills give 1, and a doubtful speed 125."
-        ),
-    ] = False,
-    in_full: Annotated[bool, typer.Option("--all", help="Name every case.")] = False,
-    any_order: Annotated[
-        bool, typer.Option("--any-order", help="NEW may be from before OLD's run.")
-    ] = False,
+    strict: Annotated[bool, _flag("--strict", _STRICT)] = False,
+    in_full: Annotated[bool, _flag("--all", "Name every case.")] = False,
+    any_order: Annotated[bool, _flag("--any-order", "NEW may be from before OLD's run.")] = False,
 ) -> None:
     """Say what changed between two reports. Exits with 1 for a regression, 125 for no verdict."""
-    from pytest_cutlass.report import compare as upgrade
-    from pytest_cutlass.report.account import account
-    from pytest_cutlass.report.folder import is_stale
-    from pytest_cutlass.report.schema import load_report
-
-    with _usage_errors(upgrade.Status.UNTESTABLE):
+    with _usage_errors(Status.UNTESTABLE):
         reports = load_report(old.expanduser()), load_report(new.expanduser())
-    staleness = "" if any_order else upgrade.out_of_order(*reports)
+    staleness = "" if any_order else out_of_order(*reports)
     if is_stale(new.expanduser()):
         staleness = f"the last run into {new} left no results, and its report is an earlier run's"
-    comparison = upgrade.compare(*reports, staleness)
+    comparison = compare(*reports, staleness)
     status = comparison.status(strict)
     typer.echo("\n".join(account(comparison, status, in_full)))
     raise typer.Exit(status)
@@ -148,60 +145,47 @@ def compare(
 @app.command()
 def history(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="As given to --cutlass-history.")],
-    cases: Annotated[list[str] | None, _globs("Show only these cases.", "--case")] = None,
-    accept: Annotated[
-        list[str] | None, _globs("Take these cases' slowdown, or their absence, as meant.")
-    ] = None,
+    cases: Annotated[Globs, _globs("Show only these cases.", "--case")] = None,
+    accept: Annotated[Globs, _globs("Take these cases' slowdown or absence as meant.")] = None,
 ) -> None:
     """Show each case's trend, and when a slowdown began. Exits with 1 if one is not accepted.
 
     Exits with 125 if a file that cannot be read may hide one.
     """
-    from pytest_cutlass.report.compare import Status
-    from pytest_cutlass.report.history.trends import read_overviews
-
     with _usage_errors():
         overviews = read_overviews(folder, [each for each in (cases, accept) if each], _warn)
         texts = ["\n".join(each.accept() if accept else each.lines()) for each in overviews]
     typer.echo("\n\n".join(texts))
     if not accept and any(each.is_slower for each in overviews):
         raise typer.Exit(Status.BAD)
-    if not accept and (troubles := [it.harness_error for it in overviews if it.harness_error]):
-        _warn("\n".join(troubles))
+    if not accept and (errors := [it.harness_error for it in overviews if it.harness_error]):
+        _warn("\n".join(errors))
         raise typer.Exit(Status.UNTESTABLE)
 
 
 @app.command()
 def compress(
     source: Annotated[
-        Path, typer.Argument(metavar="IN", help="A safetensors file, or a model's folder.")
+        Path, typer.Argument(metavar="IN", help="A safetensors file or a model's folder.")
     ],
     target: Annotated[str, typer.Argument(metavar="OUT", help="The file or folder to write.")],
     arch: Annotated[
         str | None, typer.Option(help="The kernel's: sm80, sm90, sm100 or sm120. FP4 needs none.")
     ] = None,
     tile_k: Annotated[int | None, typer.Option(help="The kernel's K tile, for sm90.")] = None,
-    prune: Annotated[
-        bool, typer.Option("--prune", help="Zero the smaller half of each group first.")
-    ] = False,
+    prune: Annotated[bool, _flag("--prune", "Zero the smaller half of each group first.")] = False,
     dtype: Annotated[
         str | None, typer.Option(help="Convert to f16 or bf16, or quantise to nvfp4 or mxfp4.")
     ] = None,
     scale_rounding: Annotated[
         str | None, typer.Option(help="Of mxfp4's scales: cutlass (the default) or ocp.")
     ] = None,
-    fp4: Annotated[
-        bool, typer.Option("--fp4", help="Take the packed FP4 matrices, and not the others.")
-    ] = False,
-    include: Annotated[
-        list[str] | None, _globs("Compress only these. --prune and --dtype need it.")
-    ] = None,
-    exclude: Annotated[list[str] | None, _globs("Copy these as they are.")] = None,
-    transpose: Annotated[list[str] | None, _globs("These have K as their first extent.")] = None,
-    restore: Annotated[
-        bool, typer.Option("--restore", help="Turn a compressed file back into a dense one.")
-    ] = False,
-    force: Annotated[bool, typer.Option("--force", help="Replace an OUT that exists.")] = False,
+    fp4: Annotated[bool, _flag("--fp4", "Take only the matrices of packed FP4.")] = False,
+    include: Annotated[Globs, _globs("Compress only these. --prune and --dtype need it.")] = None,
+    exclude: Annotated[Globs, _globs("Copy these as they are.")] = None,
+    transpose: Annotated[Globs, _globs("These have K as their first extent.")] = None,
+    restore: Annotated[bool, _flag("--restore", "Make a compressed file dense again.")] = False,
+    force: Annotated[bool, _flag("--force", "Replace an OUT that exists.")] = False,
 ) -> None:
     """Pack a checkpoint's sparse matrices for CUTLASS's kernels, one tensor at a time."""
     from pytest_cutlass.ops.checkpoint import compress_model, restore_model

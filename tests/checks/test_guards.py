@@ -15,7 +15,7 @@ from pytest_cutlass.executors.cpu import Cpu
 from pytest_cutlass.executors.cuda import executor
 from pytest_cutlass.executors.cuda.device import synchronize
 from pytest_cutlass.executors.cuda.pages import fenced
-from pytest_cutlass.executors.gpu import Gpu
+from pytest_cutlass.executors.executor import Gpu
 from pytest_cutlass.executors.guards import CANARY, Guarded
 from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.registry.files import load_cases

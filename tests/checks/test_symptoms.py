@@ -69,7 +69,7 @@ def failures(fault, a=F16, d=F32, **settings):
 def test_an_entry_must_name_what_comes_with_the_wrong_elements(registry, types, fault, symptom):
     def excuse(fault, *messages):
         entry = '[[faults]]\ncases = "*"\ncheck = ["exact", "bound"]\nreason = "Known."\n'
-        faults = load_faults([registry(entry + f"message = {[*messages]}" * bool(messages))])
+        faults = load_faults([registry(f"{entry}message = {[*messages]}" if messages else entry)])
         return [apply_faults(each, faults, "4.2.0") for each in failures(fault, *types)]
 
     for messages in [], ["elements wrong"]:

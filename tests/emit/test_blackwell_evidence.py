@@ -9,7 +9,7 @@ from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.verdicts import Check, Outcome
 from pytest_cutlass.emit.builder import Builder, default_cache
 from pytest_cutlass.emit.configure import MmaKeys
-from pytest_cutlass.families.blockscaled.kernel import BLOCK_SCALED_KIND, configure_block_scaled
+from pytest_cutlass.families.blockscaled.kernel import DENSE_KIND, configure_block_scaled
 from pytest_cutlass.numerics.formats import NVFP4
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.runner.stages import check_binary, check_on_host
@@ -41,7 +41,7 @@ def test_the_kernel_with_everything_passes_without_a_gpu(case, suite, monkeypatc
 
 def test_only_the_ptx_tells_the_sparse_kernel_from_a_dense_one(case):
     assert check_binary(case)[1].outcome is Outcome.PASSED
-    dense = configure_block_scaled(BLOCK_SCALED_KIND, MmaKeys(Target.SM100, NVFP4))
+    dense = configure_block_scaled(DENSE_KIND, MmaKeys(Target.SM100, NVFP4))
     verdict = check_binary(replace(case, subject=replace(case.subject, kernel=dense.kernel)))[1]
     assert (verdict.check, verdict.outcome) == ("instruction", Outcome.FAILED)
     assert "should be dense mxf4nvf4 with a scale for 16 stored" in verdict.detail

@@ -29,12 +29,29 @@ def mirrors():
     ]
 
 
+OTHER_NAMES = {
+    "_Piece": "Piece",
+    "_Answer": "Partition",
+    "Window": "fused::Window",
+    "FusedCall": "fused::Call",
+    "Swapped": "Traits",
+    "Short": "Context",
+}
+
+
+def cpp_name(mirror):
+    name = OTHER_NAMES.get(mirror.__name__, mirror.__name__)
+    if name == "ScaledCall":
+        return f"{name}<{cpp_name(mirror._fields_[0][1])}>"
+    return f"voxel::{name}" if ".voxel." in mirror.__module__ else name
+
+
 def assertions(mirror):
-    name = mirror.mirrors
+    name = cpp_name(mirror)
     yield f'static_assert(sizeof({name}) == {ctypes.sizeof(mirror)}, "{name}");'
     for field, kind in mirror._fields_:
         if field == "base":
-            facts = [f"std::is_base_of_v<{kind.mirrors}, {name}>"]
+            facts = [f"std::is_base_of_v<{cpp_name(kind)}, {name}>"]
         else:
             member, is_float = (
                 f"decltype({name}::{field})",
@@ -49,19 +66,17 @@ def assertions(mirror):
 
 
 class Swapped(ctypes.Structure):
-    mirrors = "Traits"
     _fields_ = (("shared_bytes", ctypes.c_int), ("stages", ctypes.c_int))
 
 
 class Short(ctypes.Structure):
-    mirrors = "Context"
     _fields_ = (("workspace", ctypes.c_void_p), ("stream", ctypes.c_void_p))
 
 
 def test_only_the_planted_mirrors_differ_from_their_types(compiler, tmp_path):
     structures = mirrors()
     assert len(structures) >= 22
-    names = "|".join(re.search(r"(\w+)(<|$)", each.mirrors)[1] for each in structures)
+    names = "|".join(re.search(r"(\w+)(<|$)", cpp_name(each))[1] for each in structures)
     headers = [
         x
         for x in sorted(KERNELS.rglob("*.cuh"))

@@ -11,7 +11,7 @@ from fnmatch import fnmatch
 from mutants import peers, subjects
 from pytest_cutlass.core.child import Child, Fatal
 from pytest_cutlass.executors.cuda.device import find_gpu
-from pytest_cutlass.report.tables import table
+from pytest_cutlass.report.wording import table
 from pytest_cutlass.runner.worker import Worker
 from pytest_cutlass.subjects.search_space import SearchSpace
 from pytest_cutlass.toolchain.machine import usable_cores

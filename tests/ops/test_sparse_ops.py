@@ -138,7 +138,7 @@ def test_an_overfull_group_is_named_and_never_pruned_unasked():
         ([torch.zeros(4, 4).byte().view(FP4), "sm100"], {"column_major": 1}, ValueError, "row-m"),
         ([[[0, 0]], "sm80"], {}, TypeError, "got list"),
         ([torch.zeros(4), "sm80"], {}, ValueError, r"got shape \[4\]"),
-        ([torch.zeros(4, 4), "sm89"], {}, ValueError, "did you mean sm80"),
+        ([torch.zeros(4, 4), "sm86"], {}, ValueError, "did you mean sm8"),
         ([torch.zeros(4, 4), "cpu"], {}, ValueError, "unknown architecture"),
         ([torch.zeros(4, 4)], {}, TypeError, "argument: 'arch'"),
         ([torch.zeros(4, 4), "sm90"], {}, ValueError, "K tile: give `tile_k`"),

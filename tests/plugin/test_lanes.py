@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from pytest_cutlass.executors.gpu import Gpu
-from pytest_cutlass.runner import pool as pool
+from pytest_cutlass.executors.executor import Gpu
+from pytest_cutlass.runner import pool
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from planting import edited_cutlass
 
 from pytest_cutlass.executors.cuda.device import find_gpu
-from pytest_cutlass.executors.gpu import Gpu
+from pytest_cutlass.executors.executor import Gpu
 from pytest_cutlass.report.schema import load_report
 
 pytestmark = pytest.mark.skipif(not isinstance(find_gpu(), Gpu), reason="needs a GPU")

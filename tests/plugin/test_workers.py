@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import execnet
 import pytest
 
+from pytest_cutlass.core.terms import Rank
 from pytest_cutlass.executors.cuda.device import find_gpu
 from pytest_cutlass.plugin.xdist import pytest_configure_node, rank_of
-from pytest_cutlass.runner import worker as worker
-from pytest_cutlass.runner.rank import Rank
+from pytest_cutlass.runner import worker
 
 
 def test_workers_are_numbered_on_each_host():

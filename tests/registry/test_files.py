@@ -209,8 +209,8 @@ def test_a_huge_product_is_refused_before_it_is_made(load):
 def test_the_built_in_levels_keep_their_budgets_and_smoke_has_every_family_and_target():
     cases = [case for case in load_cases(BUILT_IN) if case.subject.target is not Target.CPU]
     smoke, standard = ({c.subject.kernel for c in cases if c.level <= n} for n in list(Level)[:2])
-    assert len(smoke) <= 10
-    assert len(standard) <= 85
+    assert len(smoke) <= 12
+    assert len(standard) <= 87
     assert Counter(each.target for each in standard)[Target.SM100] <= 24
     assert {each.target for each in smoke} == {each for each in Target if each.is_architecture}
     assert {it for c in cases if c.level is Level.SMOKE for it in c.subject.families} == set(

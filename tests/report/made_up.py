@@ -65,7 +65,7 @@ def trend(state="steady", change=0.0, runs=14, ago=4, rng=None):
     start = runs - 1 if step is None else step
     points = [rng.gauss(0, 0.004) + change * (run >= start) for run in range(runs - 1)]
     since = f"2026-12-{26 - ago} 03:10" * (step is not None)
-    doubt = "a second measurement did not agree" * (state == "cannot tell")
+    doubt = "a second measurement did not agree" if state == "cannot tell" else ""
     first, runs_since = "2026-12-12 03:10", ago * (step is not None)
     return Trend(
         State(state), change, 0.021, (*points, change), first, since, step, runs_since, doubt

@@ -145,7 +145,7 @@ def test_kernels_that_were_skipped_for_want_of_a_compiler_are_no_verdict():
     uncompiled = ending(built(), Outcome.SKIPPED, "nvcc was not found", Check.COMPILES)
     found = compare(report(OTHER, uncompiled), report(OTHER, uncompiled))
     assert found.status() == 125
-    assert found.troubles == ("the new run had no compiler for 1 kernel",)
+    assert found.gaps == ("the new run had no compiler for 1 kernel",)
 
 
 @pytest.mark.parametrize(("entry", "status"), [(OK, 0), (WRONG, 1)])
@@ -154,7 +154,7 @@ def test_a_new_report_from_before_the_old_run_is_no_verdict(command, entry, stat
     yesterdays = report(entry, created=now - timedelta(days=1))
     result = command(report(OK), yesterdays)
     assert result.exit_code == 125
-    assert "trouble: the new report was written before the old run began" in result.stdout
+    assert "left open: the new report was written before the old run began" in result.stdout
     assert command(report(OK), yesterdays, "--any-order").exit_code == status
     side_by_side = report(OK, started=now - timedelta(days=2))
     assert command(side_by_side, yesterdays).exit_code == status
@@ -183,15 +183,15 @@ def test_a_page_stands_for_its_report(tmp_path):
 
 def test_a_broken_set_up_is_no_verdict_and_hides_no_wrong_result(command):
     kernels = built("a"), built("b")
-    for old, new, trouble in (
+    for old, new, gap in (
         (report(*kernels), report(*map(broken, kernels)), "no kernel compiles"),
-        (report(OK), report(OK, troubles=("the run was cut short",)), "the run was cut short"),
+        (report(OK), report(OK, errors=("the run was cut short",)), "the run was cut short"),
         (report(OK), report(OTHER), "no test ran in both"),
     ):
         result = command(old, new)
         assert result.exit_code == 125
-        assert f"trouble: {trouble}" in result.stdout
-    assert command(report(OK, OTHER), report(WRONG, troubles=("cut short",))).exit_code == 1
+        assert f"left open: {gap}" in result.stdout
+    assert command(report(OK, OTHER), report(WRONG, errors=("cut short",))).exit_code == 1
 
 
 @pytest.mark.parametrize(

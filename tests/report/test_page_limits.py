@@ -31,7 +31,7 @@ def saying(text, copies=1):
         tests += [ending(passed(id), outcome, detail) for outcome in outcomes]
     setups = (Setup(text, text, text, text, text, 0, text, text, text, text),) * copies
     texts = (text,) * copies
-    return report(*tests, setups=setups, troubles=texts, vanished=texts, notes=texts)
+    return report(*tests, setups=setups, errors=texts, vanished=texts, notes=texts)
 
 
 HOSTILE = [

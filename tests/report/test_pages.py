@@ -28,7 +28,7 @@ KNOWN = ending(passed("k/2"), Outcome.KNOWN_FAULT, "an M of 0 https://example.or
         (report(passed(), failed("k/1", "wrong")), "1 test failed"),
         (report(replace(passed(), outcome=Outcome.FAILED)), "1 test failed"),
         (report(slowed(timed("k/1")), slowed(timed("k/2"))), "2 cases slowed down"),
-        (report(passed(), troubles=("interrupted",)), "The run could not finish"),
+        (report(passed(), errors=("interrupted",)), "The run could not finish"),
         (report(passed("k", Stage.BUILD), SKIPPED), "Nothing ran on a GPU"),
         (report(passed("k/1", Stage.CPU, Target.CPU, ran=True)), "Nothing ran on a GPU"),
         (
@@ -37,7 +37,7 @@ KNOWN = ending(passed("k/2"), Outcome.KNOWN_FAULT, "an M of 0 https://example.or
         ),
         (report(setups=()), "No tests ran"),
         (
-            report(failed("k/1", "wrong"), slowed(timed("k/2")), troubles=("interrupted",)),
+            report(failed("k/1", "wrong"), slowed(timed("k/2")), errors=("interrupted",)),
             "1 test failed, 1 case slowed down and the run could not finish",
         ),
     ],

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from pytest_cutlass.core.terms import Family, Stage, Target
 from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Result, Verdict
 from pytest_cutlass.report import explain
-from pytest_cutlass.report.pages.view import view
+from pytest_cutlass.report.pages.view import View
 from pytest_cutlass.report.schema import entry
 from pytest_cutlass.report.summary import summarise
 
@@ -77,5 +77,5 @@ def test_silent_wrong_results_come_before_failures_at_empty_extents():
     notes = [line for line in summarise(results) if line.startswith("[")]
     assert notes == ["[1] wrong", "[2] overrun", "[3] no launch"]
     entries = [replace(entry(each), id=f"k/{number}") for number, each in enumerate(results)]
-    causes = view(report(*entries)).known_faults
+    causes = View(report(*entries)).known_faults
     assert [each.words for each in causes] == ["wrong", "overrun", "no launch"]

@@ -16,6 +16,8 @@ import pytest
 from planting import edited_cutlass
 
 from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.emit.builder import Builder
+from pytest_cutlass.families.helpers.library import HELPERS
 from pytest_cutlass.toolchain import machine, unit
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.build import Build, key
@@ -181,7 +183,7 @@ def test_a_users_tree_keeps_unused_headers_and_loses_only_those_that_clash(compi
 
 
 @pytest.mark.parametrize(
-    ("script", "setup_fault"),
+    ("script", "is_harness_error"),
     [
         ("kill -9 $$", True),
         ("echo \"nvcc error   : 'cicc' died due to signal 9 (Kill signal)\"; exit 9", True),
@@ -190,13 +192,13 @@ def test_a_users_tree_keeps_unused_headers_and_loses_only_those_that_clash(compi
     ],
 )
 def test_a_compiler_without_room_says_nothing_of_the_kernel(
-    compiler, tmp_path, script, setup_fault
+    compiler, tmp_path, script, is_harness_error
 ):
     (nvcc := tmp_path / "nvcc").write_text(f"#!/bin/sh\n{script}\n")
     nvcc.chmod(0o755)
     dying = replace(compiler, nvcc=replace(compiler.nvcc, path=nvcc))
     results = Build(find_cutlass(), dying, tmp_path / "cache").run([source(1)], lambda *_: None)
-    assert results[source(1)].setup_fault == setup_fault
+    assert results[source(1)].is_harness_error == is_harness_error
 
 
 def test_only_the_targets_own_code_is_read_where_a_library_has_hoppers_too(tmp_path, compiled):
@@ -293,7 +295,8 @@ def test_a_cache_that_two_kinds_of_processor_share_keeps_their_libraries_apart(m
 
 
 @pytest.mark.parametrize("part", ["locks", "entries", "libraries"])
-def test_a_part_of_the_cache_that_cannot_be_written_is_named(tmp_path, compiler, part):
+def test_an_unwritable_part_of_the_cache_is_named(tmp_path, compiler, part, monkeypatch):
     (tmp_path / part).touch()
+    monkeypatch.setattr(Builder, "_emit", lambda *_: ({HELPERS: source(1)}, {}))
     with pytest.raises(BadInput, match=f"cannot build .*{part}.*--cutlass-cache"):
-        build(tmp_path, source(1))
+        Builder(find_cutlass(), tmp_path).build([HELPERS], lambda done, total: None)

@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_cutlass.executors import guards as memory
+from pytest_cutlass.executors.cpu import Cpu
 from pytest_cutlass.toolchain import machine
 
 NESTED = "0::/pods/job"
@@ -47,4 +47,4 @@ def test_a_container_on_a_large_host_gets_the_jobs_that_its_limits_allow(
 
 def test_a_huge_problem_on_the_cpu_is_held_to_the_containers_memory(confine):
     confine(NESTED, {"pods/memory.max": "7000"})
-    assert memory.free_bytes("cpu") == 7000
+    assert Cpu().free_bytes() == 7000

@@ -27,23 +27,19 @@ def _spellings(gpu: Architecture | Variant) -> list[str]:
     return [*(x + y for x in ("sm", "compute_", "") for y in numbers), *gpu.aliases]
 
 
-_NAMES = {target.value: target for target in Target} | {
-    name: target for target, each in ARCHITECTURES.items() for name in _spellings(each)
-}
+_ARCHITECTURE_NAMES = {x: key for key, each in ARCHITECTURES.items() for x in _spellings(each)}
+_NAMES = {target.value: target for target in Target} | _ARCHITECTURE_NAMES
 
 
 def parse_capability(text: str) -> int:
-    """Of an architecture or a variant."""
+    """Read the name of an architecture or of a variant."""
     gpus: list[Architecture | Variant] = [*ARCHITECTURES.values()]
     gpus += (variant for each in ARCHITECTURES.values() for variant in each.variants)
     return lookup("GPU", text, {name: gpu.capability for gpu in gpus for name in _spellings(gpu)})
 
 
 def parse_target(text: str, architectures_only: bool = False) -> Target:
-    valid = {
-        name: it for name, it in _NAMES.items() if it.is_architecture or not architectures_only
-    }
-    return lookup("architecture", text, valid)
+    return lookup("architecture", text, _ARCHITECTURE_NAMES if architectures_only else _NAMES)
 
 
 TargetName = Annotated[Target, Parsed(lambda value: parse_target(str(value)))]

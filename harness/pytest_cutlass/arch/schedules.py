@@ -34,7 +34,7 @@ class Schedule:
     """It belongs to CUTLASS's 2.x API."""
 
 
-DIRECT = ("direct", "NoSmemWarpSpecialized")
+_DIRECT = ("direct", "NoSmemWarpSpecialized")
 ONE_GROUP, TWO_GROUPS = (64, 128, 192, 256), (128, 256)
 MULTISTAGE = Schedule(
     "multistage",
@@ -53,7 +53,7 @@ COOPERATIVE = Schedule(
     "cooperative",
     "TmaWarpSpecializedCooperative",
     TWO_GROUPS,
-    (("tma", "TmaWarpSpecializedCooperative"), DIRECT),
+    (("tma", "TmaWarpSpecializedCooperative"), _DIRECT),
     streamk=True,
     promotes=True,
 )
@@ -61,7 +61,7 @@ PINGPONG = Schedule(
     "pingpong",
     "TmaWarpSpecializedPingpong",
     ONE_GROUP,
-    (("tma", "TmaWarpSpecialized"), DIRECT),
+    (("tma", "TmaWarpSpecialized"), _DIRECT),
     promotes=True,
     tiles_at_once=2,
 )

@@ -6,15 +6,9 @@ tcgen05 reads the operand types from a descriptor, so its mnemonic gives only th
 from dataclasses import replace
 from typing import Any
 
+from pytest_cutlass.arch import record
 from pytest_cutlass.arch.accumulators import BLACKWELL_8, HOPPER_16, HOPPER_32
-from pytest_cutlass.arch.record import (
-    Architecture,
-    Cores,
-    Instruction,
-    TensorCore,
-    Variant,
-    scaled_cores,
-)
+from pytest_cutlass.arch.record import Architecture, Cores, Instruction, TensorCore, Variant
 from pytest_cutlass.arch.schedules import ONE_GROUP, Schedule, sparse
 from pytest_cutlass.numerics.bounds import PLAIN
 from pytest_cutlass.numerics.formats import BF16, F16, FP8, S8, S32, TF32, Format
@@ -87,8 +81,8 @@ ARCHITECTURE = Architecture(
     cores={
         "dense": _plain(_schedules("", *_ANY)),
         "sparse": _plain(sparse(*_SPARSE, tile_n=ONE_GROUP)),
-        "blockscaled": scaled_cores(_scaled_schedules, *_SCALED),
-        "sparse_blockscaled": scaled_cores(_sparse_scaled_schedules, *_SCALED),
+        "blockscaled": record.scaled_cores(_scaled_schedules, *_SCALED),
+        "sparse_blockscaled": record.scaled_cores(_sparse_scaled_schedules, *_SCALED),
         "conv": _floats(_CONV),
     },
     unsplit_widths=(192,),

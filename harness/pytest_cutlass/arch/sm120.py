@@ -2,15 +2,9 @@
 
 from dataclasses import replace
 
+from pytest_cutlass.arch import record
 from pytest_cutlass.arch.accumulators import BLACKWELL_8
-from pytest_cutlass.arch.record import (
-    Architecture,
-    Cores,
-    Instruction,
-    TensorCore,
-    Variant,
-    scaled_cores,
-)
+from pytest_cutlass.arch.record import Architecture, Cores, Instruction, TensorCore, Variant
 from pytest_cutlass.arch.schedules import COOPERATIVE, PINGPONG, TWO_GROUPS, Schedule, sparse
 from pytest_cutlass.numerics.formats import FP8
 from pytest_cutlass.numerics.sparsity import Metadata
@@ -68,13 +62,13 @@ ARCHITECTURE = Architecture(
     cores={
         "dense": _fp8("QMMA.16832.F32.{a}.{b}", _DENSE),
         "sparse": _fp8("QMMA.SP.16864.F32.{a}.{b}", _SPARSE),
-        "blockscaled": scaled_cores(
+        "blockscaled": record.scaled_cores(
             _scaled_schedules,
             "QMMA.SF.16832.F32.{a}.{b}.E8",
             "OMMA.SF.16864.F32.E2M1.E2M1.E8",
             "OMMA.SF.16864.F32.E2M1.E2M1.UE4M3.4X",
         ),
-        "sparse_blockscaled": scaled_cores(
+        "sparse_blockscaled": record.scaled_cores(
             _sparse_scaled_schedules,
             "QMMA.SF.SP.16864.F32.{a}.{b}.E8",
             "OMMA.SF.SP.168128.F32.E2M1.E2M1.E8",

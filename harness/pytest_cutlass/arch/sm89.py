@@ -15,6 +15,8 @@ from pytest_cutlass.numerics.sparsity import Metadata
 _SIDES = 64, 128, 256
 _DENSE = (replace(MULTISTAGE, promotes=True),)
 _SPARSE = sparse(MULTISTAGE, tile_m=_SIDES, tile_n=_SIDES, narrow_loads=False, streamk=False)
+_DENSE_CORE = TensorCore("QMMA.16832.F32.{a}.{b}", ADA_8, _DENSE, MNK(16, 8, 32))
+_SPARSE_CORE = TensorCore("QMMA.SP.16864.F32.{a}.{b}", ADA_8, _SPARSE, MNK(16, 8, 64))
 
 ARCHITECTURE = Architecture(
     capability=89,
@@ -26,14 +28,7 @@ ARCHITECTURE = Architecture(
     instruction=Instruction.MMA_SYNC,
     has_tma=False,
     metadata=Metadata.SM80,
-    cores={
-        "dense": dict.fromkeys(
-            FP8, TensorCore("QMMA.16832.F32.{a}.{b}", ADA_8, _DENSE, MNK(16, 8, 32))
-        ),
-        "sparse": dict.fromkeys(
-            FP8, TensorCore("QMMA.SP.16864.F32.{a}.{b}", ADA_8, _SPARSE, MNK(16, 8, 64))
-        ),
-    },
+    cores={"dense": dict.fromkeys(FP8, _DENSE_CORE), "sparse": dict.fromkeys(FP8, _SPARSE_CORE)},
     unsplit_widths=(),
     foreign_headers=(),
     compile_seconds=0,

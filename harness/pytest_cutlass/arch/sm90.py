@@ -4,19 +4,13 @@ from dataclasses import replace
 
 from pytest_cutlass.arch.accumulators import HOPPER_8, HOPPER_16, HOPPER_32
 from pytest_cutlass.arch.record import Architecture, Instruction, TensorCore
-from pytest_cutlass.arch.schedules import (
-    COOPERATIVE,
-    DIRECT,
-    MULTISTAGE,
-    ONE_GROUP,
-    PINGPONG,
-    Schedule,
-    sparse,
-)
+from pytest_cutlass.arch.schedules import COOPERATIVE, MULTISTAGE, PINGPONG, Schedule, sparse
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.numerics.bounds import PLAIN
 from pytest_cutlass.numerics.formats import BF16, F16, F64, FP8, S8, S32, TF32, Format
 from pytest_cutlass.numerics.sparsity import Metadata
+
+_ONLY_DIRECT = PINGPONG.epilogues[1:]
 
 
 def _cpasync(name: str, like: Schedule) -> Schedule:
@@ -25,7 +19,7 @@ def _cpasync(name: str, like: Schedule) -> Schedule:
         like,
         name=name,
         mainloop=mainloop,
-        epilogues=(DIRECT,),
+        epilogues=_ONLY_DIRECT,
         tile_n=(32, 64, 128, 256),
         tma=False,
         narrow_loads=True,
@@ -53,7 +47,7 @@ _DENSE = (
     COOPERATIVE,
     PINGPONG,
     _ONE_TILE,
-    Schedule("tma", "Tma", ONE_GROUP, (DIRECT,)),
+    Schedule("tma", "Tma", PINGPONG.tile_m, _ONLY_DIRECT),
     _cpasync("cpasync_cooperative", COOPERATIVE),
     _cpasync("cpasync_pingpong", PINGPONG),
     _cpasync("cpasync", _ONE_TILE),

@@ -25,9 +25,8 @@ def check_instruction(context: Context) -> Verdict | None:
         return context.verdict(Finding(headline))
     if kernel.ptx and set(map(PtxMma.parse, code.ptx_mma)) != {kernel.ptx}:
         found = ", ".join(f"{it}, which is {PtxMma.parse(it)}" for it in code.ptx_mma) or "none"
-        return context.verdict(
-            Finding(f"each MMA of the PTX should be {kernel.ptx}; it has {found}")
-        )
+        headline = f"each MMA of the PTX should be {kernel.ptx}; it has {found}"
+        return context.verdict(Finding(headline))
     return context.verdict()
 
 
@@ -36,14 +35,8 @@ def check_resources(context: Context) -> Verdict:
     code, limit = subject.binary.code, subject.kernel.architecture.shared_bytes
     with watched(context.check):
         shared = library.traits(subject.binary).shared_bytes + code.static_shared_bytes
-    measures = {
-        "registers": code.registers,
-        "spill_bytes": code.spill_bytes,
-        "stack_bytes": code.stack_bytes,
-        "shared_bytes": shared,
-    }
+    measures = {name: getattr(code, name) for name in ("registers", "spill_bytes", "stack_bytes")}
     if shared > limit:
-        finding = Finding(
-            f"needs {shared:,} bytes of shared memory, and {subject.target} has {limit:,}"
-        )
-    return context.verdict(finding, measures=measures)
+        needs = f"needs {shared:,} bytes of shared memory"
+        finding = Finding(f"{needs}, and {subject.target} has {limit:,}")
+    return context.verdict(finding, measures=measures | {"shared_bytes": shared})

@@ -6,6 +6,7 @@ from functools import partial
 
 from pytest_cutlass.checks.driver import Context
 from pytest_cutlass.checks.testbed import MemoryFill
+from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.verdicts import Finding, Verdict
 from pytest_cutlass.executors.cuda import streams
 from pytest_cutlass.executors.guards import download
@@ -34,8 +35,6 @@ def _blaming(cause: str) -> Callable[[_Test], Callable[[Context], Verdict]]:
 
 @_blaming("a race, or sums in no fixed order, such as atomic ones")
 def check_repeat(context: Context) -> Finding | None:
-    import torch
-
     testbed, first, counts = context.testbed, None, []
     testbed.load(context.random)
     repeats = _REPEATS_WITH_A_WORKSPACE if "workspace" in testbed.memory else _REPEATS

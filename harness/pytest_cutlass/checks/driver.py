@@ -80,7 +80,7 @@ class Context:
         return self.oracle.examine(self.testbed, self.exact, output)
 
     def verdict(self, finding: Finding | None = None, **more: Any) -> Verdict:
-        """Of the running check: a failure if there is a finding, and otherwise a pass."""
+        """The running check's verdict: a failure if there is a finding, and otherwise a pass."""
         return Verdict.of(self.id, self.check, finding, **more)
 
     def failed(self) -> set[str]:
@@ -96,11 +96,11 @@ class Checker(NamedTuple):
     """Returns None if it finds that it does not apply."""
     phase: Phase
     needs: tuple[Need | Capability, ...] = ()
-    despite: tuple[str, ...] = ()
-    """The checks after whose failure it still launches."""
+    despite: str = ""
+    """A check after whose failure it still launches."""
 
     def applies(self, context: Context) -> bool:
-        if self.phase >= Phase.LAUNCH and context.failed().difference(self.despite):
+        if self.phase >= Phase.LAUNCH and context.failed() - {self.despite}:
             return False
         capabilities = context.subject.capabilities
         return all(need(context) if callable(need) else need in capabilities for need in self.needs)
@@ -133,9 +133,7 @@ def drive_launches(checkers: Sequence[Checker], context: Context) -> list[Verdic
     except LaunchError as error:
         if isinstance(error, Raised) and context.case.expect is Expect.EITHER and not verdicts:
             reason = f"refused a problem that it may refuse: {str(error).splitlines()[0]}"
-            return [
-                Verdict(context.id, Check.ACCEPTS, Outcome.REFUSED, Finding(reason, Kind.REFUSAL))
-            ]
+            return [Verdict.refused(context.id, reason)]
         kind = Kind.HARNESS_ERROR if isinstance(error.__context__, ImportError) else Kind.OTHER
         outcome, finding = Outcome.FAILED, Finding(str(error), kind)
     measures = {"launches": len(context.launches)}

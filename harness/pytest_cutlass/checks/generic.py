@@ -19,9 +19,7 @@ CHECKERS = (
     Checker(Check.ACCEPTS, host.check_acceptance, Phase.PROBLEM),
     Checker(Check.EXACT, check_huge, Phase.LAUNCH, (_PRODUCT, needs.huge)),
     Checker(Check.EXACT, product.check_exact, Phase.LAUNCH, (_PRODUCT, needs.in_memory)),
-    Checker(
-        Check.BOUND, product.check_bound, Phase.LAUNCH, (_PRODUCT, needs.output), (Check.EXACT,)
-    ),
+    Checker(Check.BOUND, product.check_bound, Phase.LAUNCH, (_PRODUCT, needs.output), Check.EXACT),
     *(Checker(name, product.check_probe, Phase.LAUNCH, (_PRODUCT, in_full)) for name in PROBES),
     Checker(Check.MODEL, lambda context: context.model, Phase.LAUNCH),
     Checker(Check.REPEAT, conditions.check_repeat, Phase.AGAIN, (in_full, needs.ordered)),

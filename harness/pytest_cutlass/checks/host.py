@@ -4,7 +4,7 @@ from pytest_cutlass.checks.driver import Context
 from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.child import watched
 from pytest_cutlass.core.shapes import spell_extents
-from pytest_cutlass.core.verdicts import Finding, Kind, Outcome, Verdict
+from pytest_cutlass.core.verdicts import Finding, Kind, Verdict
 from pytest_cutlass.emit import library
 
 
@@ -27,8 +27,7 @@ def check_acceptance(context: Context) -> Verdict:
     if not refusal:
         return context.verdict()
     if expect in (Expect.REFUSE, Expect.EITHER):
-        finding = Finding(f"refused by the kernel ({refusal})", Kind.REFUSAL)
-        return Verdict(context.id, context.check, Outcome.REFUSED, finding)
+        return Verdict.refused(context.id, f"refused by the kernel ({refusal})")
     finding = Finding(f"refused ({refusal}), and the case expects it to be accepted", Kind.REFUSAL)
     steps = zip(context.problem.step_names(), tiling.step, strict=True)
     rules = [f"{name} must be a multiple of {step}" for name, step in steps if step > 1]

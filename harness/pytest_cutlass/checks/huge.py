@@ -6,6 +6,7 @@ import numpy as np
 
 from pytest_cutlass.checks.diagnosis.causes import describe
 from pytest_cutlass.checks.driver import Context
+from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.verdicts import Check, Finding, Verdict
 from pytest_cutlass.executors.guards import download
 from pytest_cutlass.numerics.formats import Bytes, Values
@@ -18,8 +19,6 @@ _COMPARED_AT_ONCE = 2**28  # bytes
 
 
 def check_huge(context: Context) -> Verdict:
-    import torch
-
     case, testbed = context.case, context.testbed
     subject, period, axis = case.subject, case.options.period, case.problem.outer_axis
     extent = case.problem.shapes.d[axis]

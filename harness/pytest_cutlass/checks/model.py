@@ -84,8 +84,8 @@ def _elements(case: ProductCase) -> tuple[Indices, Indices, Indices]:
     rng = np.random.default_rng(case.seed)
     view, tile = case.problem.view, case.subject.tiling.tile
     batches = _with_edges(rng, view.batch, view.batch, _MOST_BATCHES)
-    depth = max(case.problem.reduction_length.products, 1)
-    elements = min(_MOST_PRODUCTS // depth, _MOST_ELEMENTS) // len(batches)
+    length = max(case.problem.reduction_length.products, 1)
+    elements = min(_MOST_PRODUCTS // length, _MOST_ELEMENTS) // len(batches)
     rows = _with_edges(rng, view.rows, tile.m, max(math.isqrt(elements), elements // view.columns))
     return batches, rows, _with_edges(rng, view.columns, tile.n, elements // len(rows))
 

@@ -1,7 +1,5 @@
 """What a check may need of a case, besides its subject's capabilities."""
 
-import math
-
 from pytest_cutlass.checks.driver import Context, Need
 from pytest_cutlass.core.cases import Reduction
 from pytest_cutlass.core.verdicts import Outcome
@@ -29,9 +27,7 @@ def in_memory(context: Context) -> bool:
 
 def output(context: Context) -> bool:
     """The host can hold its output, and that has elements."""
-    return in_memory(context) and any(
-        math.prod(it.shape) for it in context.testbed.outputs.values()
-    )
+    return in_memory(context) and any(all(it.shape) for it in context.testbed.outputs.values())
 
 
 def in_full(context: Context) -> bool:

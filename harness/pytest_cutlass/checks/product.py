@@ -4,14 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pytest_cutlass.checks.diagnosis.causes import (
-    count_unwritten,
-    describe,
-    has_share,
-    likely_cause,
-    needed_settings,
-    never_written,
-)
+from pytest_cutlass.checks.diagnosis import causes
 from pytest_cutlass.checks.diagnosis.location import picture
 from pytest_cutlass.checks.driver import Context, Oracle
 from pytest_cutlass.checks.model import check_model
@@ -67,20 +60,20 @@ def check_probe(context: Context) -> Verdict | None:
 def judge(testbed: Testbed, sample: Sample, actual: Operand, diagnose: bool = True) -> Verdict:
     """Under the sample's check, or under the one that the launch broke by what it overwrote."""
     id, damage, comparison = testbed.case.id, testbed.damage(), sample.compare(actual)
-    measures = {"share": comparison.share} if has_share(sample, comparison) else {}
+    measures = {"share": comparison.share} if causes.has_share(sample, comparison) else {}
     if not comparison.wrong.size:
         if damage:
             return Verdict.of(id, damage[0], Finding(damage[1]))
         return Verdict.of(id, sample.check, None, measures=measures)
     tiling, symptoms, likely = testbed.subject.tiling, [], ""
-    finding = describe(tiling, sample, actual, comparison)
-    unwritten = count_unwritten(testbed, sample, actual, comparison)
+    finding = causes.describe(tiling, sample, actual, comparison)
+    unwritten = causes.count_unwritten(testbed, sample, actual, comparison)
     if unwritten == comparison.wrong.size:
-        likely = never_written(testbed, unwritten == actual.values.size)
+        likely = causes.never_written(testbed, unwritten == actual.values.size)
     elif diagnose:
-        likely = likely_cause(testbed, sample, actual, comparison)
+        likely = causes.likely_cause(testbed, sample, actual, comparison)
     if diagnose:
-        for name in needed_settings(testbed, sample.check):
+        for name in causes.needed_settings(testbed, sample.check):
             finding = finding.noting("needs", f"`{name}`: it is right at the default")
     if unwritten:
         symptoms.append(Symptom.UNWRITTEN)
@@ -98,4 +91,4 @@ def _examine(testbed: Testbed, sample: Sample, output: Bytes) -> Finding | None:
     actual = testbed.decode(output)
     if not (comparison := sample.compare(actual)).wrong.size:
         return None
-    return describe(testbed.subject.tiling, sample, actual, comparison)
+    return causes.describe(testbed.subject.tiling, sample, actual, comparison)

@@ -32,22 +32,15 @@ def search(space: Search, level: Level, run: Callable[[AnyCase], Sequence[Verdic
     def fails(case: AnyCase | None) -> bool:
         if case is None:
             return False
-        spent = sum(
-            _FATAL_COST if each.finding.kind is Kind.FATAL else 1 for each in failures.values()
-        )
+        spent = sum(_FATAL_COST if x.finding.kind is Kind.FATAL else 1 for x in failures.values())
         if case.id not in results and spent < _MOST_FAILURES:
             results[case.id] = run(case)
             if failure := next((v for v in results[case.id] if v.outcome is Outcome.FAILED), None):
                 failures[case.id] = failure
         return case.id in failures
 
-    smallest = find(
-        lambda choose: space.problem.case(space, choose),
-        fails,
-        space.problem.draws[level],
-        space.seed,
-    )
-    if smallest is not None:
+    draws = space.problem.draws[level]
+    if smallest := find(lambda choose: space.problem.case(space, choose), fails, draws, space.seed):
         failure = failures[smallest.id]
         shrunk = "\n".join([f"to {smallest.id}", *space.problem.entry(smallest)])
         return replace(failure, id=space.id, finding=failure.finding.noting("shrunk", shrunk))

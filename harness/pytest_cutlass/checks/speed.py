@@ -26,9 +26,8 @@ def check_speed(context: Context) -> Verdict:
     samples = executor.time(placements, partial(testbed.watching, context.check))
     unread = {"workspace", *case.problem.unread}
     moved = sum(guarded.size for name, guarded in testbed.memory.items() if name not in unread)
-    return timing_verdict(
-        case.id, executor, samples, (peer.name, peer.version), case.problem.flops, moved
-    )
+    named = peer.name, peer.version
+    return timing_verdict(case.id, executor, samples, named, case.problem.flops, moved)
 
 
 def timing_verdict(
@@ -52,9 +51,8 @@ def timing_verdict(
     )
     names = "seconds", "peer_seconds", "tflops", "gigabytes_a_second"
     measures = {name: getattr(timing, name) for name in names}
-    return Verdict.of(
-        id, Check.SPEED, None, measures=measures, timing=timing, samples=(*samples.own,)
-    )
+    own = tuple(samples.own)
+    return Verdict.of(id, Check.SPEED, None, measures=measures, timing=timing, samples=own)
 
 
 def _placements(

@@ -8,27 +8,20 @@ import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 
 from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.core.verdicts import Check
-from pytest_cutlass.executors.guards import (
-    CANARY,
-    Guarded,
-    poison_allocator,
-    start_download,
-)
+from pytest_cutlass.executors.guards import CANARY, Guarded, poison_allocator, start_download
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.storage import POISON
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.problem import Problem
 from pytest_cutlass.oracle.product import Layout, Storage
 from pytest_cutlass.subjects.subject import AnyCase, Capability
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -85,7 +78,7 @@ class Testbed:
         """The outputs before a launch, by what fills them."""
 
     @property
-    def tensors(self) -> "dict[str, Tensor]":
+    def tensors(self) -> dict[str, Tensor]:
         return {name: guarded.tensor for name, guarded in self.memory.items()}
 
     @property
@@ -102,10 +95,8 @@ class Testbed:
         may_use_tma = kernel is None or kernel.architecture.has_tma
         return self.executor.guarded(size, may_use_tma and not (layout and layout.is_dense))
 
-    def snapshot(self) -> "Tensor":
+    def snapshot(self) -> Tensor:
         """A copy of the outputs' bytes, end to end."""
-        import torch
-
         return torch.cat([self.memory[name].tensor for name in self.outputs])
 
     def parts(self, snapshot: Bytes) -> dict[str, Bytes]:
@@ -120,8 +111,6 @@ class Testbed:
         replay: Callable[[], None] | None = None,
     ) -> Bytes:
         """With `replay` in place of the subject's own launch."""
-        import torch
-
         self.load(data, fill)
         written = *self.outputs, "workspace"
         with self.watching(check):
@@ -140,8 +129,6 @@ class Testbed:
         return self.decode(self.run(data, fill))
 
     def load(self, data: Data, fill: MemoryFill = USUAL) -> None:
-        import torch
-
         workspace = self._workspace_bytes
         if data not in self._packed:
             self._packed[data] = self.subject.pack(data.problem, self.case.options, data.inputs)
@@ -163,9 +150,8 @@ class Testbed:
             self.memory[name].load(source, band, fill.at_end)
         for output in self.outputs.values():
             elements = math.prod(output.shape)
-            poison_allocator(
-                {4 * elements, output.format.bits * elements // 8}, self.executor.device
-            )
+            likely_sizes = {4 * elements, output.format.bits * elements // 8}
+            poison_allocator(likely_sizes, self.executor.device)
         self._settle()
 
     def _settle(self) -> None:

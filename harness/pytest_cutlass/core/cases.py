@@ -82,8 +82,6 @@ class Named(Protocol):
 
 
 SubjectT = TypeVar("SubjectT", bound=Named, covariant=True)
-
-
 ProblemT = TypeVar("ProblemT", bound=Named, covariant=True)
 
 

@@ -152,7 +152,7 @@ class Child:
     def _start(self, *modules: str) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
         ours, theirs = Pipe()
         output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (see close)
-        python = sys.executable, "-u", "-P", "-m", "pytest_cutlass.core.serve"
+        python = sys.executable, "-u", "-P", "-c", f"from {__name__} import serve; serve()"
         path = os.pathsep.join(map(str, [*self._first_on_path, *sys.path]))
         with theirs:
             process = subprocess.Popen(
@@ -175,9 +175,10 @@ def _drain(output: IO[bytes]) -> str:
     return text
 
 
-def serve(descriptor: int, modules: Sequence[str]) -> None:
-    """The child's side."""
+def serve() -> None:
+    """The child's side. Its arguments are its connection, and the modules to import at once."""
     global _parent
+    sys.breakpointhook, descriptor, modules = _no_debugger, int(sys.argv[1]), sys.argv[2:]
     _parent = Connection(descriptor)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some known faults crash in every run
     # A subject's own processes would keep the connection open past our crash.
@@ -199,6 +200,10 @@ def serve(descriptor: int, modules: Sequence[str]) -> None:
             _parent.send(_Reply(error=fatal))
         except Exception:
             _parent.send(_Reply(error=ChildError(traceback.format_exc())))
+
+
+def _no_debugger() -> None:
+    raise RuntimeError("breakpoint() needs pytest's --pdb: the worker has no terminal")
 
 
 def _end_with_parent() -> None:

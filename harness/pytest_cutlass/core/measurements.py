@@ -42,7 +42,7 @@ class Timing(Stored, frozen=True):
     peer_version: str
     peer_seconds: Positive
     ratio: Positive
-    """Of its time to the peer's, from neighbouring samples."""
+    """Its time over the peer's, from neighbouring samples."""
     error: Annotated[float, msgspec.Meta(ge=0)]
     """The ratio's relative standard error, within this run."""
     tflops: float = 0.0

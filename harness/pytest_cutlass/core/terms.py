@@ -2,6 +2,7 @@
 
 import enum
 from pathlib import Path
+from typing import NamedTuple
 
 MAX_SAMPLE = 5000
 """The most kernels that one glob of CUTLASS's names stands for."""
@@ -65,3 +66,13 @@ class Level(enum.IntEnum):
     SMOKE = 1
     STANDARD = 2
     NIGHTLY = 3
+
+
+class Rank(NamedTuple):
+    """A worker's place among those of its host, which chooses its GPU and its cores."""
+
+    number: int = 0
+    of: int = 1
+    """The workers on this host."""
+    run: str = ""
+    """The same for all workers of one run."""

@@ -29,14 +29,8 @@ def between(least: int, most: int) -> msgspec.Meta:
 
 
 _LARGEST_SCALAR, _LARGEST_SETTING = 2**20, 2**15
-Scalar = Annotated[
-    float,
-    msgspec.Meta(
-        ge=-_LARGEST_SCALAR,
-        le=_LARGEST_SCALAR,
-        description=f"a number up to {_LARGEST_SCALAR:,} in size",
-    ),
-]
+_SIZE = f"a number up to {_LARGEST_SCALAR:,} in size"
+Scalar = Annotated[float, msgspec.Meta(ge=-_LARGEST_SCALAR, le=_LARGEST_SCALAR, description=_SIZE)]
 Stride = Annotated[int, between(1, _LARGEST_SETTING)]
 Batch = Annotated[int, between(1, 2**16 - 1)]
 

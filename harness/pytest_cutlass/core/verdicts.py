@@ -155,6 +155,10 @@ class Verdict:
     def skipped(cls, id: str, reason: str) -> Self:
         return cls(id, Check.COMPLETES, Outcome.SKIPPED, Finding(reason))
 
+    @classmethod
+    def refused(cls, id: str, reason: str) -> Self:
+        return cls(id, Check.ACCEPTS, Outcome.REFUSED, Finding(reason, Kind.REFUSAL))
+
     @property
     def detail(self) -> str:
         return str(self.finding)
@@ -203,9 +207,7 @@ class Result:
         """Whether the subject computed an output, or failed in the attempt."""
         evidence = {
             *itertools.product((Check.EXACT, Check.PLAN, Check.PAGES), (Outcome.PASSED, *WRONG)),
-            (Check.COMPLETES, Outcome.FAILED),
-            (Check.GUARDS, Outcome.FAILED),
-            (Check.INPUTS, Outcome.FAILED),
+            *((check, Outcome.FAILED) for check in (Check.COMPLETES, Check.GUARDS, Check.INPUTS)),
             (Check.SEARCH, Outcome.PASSED),
         }
         found = {(verdict.check, verdict.outcome) for verdict in self.verdicts}

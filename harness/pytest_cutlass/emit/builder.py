@@ -63,17 +63,17 @@ class Builder:
         compiler = _compiler_for(kernels)
         sources, failures = self._emit(kernels)
         for kernel in sources.keys() & failing:
-            sources[kernel] = replace(
-                sources[kernel], hints=sources[kernel].hints._replace(alone=True)
-            )
+            hints = sources[kernel].hints._replace(alone=True)
+            sources[kernel] = replace(sources[kernel], hints=hints)
 
         def by_kernel(built: Results) -> Binaries:
             return {kernel: built[source] for kernel, source in sources.items() if source in built}
 
         build = Build(self.cutlass, compiler, self.cache, self.run, self.cache_bytes)
-        built = build.run(
-            [*sources.values()], progress, lambda x, busy: deliver(by_kernel(x), busy)
-        )
+        try:
+            built = build.run([*sources.values()], progress, lambda x, n: deliver(by_kernel(x), n))
+        except OSError as error:
+            raise BadInput(f"cannot build ({error}); --cutlass-cache is {self.cache}") from None
         return failures | by_kernel(built)
 
     def export(self, binaries: Mapping[Kernel, Binary | NotBuilt], folder: Path) -> None:
@@ -81,7 +81,7 @@ class Builder:
         store = Store(folder)
         for kernel, source in self._emit(binaries)[0].items():
             result = binaries[kernel]
-            if isinstance(result, Binary) or not result.setup_fault:
+            if isinstance(result, Binary) or not result.is_harness_error:
                 store.put(key(source, self.cutlass), result)
 
     def _load(self, kernels: Collection[Kernel], folder: Path) -> Binaries:
@@ -94,7 +94,7 @@ class Builder:
         absent = NotBuilt(
             f"{folder} holds no intact build of it from these CUTLASS headers and this release of"
             " pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
-            setup_fault=True,
+            is_harness_error=True,
         )
         if variant := max((kernel.variant for kernel in kernels), default=0):
             absent = replace(absent, reason=f"{absent.reason}, and --cutlass-build-for=sm{variant}")

@@ -105,6 +105,7 @@ def configure(kind: MmaKind, keys: MmaKeys) -> Mma:
     where = f"{where} with the {schedule.name} schedule"
     if schedule.is_2x:
         pick(where, "c", c, [d])
+    promotes = schedule.promotes and a in FP8
     # cp.async moves at least 4 bytes.
     narrower = [n for n in _POWERS if schedule.narrow_loads and n < widest and n * a.bits >= 32]
     mma = Mma(
@@ -115,9 +116,7 @@ def configure(kind: MmaKind, keys: MmaKeys) -> Mma:
         contract=Contract(a, b, c, d, core.accumulator),
         layout=layout,
         streamk=pick(where, "streamk", keys.streamk, {False, schedule.streamk}),
-        fast_accum=pick(
-            where, "fast_accum", keys.fast_accum, {False, schedule.promotes and a in FP8}
-        ),
+        fast_accum=pick(where, "fast_accum", keys.fast_accum, {False, promotes}),
         tile=_tile(where, schedule, a, keys.tile),
         cluster=_cluster(where, schedule, keys.cluster),
         stages=keys.stages or (DEFAULT_2X_STAGES if schedule.is_2x else 0),
@@ -157,21 +156,20 @@ def _schedule(
 
 
 def _tile(where: str, schedule: Schedule, a: Format, tile: MNK | None) -> MNK:
-    depths = schedule.tile_k or [bits // a.bits for bits in schedule.tile_k_bits]
+    lengths = schedule.tile_k or [bits // a.bits for bits in schedule.tile_k_bits]
     if tile is None:
         side = 64 if a == F64 else 128
         m = schedule.tile_m[0] if schedule.tiles_at_once == 2 else side * schedule.sms
-        return MNK(m, side, next((k for k in depths if k * a.bits >= 1024), depths[-1]))
+        return MNK(m, side, next((k for k in lengths if k * a.bits >= 1024), lengths[-1]))
     return MNK(
         pick(where, "tile M", tile.m, schedule.tile_m),
         pick(where, "tile N", tile.n, schedule.tile_n),
-        pick(where, "tile K", tile.k, depths),
+        pick(where, "tile K", tile.k, lengths),
     )
 
 
 def _cluster(where: str, schedule: Schedule, cluster: tuple[int, int] | None) -> tuple[int, int]:
     sides = [each for each in _POWERS if each <= schedule.cluster_side]
-    shapes = [
-        (m, n) for m in sides for n in sides if m * n <= _MAX_CLUSTER and m % schedule.sms == 0
-    ]
+    heights = (m for m in sides if m % schedule.sms == 0)
+    shapes = [(m, n) for m in heights for n in sides if m * n <= _MAX_CLUSTER]
     return pick(where, "cluster", cluster, shapes)

@@ -39,9 +39,8 @@ def emit(operation: Any) -> tuple[str, str]:
 
 
 def gemm_2x(mma: Mma, kind: str, layout: str) -> tuple[str, str]:
-    operation = cutlass("gemm_operation").GemmOperation(
-        cutlass().GemmKind[kind], *arguments_2x(mma, *layout)
-    )
+    arguments = arguments_2x(mma, *layout)
+    operation = cutlass("gemm_operation").GemmOperation(cutlass().GemmKind[kind], *arguments)
     if mma.streamk:
         operation.swizzling_functor = cutlass().SwizzlingFunctor.StreamK
     return emit(operation)
@@ -111,19 +110,16 @@ def tile(mma: Mma, opcode_class: str, instruction: Any = None, warps: Any = None
     )
     if mma.architecture.instruction is Instruction.TCGEN05:  # there, its "tile" is the cluster's
         m, n = m * mma.cluster[0] // mma.schedule.sms, n * mma.cluster[1]
-    capability = mma.architecture.capability
-    return library.TileDescription(
-        [m, n, k], mma.stages, warps, math, capability, capability, [*mma.cluster, 1]
-    )
+    arch, cluster = mma.architecture.capability, [*mma.cluster, 1]
+    return library.TileDescription([m, n, k], mma.stages, warps, math, arch, arch, cluster)
 
 
 def schedules(mma: Mma) -> dict[str, Any]:
     library, mainloop = cutlass(), mma.schedule.mainloop
     if mma.fast_accum:
         mainloop += "FP8FastAccum"
-    epilogue = (
-        "EpilogueTransposed" if mma.transposed else dict(mma.schedule.epilogues)[mma.epilogue]
-    )
+    epilogues = dict(mma.schedule.epilogues)
+    epilogue = "EpilogueTransposed" if mma.transposed else epilogues[mma.epilogue]
     return {
         "kernel_schedule": library.KernelScheduleType[mainloop],
         "epilogue_schedule": library.EpilogueScheduleType[epilogue],

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Self
 
 from pytest_cutlass.arch import ARCHITECTURES
@@ -19,8 +18,8 @@ class Kernel:
     id: str
     """Parts at their defaults are left out, so that a new option renames no kernel."""
     target: Target
-    define: Callable[[], tuple[str, str]] = field(compare=False)
-    """Gives the name and the C++ definition of its type. It is called in the emitter's process."""
+    define: tuple[str, str] | Callable[[], tuple[str, str]] = field(compare=False)
+    """The name and the C++ definition of its type, or what emits them in the emitter's process."""
     launcher: str
     """A class template of that type, with {} in the type's place."""
     files: tuple[str, ...]
@@ -47,9 +46,8 @@ class Kernel:
 
     def on(self, capability: int) -> Self:
         """As it is compiled for a GPU of that compute capability."""
-        return (
-            replace(self, variant=capability) if self.architecture.on(capability).variant else self
-        )
+        is_variant = self.architecture.on(capability).variant
+        return replace(self, variant=capability) if is_variant else self
 
     @property
     def why_impossible(self) -> str:
@@ -60,7 +58,7 @@ class Kernel:
         return ""
 
     def source(self) -> Source:
-        name, definition = self.define()
+        name, definition = self.define() if callable(self.define) else self.define
         symbol = f"k{hashlib.sha256(self.id.encode()).hexdigest()[:16]}"
         text = (
             f"// {self.id}\n"
@@ -72,15 +70,6 @@ class Kernel:
             text += f"PYTEST_CUTLASS_EXPORT_{query.upper()}({symbol}, {symbol}::Launcher)\n"
         hints = self.hints._replace(likeness=self.hints.likeness + (self.alias or self.id))
         return Source(symbol, self.files, text, (*self.architecture.flags, *self.flags), hints)
-
-
-def written(name: str, definition: str) -> Callable[[], tuple[str, str]]:
-    """A `define` for a type that needs no emitter."""
-    return partial(_as_given, name, definition)
-
-
-def _as_given(name: str, definition: str) -> tuple[str, str]:
-    return name, definition
 
 
 def swapped(text: str, swaps: Iterable[tuple[str, str]]) -> str:

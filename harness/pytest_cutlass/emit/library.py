@@ -1,13 +1,13 @@
 """A built kernel as Python calls. Mirrors `kernels/abi/`.
 
-Each ctypes structure of the package names the C++ type that it `mirrors`, and has that type's
-fields. A first field called `base` stands for its base class. A test compares the two layouts.
+Each ctypes structure of the package has the name and the fields of a C++ type. A first field called
+`base` stands for its base class. A test compares the two layouts.
 """
 
 import ctypes
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -16,8 +16,12 @@ from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.toolchain.binary import Binary
 
 
+def fields(**names: str) -> list[tuple[str, Any]]:
+    """From the names of ctypes, in order: `fields(void_p="a b", int="m")`."""
+    return [(x, getattr(ctypes, f"c_{kind}")) for kind, each in names.items() for x in each.split()]
+
+
 class Tensor(ctypes.Structure):
-    mirrors = "Tensor"
     _fields_ = (("data", ctypes.c_void_p), ("strides", ctypes.c_int64 * 4))
 
     @classmethod
@@ -26,36 +30,23 @@ class Tensor(ctypes.Structure):
 
 
 class GemmCall(ctypes.Structure):
-    mirrors = "GemmCall"
     _fields_ = (
-        *((name, Tensor) for name in ("a", "b", "c", "d")),
-        *((name, ctypes.c_void_p) for name in ("metadata", "scale_a", "scale_b")),
-        *((name, ctypes.c_double) for name in ("alpha", "beta")),
-        *((name, ctypes.c_int) for name in ("m", "n", "k", "batch", "promotion_interval")),
-        ("slices", ctypes.c_int),
+        *((name, Tensor) for name in "abcd"),
+        *fields(void_p="metadata scale_a scale_b", double="alpha beta"),
+        *fields(int="m n k batch promotion_interval slices"),
     )
 
 
 class Context(ctypes.Structure):
-    mirrors = "Context"
-    _fields_ = (
-        ("workspace", ctypes.c_void_p),
-        ("stream", ctypes.c_void_p),
-        ("sm_count", ctypes.c_int),
-    )
+    _fields_ = fields(void_p="workspace stream", int="sm_count")
 
 
 class Traits(ctypes.Structure):
-    mirrors = "Traits"
-    _fields_ = (("stages", ctypes.c_int), ("shared_bytes", ctypes.c_int))
+    _fields_ = fields(int="stages shared_bytes")
 
 
 class Answer(ctypes.Structure):
-    mirrors = "Answer"
-    _fields_ = (
-        ("error", ctypes.c_char_p),
-        ("workspace_bytes", ctypes.c_int64),
-    )
+    _fields_ = fields(char_p="error", int64="workspace_bytes")
 
     @property
     def message(self) -> str:
@@ -64,20 +55,17 @@ class Answer(ctypes.Structure):
 
 
 def traits(binary: Binary) -> Traits:
-    result: Traits = function(binary, "traits", Traits)()
-    return result
+    return cast(Traits, function(binary, "traits", Traits)())
 
 
 def query(binary: Binary, call: ctypes.Structure, context: Context) -> Answer:
     """`can_implement`, and if it accepts, `get_workspace_size`."""
-    answer: Answer = function(binary, "query", Answer)(ctypes.byref(call), ctypes.byref(context))
-    return answer
+    return cast(Answer, function(binary, "query", Answer)(*map(ctypes.byref, (call, context))))
 
 
 def run(binary: Binary, call: ctypes.Structure, context: Context) -> Answer:
     """Returns once the kernel is queued."""
-    answer: Answer = function(binary, "run", Answer)(ctypes.byref(call), ctypes.byref(context))
-    return answer
+    return cast(Answer, function(binary, "run", Answer)(ctypes.byref(call), ctypes.byref(context)))
 
 
 def locate(binary: Binary, call: ctypes.Structure, groups: Offsets) -> Offsets:

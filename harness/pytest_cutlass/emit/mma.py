@@ -99,12 +99,8 @@ class Mma:
         """Those of a, b, c and d, in elements."""
         contract = self.contract
         b = widest_alignment(self.core, contract.b) if self.schedule.tma else self.alignment
-        return (
-            self.alignment,
-            b,
-            self._output_alignment(contract.c),
-            self._output_alignment(contract.d),
-        )
+        c, d = map(self._output_alignment, (contract.c, contract.d))
+        return self.alignment, b, c, d
 
     @property
     def promotion_interval(self) -> int:
@@ -152,9 +148,8 @@ class Mma:
         seconds = _2X_SECONDS if schedule.is_2x else self.architecture.compile_seconds
         likeness = a.bits, self.tile, self.layout, self.contract.d.bits
         unused = unused_headers(self.architecture, schedule.is_2x)
-        first, second = (
-            each.element.name.upper() for each in ((b, a) if self.transposed else (a, b))
-        )
+        operands = (b, a) if self.transposed else (a, b)
+        first, second = (each.element.name.upper() for each in operands)
         instruction = self.core.instruction.format(a=first, b=second)
         if schedule.sms == 2:
             instruction = re.sub(r"^\w+", r"\g<0>.2CTA", instruction)

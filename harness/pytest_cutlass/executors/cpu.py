@@ -5,6 +5,7 @@ import re
 from functools import partial
 from pathlib import Path
 
+from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.executors.executor import Executor, Identity
 from pytest_cutlass.executors.guards import Guarded
@@ -22,8 +23,6 @@ class Cpu(Executor):
         return Identity(named[1] if named else platform.machine())
 
     def guarded(self, size: int, tma_may_stray: bool = False) -> Guarded:
-        import torch
-
         return Guarded(size, partial(torch.empty, dtype=torch.uint8), is_fenced=False)
 
     def free_bytes(self) -> int:

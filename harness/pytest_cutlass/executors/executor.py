@@ -3,17 +3,31 @@
 import abc
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from pytest_cutlass.arch.record import Architecture
+from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.core.terms import Stage
-from pytest_cutlass.executors.gpu import Gpu
 from pytest_cutlass.executors.guards import Guarded
 from pytest_cutlass.executors.timing import Call, Guard, Samples, interleave
 from pytest_cutlass.numerics.formats import Bytes
 
-if TYPE_CHECKING:
-    from torch import Tensor
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    capability: int
+    """90 for compute capability 9.0."""
+    sm_count: int
+    shared_bytes: int
+    """The most that one thread block can have."""
+    cuda: tuple[int, int]
+    """The latest version that the driver supports."""
+    address: str = "0"
+    """What `CUDA_VISIBLE_DEVICES` must be for a process to see only this GPU."""
+    memory_bytes: int = 0
+    is_shared: bool = True
+    """Several processes may use it at once."""
 
 
 class Identity(NamedTuple):
@@ -73,10 +87,8 @@ class Executor(abc.ABC):
     @abc.abstractmethod
     def free_bytes(self) -> int: ...
 
-    def upload(self, memory: Bytes) -> "Tensor":
+    def upload(self, memory: Bytes) -> Tensor:
         """Need not wait for the device, and need not copy."""
-        import torch
-
         return torch.from_numpy(memory)
 
     def synchronize(self, asleep: bool = False) -> None:  # noqa: B027 (the host never runs ahead)

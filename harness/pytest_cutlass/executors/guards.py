@@ -1,18 +1,14 @@
 """Buffers with known bytes around them. Only workers import torch, which takes seconds."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.storage import POISON
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 CANARY = 0xA5
 """Around an output. Poison would hide a stray write of a NaN that was itself read as poison."""
-
 
 _ALIGNMENT = 16  # what TMA and the widest loads need
 _BAND_BYTES = 2**13
@@ -27,7 +23,7 @@ class Guarded:
     """
 
     def __init__(
-        self, size: int, allocate: "Callable[[int], Tensor]", is_fenced: bool, least_mapped: int = 1
+        self, size: int, allocate: Callable[[int], Tensor], is_fenced: bool, least_mapped: int = 1
     ) -> None:
         self.size = size
         self._room = round_up(max(size, least_mapped), _ALIGNMENT)
@@ -35,7 +31,7 @@ class Guarded:
         self._region = allocate(self._room + self._margin + _BAND_BYTES)
         self._place(at_end=True)
 
-    def load(self, source: "Tensor", band: int, at_end: bool) -> None:
+    def load(self, source: Tensor, band: int, at_end: bool) -> None:
         self._place(at_end)
         self._region.fill_(band)
         self.tensor.copy_(source)
@@ -47,10 +43,8 @@ class Guarded:
     def restore(self) -> None:
         self._region.copy_(self._loaded)
 
-    def has_changed(self, inside_too: bool) -> "Tensor":
+    def has_changed(self, inside_too: bool) -> Tensor:
         """Since the load, without waiting for the device. `restore` then needs a new load."""
-        import torch
-
         if not inside_too:
             self._loaded[self._start : self._start + self.size] = self.tensor
         return (self._region.view(torch.int64) != self._loaded.view(torch.int64)).any()
@@ -66,16 +60,14 @@ class Guarded:
 
 def poison_allocator(sizes: set[int], device: str) -> None:
     """Leave poison in the blocks that `torch.empty` is likely to hand out next."""
-    import torch
-
     blocks = [torch.full((size,), POISON, dtype=torch.uint8, device=device) for size in sizes]
     blocks.clear()
 
 
-def start_download(tensor: "Tensor") -> "Tensor":
+def start_download(tensor: Tensor) -> Tensor:
     """To be read only after a wait for the device."""
     return tensor.to("cpu", non_blocking=len(tensor) <= MOST_PINNED_BYTES)
 
 
-def download(tensor: "Tensor") -> Bytes:
+def download(tensor: Tensor) -> Bytes:
     return tensor.to("cpu", copy=True).numpy()

@@ -6,7 +6,6 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
 from pytest_cutlass.core.measurements import Clocks
 
@@ -21,13 +20,9 @@ _LEAST_SECONDS = 0.3  # neighbouring batches can agree while all are off
 _PAIRS_A_BATCH = 4
 
 
-class Stopwatch(Protocol):
-    waits_for_host: bool
+class Stopwatch:
+    """Times a call by the host's clock."""
 
-    def time(self, call: Call) -> float: ...
-
-
-class HostStopwatch:
     waits_for_host = False
 
     def __init__(self, typical: Call) -> None:
@@ -51,7 +46,7 @@ class Samples:
 def interleave(
     placements: Iterator[tuple[Call, Call]],
     guard: Guard,
-    stopwatch: Callable[[Call], Stopwatch] = HostStopwatch,
+    stopwatch: Callable[[Call], Stopwatch] = Stopwatch,
     after_batch: Call = lambda: None,
 ) -> Samples:
     """Our call and the peer's, each pair on data of its own. Ours are made inside a `guard`.

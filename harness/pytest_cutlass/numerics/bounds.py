@@ -63,13 +63,8 @@ class Accumulator:
         return steps * each_step + (partial_sums + self.scalings) * self.format.roundoff
 
 
-PLAIN = {
-    **{
-        format: Accumulator(format, kept_bits=bits)
-        for format, bits in ((BF16, 7), (F16, 10), (F32, 23), (F64, 52))
-    },
-    S32: Accumulator(S32),
-}
+_KEPT_BITS = {BF16: 7, F16: 10, F32: 23, F64: 52, S32: math.inf}
+PLAIN = {format: Accumulator(format, kept_bits=bits) for format, bits in _KEPT_BITS.items()}
 """Ordinary arithmetic in each type. In any order, fused or not, a product costs under one ulp."""
 
 Addend = Values | float

@@ -1,7 +1,6 @@
 """Prune, compress and decompress, on any torch device. The reference and `ops` both use this.
 
 Everything works on codes: the bits of each element, as a signed integer of their width or a byte.
-Importing torch is slow, so only code that needs this module imports it.
 """
 
 import itertools
@@ -9,9 +8,8 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.core.shapes import ceil_div, round_up
 from pytest_cutlass.numerics.formats import NVFP4, Bytes, Codes, Format
 from pytest_cutlass.numerics.packing import pack, unpack
@@ -80,9 +78,8 @@ def compress(codes: Tensor, layout: SparseLayout) -> tuple[Tensor, Tensor]:
         flags = is_value.view(torch.uint8)
         masks = sum((flags[:, i] << i for i in range(1, count)), flags[:, 0]).int()
         torch.index_select(nibble_of, 0, masks, out=nibbles[part])
-        torch.gather(
-            groups[part] * is_value, 1, selected_by.index_select(0, masks), out=stored[part]
-        )
+        selected = selected_by.index_select(0, masks)
+        torch.gather(groups[part] * is_value, 1, selected, out=stored[part])
     if len(nibbles) and nibbles.max() == _OVERFULL:
         *line, group = map(int, np.unravel_index(int(nibbles.argmax()), (batch, m, across)))
         raise Overfull((*line, group * layout.group), layout.group)
@@ -144,7 +141,7 @@ def _nibble(mask: int, count: int) -> int:
     return next(nibble for nibble, units in _SELECTS[count].items() if units == tuple(kept))
 
 
-def _selections(count: int, device: torch.device) -> Tensor:
+def _selections(count: int, device: "torch.device") -> Tensor:
     """Return the units that each nibble selects, [16, stored units]; -1 for an invalid nibble."""
     nothing = (-1,) * (count // SPARSITY)
     return torch.tensor([_SELECTS[count].get(each, nothing) for each in range(16)], device=device)

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_cutlass.core.deferred import ml_dtypes
+
 Values = NDArray[np.float64]
 Bytes = NDArray[np.uint8]
 Codes = NDArray[np.unsignedinteger[Any]]
@@ -23,8 +25,6 @@ def binade(values: Values) -> Values:
 
 @cache
 def _limits(dtype_name: str) -> Any:
-    import ml_dtypes  # can take a second, which collection should not pay
-
     info = ml_dtypes.iinfo if dtype_name.startswith("int") else ml_dtypes.finfo
     return info(np.dtype(dtype_name))
 
@@ -169,20 +169,10 @@ F32 = Format("f32", "float32", 32, ("fp32", "float32", "float"))
 TF32 = Format("tf32", "float32", 32, ("tfloat32",), input_error=2.0**-10)
 F16 = Format("f16", "float16", 16, ("fp16", "float16", "half"))
 BF16 = Format("bf16", "bfloat16", 16, ("bfloat16",))
-E4M3 = Format(
-    "e4m3",
-    "float8_e4m3fn",
-    8,
-    ("e4m3fn", "fp8_e4m3", "f8e4m3", "float8_e4m3", "float8_e4m3fn", "float_e4m3"),
-    saturates=True,
-)
-E5M2 = Format(
-    "e5m2",
-    "float8_e5m2",
-    8,
-    ("fp8_e5m2", "f8e5m2", "float8_e5m2", "float_e5m2"),
-    saturates=True,
-)
+_E4M3_SPELLINGS = "e4m3fn", "fp8_e4m3", "f8e4m3", "float8_e4m3", "float8_e4m3fn", "float_e4m3"
+_E5M2_SPELLINGS = "fp8_e5m2", "f8e5m2", "float8_e5m2", "float_e5m2"
+E4M3 = Format("e4m3", "float8_e4m3fn", 8, _E4M3_SPELLINGS, saturates=True)
+E5M2 = Format("e5m2", "float8_e5m2", 8, _E5M2_SPELLINGS, saturates=True)
 E3M2 = Format("e3m2", "float6_e3m2fn", 6, ("fp6_e3m2", "float6_e3m2fn"), saturates=True)
 E2M3 = Format("e2m3", "float6_e2m3fn", 6, ("fp6_e2m3", "float6_e2m3fn"), saturates=True)
 E2M1 = Format(
@@ -194,13 +184,12 @@ UE4M3 = Format("ue4m3", "float8_e4m3fn", 8, saturates=True)
 UE8M0 = Format("ue8m0", "float8_e8m0fnu", 8, saturates=True, rounds_up=True)
 
 
+def by_spelling(*formats: Format) -> dict[str, Format]:
+    return {name: each for each in formats for name in (each.name, *each.spellings)}
+
+
 def _scaled(element: Format, scale: Format, vector: int, name: str, *spellings: str) -> Format:
     return replace(element, name=name, spellings=spellings, scale=scale, scale_vector=vector)
-
-
-def with_line_scales(element: Format) -> Format:
-    """Return the format with one f32 scale for each whole line, however long."""
-    return replace(element, scale=F32, scale_vector=2**31)
 
 
 NVFP4 = _scaled(E2M1, UE4M3, 16, "nvfp4", "nvf4", "nv_float4")

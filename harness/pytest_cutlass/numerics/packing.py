@@ -1,7 +1,6 @@
 """Codes narrower than a byte, packed in torch tensors. `storage.pack_bits` does so in NumPy."""
 
-import torch
-from torch import Tensor
+from pytest_cutlass.core.deferred import Tensor, torch
 
 
 def pack(codes: Tensor, bits: int) -> Tensor:

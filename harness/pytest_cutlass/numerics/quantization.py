@@ -1,16 +1,14 @@
 """Block scaling on any torch device, with no wait for the device, so that a graph can capture it.
 
 Quotients are taken in float64, where none overflows and none lands on a rounding boundary by
-error. Importing torch is slow, so only code that needs this module imports it.
+error.
 """
 
 import math
 from collections.abc import Iterator
 from functools import cache
 
-import torch
-from torch import Tensor
-
+from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.numerics.formats import F32, UE8M0, Format
 from pytest_cutlass.numerics.packing import pack, unpack
 
@@ -62,7 +60,11 @@ def quantize(
 
 
 def dequantize(
-    values: Tensor, scales: Tensor, format: Format, global_scale: Tensor | None, dtype: torch.dtype
+    values: Tensor,
+    scales: Tensor,
+    format: Format,
+    global_scale: Tensor | None,
+    dtype: "torch.dtype",
 ) -> Tensor:
     """The inverse of `quantize`, rounded once."""
     assert format.scale
@@ -107,7 +109,7 @@ def encode_scales(scales: Tensor, format: Format) -> Tensor:
     return exponents.to(torch.uint8).masked_fill_(scales.isnan(), _UE8M0_NAN)
 
 
-def decode(codes: Tensor, format: Format, dtype: torch.dtype) -> Tensor:
+def decode(codes: Tensor, format: Format, dtype: "torch.dtype") -> Tensor:
     table = _by_code(format, codes.device, dtype)
     return table.index_select(0, codes.flatten().int()).view(codes.shape)
 
@@ -126,10 +128,10 @@ def _round_to_odd(values: Tensor) -> None:
 
 
 @cache
-def _by_code(format: Format, device: torch.device, dtype: torch.dtype) -> Tensor:
+def _by_code(format: Format, device: "torch.device", dtype: "torch.dtype") -> Tensor:
     return torch.tensor(format.by_code, dtype=dtype, device=device)
 
 
-def _parts(count: int, vector: int, device: torch.device) -> Iterator[slice]:
+def _parts(count: int, vector: int, device: "torch.device") -> Iterator[slice]:
     step = _ELEMENTS_AT_ONCE.get(device.type, _ELEMENTS_AT_ONCE_ELSEWHERE) // vector
     return (slice(first, first + step) for first in range(0, count, step))

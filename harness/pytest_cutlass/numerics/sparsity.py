@@ -69,7 +69,7 @@ class SparseLayout:
 
     @property
     def order(self) -> list[int]:
-        """Of `AXES` in memory, the outermost first."""
+        """The order of `AXES` in memory, the outermost first."""
         if self.style is Metadata.SM80:
             names = _FOR_LDMATRIX
         else:
@@ -85,7 +85,7 @@ class SparseLayout:
         return self.style is not Metadata.SM80
 
     def extents(self, shape: tuple[int, ...]) -> tuple[int, ...]:
-        """Of `AXES`, for a dense [L, M, K]."""
+        """The extents of `AXES`, for a dense [L, M, K]."""
         (batch, m, k), (rows, columns) = shape, self.atom
         words = columns // self.group // self._word
         across = ceil_div(k, columns), words // 2, 2, self._word
@@ -95,7 +95,7 @@ class SparseLayout:
         return math.prod(self.extents(shape)) // 2
 
     def stored_shape(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
-        """Of the values of a dense [L, M, K], with their padding."""
+        """The shape of the stored values of a dense [L, M, K], with their padding."""
         (batch, m, k), bits = shape, self.format.bits
         # TMA moves 16 bytes, or 128 elements where it widens them to bytes.
         line = 128 if bits < 8 and not self.format.is_paired else 128 // bits
@@ -112,9 +112,8 @@ class SparseLayout:
         within = m * columns + k // SPARSITY if self.row_major else m + rows * (k // SPARSITY)
         digits = batch, *np.unravel_index(m, extents[1:5])
         digits += np.unravel_index(k // self.group, extents[5:])
-        nibbles = np.ravel_multi_index(
-            [digits[axis] for axis in self.order], [extents[axis] for axis in self.order]
-        )
+        in_memory = [digits[axis] for axis in self.order]
+        nibbles = np.ravel_multi_index(in_memory, [extents[axis] for axis in self.order])
         return np.stack([batch * rows * columns + within, nibbles], axis=1)
 
     @property

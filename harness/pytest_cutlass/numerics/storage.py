@@ -70,8 +70,7 @@ class Strided:
 
     def transposed(self) -> "Strided":
         """The same memory with the last two dimensions exchanged."""
-        shape, strides = ((*each[:-2], each[-1], each[-2]) for each in (self.shape, self.strides))
-        return Strided(self.format, shape, strides)
+        return self.permuted([*range(len(self.shape) - 2), -1, -2])
 
     def permuted(self, order: Sequence[int]) -> "Strided":
         """The same memory, with the dimension `order[i]` in place i."""

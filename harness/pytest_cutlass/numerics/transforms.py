@@ -54,7 +54,7 @@ _DEFINITIONS = {
 
 
 def largest_error(results: Values, format: Format) -> Values:
-    """Of each result, once it is computed in fp32, perhaps flushed, and rounded to `format`."""
+    """Each result's error, once it is computed in fp32, perhaps flushed, and rounded."""
     sizes = np.abs(results)
     rounding = format.roundoff * np.maximum(sizes, format.least_normal)
     return np.asarray(_OWN_ERROR * sizes + rounding + F32.least_normal)

@@ -7,32 +7,18 @@ from pytest_cutlass.core import values
 from pytest_cutlass.core.spelling import lookup, pick
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.values import Parsed
-from pytest_cutlass.numerics.formats import (
-    BF16,
-    BLOCK_SCALED,
-    F16,
-    F32,
-    F64,
-    FORMATS,
-    FP8,
-    MX,
-    MXFP4,
-    NVFP4,
-    S8,
-    S32,
-    TF32,
-    Format,
-)
+from pytest_cutlass.numerics import formats
+from pytest_cutlass.numerics.formats import Format
 
-_FLOATS = (F32, F16, BF16)
+_FLOATS = (formats.F32, formats.F16, formats.BF16)
 _OUTPUTS = {
-    F64: (F64,),
-    S8: (S32, *_FLOATS),
-    TF32: (F32,),
-    **dict.fromkeys(FP8, (*_FLOATS, *FP8)),
-    **dict.fromkeys(BLOCK_SCALED, (*_FLOATS, NVFP4, MXFP4, *FP8)),
+    formats.F64: (formats.F64,),
+    formats.S8: (formats.S32, *_FLOATS),
+    formats.TF32: (formats.F32,),
+    **dict.fromkeys(formats.FP8, (*_FLOATS, *formats.FP8)),
+    **dict.fromkeys(formats.BLOCK_SCALED, (*_FLOATS, formats.NVFP4, formats.MXFP4, *formats.FP8)),
 }
-_BY_NAME = {name: each for each in FORMATS for name in (each.name, *each.spellings)}
+_BY_NAME = formats.by_spelling(*formats.FORMATS)
 
 
 def parse_type(value: Any) -> Format:
@@ -51,7 +37,7 @@ def pick_type(where: str, name: str, value: Format, choices: Collection[Format])
 
 def partners(a: Format) -> tuple[Format, ...]:
     """The types that one instruction can multiply it by."""
-    return next((group for group in (FP8, MX) if a in group), (a,))
+    return next((group for group in (formats.FP8, formats.MX) if a in group), (a,))
 
 
 def operand_types(
@@ -71,4 +57,5 @@ def operand_types(
     outputs = _OUTPUTS.get(a, _FLOATS)
     d = pick(where, "d", d, outputs)
     addends = [each for each in outputs if each.is_integer == d.is_integer and not each.scale]
-    return b, pick(f"{where} with a {d} output", "c", c or (F16 if d.scale else d), addends), d
+    c = c or (formats.F16 if d.scale else d)
+    return b, pick(f"{where} with a {d} output", "c", c, addends), d

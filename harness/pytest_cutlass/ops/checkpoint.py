@@ -12,16 +12,8 @@ from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.ops.model_files import Model, drafting, opened
 from pytest_cutlass.ops.selection import Request, about, select
-from pytest_cutlass.ops.tensor_files import writing
-from pytest_cutlass.ops.weights import (
-    PLAIN_DTYPES,
-    Entries,
-    Packed,
-    Plain,
-    Read,
-    Tensors,
-    Weight,
-)
+from pytest_cutlass.ops.tensor_files import PLAIN_TYPES, writing
+from pytest_cutlass.ops.weights import Entries, Packed, Plain, Read, Tensors, Weight
 
 _KEY = "pytest_cutlass"
 _VERSIONS = _PLAIN, _WITH_FP4, _WITH_BATCHES = 1, 2, 3
@@ -110,7 +102,7 @@ def _version(tensors: Collection[Packed]) -> int:
 
 def _restoring(shard: Path, entries: Entries, name: str, packed: Packed) -> _Conversion:
     values = entries.get(f"{name}.values")
-    if not values or not (packed.fp4 or values.dtype in PLAIN_DTYPES):
+    if not values or not (packed.fp4 or values.dtype in PLAIN_TYPES):
         raise BadInput(f"{shard} lacks a usable {name}.values")
     weight = Weight(name, packed, packed.fp4 or Plain(values.dtype))
     with about(name):

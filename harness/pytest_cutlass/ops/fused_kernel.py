@@ -12,7 +12,7 @@ from pytest_cutlass.emit import library
 from pytest_cutlass.emit.configure import MmaKeys, MmaKind, configure
 from pytest_cutlass.emit.emitter import gemm_3x
 from pytest_cutlass.emit.kernel import Kernel
-from pytest_cutlass.emit.library import GemmCall
+from pytest_cutlass.emit.library import GemmCall, fields
 from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.numerics.formats import BF16, F16, F32, TF32, Format
 from pytest_cutlass.numerics.transforms import Transform
@@ -37,8 +37,7 @@ class Pad(NamedTuple):
 
 
 class Window(ctypes.Structure):
-    mirrors = "fused::Window"
-    _fields_ = tuple((name, ctypes.c_int) for name in ("top", "left", "rows", "columns"))
+    _fields_ = fields(int="top left rows columns")
 
 
 class Padded(NamedTuple):
@@ -57,13 +56,7 @@ class Padded(NamedTuple):
 
 
 class FusedCall(ctypes.Structure):
-    mirrors = "fused::Call"
-    _fields_ = (
-        ("base", GemmCall),
-        ("window", Window),
-        ("border", ctypes.c_float),
-        ("transform", ctypes.c_int),
-    )
+    _fields_ = (("base", GemmCall), ("window", Window), *fields(float="border", int="transform"))
 
     @classmethod
     def of(cls, problem: Padded, x: library.Tensor, y: library.Tensor, d: library.Tensor) -> Self:
@@ -80,10 +73,8 @@ def fused_kernel(target: Target, a: Format, strategy: Strategy) -> tuple[Mma, Ke
         mma = configure(FUSED, MmaKeys(target, a, d=d, tile=MNK(128, 256, k), cluster=(2, 1)))
         kernel = mma.kernel("fused::Staged", "ops/fused/staged.cuh", gemm_3x)
     else:  # our own, so the keys only describe `tiles.cuh`
-        mma = configure(
-            FUSED, MmaKeys(target, a, d=d, tile=MNK(256, 128, k), cluster=(1, 2), stages=4)
-        )
-        mma = replace(mma, epilogue="direct")  # d needs no alignment
+        keys = MmaKeys(target, a, d=d, tile=MNK(256, 128, k), cluster=(1, 2), stages=4)
+        mma = replace(configure(FUSED, keys), epilogue="direct")  # d needs no alignment
         kernel = mma.kernel("fused::Fused", "ops/fused/fused.cuh", _define)
         kernel = replace(kernel, hints=kernel.hints._replace(alone=True))
     return mma, replace(kernel, id=f"{FUSED.operation}-{target}-{mma.contract.id}-{strategy}")

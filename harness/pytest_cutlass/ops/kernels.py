@@ -42,9 +42,8 @@ class Loaded:
         with torch.cuda.device(index):
             torch.cuda.set_device(index)  # a new thread has no context yet, and tensor maps need it
             # As torch's own compiler does: the public way makes a Stream object on each call.
-            context = library.Context(
-                None, torch._C._cuda_getCurrentRawStream(index), self.sm_count
-            )
+            stream = torch._C._cuda_getCurrentRawStream(index)
+            context = library.Context(None, stream, self.sm_count)
             answer = library.query(self.binary, call, context)
             _workspace = self.allocate(context, workspace=ceil_div(answer.workspace_bytes, 4))
             if error := answer.message or library.run(self.binary, call, context).message:

@@ -47,14 +47,8 @@ def prefetch_tiles(
             f"the tensor must be contiguous, and has strides {tensor.stride()} for the shape"
             f" {tuple(tensor.shape)}; if it is a permuted view, pass it in the order of its memory"
         )
-    ranges = prefetch_ranges(
-        tensor.shape,
-        tensor.element_size(),
-        tile_size,
-        first_tile,
-        tile_count,
-        channels_first=channels_first,
-    )
+    tiles = tile_size, first_tile, tile_count
+    ranges = prefetch_ranges(tensor.shape, tensor.itemsize, *tiles, channels_first=channels_first)
     address = tensor.data_ptr()
     with _runtime_errors("prefetch"):
         if tensor.numel() and not (torch.cuda.is_available() and managed.is_managed(address)):

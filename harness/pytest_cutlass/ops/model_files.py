@@ -177,12 +177,10 @@ def _files_in(folder: Path, left_out: Set[Path]) -> Iterator[Path]:
 
 def _listed(index: Path) -> list[Path]:
     try:
-        names = set(
-            msgspec.json.decode(index.read_text("utf-8-sig"), type=_Index).weight_map.values()
-        )
+        homes = msgspec.json.decode(index.read_text("utf-8-sig"), type=_Index).weight_map
     except (msgspec.DecodeError, UnicodeError) as error:
         raise BadInput(f"{index} is not an index of shards: {error}") from None
-    for name in names:
+    for name in (names := sorted(set(homes.values()))):
         if Path(name).name != name:
             raise BadInput(f"{index} names {name!r}, which is not a file beside it")
-    return [index.parent / name for name in sorted(names)]
+    return [index.parent / name for name in names]

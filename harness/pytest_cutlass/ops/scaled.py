@@ -13,11 +13,11 @@ from torch import Tensor
 from pytest_cutlass.core.shapes import ceil_div
 from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.numerics import quantization
-from pytest_cutlass.numerics.formats import BLOCK_SCALED, NVFP4, Format
+from pytest_cutlass.numerics.formats import BLOCK_SCALED, NVFP4, Format, by_spelling
 from pytest_cutlass.numerics.sparsity import SPARSITY
 from pytest_cutlass.ops.arguments import PACKED_FP4, listed, named, plain, value_errors
 
-_FORMATS = {name: each for each in BLOCK_SCALED for name in (each.name, *each.spellings)}
+_FORMATS = by_spelling(*BLOCK_SCALED)
 _IS_OCP = {"cutlass": False, "ocp": True}
 _FLOATS = torch.float32, torch.float16, torch.bfloat16
 

@@ -11,29 +11,12 @@ from functools import cached_property
 from pytest_cutlass.arch import ARCHITECTURES, parse_target
 from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import BadInput, Target
-from pytest_cutlass.numerics.formats import BF16, F16, MXFP4, NVFP4, Format
+from pytest_cutlass.numerics.formats import BF16, F16, MXFP4, NVFP4, Format, by_spelling
 from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS, Metadata
-from pytest_cutlass.ops.tensor_files import Entry
-from pytest_cutlass.ops.weights import (
-    FLOAT_DTYPES,
-    FP4_DTYPES,
-    PLAIN_DTYPES,
-    SCALE_DTYPES,
-    Floats,
-    Fp4,
-    Packed,
-    Plain,
-    Read,
-    Scales,
-    Shape,
-    Weight,
-)
+from pytest_cutlass.ops.tensor_files import FLOAT_TYPES, FP4_TYPES, PLAIN_TYPES, SCALE_TYPES, Entry
+from pytest_cutlass.ops.weights import Floats, Fp4, Packed, Plain, Read, Scales, Shape, Weight
 
-_CONVERSIONS = {
-    spelling: each
-    for each in (F16, BF16, NVFP4, MXFP4)
-    for spelling in (each.name, *each.spellings)
-}
+_CONVERSIONS = by_spelling(F16, BF16, NVFP4, MXFP4)
 _SCALE = re.compile(r"(scale|zero)[^.]*$", re.IGNORECASE)
 """A quantised weight's scales and zero points, which pruning would ruin."""
 _BIAS = re.compile(r"(^|[._])bias(es)?$", re.IGNORECASE)
@@ -90,7 +73,7 @@ def select(
     """The weights, and remarks on what is left as it is. Raises `BadInput`."""
     excluded = _matching("--exclude", request.exclude, entries, "tensor")
     left = {name: entry for name, entry in entries.items() if name not in excluded}
-    dtypes = FP4_DTYPES if request.fp4 else PLAIN_DTYPES
+    dtypes = FP4_TYPES if request.fp4 else PLAIN_TYPES
     included = _matching("--include", request.include, entries, "tensor")
     named = {name: entry for name, entry in left.items() if name in included}
     chosen = _included(named, request.include, dtypes) if included else _weights(left, dtypes)
@@ -117,7 +100,7 @@ def select(
         ),
         "Copied {:,} with three extents that are not sparse, such as {}.": dense,
         "Copied {:,} that may be packed FP4, such as {}; --fp4 takes those.": (
-            [] if request.fp4 else _weights(left, FP4_DTYPES)
+            [] if request.fp4 else _weights(left, FP4_TYPES)
         ),
         "Found no block scales for {:,}, such as {}; those of X must be named X_scale.": bare,
     }
@@ -151,7 +134,7 @@ def _weight(
 
 
 def _kind(entry: Entry, request: Request) -> Plain:
-    if not (format := request.conversion) or entry.dtype not in FLOAT_DTYPES:
+    if not (format := request.conversion) or entry.dtype not in FLOAT_TYPES:
         return Plain(entry.dtype)
     if format.scale:
         return Floats(entry.dtype, format.name)
@@ -174,19 +157,14 @@ def _block_scales(
     if not (entry := entries.get(name := f"{stem}_scale")):
         return None
     *lines, k = shape
-    if entry.dtype in FLOAT_DTYPES and math.prod(entry.shape[len(lines) :]) == 1:
+    if entry.dtype in FLOAT_TYPES and math.prod(entry.shape[len(lines) :]) == 1:
         return None  # one for the tensor, or for each row
     # Plain bytes could be either type. Only NVFP4 has blocks of 16, or a global scale.
-    is_nvfp4 = entry.dtype == "F8_E4M3" or (
-        entry.dtype == "U8"
-        and (
-            entry.shape == (*lines, k / 16)
-            or any(stem + each in entries for each in _GLOBAL_SCALES)
-        )
-    )
+    suits = entry.shape == (*lines, k / 16) or any(stem + x in entries for x in _GLOBAL_SCALES)
+    is_nvfp4 = entry.dtype == "F8_E4M3" or (entry.dtype == "U8" and suits)
     format = NVFP4 if is_nvfp4 else MXFP4
     for vector in format.scale_vector, 2 * format.scale_vector:
-        if entry.shape == (*lines, k / vector) and entry.dtype in SCALE_DTYPES:
+        if entry.shape == (*lines, k / vector) and entry.dtype in SCALE_TYPES:
             return Scales(name, entry.dtype, format.name, vector, requantized)
     raise ValueError(
         f"{name} is {entry.dtype} {list(entry.shape)}, which is not the unswizzled NVFP4 or MXFP4"
@@ -220,7 +198,7 @@ def _unfit(entry: Entry, dtypes: Collection[str]) -> str:
     if len(entry.shape) not in (2, 3):
         return f"its shape is {list(entry.shape)}, and a weight has two extents or three"
     if entry.dtype not in dtypes:
-        advice = _FP4_ADVICE if entry.dtype in FP4_DTYPES else ""
+        advice = _FP4_ADVICE if entry.dtype in FP4_TYPES else ""
         return f"its type is {entry.dtype}, and not one of {', '.join(dtypes)}{advice}"
     return ""
 

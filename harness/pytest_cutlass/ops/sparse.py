@@ -32,7 +32,7 @@ class Compressed:
     metadata: Tensor
     """[..., bytes] of uint8."""
     shape: tuple[int, ...]
-    """Of the dense weight, as torch gives it: K counts bytes for packed FP4."""
+    """The dense weight's shape, as torch gives it: K counts bytes for packed FP4."""
     _: KW_ONLY
     arch: str
     tile_k: int | None = None
@@ -52,11 +52,7 @@ def prune(weight: Tensor, *, pairs: bool = False) -> Tensor:
 
 
 def compress(
-    weight: Tensor,
-    arch: str,
-    *,
-    tile_k: int | None = None,
-    column_major: bool = False,
+    weight: Tensor, arch: str, *, tile_k: int | None = None, column_major: bool = False
 ) -> Compressed:
     """Pack `weight` [..., M, K], which must be sparse already, on its own device.
 
@@ -153,11 +149,10 @@ def elements_per_item(dtype: torch.dtype) -> int:
 def _codes(weight: Tensor) -> Tensor:
     """[L, M, K], where K counts elements."""
     if (weight := plain(weight)).dtype not in FORMATS:
-        advice = f"; if it is packed FP4, pass its .view({PACKED_FP4})"
-        raise TypeError(
-            f"no sparse kernel takes {weight.dtype} (valid: {listed(FORMATS)})"
-            + advice * (weight.dtype == torch.uint8)
-        )
+        message = f"no sparse kernel takes {weight.dtype} (valid: {listed(FORMATS)})"
+        if weight.dtype == torch.uint8:
+            message += f"; if it is packed FP4, pass its .view({PACKED_FP4})"
+        raise TypeError(message)
     shape, bits = _as_batch(tuple(weight.shape)), FORMATS[weight.dtype].bits
     if weight.dtype == PACKED_FP4:
         return unpack(weight.view(torch.uint8).reshape(shape), bits)

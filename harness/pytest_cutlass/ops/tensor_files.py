@@ -30,6 +30,10 @@ DTYPES = {
     "U8": torch.uint8,
 }
 """The dtypes that can be converted. Tensors of other dtypes are only copied."""
+FLOAT_TYPES = "F16", "BF16", "F32"
+PLAIN_TYPES = *FLOAT_TYPES, "F8_E4M3", "F8_E5M2", "I8"
+FP4_TYPES = "U8", "F4"
+SCALE_TYPES = "F8_E4M3", "F8_E8M0", "U8"
 
 _NOTES = "__metadata__"
 _LENGTH_BYTES = 8

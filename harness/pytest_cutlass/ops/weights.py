@@ -17,7 +17,7 @@ from pytest_cutlass.numerics.packing import pack
 from pytest_cutlass.numerics.sparsity import SPARSITY
 from pytest_cutlass.ops import scaled, sparse
 from pytest_cutlass.ops.arguments import PACKED_FP4
-from pytest_cutlass.ops.tensor_files import DTYPES, Entry
+from pytest_cutlass.ops.tensor_files import DTYPES, FLOAT_TYPES, FP4_TYPES, SCALE_TYPES, Entry
 
 Entries = dict[str, Entry]
 Tensors = dict[str, Tensor]
@@ -25,10 +25,6 @@ Read = Callable[[str], Tensor]
 Shape = tuple[int, ...]
 """M and K in elements, after a count of batches if there is one."""
 
-FLOAT_DTYPES = "F16", "BF16", "F32"
-PLAIN_DTYPES = *FLOAT_DTYPES, "F8_E4M3", "F8_E5M2", "I8"
-FP4_DTYPES = "U8", "F4"
-SCALE_DTYPES = "F8_E4M3", "F8_E8M0", "U8"
 
 _SPARSE_VECTORS = {each.name: each.scale_vector * SPARSITY for each in (NVFP4, MXFP4)}
 _WRITTEN_SCALES = {"nvfp4": "F8_E4M3", "mxfp4": "U8"}
@@ -81,7 +77,7 @@ class Plain(msgspec.Struct, frozen=True, tag_field="kind", omit_defaults=True):
 class Floats(Plain, frozen=True, tag="quantized"):
     """A floating-point weight that is quantised to FP4 as it is packed."""
 
-    dtype: Annotated[str, _one_of(FLOAT_DTYPES)]
+    dtype: Annotated[str, _one_of(FLOAT_TYPES)]
     format: Annotated[str, _one_of(_SPARSE_VECTORS)]
 
     def extras(self, shape: Shape) -> Entries:
@@ -114,7 +110,7 @@ class Scales(msgspec.Struct, frozen=True):
     """A weight's block scales, as the dense file stores them."""
 
     name: str
-    dtype: Annotated[str, _one_of(SCALE_DTYPES)]
+    dtype: Annotated[str, _one_of(SCALE_TYPES)]
     format: Annotated[str, _one_of(_SPARSE_VECTORS)]
     vector: int
     requantized: bool
@@ -127,7 +123,7 @@ class Scales(msgspec.Struct, frozen=True):
 class Fp4(Plain, frozen=True, tag="packed"):
     """A weight that is FP4 already, with two elements in a byte."""
 
-    dtype: Annotated[str, _one_of(FP4_DTYPES)]
+    dtype: Annotated[str, _one_of(FP4_TYPES)]
     scales: Scales | None = None
 
     def companions(self, shape: Shape) -> Entries:

@@ -28,8 +28,12 @@ class Extents:
     columns: int
     """The last extent of d. Each column has one line of b for each batch and each run."""
     length: int
-    """Of a line, with its pruned entries."""
+    """The elements in a line, with its pruned entries."""
     reduction_length: ReductionLength
+
+    @property
+    def runs(self) -> int:
+        return self.reduction_length.runs
 
     @property
     def a(self) -> Shape:
@@ -37,7 +41,7 @@ class Extents:
 
     @property
     def b(self) -> Shape:
-        return self.batch, self.reduction_length.runs, self.columns, self.length
+        return self.batch, self.runs, self.columns, self.length
 
 
 class Pattern(abc.ABC):
@@ -64,11 +68,8 @@ class Pattern(abc.ABC):
     def addends(self, shape: Shape) -> Values:
         """Elements of c."""
 
-    @abc.abstractmethod
     def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
         """What to use for the problem's own."""
-
-    def _in_epilogue(self, alpha: float, beta: float) -> tuple[float, float]:
         alpha, beta = self.contract.epilogue.round(np.array([alpha, beta], np.float64)).tolist()
         return alpha, beta
 
@@ -87,9 +88,6 @@ class Random(Pattern):
 
     def addends(self, shape: Shape) -> Values:
         return self._draw(self.contract.c, shape)
-
-    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
-        return self._in_epilogue(alpha, beta)
 
     def _draw(self, format: Format, shape: Shape) -> Values:
         if format.is_integer:
@@ -122,9 +120,7 @@ class Exact(Pattern):
         a = self._nonzero(min(largest, contract.a.largest_count), extents.a)
         b = self._nonzero(min(largest, contract.b.largest_count), extents.b)
         if products > room:  # even ones would overflow
-            kept = self._scattered(
-                self.rng.permutation(extents.length), room / extents.reduction_length.runs
-            )
+            kept = self._scattered(self.rng.permutation(extents.length), room / extents.runs)
             a = self._lines(kept, np.take_along_axis(a, kept, axis=1))
         return a, b
 
@@ -137,7 +133,7 @@ class Exact(Pattern):
     def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
         limit = self._SCALAR_LIMIT
         steps = (math.copysign(min(math.ceil(abs(x) * limit), limit**2), x) for x in (alpha, beta))
-        return self._in_epilogue(*(each / limit for each in steps))
+        return super().scalars(*(each / limit for each in steps))
 
     def _nonzero(self, largest: float, shape: Shape) -> Values:
         """No zeros, so that every product counts."""

@@ -51,10 +51,10 @@ class _HeavyAndLight(Probe):
 
     def _budget(self, limit: float) -> float:
         """What the magnitudes in one run may add up to. The light ones take a quarter."""
-        return (limit - 1 - self.LARGEST_ADDEND) / self.extents.reduction_length.runs
+        return (limit - 1 - self.LARGEST_ADDEND) / self.extents.runs
 
     def _exponents(self, total: float) -> tuple[int, int, int]:
-        """Of a heavy a and a heavy b, and how many such products stay within `total`."""
+        """The exponents of a heavy a and b, and how many such products stay within `total`."""
         bits = math.floor(math.log2(max(total, 1)))
         # An integer type's largest value stands in for the power of two just past it.
         formats = self.contract.a, self.contract.b
@@ -91,9 +91,7 @@ class Cancelling(_HeavyAndLight):
         budget = self._budget(contract.accumulator.exact_below)
         exponent_a, exponent_b, count = self._exponents(budget * 3 / 8)
         pairs = min(max(count, self._LEAST_PLACES), extents.length // 3)
-        unrounded = max(
-            contract.d.largest_count * 3 / 4 / extents.reduction_length.runs, self._LARGEST_LIGHT
-        )
+        unrounded = max(contract.d.largest_count * 3 / 4 / extents.runs, self._LARGEST_LIGHT)
         a, b, places = self._lights(2 * round_up(pairs, self._block), min(budget / 4, unrounded))
         pairs = len(places) // 2
         b[..., places] = self._heavy(contract.b, exponent_b, exponent_b, extents.columns)
@@ -114,9 +112,7 @@ class Ties(_HeavyAndLight):
         limit = min(contract.accumulator.exact_below, contract.epilogue.largest_count)
         budget = self._budget(limit)
         wanted = contract.d.largest_count * 2**self._EXTRA_BITS
-        in_range = (
-            contract.d.largest / 2 / math.sqrt(extents.reduction_length.runs)
-        )  # their signs are random
+        in_range = contract.d.largest / 2 / math.sqrt(extents.runs)  # their signs are random
         exponent_a, exponent_b, count = self._exponents(min(budget * 3 / 4, wanted, in_range))
         spread = min(max(exponent_a + exponent_b - contract.d.precision, 0), exponent_a)
         heavy_places = min(max(count, self._LEAST_PLACES), extents.length // 2)
@@ -148,8 +144,8 @@ class Singles(Probe):
             # The product would round, so the two take turns at being a power of two.
             a_values = np.where(a_places % 2, np.copysign(binade(a_values), a_values), a_values)
             b[..., ::2] = np.copysign(binade(b[..., ::2]), b[..., ::2])
-        run, column = np.ogrid[: extents.reduction_length.runs, : extents.columns]
-        b[:, (column % extents.reduction_length.runs != run) | self._is_addend(column)] = 0
+        run, column = np.ogrid[: extents.runs, : extents.columns]
+        b[:, (column % extents.runs != run) | self._is_addend(column)] = 0
         return self._lines(a_places, a_values), b
 
     def with_scales(self, format: Format, lines: Values, side: int) -> Operand:
@@ -167,9 +163,8 @@ class Singles(Probe):
             pool, shifts = np.exp2(exponents), side * np.resize(self._SHIFTS, blocks)
         scales = np.resize(self.rng.permutation(pool), (batch, count, 1)) * np.exp2(shifts)
         # Beside the extreme scales, only ones keep every order of the multiplications in range.
-        is_extreme = (
-            np.abs(shifts[np.arange(lines.shape[-1]) // format.scale_vector]) > self._SPREAD
-        )
+        block = np.arange(lines.shape[-1]) // format.scale_vector
+        is_extreme = np.abs(shifts[block]) > self._SPREAD
         return Operand.in_format(format, np.where(is_extreme, np.sign(lines), lines), scales)
 
     def addends(self, shape: Shape) -> Values:
@@ -187,13 +182,13 @@ class Singles(Probe):
 
     @property
     def _top_exponent(self) -> int:
-        """Of a term on its way to the output's rounding."""
+        """The largest exponent that a term can have on its way to the output's rounding."""
         contract = self.contract
         return min(contract.accumulator.format.top_exponent, contract.epilogue.top_exponent)
 
     @property
     def _bits(self) -> int:
-        """That a term keeps on its way to the output's rounding."""
+        """The bits that a term keeps on its way to the output's rounding."""
         accumulator = math.ceil(math.log2(self.contract.accumulator.exact_below))
         return min(accumulator, self.contract.epilogue.precision)
 
@@ -255,7 +250,7 @@ class Specials(Probe):
         """Some lines get one special value or two, often at an end: that is where masks work."""
         if not (lines.size and len(specials := format.non_finite)):
             return
-        share = 1 / (self._LINES_A_SPECIAL * self.extents.reduction_length.runs)
+        share = 1 / (self._LINES_A_SPECIAL * self.extents.runs)
         chosen = np.flatnonzero(self.rng.random(len(lines)) < share)
         chosen = np.append(chosen, chosen[::4])
         length = self.extents.length

@@ -3,10 +3,10 @@
 import abc
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, TypeVar
 
-from pytest_cutlass.core.cases import Expect, Options
+from pytest_cutlass.core.cases import Case, Expect, Options
 from pytest_cutlass.core.shapes import MNK, parse_extents, round_up, spell_setting
 from pytest_cutlass.core.terms import BadInput, Family, Level
 
@@ -129,8 +129,8 @@ class Problem(abc.ABC):
 
     @property
     def shape_text(self) -> str:
-        """What `parse` reads."""
-        return self.shape_id
+        """What `parse` reads. Between two tensors' shapes it has a star, and an id has a dash."""
+        return self.shape_id.replace("-", "*")
 
     @property
     @abc.abstractmethod
@@ -183,6 +183,13 @@ class Edge:
     problem: Problem
     options: Options = Options()
     expect: Expect = Expect.ACCEPT
+
+    def under(self, settings: Mapping[str, Any], options: Mapping[str, Any]) -> "Edge":
+        problem = replace(self.problem, **settings)
+        return Edge(problem, replace(self.options, **options), self.expect)
+
+    def case(self, subject: Any, level: Level) -> Case[Any, Problem]:
+        return Case(subject, self.problem, self.options, self.expect, level)
 
 
 def parse_batched(text: str, form: str, settings: Mapping[str, Any]) -> tuple[int, ...]:

@@ -64,16 +64,14 @@ class Storage:
 
     @property
     def outputs(self) -> dict[str, Layout]:
-        return {"d": self.d} | {
-            name: self.scales[name] for name in self.scales.keys() & {"scale_d"}
-        }
+        return {"d": self.d} | {name: it for name, it in self.scales.items() if name == "scale_d"}
 
     def with_scales(
         self,
         problem: "Product",
         contract: Contract,
         lay_out: Callable[[str, Format, tuple[int, ...]], Layout],
-        padding: int,
+        padding: int = 0,
     ) -> Self:
         (a, (batch, k, n), d), formats = problem.shapes, (contract.a, contract.b, contract.d)
         scales = {

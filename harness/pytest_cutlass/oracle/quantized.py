@@ -30,15 +30,14 @@ def _scales(output: Operand, reference: Reference, format: Format) -> Comparison
     may_be_nan = ~np.isfinite(sizes) if format.scale.rounds_up else np.isnan(sizes)
     if reference.or_nan is not None:
         may_be_nan |= reference.or_nan
-    is_right = ((low <= found) & (found <= high)) | (
-        np.isnan(found) & block_maxima(format, may_be_nan).astype(bool)
-    )
+    is_right = (low <= found) & (found <= high)
+    is_right |= np.isnan(found) & block_maxima(format, may_be_nan).astype(bool)
     if is_right.all():
         return Comparison(np.empty(0, np.intp), 0)
     first = np.flatnonzero(~is_right)[0]
     expected = " or ".join(map(str, np.unique([low.take(first), high.take(first)])))
     finding = f"has the scale {found.take(first)}, expected {expected}"
-    wrong = np.flatnonzero(replace(output, scales=~is_right).element_scales)
+    wrong = np.flatnonzero(replace(output, scales=np.where(is_right, 0.0, 1.0)).element_scales)
     return Comparison(wrong, np.inf, finding)
 
 

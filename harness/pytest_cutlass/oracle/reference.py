@@ -61,13 +61,9 @@ def flushing_reference(problem: Product, contract: Contract, inputs: Inputs) -> 
     least = max(contract.epilogue.least_normal, contract.accumulator.format.least_normal)
     sizes = np.abs(values)
     bound = np.where((sizes < least) & (sizes > 0), least, 0.0)
-    if (
-        contract.a.scale
-        or min(contract.a.least_normal, contract.b.least_normal) <= F32.least_normal
-    ):
-        flushed = replace(
-            inputs, a=_flushed(inputs.a, contract.a), b=_flushed(inputs.b, contract.b)
-        )
+    a, b = contract.a, contract.b
+    if a.scale or min(a.least_normal, b.least_normal) <= F32.least_normal:
+        flushed = replace(inputs, a=_flushed(inputs.a, a), b=_flushed(inputs.b, b))
         bound = np.where(exact_reference(problem, contract, flushed).values, bound, sizes + bound)
     return Reference(values, bound)
 

@@ -19,8 +19,7 @@ from pytest_cutlass.oracle.reference import Reference
 
 
 class _ExactUnderAnyScalars(Exact):
-    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
-        return self._in_epilogue(alpha, beta)
+    scalars = Pattern.scalars
 
 
 class _Recipe(NamedTuple):

@@ -7,17 +7,10 @@ import pytest
 
 from pytest_cutlass.core.declaration import declarations
 from pytest_cutlass.core.terms import BadInput, Stage
+from pytest_cutlass.plugin import state
 from pytest_cutlass.plugin.benchmark import times_cases
 from pytest_cutlass.plugin.options import given_paths, replaces_registry
-from pytest_cutlass.plugin.state import (
-    FIXTURE,
-    STANDALONE_FIXTURE,
-    claim_ids,
-    session_key,
-    session_of,
-    task_key,
-    task_of,
-)
+from pytest_cutlass.plugin.state import session_key, session_of, task_key, task_of
 
 if TYPE_CHECKING:
     from pytest_cutlass.runner.tasks import Task
@@ -44,20 +37,20 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    if FIXTURE not in metafunc.fixturenames:
+    if state.FIXTURE not in metafunc.fixturenames:
         return
     metafunc.config.stash[_collected_key] = True
     (stage,) = (each for each in Stage if metafunc.definition.get_closest_marker(each))
     tasks = session_of(metafunc.config).tasks(stage)
     try:
-        claim_ids(metafunc.config, {task.subject.id for task in tasks}, "the registry")
+        state.claim_ids(metafunc.config, {task.subject.id for task in tasks}, "the registry")
     except BadInput as error:
         raise pytest.Collector.CollectError(error) from None
     parameters = [
         pytest.param(task, id=task.id, marks=[getattr(pytest.mark, name) for name in task.markers])
         for task in tasks
     ]
-    metafunc.parametrize(FIXTURE, parameters, indirect=True)
+    metafunc.parametrize(state.FIXTURE, parameters, indirect=True)
 
 
 @pytest.hookimpl(tryfirst=True, specname="pytest_pycollect_makeitem")
@@ -79,13 +72,13 @@ def pytest_pycollect_makeitem() -> Generator[None, object, object]:
     kept = []
     for item in made:
         fixtures = getattr(item, "fixturenames", ())
-        if STANDALONE_FIXTURE in fixtures:
+        if state.STANDALONE_FIXTURE in fixtures:
             from pytest_cutlass.plugin.standalone import standalone_task
 
             if task := standalone_task(item):
                 item.stash[task_key] = task
         # For a stage with no case, pytest has made a skipped placeholder.
-        if task_of(item) or {FIXTURE, STANDALONE_FIXTURE}.isdisjoint(fixtures):
+        if task_of(item) or {state.FIXTURE, state.STANDALONE_FIXTURE}.isdisjoint(fixtures):
             kept.append(item)
     return kept
 

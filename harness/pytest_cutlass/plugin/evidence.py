@@ -44,7 +44,7 @@ class Evidence:
         self._required = required
         self.results: list[Result] = []
         self.setups: dict[Setup, None] = {}
-        self.troubles: list[str] = []
+        self.errors: list[str] = []
         """Each has failed the run, and is no test's failure."""
         self.vanished: list[str] = []
         self.notes: list[str] = []
@@ -68,8 +68,8 @@ class Evidence:
         """Whether the failure that was last logged is that of a check."""
         return is_ours(report) and self.results[-1].has_failed
 
-    def fail(self, session: pytest.Session, trouble: str) -> None:
-        self.troubles.append(trouble)
+    def fail(self, session: pytest.Session, error: str) -> None:
+        self.errors.append(error)
         if session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
@@ -88,5 +88,5 @@ class Evidence:
             speed = summarise_speed(self.results, self.vanished)
             for line in *(self.results and summarise(self.results)), *speed, *self.notes:
                 terminalreporter.line(line)
-        for trouble in self.troubles:
-            terminalreporter.line(f"FAILED {trouble}", red=True, bold=True)
+        for error in self.errors:
+            terminalreporter.line(f"FAILED {error}", red=True, bold=True)

@@ -46,7 +46,7 @@ class Gate:
         session.compare_fail = [_ForOthers(each, self._ours) for each in self._limits]
 
     def judge(self, benchmark: Any) -> list[Verdict]:
-        """Of a case that pytest-benchmark has just recorded."""
+        """Judge a case that pytest-benchmark has just recorded."""
         id = benchmark.fullname
         self._ours.add(id)
         if not self._limits:

@@ -5,6 +5,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -26,83 +27,52 @@ _OUTPUT_OPTIONS = {
     "--cutlass-history": "time the cases, judge them against this folder, and add them to it",
 }
 _CONFIGURATION_FILES = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
+_SANITIZERS = "memcheck", "racecheck", "synccheck", "initcheck"
 _MAX_TIMEOUT, _MAX_WORKERS, _MAX_CACHE_GIB = 86_400, 256, 100_000
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("cutlass", "CUTLASS conformance (write paths as --option=PATH)")
-    group.addoption(
-        "--cutlass-level",
-        type=_level,
-        default=Level.STANDARD,
-        metavar="LEVEL",
-        help="how much to run: smoke, standard (the default) or nightly",
-    )
+
+    def add(usage: str, read: Callable[[str], Any], help: str, **more: Any) -> None:
+        name, metavar = usage.split()
+        group.addoption(name, type=read, metavar=metavar, help=help, **more)
+
+    help = "how much to run: smoke, standard (the default) or nightly"
+    add("--cutlass-level LEVEL", _level, help, default=Level.STANDARD)
+
     for name, help in (_PATH_OPTIONS | _OUTPUT_OPTIONS).items():
-        action = "append" if name in _REPEATED_OPTIONS else "store"
-        group.addoption(name, action=action, type=_path, metavar="PATH", help=help)
-    group.addoption(
-        "--cutlass-kernels",
-        action="append",
-        default=[],
-        metavar="GLOB",
-        help="kernels by the names that CUTLASS's generator and profiler print, in place of the"
-        " registry; may be repeated",
-    )
-    group.addoption(
-        "--cutlass-sample",
-        type=_between(1, MAX_SAMPLE),
-        metavar="N",
-        help="the most kernels to take of those (default: 8, 32 or 160, by the level)",
-    )
-    group.addoption(
-        "--cutlass-build-for",
-        type=_capability,
-        default=0,
-        metavar="GPU",
-        help="compile Blackwell's kernels for sm103 (B300), sm110 (Thor) or sm121 (DGX Spark)"
-        " (default: for this machine's GPU)",
-    )
-    group.addoption(
-        "--cutlass-workers",
-        type=_between(1, _MAX_WORKERS),
-        metavar="N",
-        help="how many cases to check at once (default: up to 20, as the machine allows)",
-    )
-    group.addoption(
-        "--cutlass-cache-size",
-        type=_between(0, _MAX_CACHE_GIB),
-        default=4,
-        metavar="GIB",
-        help="past this size, the cache drops what was used longest ago (default: 4)",
-    )
-    group.addoption(
-        "--cutlass-append", action="store_true", help="add to the report that the folder holds"
-    )
+        add(f"{name} PATH", _path, help, action="append" if name in _REPEATED_OPTIONS else "store")
+
+    help = "kernels by CUTLASS's own names, in place of the registry; may be repeated"
+    add("--cutlass-kernels GLOB", str, help, action="append", default=[])
+
+    help = "the most kernels to take of those (default: 8, 32 or 160, by the level)"
+    add("--cutlass-sample N", _between(1, MAX_SAMPLE), help)
+
+    help = "compile for sm103 (B300), sm110 (Thor) or sm121 (DGX Spark) (default: for this GPU)"
+    add("--cutlass-build-for GPU", _capability, help, default=0)
+
+    help = "how many cases to check at once (default: up to 20, as the machine allows)"
+    add("--cutlass-workers N", _between(1, _MAX_WORKERS), help)
+
+    help = "past this size, the cache drops what was used longest ago (default: 4)"
+    add("--cutlass-cache-size GIB", _between(0, _MAX_CACHE_GIB), help, default=4)
+
+    help = "fail unless a case of that target really ran; may be repeated"
+    add("--cutlass-require ARCH", _targets, help, action="extend", default=[])
+
+    add("--cutlass-seed N", int, "draw other data (default: 0)", default=0)
+
+    help = f"how long one launch may take before it is a hang (default: {DEFAULT_TIMEOUT:g})"
+    add("--cutlass-timeout SECONDS", _seconds, help, default=DEFAULT_TIMEOUT)
+
+    help = "run the worker under this tool of compute-sanitizer"
+    group.addoption("--cutlass-sanitizer", choices=_SANITIZERS, help=help)
+
+    help = "add to the report that the folder holds"
+    group.addoption("--cutlass-append", action="store_true", help=help)
     group.addoption("--cutlass-speed", action="store_true", help="run the speed stage too")
-    group.addoption(
-        "--cutlass-require",
-        type=_targets,
-        action="extend",
-        default=[],
-        metavar="ARCH",
-        help="fail unless a case of that target really ran; may be repeated",
-    )
-    group.addoption(
-        "--cutlass-seed", type=int, default=0, metavar="N", help="draw other data (default: 0)"
-    )
-    group.addoption(
-        "--cutlass-timeout",
-        type=_seconds,
-        default=DEFAULT_TIMEOUT,
-        metavar="SECONDS",
-        help=f"how long one launch may take before it is a hang (default: {DEFAULT_TIMEOUT:g})",
-    )
-    group.addoption(
-        "--cutlass-sanitizer",
-        choices=("memcheck", "racecheck", "synccheck", "initcheck"),
-        help="run the worker under this tool of compute-sanitizer",
-    )
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -15,7 +15,7 @@ from pytest_cutlass.plugin.speed import speed_key
 from pytest_cutlass.plugin.state import session_of, task_key
 from pytest_cutlass.report import explain
 from pytest_cutlass.runner.session import Session
-from pytest_cutlass.runner.stages import CaseCheck, Checks, check_results
+from pytest_cutlass.runner.stages import CaseCheck, check_results
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.subjects.subject import Capability
 
@@ -37,7 +37,7 @@ class RunningTask:
     def check(self, each_case: CaseCheck | None = None) -> None:
         """Run its stage's checks or the given one, and end the test as the verdicts say."""
         __tracebackhide__ = True
-        self._conclude(self.session.run(self.task, each_case and Checks(each_case=each_case)))
+        self._conclude(self.session.run(self.task, each_case))
 
     def time(self, benchmark: "BenchmarkFixture", check: CaseCheck = check_results) -> None:
         __tracebackhide__ = True

@@ -28,7 +28,7 @@ class Reports:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._folder: Path = config.option.cutlass_report
-        self._troubles: list[str] = []
+        self._errors: list[str] = []
         self._notes: list[str] = []
         self._started = datetime.now(UTC)
         self._closing_line = ""
@@ -40,7 +40,7 @@ class Reports:
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
-            self._troubles.append(f"cannot collect {report.nodeid}: {_reason(report)}")
+            self._errors.append(f"cannot collect {report.nodeid}: {_reason(report)}")
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if not report.failed or self._config.stash[evidence_key].explains(report):
@@ -48,19 +48,19 @@ class Reports:
         if report.when == "call" and not is_ours(report):
             self._notes.append(f"another test failed, {report.nodeid}: {_reason(report)}")
         else:
-            self._troubles.append(f"{report.nodeid} ended in an error: {_reason(report)}")
+            self._errors.append(f"{report.nodeid} ended in an error: {_reason(report)}")
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: pytest.ExitCode) -> None:
         self._config.stash[finished_key] = True
         evidence = self._config.stash[evidence_key]
-        troubles = [*self._troubles, *evidence.troubles]
+        errors = [*self._errors, *evidence.errors]
         if ending := _ENDINGS.get(exitstatus) or session.shouldfail:
-            troubles.append(str(ending))
+            errors.append(str(ending))
         entries = []
         for result in evidence.results:
-            if trouble := _trouble(result):
-                troubles.append(trouble)
+            if cause := _harness_error(result):
+                errors.append(cause)
             elif result.verdicts:
                 entries.append(schema.entry(result))
         report = Report(
@@ -68,7 +68,7 @@ class Reports:
             datetime.now(UTC),
             tuple(evidence.setups),
             tuple(sorted(entries, key=lambda entry: entry.order)),
-            tuple(dict.fromkeys(map(as_utf8, troubles))),
+            tuple(dict.fromkeys(map(as_utf8, errors))),
             tuple(evidence.vanished),
             tuple(map(as_utf8, (*self._notes, *evidence.notes))),
             self._started,
@@ -88,10 +88,8 @@ class Reports:
             terminalreporter.write_sep("-", self._closing_line)
 
 
-def _trouble(result: Result) -> str:
-    return next(
-        (each.detail for each in result.verdicts if each.finding.kind is Kind.HARNESS_ERROR), ""
-    )
+def _harness_error(result: Result) -> str:
+    return next((x.detail for x in result.verdicts if x.finding.kind is Kind.HARNESS_ERROR), "")
 
 
 def _reason(report: pytest.CollectReport | pytest.TestReport) -> str:

@@ -22,7 +22,7 @@ from pytest_cutlass.plugin.state import session_of, task_of
 from pytest_cutlass.report.history import trends
 from pytest_cutlass.report.history.steps import to_keep
 from pytest_cutlass.report.history.store import DeviceHistory, device_folder, why_no_verdict
-from pytest_cutlass.runner.stages import CaseCheck, Checks
+from pytest_cutlass.runner.stages import CaseCheck
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.toolchain.store import writable_folder
 
@@ -62,7 +62,7 @@ class Speed:
         self._excused: set[str] = set()
         """Deselected, or wrong: not timed, and yet not vanished."""
         self._count = 0
-        self._troubles: dict[str, None] = {}
+        self._errors: dict[str, None] = {}
         self._gate: Gate | None = None
         if skip_reason := _why_unavailable(config):
             raise pytest.UsageError(f"the speed stage {skip_reason}")
@@ -93,7 +93,7 @@ class Speed:
         brief = replace(task, cases=[replace(case, checked=False) for case in task.cases])
         tries: list[list[Verdict]] = []
         while True:
-            verdicts = session.run(brief if earlier or tries else task, Checks(each_case=check))
+            verdicts = session.run(brief if earlier or tries else task, check)
             if overall(verdicts) in WRONG:
                 self._excused.add(task.id)
                 return [each for each in verdicts if not each.timing]
@@ -116,8 +116,8 @@ class Speed:
             return []
         history = self._history(timing.device)
         trend = history.trend(case, self._count, timing)
-        if trouble := why_no_verdict(history.lost_for(case, is_new=True)):
-            self._troubles[trouble] = None
+        if cause := why_no_verdict(history.lost_for(case, is_new=True)):
+            self._errors[cause] = None
         accept = shlex.join(["pytest-cutlass", "history", str(self._folder), "--accept", case])
         return [trends.verdict(history, case, timing, trend, self._circumstances, accept)]
 
@@ -151,17 +151,15 @@ class Speed:
             return
         is_whole = session.exitstatus in _WHOLE and not session.shouldfail
         if is_whole and self._gate and self._gate.is_idle:
-            evidence.fail(
-                session, "--benchmark-compare-fail: no time was compared with a stored one"
-            )
-        for trouble in self._troubles:
-            evidence.fail(session, trouble)
+            self._errors["--benchmark-compare-fail: no time was compared with a stored one"] = None
+        for cause in self._errors:
+            evidence.fail(session, cause)
         if self._folder is None:
             return
         for device in filter(None, (each.identity.model for each in EXECUTORS.values())):
             history, benchmarks = self._history(device), self._benchmarks.get(device, {})
             evidence.notes += history.damaged
-            vanished = sorted({*history.cases} - {*benchmarks, *self._excused}) * is_whole
+            vanished = sorted({*history.cases} - {*benchmarks, *self._excused}) if is_whole else []
             evidence.vanished += vanished
             try:
                 if benchmarks:

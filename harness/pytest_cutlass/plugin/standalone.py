@@ -28,9 +28,8 @@ def standalone_task(item: pytest.Function) -> Task | None:
     kernel = getattr(item.module, "KERNEL", None)
     if kernel and option.cutlass_level is Level.SMOKE:
         return None
-    about = Component(
-        id=id, target=Target(executor.device), families=families, executor=executor, kernel=kernel
-    )
+    target = Target(executor.device)
+    about = Component(id=id, target=target, families=families, executor=executor, kernel=kernel)
     name = item.name.removeprefix("test_").removesuffix("]").replace("[", "-", 1)
     case = Case(about, Standalone(name), run_seed=option.cutlass_seed)
     return Task(case.id, stage, about, [case], rank_of(item.config).number)

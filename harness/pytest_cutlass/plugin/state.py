@@ -1,7 +1,7 @@
 """What the plugin's modules share: the run's session, and each item's task."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -24,20 +24,15 @@ def session_of(config: pytest.Config) -> "Session":
         from pytest_cutlass.runner.session import Session, Settings
 
         option = config.option
-        given = {
-            name.removeprefix("cutlass_"): it
-            for name, it in vars(option).items()
-            if name.startswith("cutlass_")
-        }
+        given: Any = {x: getattr(option, f"cutlass_{x}", None) for x in Settings.__annotations__}
         given |= {
             "speed": times_cases(config),
             "applies_faults": not option.runxfail,
             "in_process": option.usepdb,
             "rank": rank_of(config),
         }
-        settings = Settings(**{name: given[name] for name in Settings.__annotations__})
         try:
-            config.stash[session_key] = Session(settings)
+            config.stash[session_key] = Session(Settings(**given))
         except BadInput as error:
             raise pytest.UsageError(error) from None
         config.add_cleanup(config.stash[session_key].close)

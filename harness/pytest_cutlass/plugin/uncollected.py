@@ -64,7 +64,7 @@ class Uncollected:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(self, session: pytest.Session) -> None:
-        """Of other modules, such as conftest.py, which a test module must import them from."""
+        """Report candidates in other modules, such as conftest.py, that no test module imports."""
         others = [each for each in self._pending() if not self._is_test_file(_home(each).name)]
         texts = list(self._test_files_left_out()) if others else []
 
@@ -77,7 +77,7 @@ class Uncollected:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, None, None]:
-        """Of a fixture or a test, and not of a module that one of those imports."""
+        """Report candidates that a fixture or a test declares, unless by importing a module."""
         __tracebackhide__ = True
         yield
         if error := self._error(it for it in self._pending() if it.module is running_module()):

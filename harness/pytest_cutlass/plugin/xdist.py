@@ -5,9 +5,9 @@ from typing import Any
 
 import pytest
 
-from pytest_cutlass.runner.rank import Rank
+from pytest_cutlass.core.terms import Rank
 
-_KEY = "cutlass_seat"
+_KEY = "cutlass_rank"
 _run_key = pytest.StashKey[str]()
 
 

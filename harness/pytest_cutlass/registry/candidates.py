@@ -16,30 +16,20 @@ from pytest_cutlass.core.spelling import lookup, pick
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import within
 from pytest_cutlass.executors import EXECUTORS
+from pytest_cutlass.numerics import formats
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
-from pytest_cutlass.numerics.formats import (
-    BF16,
-    BLOCK_SCALED,
-    F16,
-    F32,
-    F64,
-    FP8,
-    S8,
-    S32,
-    TF32,
-    Format,
-)
+from pytest_cutlass.numerics.formats import Format
 from pytest_cutlass.numerics.types import parse_type, partners, pick_type
 from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.registry.catalogue import OPERATIONS
 from pytest_cutlass.registry.workloads import timed_case, workloads
-from pytest_cutlass.subjects.candidate import AnyCandidate, Declared, Function, Signature
+from pytest_cutlass.subjects.candidate import Declared, Function, Signature
 from pytest_cutlass.subjects.search_space import Search, SearchSpace
 from pytest_cutlass.subjects.subject import AnyCase, Capability
 
 _OPERATIONS = {name: each for name, each in OPERATIONS.items() if each.signature}
-_FLOATS = F32, F16, BF16, *FP8
+_FLOATS = formats.F32, formats.F16, formats.BF16, *formats.FP8
 _FLAGS = "contiguous", "deterministic", "capturable"
 _KEYS = "c", "d", "device", "accumulate", "multiple_of", "timed", *_FLAGS
 _PARAMETERS = "c", "d", "alpha", "beta"
@@ -59,9 +49,7 @@ def candidate_cases(
     executor = lookup("device", str(arguments["device"]), EXECUTORS)
     if arguments["capturable"] and not executor.is_gpu:
         raise BadInput('a CUDA graph needs device="cuda"; leave `capturable` out')
-    promises = (
-        Capability[name.upper()] for name in ("deterministic", "capturable") if arguments[name]
-    )
+    promises = (Capability[x.upper()] for x in ("deterministic", "capturable") if arguments[x])
     declared = Declared(
         operation=kind,
         function=where,
@@ -83,8 +71,7 @@ def candidate_cases(
         problem = subject.fitted(edge.problem)
         if subject.contract.epilogue.is_integer:
             problem = replace(problem, alpha=_whole(problem.alpha), beta=_whole(problem.beta))
-        problem = replace(problem, **settings)
-        return Case(subject, problem, replace(edge.options, **options), edge.expect, level)
+        return replace(edge, problem=problem).under(settings, options).case(subject, level)
 
     cases: list[AnyCase | Search] = [
         *(case(*each) for each in subject.default_shapes()),
@@ -94,23 +81,15 @@ def candidate_cases(
     distinct: dict[str, AnyCase | Search] = {}
     for each in cases:
         distinct.setdefault(each.id, each)
+    timed = arguments["timed"]
     with within("timed"):
-        named = [_timed(subject, shape) for shape in _shapes(arguments["timed"])]
+        shapes = values.read("timed", tuple[str, ...], timed) if timed not in ((), []) else ()
+        problems = map(subject.timed_problem, shapes)
+        named = [timed_case(subject, each, Options(), Level.SMOKE) for each in problems]
     usual = workloads(subject, kind, Level.SMOKE, {}, {})
     for each in named or (replace(it, problem=subject.fitted(it.problem)) for it in usual):
         distinct[each.id] = replace(each, checked=each.id in distinct)
     return list(distinct.values())
-
-
-def _shapes(given: Any) -> list[str]:
-    return list(map(values.text, given if isinstance(given, list | tuple) else [given]))
-
-
-def _timed(subject: AnyCandidate, shape: str) -> AnyCase:
-    problem = subject.timed_problem(shape)
-    if problem.excess:
-        raise BadInput(problem.excess)
-    return timed_case(subject, problem, Options(), Level.SMOKE)
 
 
 def _whole(scalar: float) -> float:
@@ -125,9 +104,8 @@ def _parameters(
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
-        raise BadInput(
-            f"it has no signature; wrap it in a function that names {a} and {b}"
-        ) from None
+        advice = f"wrap it in a function that names {a} and {b}"
+        raise BadInput(f"it has no signature; {advice}") from None
     epilogue = _PARAMETERS if "alpha" in kind.settings else ()
     named, valid = [], (a, b, *epilogue, *signature.scales, *signature.parameters)
     for each in parameters:
@@ -160,18 +138,19 @@ def _contract(arguments: Mapping[str, Any], kind: type[Product], has_scales: boo
     if (a := given(first)) is None:
         example = "nvfp4" if has_scales else "f16"
         raise BadInput(f'the type of `{first}` is missing, as in {first}="{example}"')
-    narrow = TF32, *_FLOATS, S8
-    plain = narrow if kind.sparsity > 1 else (*narrow, F64)
-    pick_type(kind.operation, first, a, BLOCK_SCALED if has_scales else plain)
+    s8, s32, f32, f64 = formats.S8, formats.S32, formats.F32, formats.F64
+    narrow = formats.TF32, *_FLOATS, s8
+    plain = narrow if kind.sparsity > 1 else (*narrow, f64)
+    pick_type(kind.operation, first, a, formats.BLOCK_SCALED if has_scales else plain)
     others = narrow if a in narrow else partners(a)
     b = pick(f"{a} {kind.operation}", second, given(second) or a, others)
-    where, integers = f"{a} by {b} {kind.operation}", [S32] if a == b == S8 else []
-    outputs = (F64,) if a == F64 else (*integers, *_FLOATS)
-    d = pick(where, "d", F32 if given("d") == TF32 else given("d"), outputs)
-    c = pick(f"{where} into {d}", "c", given("c") or d, (d,) if d in (F64, S32) else _FLOATS)
-    floats = (F32, F64) if S8 in (a, b) else (F32, F64, F16, BF16)
-    sums = (F64,) if a == F64 else (*integers, *floats)
+    where, integers = f"{a} by {b} {kind.operation}", [s32] if a == b == s8 else []
+    outputs = (f64,) if a == f64 else (*integers, *_FLOATS)
+    d = pick(where, "d", f32 if given("d") == formats.TF32 else given("d"), outputs)
+    c = pick(f"{where} into {d}", "c", given("c") or d, (d,) if d in (f64, s32) else _FLOATS)
+    floats = (f32, f64) if s8 in (a, b) else (f32, f64, formats.F16, formats.BF16)
+    sums = (f64,) if a == f64 else (*integers, *floats)
     accumulator = PLAIN[pick(where, "accumulate", given("accumulate"), sums)]
-    if a in FP8 and b in FP8 and given("accumulate") is None:
+    if a in formats.FP8 and b in formats.FP8 and given("accumulate") is None:
         accumulator = ADA_8  # like Hopper's, with a bound that covers both
     return Contract(a, b, c, d, accumulator, open_epilogue=True)

@@ -10,14 +10,9 @@ from pytest_cutlass.core.terms import Family
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.families.operation import Operation
 
-_FOLDERS = sorted(
-    file.parent.name for file in Path(families.__file__).parent.glob("*/operations.py")
-)
-_ALL = [
-    operation
-    for folder in _FOLDERS
-    for operation in importlib.import_module(f"{families.__name__}.{folder}.operations").OPERATIONS
-]
+_FILES = sorted(Path(families.__file__).parent.glob("*/operations.py"))
+_MODULES = [f"{families.__name__}.{file.parent.name}.operations" for file in _FILES]
+_ALL = [each for module in _MODULES for each in importlib.import_module(module).OPERATIONS]
 OPERATIONS: Mapping[str, Operation] = {
     each.problem.operation: each
     for each in sorted(_ALL, key=lambda it: [*map(list(Family).index, it.problem.families)])

@@ -106,10 +106,9 @@ def apply_faults(
                 return verdict.excused(" ".join([*fault.reason.split(), *fault.upstream.split()]))
             hint = f'{fault.origin}, whose `message` does not say "{unnamed[0]}"'
         if fault.strict and verdict.outcome in (Outcome.PASSED, Outcome.REFUSED):
-            stale = Finding(
-                f"passed on CUTLASS {version}, and is listed as a known fault", Kind.STALE_FAULT
-            )
+            headline = f"passed on CUTLASS {version}, and is listed as a known fault"
             advice = "if it is fixed, narrow that entry, or add one of your own with `fixed = true`"
-            stale = stale.noting("listed", f"{fault.origin}\n{advice}")
+            listed = f"{fault.origin}\n{advice}"
+            stale = Finding(headline, Kind.STALE_FAULT).noting("listed", listed)
             return replace(verdict, outcome=Outcome.FAILED, finding=stale)
     return replace(verdict, finding=finding.noting("listed", hint)) if hint else verdict

@@ -14,7 +14,7 @@ from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.values import within
 from pytest_cutlass.registry.faults import KnownFault
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.registry.named import Find, is_named, read_named
+from pytest_cutlass.registry.named import Find, read_named
 from pytest_cutlass.registry.names import Match, find_kernels
 from pytest_cutlass.subjects.search_space import Search
 from pytest_cutlass.subjects.subject import AnyCase
@@ -53,7 +53,8 @@ def cases_of(tables: Iterable[_Table], find: Find) -> list[AnyCase | Search]:
     total = 0
     for origin, table in tables:
         with within(origin):
-            for entry in read_named(table, find) if is_named(table) else Entry.read(table):
+            is_named = "name" in map(str.lower, table)
+            for entry in read_named(table, find) if is_named else Entry.read(table):
                 entries.append((origin, entry))
                 if (total := total + entry.most_cases) > MAX_CASES:
                     raise BadInput(

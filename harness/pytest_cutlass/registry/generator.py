@@ -13,7 +13,6 @@ from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.emit.configure import MmaKind
 from pytest_cutlass.emit.emitter import cutlass, emit
-from pytest_cutlass.emit.kernel import written
 from pytest_cutlass.emit.mma import VECTOR_BITS, Generated, Mma, widest_alignment
 from pytest_cutlass.families.operation import Generator
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
@@ -25,12 +24,7 @@ from pytest_cutlass.subjects.mma import MmaKernel
 T = TypeVar("T")
 
 _CUDA = "13.0.0"  # whichever nvcc is here, so that a sample is the same on every machine
-_GENERATORS = {
-    name: each.generator
-    for each in OPERATIONS.values()
-    if each.generator
-    for name in each.generator.names
-}
+_GENERATORS = {x: it for each in OPERATIONS.values() if (it := each.generator) for x in it.names}
 _FAST_2X = "multiply_add_fast_accum"
 _PLAIN = {each.name: each for each in FORMATS if not each.scale}
 _SCALED = {(each.element.name, str(each.scale)): each for each in BLOCK_SCALED}
@@ -44,9 +38,8 @@ class Unsupported(Exception):
 
 def operations(glob: str) -> Mapping[str, Any]:
     """By their names in lower case: all of a library build, but for targets that the glob lacks."""
-    numbers = sorted(
-        int(name[10:]) for name in dir(cutlass("generator")) if re.match(r"GenerateSM\d+$", name)
-    )
+    functions = (re.fullmatch(r"GenerateSM(\d+)", name) for name in dir(cutlass("generator")))
+    numbers = sorted(int(each[1]) for each in functions if each)
     if named := re.search(r"sm(\d+)", glob):
         numbers = [each for each in numbers if str(each).startswith(named[1])] or numbers
     elif glob.startswith("cutlass_"):
@@ -61,10 +54,8 @@ def _by_name(*capabilities: int) -> Mapping[str, Any]:
 
 @cache
 def _generate(capability: int) -> list[Any]:
-    generator, target = (
-        cutlass("generator"),
-        f"{capability}a" if capability >= 90 else f"{capability}",
-    )
+    generator = cutlass("generator")
+    target = f"{capability}a" if capability >= 90 else f"{capability}"
     arguments = "--architectures", target, "--kernels", "all", "--cuda-version", _CUDA
     manifest = cutlass("manifest").Manifest(generator.define_parser().parse_args(arguments))
     getattr(generator, f"GenerateSM{capability}")(manifest, _CUDA)
@@ -83,9 +74,8 @@ def describe(operation: Any) -> Mma:
         raise Unsupported("a cluster that is chosen at run time")
     core = kind.core(architecture, a, b)
     if sums_in_f16 := tiles.math_instruction.element_accumulator.name == "f16":
-        core = replace(
-            core, instruction=core.instruction.replace(".F32", ".F16"), accumulator=PLAIN[F16]
-        )
+        instruction = core.instruction.replace(".F32", ".F16")
+        core = replace(core, instruction=instruction, accumulator=PLAIN[F16])
     schedule = _schedule(operation, core.schedules, a)
     is_wgmma = architecture.instruction is Instruction.WGMMA
     is_direct = not is_2x and _stores_directly(operation, is_wgmma)
@@ -121,7 +111,7 @@ def describe(operation: Any) -> Mma:
 def subject(mma: Mma, operation: Any) -> MmaKernel:
     """Under the generator's own name and definition, which is slow to emit."""
     ours, name = _generator(operation).make(mma, operation), operation.procedural_name()
-    kernel = replace(ours.kernel, id=name, alias=ours.id, define=written(*emit(operation)))
+    kernel = replace(ours.kernel, id=name, alias=ours.id, define=emit(operation))
     return replace(ours, id=name, kernel=kernel)
 
 
@@ -201,10 +191,8 @@ def _schedule(operation: Any, schedules: tuple[Schedule, ...], a: Format) -> Sch
 def _tile(operation: Any, architecture: Architecture, schedule: Schedule) -> MNK:
     if not hasattr(operation, "conv_kind"):
         return MNK(*operation.get_collective_tile_shape())
-    (m, n, k), cluster = (
-        operation.tile_description.tile_shape,
-        operation.tile_description.cluster_shape,
-    )
+    m, n, k = operation.tile_description.tile_shape
+    cluster = operation.tile_description.cluster_shape
     if architecture.instruction is not Instruction.TCGEN05:
         return MNK(m, n, k)
     return MNK(m // cluster[0] * schedule.sms, n // cluster[1], k)  # it names the cluster's tile

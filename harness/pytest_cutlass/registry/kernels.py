@@ -3,21 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 from pytest_cutlass.core import values
-from pytest_cutlass.core.cases import (
-    SCHEDULING,
-    Case,
-    Expect,
-    Options,
-)
+from pytest_cutlass.core.cases import SCHEDULING, Case, Expect, Options
 from pytest_cutlass.core.spelling import lookup, parse_level
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import Parsed, within
 from pytest_cutlass.families.operation import Operation
-from pytest_cutlass.oracle.problem import Problem
 from pytest_cutlass.registry.catalogue import OPERATIONS
 from pytest_cutlass.registry.workloads import timed_case, workloads
 from pytest_cutlass.subjects.mma import MmaKernel
@@ -95,54 +89,42 @@ class Entry:
         )
 
     @property
-    def problem(self) -> type[Problem]:
-        return self.operation.problem
-
-    @property
     def most_cases(self) -> int:
-        problems = sum(MOST_EDGES if _is_edges(shape) else 1 for shape, _ in self.shapes)
+        problems = sum(MOST_EDGES if shape.lower() == "edges" else 1 for shape, _ in self.shapes)
         axes = self.kernel | self.settings | self.options
         return (problems + len(self.timed)) * math.prod(map(len, axes.values()))
 
     def listings(self) -> Iterator[Listing]:
         """Each thing that the entry lists, by name, with its cases: one, or all the edges."""
+        variations = list(itertools.product(_product(self.settings), _product(self.options)))
         for choices in _product(self.kernel):
             named = self.named.get(choices.get("name", ""))
             subject = named or self.operation.make(self.operation.keys(**choices))
-            for (shape, expect), settings, options in itertools.product(
-                self.shapes, _product(self.settings), _product(self.options)
-            ):
-                if _is_edges(shape) and expect is Expect.ACCEPT:
+            for (shape, expect), (settings, options) in itertools.product(self.shapes, variations):
+                if shape.lower() == "edges" and expect is Expect.ACCEPT:
                     yield self._edges(subject, choices, settings, options)
                 elif shape.lower() == "huge" and expect is Expect.ACCEPT:
                     yield self._huge(subject, settings, options)
                 else:
                     yield self._shape(subject, shape, expect, settings, options)
-            for shape, settings, options in itertools.product(
-                self.timed, _product(self.settings), _product(self.options)
-            ):
+            for shape, (settings, options) in itertools.product(self.timed, variations):
                 with within("timed"):
-                    problem = self.problem.parse(shape, **settings)
+                    problem = self.operation.problem.parse(shape, **settings)
                     case = timed_case(subject, problem, Options(**options), self.level)
                 yield f"{case.id} under `timed`", [_valid(case)]
 
     def _edges(
         self, subject: Subject, choices: Choices, settings: Choices, options: Choices
     ) -> Listing:
-        edges = [(Level.SMOKE, edge) for edge in self.problem.edges(subject.tiling)]
-        edges += ((Level.NIGHTLY, edge) for edge in self.problem.inner_edges(subject.tiling))
-        fixed, sweep = settings | options, self.operation.sweep(subject, self.problem)
+        kind = self.operation.problem
+        edges = [(Level.SMOKE, edge) for edge in kind.edges(subject.tiling)]
+        edges += ((Level.NIGHTLY, edge) for edge in kind.inner_edges(subject.tiling))
+        fixed, sweep = settings | options, self.operation.sweep(subject, kind)
         # A sweep's expectations hold only under its own options.
         if fixed.keys().isdisjoint(sweep.varies):
             edges += sweep.edges
         made = [
-            Case(
-                subject,
-                replace(edge.problem, **settings),
-                replace(edge.options, **options),
-                edge.expect,
-                max(level, self.level),
-            )
+            edge.under(settings, options).case(subject, max(level, self.level))
             for level, edge in edges
             # One that is refused for a setting might not be under the entry's own.
             if edge.expect is not Expect.REFUSE
@@ -151,9 +133,8 @@ class Entry:
         # If no edge is possible, the first one's reason is the error.
         possible = [case for case in made if not why_unsupported(case)] or made
         cases: list[AnyCase | Search] = list(map(_valid, possible))
-        cases += workloads(subject, self.problem, self.level, settings, options, sweep.timed)
-        for kind in sweep.spaces:
-            space = kind(self.problem, settings, options, choices)
+        cases += workloads(subject, kind, self.level, settings, options, sweep.timed)
+        for space in (each(kind, settings, options, choices) for each in sweep.spaces):
             cases.append(Case(subject, space, level=max(self.level, Level.STANDARD)))
         chosen = "".join(f" with {key} = {value}" for key, value in fixed.items())
         return f"{subject.id}/edges{chosen}", cases
@@ -161,11 +142,9 @@ class Entry:
     def _huge(self, subject: Subject, settings: Choices, options: Choices) -> Listing:
         if fixed := sorted((settings | options).keys() - {"alpha", "beta"}):
             raise BadInput(f'"huge" sets its own `{fixed[0]}`; give it an entry of its own')
-        if not (edge := self.problem.huge(subject.tiling)):
-            raise BadInput(f'{self.problem.operation} has no "huge" shape')
-        case = Case(
-            subject, replace(edge.problem, **settings), edge.options, edge.expect, self.level
-        )
+        if not (edge := self.operation.problem.huge(subject.tiling)):
+            raise BadInput(f'{self.operation.problem.operation} has no "huge" shape')
+        case = edge.under(settings, {}).case(subject, self.level)
         return case.id, [_valid(case)]
 
     def _shape(
@@ -173,7 +152,7 @@ class Entry:
     ) -> Listing:
         (key,) = (key for key, meaning in _SHAPE_KEYS.items() if meaning is expect)
         with within(f'{key} (besides "edges" and "huge")' if expect is Expect.ACCEPT else key):
-            problem = self.problem.parse(shape, **settings)
+            problem = self.operation.problem.parse(shape, **settings)
         timed = expect is not Expect.REFUSE and not problem.is_empty
         case = Case(subject, problem, Options(**options), expect, self.level, timed=timed)
         return case.id, [_valid(case)]
@@ -184,18 +163,12 @@ def _axes(table: Mapping[str, Any], schema: Mapping[str, Any]) -> Axes:
     for key, annotation in schema.items():
         if key in table:
             with within(key):
-                axes[key] = [
-                    values.read(key, annotation, value) for value in values.as_list(table[key])
-                ]
+                axes[key] = [values.read(key, annotation, x) for x in values.as_list(table[key])]
     return axes
 
 
 def _product(axes: Axes) -> Iterator[Choices]:
     return (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values()))
-
-
-def _is_edges(shape: str) -> bool:
-    return shape.lower() == "edges"
 
 
 def _valid(case: AnyCase) -> AnyCase:

@@ -16,10 +16,6 @@ Find = Callable[[str, int], Match]
 """From a glob and the size of the sample."""
 
 
-def is_named(table: Mapping[str, Any]) -> bool:
-    return "name" in map(str.lower, table)
-
-
 def read_named(table: Mapping[str, Any], find: Find) -> Iterator[Entry]:
     """One entry for each operation, and another for its kernels that have no c."""
     ours = {key: value for key, value in table.items() if key.lower() in ("name", "sample", "op")}

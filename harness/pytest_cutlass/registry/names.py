@@ -92,9 +92,7 @@ def _find(globs: Sequence[str], most: int, seed: int) -> Match | str:
             described[name] = generator.describe(operation)
         except generator.Unsupported as kind:
             unsupported[str(kind)] += 1
-    chosen = [
-        generator.subject(described[name], matching[name]) for name in sample(described, most, seed)
-    ]
+    chosen = [generator.subject(described[x], matching[x]) for x in sample(described, most, seed)]
     glob = textwrap.shorten(", ".join(globs), 300, placeholder=" ...")
     return Match(glob, chosen, len(described), unsupported)
 

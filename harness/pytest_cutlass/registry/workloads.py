@@ -22,10 +22,9 @@ def workloads(
     """Those that the subject can be given under the settings and the options."""
     usual = operation.workloads(subject.tiling.step, subject.executor.is_gpu)
     for level, edge in *((level, Edge(problem)) for level, problem in usual), *more:
-        problem, how = replace(edge.problem, **settings), replace(edge.options, **options)
-        case = Case(subject, problem, how, level=max(level, least), checked=False, timed=True)
-        if not why_unsupported(case) and not problem.excess:
-            yield case
+        case = edge.under(settings, options).case(subject, max(level, least))
+        if not why_unsupported(case) and not case.problem.excess:
+            yield replace(case, checked=False, timed=True)
 
 
 def timed_case(subject: Subject, problem: Problem, options: Options, level: Level) -> AnyCase:

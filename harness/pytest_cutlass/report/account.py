@@ -6,8 +6,7 @@ from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.report.compare import Change, Comparison, Difference, Status
 from pytest_cutlass.report.schema import Report, Setup
-from pytest_cutlass.report.tables import table
-from pytest_cutlass.report.wording import counted, moment
+from pytest_cutlass.report.wording import counted, moment, table
 
 _MOST_CAUSES, _MOST_NAMED = 20, 5
 _ONLY_COUNTED = list(Difference)[list(Difference).index(Difference.STILL_FAILING) :]
@@ -28,7 +27,7 @@ def account(comparison: Comparison, status: Status, in_full: bool) -> list[str]:
         if in_full or kind not in _ONLY_COUNTED:
             lines += _listed(changes, in_full)
     lines += "", *(f"note: {each}" for each in _notes(comparison))
-    lines += (f"trouble: {each}" for each in comparison.troubles)
+    lines += (f"left open: {each}" for each in comparison.gaps)
     unsure = len(by_kind.get(Difference.UNSURE, []))
     doubt = f"; cannot tell for the speed of {counted(unsure, 'case')}" if unsure else ""
     return [*lines, f"verdict: {_VERDICTS[status]}{doubt}"]
@@ -62,7 +61,8 @@ def _listed(changes: list[Change], in_full: bool) -> list[str]:
     groups = sorted(by_cause.items(), key=lambda group: -len(group[1]))
     lines = []
     for cause, alike in groups[: None if in_full else _MOST_CAUSES]:
-        lines += [f"  {cause} ({len(alike):,})"] * bool(cause)
+        if cause:
+            lines.append(f"  {cause} ({len(alike):,})")
         shown = alike[: None if in_full else _MOST_NAMED]
         lines += (f"    {each.id}: {each.detail}".removesuffix(": ") for each in shown)
         if hidden := len(alike) - len(shown):

@@ -13,6 +13,7 @@ from pytest_cutlass.report.history.steps import Point, judge
 from pytest_cutlass.report.schema import Entry, Finding, Report
 from pytest_cutlass.report.wording import counted
 
+_ABSENT = "not in the new report"
 _SPILLS = "resources.spill_bytes"
 
 
@@ -50,7 +51,7 @@ class Status(enum.IntEnum):
 class Change:
     kind: Difference
     id: str
-    """Of a case or a kernel."""
+    """The id of a case or of a kernel."""
     cause: str = ""
     """Shared by changes that belong together."""
     detail: str = ""
@@ -61,7 +62,7 @@ class Comparison:
     old: Report
     new: Report
     changes: tuple[Change, ...]
-    troubles: tuple[str, ...]
+    gaps: tuple[str, ...]
     """Why the two reports leave something open."""
     is_stale: bool = False
     """The new report is not of the run that was to be judged, so it can blame nothing either."""
@@ -72,7 +73,7 @@ class Comparison:
         bad |= {Difference.NEW_SPILLS, Difference.BITS_CHANGED} if strict else set()
         if kinds & bad and not (self.is_stale or _nothing_compiles(self.old, self.new)):
             return Status.BAD
-        is_open = self.troubles or (strict and Difference.UNSURE in kinds)
+        is_open = self.gaps or (strict and Difference.UNSURE in kinds)
         return Status.UNTESTABLE if is_open else Status.GOOD
 
 
@@ -84,45 +85,35 @@ def compare(old: Report, new: Report, staleness: str = "") -> Comparison:
     changes = []
     for key, entry in before.items():
         if key not in after:
-            changes.append(
-                Change(Difference.MISSING, entry.id, skips.get(key, "not in the new report"))
-            )
+            changes.append(Change(Difference.MISSING, entry.id, skips.get(key, _ABSENT)))
             continue
         changes += *_outcomes(entry, after[key]), *_products(entry, after[key])
         if entry.timing and (timing := after[key].timing):
-            if entry.timing.device == timing.device:
-                points = Point(old.created, entry.timing), Point(new.created, timing)
-                changes.append(_speed(entry.id, points, timed))
-            else:
-                changes.append(
-                    Change(Difference.UNSURE, entry.id, "it was timed on another device")
-                )
+            points = Point(old.created, entry.timing), Point(new.created, timing)
+            changes.append(_speed(entry.id, points, timed))
     for key, entry in after.items():
         if key not in before:
             failure = _failure(entry.findings, Outcome.FAILED)
-            changes.append(
-                _about(Difference.UNTRIED if failure else Difference.ADDED, entry.id, failure)
-            )
-    troubles = [staleness, *new.troubles] if staleness else [*new.troubles]
+            kind = Difference.UNTRIED if failure else Difference.ADDED
+            changes.append(_about(kind, entry.id, failure))
+    gaps = [staleness, *new.errors] if staleness else [*new.errors]
     if unlaunched := list(_unlaunched(old, new)):
         changes += unlaunched
-        troubles.append(
-            f"the new run has no results of {counted(len(unlaunched), 'changed kernel')}"
-        )
+        gaps.append(f"the new run has no results of {counted(len(unlaunched), 'changed kernel')}")
     if skipped := {each.subject for each in new.tests if _lacked_a_compiler(each)}:
-        troubles.append(f"the new run had no compiler for {counted(len(skipped), 'kernel')}")
+        gaps.append(f"the new run had no compiler for {counted(len(skipped), 'kernel')}")
     if untried := sum(each.kind is Difference.UNTRIED for each in changes):
-        troubles.append(f"the old report has no result for {counted(untried, 'failing test')}")
-        troubles += (f"in the old run: {each}" for each in old.troubles)
+        gaps.append(f"the old report has no result for {counted(untried, 'failing test')}")
+        gaps += (f"in the old run: {each}" for each in old.errors)
     if _nothing_compiles(old, new):
-        troubles.append("no kernel compiles, which points to the tree or the compiler")
+        gaps.append("no kernel compiles, which points to the tree or the compiler")
     if before.keys().isdisjoint(after):
-        troubles.append("no test ran in both")
+        gaps.append("no test ran in both")
     elif missing := {each.id for each in changes if each.kind is Difference.MISSING}:
-        troubles.append(f"the new report lacks {counted(len(missing), 'result')} of the old one")
+        gaps.append(f"the new report lacks {counted(len(missing), 'result')} of the old one")
     # A case in two stages has one change to tell of, and so has a kernel in many tests.
     distinct = {(each.kind, each.id): each for each in changes}
-    return Comparison(old, new, tuple(distinct.values()), tuple(troubles), bool(staleness))
+    return Comparison(old, new, tuple(distinct.values()), tuple(gaps), bool(staleness))
 
 
 def out_of_order(old: Report, new: Report) -> str:
@@ -150,9 +141,8 @@ def _unlaunched(old: Report, new: Report) -> Iterator[Change]:
             if before[id] != after[id]:
                 yield Change(Difference.UNLAUNCHED, id)
         elif not has_same_tools:
-            yield Change(
-                Difference.UNLAUNCHED, id, "other headers or tools, and no code to compare"
-            )
+            cause = "other headers or tools, and no code to compare"
+            yield Change(Difference.UNLAUNCHED, id, cause)
 
 
 def _was_tried(tests: Sequence[Entry]) -> bool:
@@ -169,7 +159,7 @@ def _shown(report: Report) -> dict[tuple[Stage, str], Entry]:
 
 
 def _nothing_compiles(old: Report, new: Report) -> bool:
-    """Of several kernels that did before. One alone is given the blame."""
+    """Whether several kernels compiled before, and none does now. One alone takes the blame."""
 
     def compiles(report: Report) -> dict[str, bool]:
         entries = _shown(report).values()
@@ -188,9 +178,8 @@ def _outcomes(old: Entry, new: Entry) -> Iterator[Change]:
         was_refused, refusal = _refusal(earlier), _refusal(later)
         if now and was:
             fresh = _failure([each for each in later if _is_fresh(each, earlier, old.passed)])
-            yield _about(
-                Difference.NEWLY_FAILING if fresh else Difference.STILL_FAILING, id, fresh or now
-            )
+            kind = Difference.NEWLY_FAILING if fresh else Difference.STILL_FAILING
+            yield _about(kind, id, fresh or now)
         elif not (was or was_built):
             if now and now.outcome is Outcome.FAILED:
                 yield _about(Difference.UNTRIED, id, now)
@@ -201,17 +190,16 @@ def _outcomes(old: Entry, new: Entry) -> Iterator[Change]:
         elif not is_built:
             continue
         elif id not in after and _was_offered(earlier):
-            yield Change(Difference.MISSING, id, "not in the new report")
+            yield Change(Difference.MISSING, id, _ABSENT)
         elif was:
-            yield Change(
-                Difference.FIXED, id, f"{was.cause} (now refused)" if refusal else was.cause
-            )
+            cause = f"{was.cause} (now refused)" if refusal else was.cause
+            yield Change(Difference.FIXED, id, cause)
         elif was_refused and not refusal:
             yield Change(Difference.NEWLY_ACCEPTED, id)
 
 
 def _is_fresh(finding: Finding, earlier: Sequence[Finding], passed: Sequence[str]) -> bool:
-    """Of a case that failed before.
+    """Whether the failure is a new one, in a case that failed before.
 
     A known fault may show in another check from run to run, or come out once another is fixed.
     """
@@ -262,32 +250,28 @@ def _about(kind: Difference, id: str, finding: Finding | None) -> Change:
 def _products(old: Entry, new: Entry) -> Iterator[Change]:
     """The machine code and the output."""
     if old.code and new.code:
-        yield Change(
-            Difference.CODE_UNCHANGED if old.code == new.code else Difference.CODE_CHANGED, new.id
-        )
+        is_same = old.code == new.code
+        yield Change(Difference.CODE_UNCHANGED if is_same else Difference.CODE_CHANGED, new.id)
     before, after = (each.measures.get(_SPILLS) for each in (old, new))
     if before is not None and after is not None and after > before:
-        yield Change(
-            Difference.NEW_SPILLS, new.id, detail=f"from {before:,.0f} to {after:,.0f} bytes"
-        )
+        detail = f"from {before:,.0f} to {after:,.0f} bytes"
+        yield Change(Difference.NEW_SPILLS, new.id, detail=detail)
     if old.bits and new.bits:
-        if (old.bits[0], old.ran_on) != (new.bits[0], new.ran_on):
-            yield Change(Difference.OTHER_DATA, new.id)
-        else:
-            yield Change(
-                Difference.BITS_UNCHANGED if old.bits == new.bits else Difference.BITS_CHANGED,
-                new.id,
-            )
+        is_comparable = (old.bits[0], old.ran_on) == (new.bits[0], new.ran_on)
+        kind = Difference.BITS_UNCHANGED if old.bits == new.bits else Difference.BITS_CHANGED
+        yield Change(kind if is_comparable else Difference.OTHER_DATA, new.id)
 
 
 def _speed(id: str, points: tuple[Point, Point], comparisons: int) -> Change:
+    old, new = (each.timing for each in points)
+    if old.device != new.device:
+        return Change(Difference.UNSURE, id, "it was timed on another device")
     trend = judge(points, comparisons, measured_again=False)
     kinds = {
         State.SLOWER: Difference.SLOWER,
         State.FASTER: Difference.FASTER,
         State.CANNOT_TELL: Difference.UNSURE,
     }
-    old, new = (each.timing for each in points)
     detail = (
         f"{new.seconds / old.seconds - 1:+.1%} in time, {new.ratio / old.ratio - 1:+.1%} beside"
         f" its peer; noise explains up to {trend.limit:.1%}"

@@ -8,14 +8,10 @@ from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.core.spelling import dotted
 from pytest_cutlass.executors.cuda.device import driver_release, find_gpu
 from pytest_cutlass.executors.cuda.executor import Cuda
-from pytest_cutlass.executors.gpu import Gpu
+from pytest_cutlass.executors.executor import Gpu
+from pytest_cutlass.toolchain import compiler
 from pytest_cutlass.toolchain.binary import find_reader
-from pytest_cutlass.toolchain.compiler import (
-    INSTALL_NVCC,
-    MissingTool,
-    find_host_compiler,
-    find_nvcc,
-)
+from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, MissingTool
 from pytest_cutlass.toolchain.cutlass import Cutlass
 
 
@@ -64,7 +60,7 @@ def _tool(name: str, describe: Callable[[], str]) -> Part:
 
 
 def _nvcc() -> str:
-    nvcc = find_nvcc()
+    nvcc = compiler.find_nvcc()
     text = f"{dotted(nvcc.version)} at {nvcc.path}"
     if newer := [name for name, each in ARCHITECTURES.items() if nvcc.version < each.first_cuda]:
         text += f"; too old for {', '.join(newer)}: run `{INSTALL_NVCC}` and set CUDACXX"
@@ -72,5 +68,5 @@ def _nvcc() -> str:
 
 
 def _host_compiler() -> str:
-    host = find_host_compiler()
+    host = compiler.find_host_compiler()
     return f"{host.banner.partition(chr(10))[0]} at {host.path}"

@@ -8,7 +8,7 @@ from pytest_cutlass.core.verdicts import Check, Outcome, Verdict, overall
 
 
 def failure(verdicts: Sequence[Verdict], rerun: str) -> str:
-    """Of a check that many cases fail, the first two are shown, and the last: a search is last."""
+    """Where many cases fail one check, show the first two and the last, which is any search."""
     failed = (each for each in verdicts if each.outcome is Outcome.FAILED)
     lines: list[str] = []
     seen = set()
@@ -34,7 +34,5 @@ def reason(verdicts: Sequence[Verdict]) -> str:
 
 def properties(verdicts: Sequence[Verdict]) -> list[tuple[str, object]]:
     """For JUnit, which has no outcome for a refusal or an inconclusive check."""
-    measures = [
-        (f"{v.check}.{name}", value) for v in verdicts for name, value in v.measures.items()
-    ]
+    measures = [(f"{v.check}.{key}", value) for v in verdicts for key, value in v.measures.items()]
     return [("outcome", overall(verdicts).value), *measures]

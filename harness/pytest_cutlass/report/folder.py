@@ -14,18 +14,9 @@ import filelock
 import msgspec
 
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.report import pages
+from pytest_cutlass.report import pages, schema
 from pytest_cutlass.report.pages.job_summary import SIGNS
-from pytest_cutlass.report.schema import (
-    FILE,
-    FORMAT_VERSION,
-    PAGES,
-    Report,
-    encode,
-    folder_of,
-    load_report,
-    merged,
-)
+from pytest_cutlass.report.schema import FILE, PAGES, Report, load_report
 from pytest_cutlass.toolchain.store import writable_folder, write_whole
 
 STALE = "report.stale"
@@ -37,8 +28,8 @@ _OPENINGS = {
 
 
 def is_stale(path: Path) -> bool:
-    """Of a report's folder, or of a file of that report."""
-    return (folder := folder_of(path)) is not None and (folder / STALE).exists()
+    """`path` is a report's folder, or one of that report's files."""
+    return (folder := schema.folder_of(path)) is not None and (folder / STALE).exists()
 
 
 def mark_stale(folder: Path) -> None:
@@ -52,11 +43,11 @@ def mark_stale(folder: Path) -> None:
 
 
 def note_failed_start(folder: Path) -> None:
-    """Of a run that was to add to the report."""
-    trouble = "a run that was to add to this report did not start"
+    """Record in the report that a run which was to add to it did not start."""
+    cause = "a run that was to add to this report did not start"
     with contextlib.suppress(OSError, BadInput):  # that run has said what is wrong
         if (folder / FILE).exists() and not any(_why_foreign(folder, it) for it in (FILE, *PAGES)):
-            report = Report(FORMAT_VERSION, datetime.now(UTC), (), (), (trouble,))
+            report = Report(schema.FORMAT_VERSION, datetime.now(UTC), (), (), (cause,))
             publish(folder, report, append=True)
 
 
@@ -80,18 +71,18 @@ def publish(folder: Path, report: Report, append: bool) -> bool:
         return True
     with filelock.FileLock(folder / _LOCK):
         if earlier := _earlier(folder, (each.headers for each in report.setups)):
-            report = merged(earlier, report)
+            report = schema.merged(earlier, report)
         elif (folder / FILE).exists():
             (folder / FILE).replace(_old(folder / FILE))
-            troubles = "the run that this one adds to left no results", *report.troubles
-            report = msgspec.structs.replace(report, troubles=troubles)
+            errors = "the run that this one adds to left no results", *report.errors
+            report = msgspec.structs.replace(report, errors=errors)
         _write(folder, report)
     return True
 
 
 def _write(folder: Path, report: Report) -> None:
     texts = pages.markdown(report).encode(), pages.html(report).encode()
-    for name, content in zip((FILE, *PAGES), (encode(report), *texts), strict=True):
+    for name, content in zip((FILE, *PAGES), (schema.encode(report), *texts), strict=True):
         write_whole(folder / name, content)
     (folder / STALE).unlink(missing_ok=True)
 

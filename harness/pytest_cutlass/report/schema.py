@@ -68,7 +68,7 @@ class Entry(Stored, frozen=True):
     """One test."""
 
     id: str
-    """Of a kernel for `build` and `host`. Otherwise of a case: its subject's, a slash, and more."""
+    """A kernel's id for `build` and `host`. Otherwise a case's: its subject's, a slash and more."""
     stage: Stage
     target: Target
     families: tuple[Family, ...]
@@ -105,7 +105,7 @@ class Entry(Stored, frozen=True):
         return self.id.partition("/")[0]
 
     @property
-    def is_plain(self) -> bool:
+    def is_standalone(self) -> bool:
         """It tests no kernel. Its id has its family's name in the subject's place."""
         return self.subject in self.families
 
@@ -116,7 +116,7 @@ class Report(Stored, frozen=True):
     setups: tuple[Setup, ...]
     """More than one if the hosts differed."""
     tests: tuple[Entry, ...]
-    troubles: tuple[str, ...] = ()
+    errors: tuple[str, ...] = msgspec.field(default=(), name="troubles")
     """What went wrong that is no kernel's fault: the run was cut short, say."""
     vanished: tuple[str, ...] = ()
     """Cases that the history holds and that were not timed."""
@@ -181,12 +181,10 @@ def merged(earlier: Report, later: Report) -> Report:
         return new.outcome is not Outcome.SKIPPED
 
     tests = {each.key: each for each in earlier.tests}
-    tests |= {
-        it.key: it for it in later.tests if it.key not in tests or replaces(it, tests[it.key])
-    }
+    tests |= {x.key: x for x in later.tests if x.key not in tests or replaces(x, tests[x.key])}
     lists = {
         name: tuple(dict.fromkeys(getattr(earlier, name) + getattr(later, name)))
-        for name in ("setups", "troubles", "vanished", "notes")
+        for name in ("setups", "errors", "vanished", "notes")
     }
     timed = {each.id for each in tests.values() if each.timing}
     lists["vanished"] = tuple(each for each in lists["vanished"] if each not in timed)

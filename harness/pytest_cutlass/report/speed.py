@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from pytest_cutlass.core.measurements import State, Timing
 from pytest_cutlass.core.verdicts import Result
-from pytest_cutlass.report.tables import table
-from pytest_cutlass.report.wording import counted, duration, figure, times
+from pytest_cutlass.report.wording import counted, duration, figure, table, times
 
 _MOST_NAMED = 10
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from pytest_cutlass.core.terms import Family, Stage, Target
-from pytest_cutlass.core.verdicts import Check, Outcome, Result, urgency
+from pytest_cutlass.core.verdicts import Check, Outcome, Result, Verdict, urgency
 from pytest_cutlass.report import explain
-from pytest_cutlass.report.tables import table
+from pytest_cutlass.report.wording import table
 
 _ORDER = sorted(Outcome, key=lambda outcome: outcome is not Outcome.PASSED)
 _CONDITIONAL = Check.SCALARS, Check.MODEL, Check.REPEAT, Check.WORKSPACE, Check.STREAM, Check.GRAPH
@@ -63,56 +63,42 @@ def _ranges(numbers: Sequence[int]) -> str:
 
 
 def _remarks(results: Sequence[Result]) -> list[str]:
+    verdicts = [verdict for result in results for verdict in result.verdicts]
+    on_host = [v for result in results if result.stage is Stage.HOST for v in result.verdicts]
     variants = {(x.target, v.measures.get("variant")) for x in results for v in x.verdicts}
-    remarks = sorted(
-        f"build: the {target} kernels were compiled for sm{n:.0f}" for target, n in variants if n
-    )
-    answers = Counter(
-        verdict.outcome
-        for result in results
-        for verdict in result.verdicts
-        if result.stage is Stage.HOST and verdict.check == Check.ACCEPTS
-    )
-    if answers:
+    remarks = sorted(f"build: {x}'s kernels were compiled for sm{n:.0f}" for x, n in variants if n)
+    if answers := Counter(each.outcome for each in on_host if each.check == Check.ACCEPTS):
         accepted, refused = answers[Outcome.PASSED], answers[Outcome.REFUSED]
-        remarks.append(
-            f"host: as expected, {accepted} problems were accepted and {refused} refused"
-        )
-    verdicts = [(v.check, v.outcome) for result in results for v in result.verdicts]
-    if agreed := verdicts.count((Check.REFERENCE, Outcome.PASSED)):
+        counts = f"{accepted} problems were accepted and {refused} refused"
+        remarks.append(f"host: as expected, {counts}")
+    if agreed := len(_passes(verdicts, Check.REFERENCE)):
         remarks.append(f"host: CUTLASS's reference agreed with ours in {agreed} block-scaled cases")
     if any(result.target is not Target.CPU for result in results):
         gpus = sorted({result.ran_on for result in results if result.ran and result.ran_on})
         remarks.append(f"gpu: ran on {', '.join(gpus)}" if gpus else "gpu: no kernel ran on a GPU")
-    counts = (v.measures.get("launches", 0) for result in results for v in result.verdicts)
-    if launches := sum(counts):
+    if launches := sum(each.measures.get("launches", 0) for each in verdicts):
         remarks.append(f"launches checked: {launches:,.0f}")
     if any(Family.EMULATED in result.families and result.ran for result in results):
         remarks.append("emulated: decoded to bf16 for an sm90 kernel; no evidence for Blackwell")
-    shares = [
-        (verdict.measures["share"], verdict.id)
-        for result in results
-        for verdict in result.verdicts
-        if verdict.check == Check.BOUND and verdict.outcome is Outcome.PASSED
-    ]
-    if shares:
+    if shares := [(each.measures["share"], each.id) for each in _passes(verdicts, Check.BOUND)]:
         remarks.append("largest share of an error bound: {:.1%}, in {}".format(*max(shares)))
-    ran = {check for check, _ in verdicts}
+    ran = {each.check for each in verdicts}
     # A case that fails ends early, so only a case that passed its last check shows what applies.
-    can_tell = (Check.INPUTS, Outcome.PASSED) in verdicts
+    can_tell = _passes(verdicts, Check.INPUTS)
     if can_tell and (unused := [check for check in _CONDITIONAL if check not in ran]):
         remarks.append(f"checks that applied to no case: {', '.join(unused)}")
-    return remarks + _partition_remarks(results) + _model_remarks(results)
+    return remarks + _partition_remarks(on_host) + _model_remarks(verdicts)
 
 
-def _partition_remarks(results: Sequence[Result]) -> list[str]:
-    on_host = (result.verdicts for result in results if result.stage is Stage.HOST)
-    passed = [each for verdicts in on_host for each in verdicts if each.outcome is Outcome.PASSED]
-    listed = [each.measures for each in passed if each.check == Check.PARTITION]
-    if not listed:
+def _passes(verdicts: Sequence[Verdict], check: Check) -> list[Verdict]:
+    return [each for each in verdicts if each.check == check and each.outcome is Outcome.PASSED]
+
+
+def _partition_remarks(on_host: Sequence[Verdict]) -> list[str]:
+    if not (listed := [each.measures for each in _passes(on_host, Check.PARTITION)]):
         return []
     split = [each["balance"] for each in listed if each["split_tiles"]]
-    drawn = sum(each.measures["problems"] for each in passed if each.check == Check.SEARCH)
+    drawn = sum(each.measures["problems"] for each in _passes(on_host, Check.SEARCH))
     remark = f"stream-k: {len(listed):,} listed and {drawn:,.0f} drawn partitions are sound"
     if split:
         remark += f"; the {len(split):,} listed ones that split K have a median balance of"
@@ -120,11 +106,12 @@ def _partition_remarks(results: Sequence[Result]) -> list[str]:
     return [remark]
 
 
-def _model_remarks(results: Sequence[Result]) -> list[str]:
-    verdicts = [v for result in results for v in result.verdicts if v.check == Check.MODEL]
+def _model_remarks(verdicts: Sequence[Verdict]) -> list[str]:
     remarks = []
     for outcome, words in (Outcome.PASSED, "matched"), (Outcome.REPORTED, "for information"):
-        if alike := [verdict.measures for verdict in verdicts if verdict.outcome is outcome]:
+        if alike := [
+            v.measures for v in verdicts if v.check == Check.MODEL and v.outcome is outcome
+        ]:
             total = sum(each["elements"] for each in alike)
             share = sum(each["agreement"] * each["elements"] for each in alike) / total
             remarks.append(

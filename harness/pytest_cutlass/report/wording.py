@@ -1,4 +1,4 @@
-"""Numbers and users' text, as the terminal and the pages write them."""
+"""Numbers, tables and users' text, as the terminal and the pages write them."""
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
@@ -58,3 +58,8 @@ def legible(text: str, most: int) -> str:
     lines = text[:most].replace("\t", " ").splitlines()
     shown = ("".join(c if c.isprintable() else "\ufffd" for c in line) for line in lines)
     return "\n".join(shown) + ("…" if len(text) > most else "")
+
+
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, map(str, row), widths)).rstrip() for row in rows]

@@ -13,11 +13,10 @@ from concurrent.futures import Future
 from functools import cache
 
 from pytest_cutlass.core.child import Child
+from pytest_cutlass.core.terms import Rank
 from pytest_cutlass.core.verdicts import Verdict
-from pytest_cutlass.executors.gpu import Gpu
-from pytest_cutlass.runner.rank import Rank
+from pytest_cutlass.executors.executor import Gpu
 from pytest_cutlass.runner.runner import Runner
-from pytest_cutlass.runner.stages import checks_of
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.runner.worker import Worker
 from pytest_cutlass.toolchain.machine import free_bytes, usable_cores
@@ -96,7 +95,7 @@ class Pool:
 
 def _check(runner: Runner, task: Task, timeout: float, size: int) -> _Answer:
     with contextlib.redirect_stderr(io.StringIO()) as printed:
-        verdicts = runner.check(task, checks_of(task.stage), _worker(timeout, size))
+        verdicts = runner.check(task, _worker(timeout, size))
     return verdicts, printed.getvalue()
 
 

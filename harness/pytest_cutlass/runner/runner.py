@@ -10,7 +10,7 @@ from pytest_cutlass.core.terms import Level
 from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
 from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.registry.faults import Alias, KnownFault, apply_faults, covering
-from pytest_cutlass.runner.stages import CaseCheck, Checks
+from pytest_cutlass.runner.stages import EACH_CASE, ONCE_A_KERNEL, CaseCheck, check_results
 from pytest_cutlass.runner.tasks import Task
 from pytest_cutlass.runner.worker import Worker
 from pytest_cutlass.subjects.subject import AnyCase
@@ -20,16 +20,17 @@ from pytest_cutlass.subjects.subject import AnyCase
 class Runner:
     faults: Sequence[KnownFault]
     version: str
-    """Of CUTLASS."""
+    """CUTLASS's version."""
     level: Level
 
-    def check(self, task: Task, checks: Checks, worker: Worker) -> list[Verdict]:
+    def check(self, task: Task, worker: Worker, instead: CaseCheck | None = None) -> list[Verdict]:
+        """With its stage's checks, unless another is given for each case."""
         verdicts, cases = [], [replace(case, subject=task.subject) for case in task.cases]
-        if checks.once:
-            verdicts += worker.check_kernel(checks.once, cases[0])
-        if checks.each_case:
+        if not instead and (once := ONCE_A_KERNEL.get(task.stage)):
+            verdicts += worker.check_kernel(once, cases[0])
+        if each_case := instead or EACH_CASE.get(task.stage, check_results):
             for case in cases:
-                verdicts += self._check(task, checks.each_case, case, worker)
+                verdicts += self._check(task, each_case, case, worker)
         return self.with_faults(task, verdicts)
 
     def with_faults(self, task: Task, verdicts: Sequence[Verdict]) -> list[Verdict]:

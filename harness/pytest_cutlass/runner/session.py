@@ -10,26 +10,19 @@ import msgspec
 
 from pytest_cutlass.checks.search import warm_up
 from pytest_cutlass.core.spelling import dotted
-from pytest_cutlass.core.terms import Level, Stage
+from pytest_cutlass.core.terms import Level, Rank, Stage
 from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict, overall
 from pytest_cutlass.emit.builder import Binaries, Builder, Deliver, default_cache
 from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.executors.cuda.device import driver_release, find_gpu
-from pytest_cutlass.executors.gpu import Gpu
-from pytest_cutlass.registry.files import (
-    BUILT_IN,
-    BUILT_IN_FAULTS,
-    cases_of,
-    load_cases,
-    load_faults,
-)
+from pytest_cutlass.executors.executor import Gpu
+from pytest_cutlass.registry import files
 from pytest_cutlass.registry.names import Match, find_kernels
 from pytest_cutlass.report.progress import show_progress
 from pytest_cutlass.report.schema import Setup
 from pytest_cutlass.runner.pool import Pool, count_workers
-from pytest_cutlass.runner.rank import Rank
 from pytest_cutlass.runner.runner import Runner
-from pytest_cutlass.runner.stages import Checks, checks_of
+from pytest_cutlass.runner.stages import CaseCheck
 from pytest_cutlass.runner.tasks import Task, stages_of
 from pytest_cutlass.runner.worker import Worker
 from pytest_cutlass.subjects.search_space import Search
@@ -76,8 +69,8 @@ class Session:
         self.matches: list[Match] = []
         """What each glob of CUTLASS's names has matched."""
         self._listed = self._read_listed()
-        fault_files = *(settings.faults or ()), *(settings.cases or ()), BUILT_IN_FAULTS
-        faults = load_faults(fault_files) if settings.applies_faults else []
+        fault_files = *(settings.faults or ()), *(settings.cases or ()), files.BUILT_IN_FAULTS
+        faults = files.load_faults(fault_files) if settings.applies_faults else []
         self._runner = Runner(faults, cutlass.version, settings.level)
         self.binaries: Binaries = {}
         self.worker = Worker(settings.timeout, settings.sanitizer, settings.in_process, rank)
@@ -91,12 +84,10 @@ class Session:
         """What the options put in place of the built-in registry, which is read only if needed."""
         settings = self._settings
         if settings.kernels:
-            table = {
-                "name": settings.kernels,
-                "sample": settings.sample or _SAMPLES[settings.level],
-            }
-            return cases_of([("--cutlass-kernels", table)], self._find)
-        return load_cases(*settings.cases or (), find=self._find)
+            sample = settings.sample or _SAMPLES[settings.level]
+            table = {"name": settings.kernels, "sample": sample}
+            return files.cases_of([("--cutlass-kernels", table)], self._find)
+        return files.load_cases(*settings.cases or (), find=self._find)
 
     def _find(self, glob: str, most: int) -> Match:
         self.matches.append(find_kernels(self.builder.cutlass, glob, most, self._settings.seed))
@@ -113,10 +104,10 @@ class Session:
 
     @cached_property
     def _cases(self) -> list[AnyCase | Search]:
-        return self.selected(self._listed or load_cases(BUILT_IN))
+        return self.selected(self._listed or files.load_cases(files.BUILT_IN))
 
     def tasks(self, stage: Stage, cases: Iterable[AnyCase | Search] | None = None) -> list[Task]:
-        """Of the registry's cases, unless others are given."""
+        """The stage's tasks for the registry's cases, unless others are given."""
         is_timed = stage is Stage.SPEED
         if is_timed and not self._settings.speed:
             return []
@@ -137,11 +128,9 @@ class Session:
     @cached_property
     def _setup(self) -> Setup:
         cutlass, gpu = self.builder.cutlass, find_gpu(self._rank.number)
-        releases = map(importlib.metadata.version, ("pytest-cutlass", "torch"))
+        ours, torch = map(importlib.metadata.version, ("pytest-cutlass", "torch"))
         level, seed = self._settings.level.name.lower(), self._settings.seed
-        setup = Setup(
-            cutlass.version, cutlass.digest[:12], next(releases), next(releases), level, seed
-        )
+        setup = Setup(cutlass.version, cutlass.digest[:12], ours, torch, level, seed)
         if not isinstance(gpu, Gpu):
             return setup
         hardware = {"gpu": gpu.name, "driver": driver_release(), "cuda": dotted(gpu.cuda)}
@@ -190,15 +179,13 @@ class Session:
             with show_progress("compiling kernels") as progress:
                 self.binaries |= self.builder.build(missing, progress, deliver, failing)
 
-    def run(self, task: Task, checks: Checks | None = None) -> list[Verdict]:
-        """With its stage's checks, unless others are given."""
+    def run(self, task: Task, instead: CaseCheck | None = None) -> list[Verdict]:
         if task.stage is Stage.SPEED:  # on a machine that does nothing else
             self._pool.close()
-        if not checks and (place := self._places.get(task, -1)) in self._pool:
+        if not instead and (place := self._places.get(task, -1)) in self._pool:
             verdicts = self._pool.take(place)
         elif isinstance(ready := self._ready(task), Task):
-            checks = checks or checks_of(task.stage)
-            verdicts = self._runner.check(ready, checks, self.worker)
+            verdicts = self._runner.check(ready, self.worker, instead)
         else:
             verdicts = self._runner.with_faults(task, [ready])
         if task.stage is task.subject.executor.stage:
@@ -216,5 +203,5 @@ class Session:
         if not isinstance(binary, NotBuilt):
             ready = replace(task.subject, kernel=task.kernel, built=binary, executor=task.executor)
             return replace(task, subject=ready)
-        kind = Kind.HARNESS_ERROR if binary.setup_fault else Kind.OTHER
+        kind = Kind.HARNESS_ERROR if binary.is_harness_error else Kind.OTHER
         return Verdict.of(task.subject.id, Check.COMPILES, Finding(binary.reason, kind))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from pytest_cutlass.checks.driver import Checker, Context, Phase, drive, drive_launches
 from pytest_cutlass.checks.generic import CHECKERS
@@ -40,14 +40,6 @@ def _prepared(case: Case[Any, Any], id: str = "") -> tuple[Sequence[Checker], Co
     return (*CHECKERS, *operation.checkers), Context(case, operation.oracle, id)
 
 
-class Checks(NamedTuple):
-    once: CaseCheck | None = None
-    each_case: CaseCheck | None = None
-
-
-def checks_of(stage: Stage) -> Checks:
-    without_launches = {
-        Stage.BUILD: Checks(check_binary),
-        Stage.HOST: Checks(check_kernel, check_on_host),
-    }
-    return without_launches.get(stage, Checks(each_case=check_results))
+ONCE_A_KERNEL = {Stage.BUILD: check_binary, Stage.HOST: check_kernel}
+EACH_CASE = {Stage.BUILD: None, Stage.HOST: check_on_host}
+"""Every other stage has `check_results`."""

@@ -67,10 +67,8 @@ class Task:
         return self.kernel.why_impossible or self.executor.why_absent(self.kernel.architecture)
 
     def result(self, verdicts: Iterable[Verdict], rerun: str) -> Result:
-        subject, ran_on = self.subject, gpu.name if (gpu := self.executor.gpu) else ""
-        return Result(
-            self.stage, subject.target, subject.families, tuple(verdicts), ran_on, self.id, rerun
-        )
+        place, gpu = (self.stage, self.subject.target, self.subject.families), self.executor.gpu
+        return Result(*place, tuple(verdicts), gpu.name if gpu else "", self.id, rerun)
 
 
 def stages_of(case: Case[Subject, Any]) -> list[Stage]:

@@ -4,11 +4,10 @@ import os
 from collections import Counter, deque
 
 from pytest_cutlass.core.child import Child, Fatal, Hang
-from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.core.terms import BadInput, Rank
 from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.executors.cuda.executor import Cuda
 from pytest_cutlass.executors.cuda.sanitizer import Sanitizer
-from pytest_cutlass.runner.rank import Rank
 from pytest_cutlass.runner.stages import CaseCheck
 from pytest_cutlass.subjects.subject import AnyCase, Capability, Component
 from pytest_cutlass.toolchain.machine import usable_cores

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from pytest_cutlass.core import values
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.deferred import Tensor, Tensors, torch
 from pytest_cutlass.core.shapes import MNK, round_up
 from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import BadInput, Level, Target
@@ -22,9 +23,6 @@ from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.oracle.problem import Edge, Tiling
 from pytest_cutlass.oracle.product import Inputs, Product, Storage
 from pytest_cutlass.subjects.subject import Capability, Raised, Skipped, Subject
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 ProblemT = TypeVar("ProblemT", bound=Product)
 T = TypeVar("T")
@@ -123,25 +121,20 @@ class Candidate(Subject, Generic[ProblemT]):
         **fields: Any,
     ) -> Self:
         """`details` join its id. Its tiling is nominal, since the function does not say."""
-        operation, contract, device = (
-            declared.operation,
-            declared.contract,
-            declared.executor.device,
-        )
-        parts = [device, contract.id]
+        operation, contract = declared.operation, declared.contract
+        parts = [declared.executor.device, contract.id]
         if declared.arguments.get("accumulate") is not None:
             parts.append(f"acc_{contract.accumulator.format}")
         variant = "-".join([*parts, *details])
         tile = MNK(*(round_up(_NOMINAL_TILE, each) for each in step))
+        nominal = Tiling(tile, step, cluster=(4, 4), stages=8, wave=16)
         return cls(
             id=f"{operation.operation}-{variant}-{declared.function.name}",
-            target=Target(device),
+            target=Target(declared.executor.device),
             families=operation.families,
             executor=declared.executor,
             capabilities=declared.capabilities | Capability.MULTIPLIES | Capability.FOREIGN,
-            tiling=Tiling(
-                tile, step, (4, 4), stages=8, wave=16, fixed=fixed or {}, offered=offered or {}
-            ),
+            tiling=replace(nominal, fixed=fixed or {}, offered=offered or {}),
             contract=contract,
             operation=operation,
             function=declared.function,
@@ -154,9 +147,17 @@ class Candidate(Subject, Generic[ProblemT]):
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
         """Its problems, besides the drawn, the huge and the timed ones."""
 
-    @abc.abstractmethod
     def timed_problem(self, shape: str) -> ProblemT:
         """Raises `BadInput` if the function cannot take it."""
+        kind, fixed = self.operation, self.tiling.fixed
+        problem = kind.parse(shape, **{name: fixed[name] for name in fixed.keys() & kind.settings})
+        if problem.why_invalid:
+            raise BadInput(f"{shape}: {problem.why_invalid}")
+        if (nearest := self.fitted(problem)).shape_id != problem.shape_id:
+            raise BadInput(f"the function cannot take {shape}; try {nearest.shape_text}")
+        if nearest.excess:
+            raise BadInput(nearest.excess)
+        return nearest
 
     def fitted(self, problem: ProblemT) -> ProblemT:
         """The nearest problem that the declaration allows."""
@@ -168,9 +169,7 @@ class Candidate(Subject, Generic[ProblemT]):
     def storage(self, problem: ProblemT, options: Options) -> Storage: ...
 
     @abc.abstractmethod
-    def offer(
-        self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]"
-    ) -> dict[str, Any]:
+    def offer(self, problem: ProblemT, options: Options, tensors: Tensors) -> dict[str, Any]:
         """The buffers as it takes them, under their own names, and any other arguments."""
 
     @abc.abstractmethod
@@ -181,13 +180,11 @@ class Candidate(Subject, Generic[ProblemT]):
         packed = self.storage(problem, options).encode(inputs)
         return {name: each for name, each in packed.items() if self._known(name) in self.parameters}
 
-    def bind(
-        self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]"
-    ) -> Callable[[], object]:
+    def bind(self, problem: ProblemT, options: Options, tensors: Tensors) -> Callable[[], object]:
         offered = self._arguments(problem, options, tensors)
         return partial(self._call, {name: offered[name] for name in self.parameters}, settle=False)
 
-    def launch(self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+    def launch(self, problem: ProblemT, options: Options, tensors: Tensors) -> None:
         offered, names = self._arguments(problem, options, tensors), map(self._known, tensors)
         layouts = {name: (offered[name].shape, offered[name].stride()) for name in names}
         result = self._call({name: offered[name] for name in self.parameters}, settle=True)
@@ -202,18 +199,13 @@ class Candidate(Subject, Generic[ProblemT]):
         """Its name among the function's parameters."""
         return dict(zip("ab", self.operation.operand_names, strict=True)).get(buffer, buffer)
 
-    def _arguments(
-        self, problem: ProblemT, options: Options, tensors: "Mapping[str, Tensor]"
-    ) -> dict[str, Any]:
+    def _arguments(self, problem: ProblemT, options: Options, tensors: Tensors) -> dict[str, Any]:
         number = int if self.contract.epilogue.is_integer else float
-        offered = {
-            self._known(name): x for name, x in self.offer(problem, options, tensors).items()
-        }
-        return {"alpha": number(problem.alpha), "beta": number(problem.beta), **offered}
+        scalars = {"alpha": number(problem.alpha), "beta": number(problem.beta)}
+        offered = self.offer(problem, options, tensors)
+        return scalars | {self._known(name): value for name, value in offered.items()}
 
     def _call(self, arguments: dict[str, Any], settle: bool) -> Any:
-        import torch
-
         try:
             result = self.function.load()(**arguments)
             if settle:  # torch reports a failed launch only at its next one
@@ -245,9 +237,7 @@ def _as_outcome(error: BaseException) -> Exception:
     return Raised(f"raised {headline}\n{where}".rstrip())
 
 
-def _validate(result: object, like: "Tensor", explain_shape: Callable[[list[int]], str]) -> None:
-    import torch
-
+def _validate(result: object, like: Tensor, explain_shape: Callable[[list[int]], str]) -> None:
     if not isinstance(result, torch.Tensor):
         found = "None" if result is None else f"a {type(result).__name__}"
         raise Raised(f"returned {found}; return a torch tensor, or name `d` and write into it")

@@ -4,9 +4,10 @@ import abc
 import ctypes
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.spelling import dotted
 from pytest_cutlass.emit import library
 from pytest_cutlass.emit.kernel import Kernel
@@ -14,9 +15,6 @@ from pytest_cutlass.executors.cuda.executor import Cuda
 from pytest_cutlass.executors.executor import Executor
 from pytest_cutlass.numerics.sparsity import SparseLayout
 from pytest_cutlass.subjects.subject import Capability, LaunchError, Subject
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 REPEATABLE = Capability.DETERMINISTIC | Capability.CAPTURABLE
 
@@ -60,7 +58,7 @@ class CompiledKernel(Subject):
     def workspace_bytes(self, problem: Any, options: Options) -> int:
         return int(self._query(problem, options).workspace_bytes)
 
-    def launch(self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+    def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
         addresses = addresses_of(tensors)
         context = library.Context(addresses.get("workspace"), self.executor.stream, self.sm_count)
         answer = library.run(self.binary, self.call(problem, options, addresses), context)
@@ -72,5 +70,5 @@ class CompiledKernel(Subject):
         return library.query(self.binary, self.call(problem, options, {}), context)
 
 
-def addresses_of(tensors: "Mapping[str, Tensor]") -> dict[str, int]:
+def addresses_of(tensors: Tensors) -> dict[str, int]:
     return {name: tensor.data_ptr() for name, tensor in tensors.items()}

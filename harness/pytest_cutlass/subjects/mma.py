@@ -8,9 +8,10 @@ import abc
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.emit.configure import MmaKeys
@@ -23,12 +24,9 @@ from pytest_cutlass.oracle.product import Inputs, Storage
 from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
 from pytest_cutlass.subjects.subject import Capability
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 MAX_BLOCKS_AN_SM = 4
 Addresses = Mapping[str, int]
-Run = Callable[["Mapping[str, Tensor]"], None]
+Run = Callable[[Tensors], None]
 _FLAGS = {
     "": (),
     "gdc": ("-DCUTLASS_ENABLE_GDC_FOR_SM90=1", "-DCUTLASS_ENABLE_GDC_FOR_SM100=1"),
@@ -85,10 +83,9 @@ class MmaKernel(CompiledKernel):
     def summation(self, problem: Any, options: Options) -> Summation | None:
         return self.launcher.summation(self, problem, options)
 
-    def launch(self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]") -> None:
-        self.launcher.launch(
-            self, problem, options, tensors, partial(super().launch, problem, options)
-        )
+    def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
+        run = partial(super().launch, problem, options)
+        self.launcher.launch(self, problem, options, tensors, run)
 
 
 @dataclass(frozen=True)
@@ -119,12 +116,7 @@ class Launcher(abc.ABC):
         return ""
 
     def launch(
-        self,
-        subject: MmaKernel,
-        problem: Any,
-        options: Options,
-        tensors: "Mapping[str, Tensor]",
-        run: Run,
+        self, subject: MmaKernel, problem: Any, options: Options, tensors: Tensors, run: Run
     ) -> None:
         """`run` launches the kernel itself. Only the outermost launcher is asked."""
         run(tensors)

@@ -9,15 +9,12 @@ import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
+from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.executors.timing import Call
 from pytest_cutlass.numerics.formats import BF16, E4M3, F32, F64, TF32, Format
 from pytest_cutlass.subjects.subject import AnyCase
 from pytest_cutlass.subjects.tensors import dtype
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Recipe = tuple[str, Format, Callable[[Format], Call]]
 """A library, its operands' type, and what prepares its call."""
@@ -36,9 +33,8 @@ def peer_of(case: AnyCase, recipes: Sequence[Recipe]) -> Peer:
     *wanted, last = recipes
     executor = case.subject.executor
     if not executor.is_gpu:
-        return _make(
-            executor.device, "torch", F64 if case.subject.contract.a == F64 else F32, last[2]
-        )
+        format = F64 if case.subject.contract.a == F64 else F32
+        return _make(executor.device, "torch", format, last[2])
     for recipe in wanted:
         with contextlib.suppress(RuntimeError, ValueError):
             return _make(executor.device, *recipe)
@@ -46,8 +42,6 @@ def peer_of(case: AnyCase, recipes: Sequence[Recipe]) -> Peer:
 
 
 def _make(device: str, library: str, format: Format, prepare: Callable[[Format], Call]) -> Peer:
-    import torch
-
     def place() -> Call:
         with torch.device(device):
             return partial(_with_precision, "tf32" if format == TF32 else "ieee", prepare(format))
@@ -70,8 +64,6 @@ def _make(device: str, library: str, format: Format, prepare: Callable[[Format],
 
 def _with_precision(precision: str, call: Call) -> None:
     """Only for this call, since a candidate in the same process may have chosen its own."""
-    import torch
-
     matmul, conv = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
     before = matmul.fp32_precision, conv.fp32_precision
     matmul.fp32_precision = conv.fp32_precision = precision
@@ -81,9 +73,7 @@ def _with_precision(precision: str, call: Call) -> None:
         matmul.fp32_precision, conv.fp32_precision = before
 
 
-def random_tensor(format: Format, shape: tuple[int, ...], row_major: bool = True) -> "Tensor":
-    import torch
-
+def random_tensor(format: Format, shape: tuple[int, ...], row_major: bool = True) -> Tensor:
     if not row_major:
         return random_tensor(format, (*shape[:-2], shape[-1], shape[-2])).mT
     return (torch.randn(shape) * (40 if format.is_integer else 1)).to(dtype(format))

@@ -2,12 +2,13 @@
 
 import abc
 import enum
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pytest_cutlass.core.cases import Case, Options
+from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.terms import Family, Target
 from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.executors.executor import Executor
@@ -17,9 +18,6 @@ from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.oracle.problem import Problem, Tiling
 from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.toolchain.binary import Binary
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class LaunchError(Exception):
@@ -115,15 +113,13 @@ class Subject(Component, abc.ABC):
         return dict(self.storage(problem, options).encode(inputs))
 
     @abc.abstractmethod
-    def launch(self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+    def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
         """Raises `LaunchError` or `Skipped`.
 
         `tensors` are the inputs, the outputs and any "workspace", as uint8. Inputs must not change.
         """
 
-    def bind(
-        self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]"
-    ) -> Callable[[], object]:
+    def bind(self, problem: Any, options: Options, tensors: Tensors) -> Callable[[], object]:
         """What is timed: the launch, with nothing of ours around it on the device."""
         return partial(self.launch, problem, options, tensors)
 

@@ -1,22 +1,16 @@
 """Buffers as the typed, strided tensors that a Python subject takes."""
 
-from typing import TYPE_CHECKING
-
+from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.numerics.formats import Format
 from pytest_cutlass.numerics.storage import Strided
 
-if TYPE_CHECKING:
-    import torch
-
 
 def dtype(format: Format) -> "torch.dtype":
-    import torch
-
     result: torch.dtype = getattr(torch, format.dtype_name)
     return result
 
 
-def view(buffer: "torch.Tensor", where: Strided) -> "torch.Tensor":
+def view(buffer: Tensor, where: Strided) -> Tensor:
     """Elements that are narrower than a byte stay packed along the last extent, as uint8."""
     if (bits := where.format.bits) >= 8:
         return buffer.view(dtype(where.format)).as_strided(where.shape, where.strides)

@@ -23,7 +23,7 @@ class MachineCode:
     ptx_mma: tuple[str, ...] = ()
     """The distinct matrix instructions of its PTX, if the binary has that."""
     digest: str = ""
-    """Of its instructions' bits, whatever its name and its neighbours in the library."""
+    """A digest of its instructions' bits, whatever its name and its neighbours in the library."""
 
 
 class PtxMma(NamedTuple):
@@ -39,14 +39,16 @@ class PtxMma(NamedTuple):
     def parse(cls, name: str) -> Self:
         parts = dict(part.partition("::")[::2] for part in name.split("."))
         is_short = "block16" in parts or parts.get("scale_vec") == "4X"
-        vector = (16 if is_short else 32) * ("block_scale" in parts)
+        vector = 0 if "block_scale" not in parts else 16 if is_short else 32
         kind = parts.get("kind", "")
         kind = "mxf4" if kind == "mxf4nvf4" and not is_short else kind  # two names for one thing
         return cls(kind, "sp" in parts, vector, int(parts.get("cta_group", 1)))
 
     def __str__(self) -> str:
-        scales = f" with a scale for {self.scale_vector} stored elements" * bool(self.scale_vector)
-        return f"{'sparse' if self.is_sparse else 'dense'} {self.kind}{scales} on {self.sms} SM"
+        text = f"{'sparse' if self.is_sparse else 'dense'} {self.kind}"
+        if self.scale_vector:
+            text += f" with a scale for {self.scale_vector} stored elements"
+        return f"{text} on {self.sms} SM"
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Binary:
 @dataclass(frozen=True)
 class NotBuilt:
     reason: str
-    setup_fault: bool = False
+    is_harness_error: bool = False
     """It says nothing of the kernel: the compiler was killed, say, or a prebuilt one is absent."""
 
 

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import filelock
@@ -35,22 +35,17 @@ def key(source: Source, cutlass: Cutlass, compiler: Compiler | None = None) -> s
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
+@dataclass
 class Build:
-    def __init__(
-        self,
-        cutlass: Cutlass,
-        compiler: Compiler,
-        cache: Path,
-        run: str = "",
-        cache_bytes: float = math.inf,
-    ) -> None:
-        """Processes that give the same `run` do not repeat each other's failures."""
-        self._run = run
-        self._cache_bytes = cache_bytes
-        self._cutlass = cutlass
-        self._compiler = compiler
-        self._store = Store(cache)
-        self._stop = threading.Event()
+    cutlass: Cutlass
+    compiler: Compiler
+    cache: Path
+    run_name: str = ""
+    """Processes that give the same name do not repeat each other's failures."""
+    cache_bytes: float = math.inf
+
+    def __post_init__(self) -> None:
+        self._store, self._stop = Store(self.cache), threading.Event()
 
     def run(
         self,
@@ -60,17 +55,8 @@ class Build:
     ) -> Results:
         """`deliver` gets each result as soon as there is one, and how many cores are still busy.
 
-        Raises `BadInput`.
+        Raises `BadInput` or `OSError`.
         """
-        try:
-            return self._run_all(sources, progress, deliver)
-        except OSError as error:
-            folder = self._store.folder
-            raise BadInput(f"cannot build ({error}); --cutlass-cache is {folder}") from None
-
-    def _run_all(
-        self, sources: Sequence[Source], progress: Progress, deliver: Callable[[Results, int], None]
-    ) -> Results:
         results = self._cached(sources)
         missing = [source for source in sources if source not in results]
         if not missing:
@@ -93,21 +79,20 @@ class Build:
                 self._stop.set()
                 pool.shutdown(cancel_futures=True)
                 raise
-        self._store.prune(self._cache_bytes)
+        self._store.prune(self.cache_bytes)
         return results
 
     def _key(self, source: Source) -> str:
-        return key(source, self._cutlass, self._compiler)
+        return key(source, self.cutlass, self.compiler)
 
     def _cached(self, sources: Sequence[Source]) -> Results:
         results: Results = {}
         for source in sources:
             binary = self._store.get(name := self._key(source))
-            # An entry without a digest could not tell `compare` whether the code has changed.
-            if isinstance(binary, Binary) and binary.code.digest:
+            if isinstance(binary, Binary):
                 results[source] = binary
                 self._store.renew(name, binary)
-            elif self._run and (note := self._kept(source) / self._run).exists():
+            elif self.run_name and (note := self._kept(source) / self.run_name).exists():
                 results[source] = NotBuilt(note.read_text())
         return results
 
@@ -139,12 +124,12 @@ class Build:
     def _compile(self, sources: Sequence[Source], trims: bool) -> Results:
         if not sources:
             return {}
-        unit = Unit(sources, self._cutlass, self._compiler, trims)
+        unit = Unit(sources, self.cutlass, self.compiler, trims)
         try:
             with tempfile.TemporaryDirectory(prefix="pytest-cutlass-") as folder:
                 binaries = unit.compile(Path(folder), self._stop)
-                if replace(self._cutlass).digest != self._cutlass.digest:  # a copy reads anew
-                    raise BadInput(f"the headers in {self._cutlass.root} changed during the build")
+                if replace(self.cutlass).digest != self.cutlass.digest:  # a copy reads anew
+                    raise BadInput(f"the headers in {self.cutlass.root} changed during the build")
                 return {
                     source: self._store.put(self._key(source), binary)
                     for source, binary in zip(sources, binaries, strict=True)
@@ -161,9 +146,9 @@ class Build:
             reason = f"{error.first_error}\nsource, command and log: {kept}"
             if error.lacked_room:
                 reason = f"the compiler was killed, or ran out of memory or disk: {reason}"
-            elif self._run:
-                write_whole(kept / self._run, reason.encode())
-            return {sources[0]: NotBuilt(reason, setup_fault=error.lacked_room)}
+            elif self.run_name:
+                write_whole(kept / self.run_name, reason.encode())
+            return {sources[0]: NotBuilt(reason, is_harness_error=error.lacked_room)}
         # Only an error in a unit of its own, with every header, counts against a kernel.
         if not blamed:
             return self._compile(sources[::2], trims) | self._compile(sources[1::2], trims)

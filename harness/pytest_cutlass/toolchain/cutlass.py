@@ -32,7 +32,7 @@ class Cutlass:
 
     @cached_property
     def digest(self) -> str:
-        """Of every header's name and contents, so that an edited tree never meets a stale build."""
+        """Covers every header's name and contents, so an edited tree never meets a stale build."""
         digest = hashlib.sha256()
         for path in sorted(path for each in INCLUDES for path in _files(self.root / each)):
             digest.update(bytes(path.relative_to(self.root)))

@@ -37,7 +37,7 @@ _FLAGS = (
     *(f"-Icutlass/{each}" for each in INCLUDES),
     "-Ikernels",
 )
-_FLAGS_FOR_PLAIN_FILES = (
+_FLAGS_FOR_CPP_FILES = (
     "-Xcompiler=-fpermissive",  # sm100's pipelines redeclare a name, which only nvcc lets pass
     "-Xlinker=--wrap=cudaMemsetAsync",  # see kernels/launchers/streamk/scheduler_walk.cpp
 )
@@ -122,17 +122,19 @@ class Unit:
 
         A user's tree keeps all that it can, since an error in one would stop the user's own build.
         """
+        if not self.trims:
+            return set()
         headers = self.cutlass.root / INCLUDES[0]
         globs = [glob for source in self.sources for glob in source.hints.clashing]
-        globs += self.sources[0].hints.unused * self.cutlass.is_installed
-        globs *= self.trims
+        if self.cutlass.is_installed:
+            globs += self.sources[0].hints.unused
         return {path.relative_to(headers) for glob in globs for path in headers.glob(glob)}
 
     @property
     def command(self) -> list[str]:
         plain = [f"kernels/{name}" for name in self._files(".cpp")]
-        inputs = [*_FLAGS_FOR_PLAIN_FILES * bool(plain), "unit.cu", *plain]
-        flags = [*_TRIMMING * self.trims, *_FLAGS, *self.sources[0].flags]
+        inputs = [*_FLAGS_FOR_CPP_FILES, "unit.cu", *plain] if plain else ["unit.cu"]
+        flags = [*(_TRIMMING if self.trims else ()), *_FLAGS, *self.sources[0].flags]
         return [*self.compiler.command, *flags, *inputs, "-o", _LIBRARY]
 
     def compile(self, folder: Path, stop: threading.Event) -> list[Binary]:
@@ -147,7 +149,7 @@ class Unit:
         for command in (self.command, [str(find_reader("cuobjdump")), "-sass", "-ptx", _LIBRARY]):
             status, output = processes.run(command, folder, variables, stop)
             if status != 0:
-                raise CompileError(output + "\nKilled" * (status == -signal.SIGKILL))
+                raise CompileError(f"{output}\nKilled" if status == -signal.SIGKILL else output)
             outputs.append(output)
         log, dump = outputs
         cuda = self.compiler.nvcc.version
@@ -185,7 +187,7 @@ class Unit:
 
 @cache
 def _digest(name: str) -> str:
-    """Of one of our files, and of all ours that it includes at any depth."""
+    """A digest of one of our files, and of all ours that it includes at any depth."""
     found = [KERNELS / name]
     for path in found:
         for included in _INCLUDE.findall(path.read_text()):

@@ -31,11 +31,14 @@ def has_share(sample: Sample, comparison: Comparison) -> bool:
     return sample.check == Check.BOUND and math.isfinite(comparison.share)
 
 
+def describe_bound(bound: float) -> str:
+    return f"bound {bound:.3g}" if bound else "exact inputs, no tolerance"
+
+
 def describe(tiling: Tiling, sample: Sample, actual: Operand, comparison: Comparison) -> Finding:
     first, reference = int(comparison.wrong[0]), sample.reference
     expected = sample.contract.d.round(reference.values.take([first]))[0]
-    bound = reference.bound.take(first)
-    tolerance = f"bound {bound:.3g}" if bound else "exact inputs, no tolerance"
+    tolerance = describe_bound(reference.bound.take(first))
     finding = f"= {actual.values.take(first)}, expected {expected} ({tolerance})"
     return Finding(
         f"{len(comparison.wrong):,} of {actual.values.size:,} elements wrong",
@@ -82,9 +85,8 @@ def needed_settings(testbed: Testbed, check: str) -> Iterator[str]:
         with watched(Check.ACCEPTS):
             is_refused = other.subject.refusal(other.problem, other.options)
         with contextlib.suppress(LaunchError, Skipped):
-            if not is_refused and _passes(
-                Testbed(other, testbed.launches), Sample.draw(other, check)
-            ):
+            changed = Testbed(other, testbed.launches)
+            if not is_refused and _passes(changed, Sample.draw(other, check)):
                 yield name
 
 
@@ -101,8 +103,8 @@ def _causes(
 ) -> Iterator[str]:
     tile = testbed.subject.tiling.tile
     yield from _experiments(testbed, sample, comparison)
-    is_plain = not sample.contract.d.scale  # or too few bits are left to hold a signature
-    for signature in SIGNATURES.get(sample.check, ()) if is_plain else ():
+    is_unscaled = not sample.contract.d.scale  # or too few bits are left to hold a signature
+    for signature in SIGNATURES.get(sample.check, ()) if is_unscaled else ():
         with np.errstate(all="ignore"):
             cause = signature(Symptoms(sample, actual.values, comparison.wrong, tile))
         yield cause
@@ -115,7 +117,9 @@ def _causes(
         length = whole[1].problem.extents.length
         if _passes(*whole):
             yield f"it mishandles the end of K: a K of {length:,} is right"
-    if sample.check == Check.BOUND and is_plain:  # exact data has passed, so probes can tell more
+    if (
+        sample.check == Check.BOUND and is_unscaled
+    ):  # exact data has passed, so probes can tell more
         error = np.abs(actual.values - sample.reference.values).take(comparison.wrong).max()
         if not error < _GROSS * np.abs(sample.reference.values).max():
             yield "small integers are right: it mishandles some value, or keeps an earlier call's"
@@ -152,9 +156,8 @@ def _experiments(testbed: Testbed, sample: Sample, comparison: Comparison) -> It
         yield "it ignores a leading dimension, or reads the padding: packed tensors are right"
     if cures(packed, sample, MemoryFill(around_inputs=0)):
         yield "it reads outside its inputs: the result is right if zeros lie around them"
-    if "decomposition" in case.subject.scheduling and (
-        whole := _with_whole_k_tiles(testbed, sample)
-    ):
+    can_split = "decomposition" in case.subject.scheduling
+    if can_split and (whole := _with_whole_k_tiles(testbed, sample)):
         options = replace(case.options, decomposition=Decomposition.DATA_PARALLEL, splits=1)
         if cures(testbed.another(options=options), sample) and _passes(*whole):
             yield "it splits a ragged K wrongly: it is right unsplit, and with whole K tiles"

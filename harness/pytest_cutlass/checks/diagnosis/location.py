@@ -22,10 +22,8 @@ def element(problem: Product, place: int) -> str:
 def where(view: View, tile: MNK, wrong: Indices) -> str:
     batches, rows, columns = np.unravel_index(wrong, view)
     spans = [_span("batch", "batches", batches, view.batch)] if view.batch > 1 else []
-    spans += (
-        _span("row", "rows", rows, view.rows),
-        _span("column", "columns", columns, view.columns),
-    )
+    spans.append(_span("row", "rows", rows, view.rows))
+    spans.append(_span("column", "columns", columns, view.columns))
     down, across = ceil_div(view.rows, tile.m), ceil_div(view.columns, tile.n)
     in_last_row, in_last_column = rows // tile.m == down - 1, columns // tile.n == across - 1
     partial_row = in_last_row & bool(view.rows % tile.m) & (down > 1)

@@ -1,12 +1,15 @@
 """The GPU, through the driver API."""
 
 import os
+import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from pytest_cutlass.core.child import Fatal
-from pytest_cutlass.executors.gpu import Gpu
+from pytest_cutlass.core.deferred import driver, nvml
+from pytest_cutlass.executors.executor import Gpu
 
 
 class DriverError(Exception):
@@ -21,8 +24,6 @@ class NoGpu:
 @cache
 def find_gpu(rank: int = 0) -> Gpu | NoGpu:
     """Processes of one host take the visible GPUs in turn, by their ranks. Creates no context."""
-    from cuda.bindings import driver
-
     try:
         checked(driver.cuInit(0))
         count = checked(driver.cuDeviceGetCount())
@@ -54,12 +55,10 @@ def find_gpu(rank: int = 0) -> Gpu | NoGpu:
 @cache
 def driver_release() -> str:
     """Such as "580.65.06"."""
-    import pynvml
-
     try:
-        pynvml.nvmlInit()
-        return str(pynvml.nvmlSystemGetDriverVersion())
-    except pynvml.NVMLError:  # some containers have the driver without it
+        nvml.nvmlInit()
+        return str(nvml.nvmlSystemGetDriverVersion())
+    except nvml.NVMLError:  # some containers have the driver without it
         return "unknown"
 
 
@@ -68,8 +67,6 @@ def synchronize(asleep: bool = False) -> None:
 
     The driver spins. To be `asleep` while the default stream works leaves the core to others.
     """
-    from cuda.bindings import driver
-
     try:
         if asleep:
             checked(driver.cuEventRecord(_sleeping_event(), driver.CUstream(0)))
@@ -85,12 +82,9 @@ def synchronize(asleep: bool = False) -> None:
 
 @cache
 def _sleeping_event() -> Any:
-    from cuda.bindings import driver
-
     flags = driver.CUevent_flags
-    return checked(
-        driver.cuEventCreate(flags.CU_EVENT_BLOCKING_SYNC | flags.CU_EVENT_DISABLE_TIMING)
-    )
+    event = driver.cuEventCreate(flags.CU_EVENT_BLOCKING_SYNC | flags.CU_EVENT_DISABLE_TIMING)
+    return checked(event)
 
 
 def checked(answer: tuple[Any, ...]) -> Any:
@@ -98,3 +92,16 @@ def checked(answer: tuple[Any, ...]) -> Any:
     if status != 0:
         raise DriverError(status.name)
     return values[0] if values else None
+
+
+class Allocation:
+    """Memory from the driver, for `torch.as_tensor`. It is released when its last view goes."""
+
+    def __init__(self, address: int, size: int, release: Callable[[], None]) -> None:
+        weakref.finalize(self, release).atexit = False
+        self.__cuda_array_interface__ = {
+            "shape": (size,),
+            "typestr": "|u1",
+            "data": (address, False),
+            "version": 3,
+        }

@@ -4,22 +4,18 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from pytest_cutlass.arch.record import Architecture
+from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.executors.cuda import sensors, streams
 from pytest_cutlass.executors.cuda.device import NoGpu, driver_release, find_gpu, synchronize
 from pytest_cutlass.executors.cuda.pages import fenced
 from pytest_cutlass.executors.cuda.timer import TIMERS, DeviceStopwatch, Timer
-from pytest_cutlass.executors.executor import Executor, Identity
-from pytest_cutlass.executors.gpu import Gpu
+from pytest_cutlass.executors.executor import Executor, Gpu, Identity
 from pytest_cutlass.executors.guards import MOST_PINNED_BYTES, Guarded
 from pytest_cutlass.executors.timing import Call, Guard, Samples, interleave
 from pytest_cutlass.numerics.formats import Bytes
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _TMA_BYTES = 2**17
 """With some drivers, Blackwell's TMA faults on a tensor that is not dense unless this much is
@@ -60,8 +56,6 @@ class Cuda(Executor):
         return ""
 
     def why_unusable(self) -> str:
-        import torch
-
         if torch.cuda.is_available():
             return ""
         return f"torch {torch.__version__} cannot use this GPU: install a CUDA build that can"
@@ -71,12 +65,10 @@ class Cuda(Executor):
         return Guarded(size, fenced, is_fenced=True, least_mapped=_TMA_BYTES if may_fault else 1)
 
     def free_bytes(self) -> int:
-        import torch
-
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info()[0]
 
-    def upload(self, memory: Bytes) -> "Tensor":
+    def upload(self, memory: Bytes) -> Tensor:
         source = super().upload(memory)
         if len(memory) > MOST_PINNED_BYTES:
             return source.to(self.device)

@@ -1,13 +1,10 @@
 """GPU memory between stretches of unmapped addresses, so that an access past either end faults."""
 
-import weakref
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pytest_cutlass.core.deferred import Tensor, driver, torch
 from pytest_cutlass.core.shapes import round_up
-from pytest_cutlass.executors.cuda.device import checked
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from pytest_cutlass.executors.cuda.device import Allocation, checked
 
 _FENCE_BYTES = 2**30  # addresses cost nothing
 _MOST_KEPT_BYTES = 2**28
@@ -16,46 +13,28 @@ _kept: list[tuple[int, int]] = []
 """The start and the size of mappings that are free again. Mapping holds up other processes."""
 
 
-def fenced(size: int) -> "Tensor":
+def fenced(size: int) -> Tensor:
     """At least `size` bytes, in whole pages. They are given up when the last view of them goes."""
-    import torch
-
     torch.cuda.synchronize()  # makes torch's context the current one, and ends all use of `_kept`
-    return torch.as_tensor(_Pages(size), device="cuda")
-
-
-class _Pages:
-    def __init__(self, size: int) -> None:
-        from cuda.bindings import driver
-
-        place = driver.CUmemAllocationProp()
-        place.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
-        place.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-        place.location.id = int(checked(driver.cuCtxGetDevice()))
-        least = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
-        size = round_up(size, checked(driver.cuMemGetAllocationGranularity(place, least)))
-        if mapping := next((each for each in _kept if each[1] == size), None):
-            _kept.remove(mapping)
-        start = mapping[0] if mapping else _map(size, place)
-        weakref.finalize(self, _give_up, start, size)
-        self.__cuda_array_interface__ = {
-            "shape": (size,),
-            "typestr": "|u1",
-            "data": (start, False),
-            "version": 3,
-        }
+    place = driver.CUmemAllocationProp()
+    place.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+    place.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
+    place.location.id = int(checked(driver.cuCtxGetDevice()))
+    least = driver.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+    size = round_up(size, checked(driver.cuMemGetAllocationGranularity(place, least)))
+    if mapping := next((each for each in _kept if each[1] == size), None):
+        _kept.remove(mapping)
+    start = mapping[0] if mapping else _map(size, place)
+    return torch.as_tensor(Allocation(start, size, lambda: _give_up(start, size)), device="cuda")
 
 
 def _map(size: int, place: Any) -> int:
-    from cuda.bindings import driver
-
     access = driver.CUmemAccessDesc()
     access.location = place.location
     access.flags = driver.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
     handle = checked(driver.cuMemCreate(size, place, 0))
-    start = (
-        int(checked(driver.cuMemAddressReserve(size + 2 * _FENCE_BYTES, 0, 0, 0))) + _FENCE_BYTES
-    )
+    reserved = checked(driver.cuMemAddressReserve(size + 2 * _FENCE_BYTES, 0, 0, 0))
+    start = int(reserved) + _FENCE_BYTES
     checked(driver.cuMemMap(start, size, 0, handle, 0))
     checked(driver.cuMemRelease(handle))  # the mapping holds the memory from here on
     checked(driver.cuMemSetAccess(start, size, [access], 1))
@@ -63,8 +42,6 @@ def _map(size: int, place: Any) -> int:
 
 
 def _give_up(start: int, size: int) -> None:
-    from cuda.bindings import driver
-
     _kept.append((start, size))
     while sum(size for _, size in _kept) > _MOST_KEPT_BYTES:
         start, size = _kept.pop(0)

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from pytest_cutlass.core.deferred import nvml, torch
 from pytest_cutlass.core.measurements import Clocks
 
 _REASONS = {
@@ -17,8 +18,6 @@ _REASONS = {
 
 def card() -> str:
     """The GPU's UUID, as `nvidia-smi -L` gives it."""
-    import torch
-
     return f"GPU-{torch.cuda.get_device_properties(0).uuid}"
 
 
@@ -29,8 +28,6 @@ class Sensors:
         self._readings: list[tuple[int, int, int, int]] = []
 
     def read(self) -> None:
-        import pynvml as nvml
-
         with contextlib.suppress(nvml.NVMLError):
             nvml.nvmlInit()
             gpu = nvml.nvmlDeviceGetHandleByUUID(card())  # NVML has its own order

@@ -5,12 +5,10 @@ import ctypes
 import warnings
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pytest_cutlass.core.deferred import driver, torch
 from pytest_cutlass.executors.cuda.device import checked
-
-if TYPE_CHECKING:
-    from torch.cuda import CUDAGraph, Stream
 
 _CYCLES_A_SECOND = 2e9  # about the fastest clock
 # A GPU fault in any process sets the SMs' clocks back to zero. `torch.cuda._sleep` then spins until
@@ -39,16 +37,12 @@ class CaptureError(Exception):
 
 
 def current_stream() -> int:
-    import torch
-
     return int(torch.cuda.current_stream().cuda_stream)
 
 
 @contextlib.contextmanager
 def side_stream() -> Iterator[None]:
     """Make current a stream that the default one meanwhile neither waits for nor holds up."""
-    import torch
-
     usual = torch.cuda.current_stream()
     _side().wait_stream(usual)
     with torch.cuda.stream(_side()):
@@ -58,19 +52,14 @@ def side_stream() -> Iterator[None]:
 
 def stall(seconds: float) -> Callable[[], bool]:
     """Keep the current stream busy for about that long. The result tells whether that is over."""
-    import torch
-    from cuda.bindings import driver
-
     one, cycles = (1, 1, 1), ((int(seconds * _CYCLES_A_SECOND),), (ctypes.c_uint64,))
     checked(driver.cuLaunchKernel(_spin(), *one, *one, 0, current_stream(), cycles, 0))
     is_over: Callable[[], bool] = torch.cuda.current_stream().record_event().query
     return is_over
 
 
-def capture(launch: Callable[[], None]) -> "CUDAGraph":
+def capture(launch: Callable[[], None]) -> "torch.cuda.CUDAGraph":
     """Raises what `launch` does, or `CaptureError`."""
-    import torch
-
     graph = torch.cuda.CUDAGraph()
     # Not `torch.cuda.graph`, which collects garbage and empties the allocator each time.
     with side_stream(), warnings.catch_warnings():
@@ -91,15 +80,10 @@ def capture(launch: Callable[[], None]) -> "CUDAGraph":
 
 @cache
 def _spin() -> Any:
-    import torch
-    from cuda.bindings import driver
-
     torch.cuda.synchronize()  # makes torch's context the current one
     return checked(driver.cuModuleGetFunction(checked(driver.cuModuleLoadData(_SPIN)), b"spin"))
 
 
 @cache
-def _side() -> "Stream":
-    import torch
-
+def _side() -> "torch.cuda.Stream":
     return torch.cuda.Stream()  # type: ignore[no-untyped-call]

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.executors.cuda import streams
 from pytest_cutlass.executors.cuda.device import synchronize
-from pytest_cutlass.executors.timing import Call, time_on_host
+from pytest_cutlass.executors.timing import Call, Stopwatch, time_on_host
 
 _LEAST_STALL, _MOST_STALL = 100e-6, 20e-3
 TIMERS = 7  # odd, so that each of two calls in turn meets them all
@@ -15,8 +16,6 @@ class Timer:
     none of the host's work. The wait also lets the card cool, which steadies its clock."""
 
     def __init__(self) -> None:
-        import torch
-
         cache_bytes = torch.cuda.get_device_properties(0).L2_cache_size
         self._evictor = torch.zeros(2 * cache_bytes // 4, dtype=torch.int32, device="cuda")
         self._start, self._end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
@@ -33,7 +32,7 @@ class Timer:
         return self._start.elapsed_time(self._end) / 1000, on_host, is_hidden
 
 
-class DeviceStopwatch:
+class DeviceStopwatch(Stopwatch):
     """Takes the timers in turn, so that no time depends on where one of them lies in memory."""
 
     def __init__(self, timers: Iterator[Timer], typical: Call) -> None:

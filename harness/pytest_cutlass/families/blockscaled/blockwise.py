@@ -12,6 +12,7 @@ from pytest_cutlass.emit.mma import VECTOR_BITS, Mma
 from pytest_cutlass.families.blockscaled.problem import BlockwiseGemm
 from pytest_cutlass.families.blockscaled.scales import ScaledKind, with_float_scales, with_scales
 from pytest_cutlass.families.gemm.kernel import dense_kernel, gemm_subject, with_features
+from pytest_cutlass.families.operation import Generator
 from pytest_cutlass.numerics.formats import F32, Format
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.numerics.summation import Scaling
@@ -19,6 +20,7 @@ from pytest_cutlass.oracle.patterns import Shape
 from pytest_cutlass.subjects.mma import MmaKernel, refuse
 
 BLOCKWISE = ScaledKind(BlockwiseGemm.operation, "blockwise")
+_SIZES = [f"ScaleFactor{axis}VecSize" for axis in "MNK"]  # as the emitter names a block's
 _TMA_SCALES = 32
 """With that many along one side of a tile, and fewer along the other, TMA loads the former."""
 
@@ -43,14 +45,15 @@ def configure_blockwise(keys: BlockwiseKeys) -> MmaKernel:
     return _subject(mma, block, keys)
 
 
-def generated_blockwise(mma: Mma, operation: Any) -> MmaKernel:
-    return _subject(mma, MNK(*(getattr(operation, f"ScaleFactor{axis}VecSize") for axis in "MNK")))
+def _generated(mma: Mma, operation: Any) -> MmaKernel:
+    return _subject(mma, MNK(*(getattr(operation, name) for name in _SIZES)))
+
+
+GENERATOR = Generator(("BlockwiseUniversal3x",), BLOCKWISE, _generated)
 
 
 def _subject(mma: Mma, block: MNK, keys: MmaKeys | None = None) -> MmaKernel:
-    sizes: dict[str, Any] = {
-        f"ScaleFactor{axis}VecSize": n for axis, n in zip("MNK", block, strict=True)
-    }
+    sizes: dict[str, Any] = dict(zip(_SIZES, block, strict=True))
     kernel = dense_kernel(mma, f"block{spell_extents(block)}")
     kernel = replace(kernel, define=partial(gemm_3x, mma, "BlockwiseUniversal3x", **sizes))
     subject = with_features(gemm_subject(BlockwiseGemm, mma, kernel), keys)

@@ -5,13 +5,14 @@ so it decodes them, runs an emitted sm90 kernel, and rounds or quantises the fp3
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import msgspec
 
+from pytest_cutlass import ops
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.deferred import Tensor, Tensors, torch
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import Family, Target
@@ -19,14 +20,12 @@ from pytest_cutlass.emit.configure import MmaKeys, MmaKind
 from pytest_cutlass.families.blockscaled.kernel import configure_block_scaled
 from pytest_cutlass.families.gemm.operations import GEMM
 from pytest_cutlass.families.sparse.operations import SPARSE_GEMM
+from pytest_cutlass.numerics.compression import as_metadata, as_nibbles
 from pytest_cutlass.numerics.formats import BF16, F32, Bytes
 from pytest_cutlass.oracle.product import Inputs, Product, Storage
 from pytest_cutlass.subjects.mma import Addresses, Launcher, MmaKernel, Run
 from pytest_cutlass.subjects.subject import Capability
 from pytest_cutlass.subjects.tensors import view
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 def emulated(kind: MmaKind, keys: MmaKeys) -> MmaKernel:
@@ -35,9 +34,8 @@ def emulated(kind: MmaKind, keys: MmaKeys) -> MmaKernel:
     pick(where, "arch", keys.arch, [hopper])
     pick(where, "layout", keys.layout, ["tnt"])
     pick(where, "compressor", keys.compressor, [False])
-    original = configure_block_scaled(
-        kind, MmaKeys(Target("sm100"), keys.a, keys.b, keys.c, keys.d)
-    )
+    types = keys.a, keys.b, keys.c, keys.d
+    original = configure_block_scaled(kind, MmaKeys(Target("sm100"), *types))
     keys = msgspec.structs.replace(keys, a=BF16, b=None, c=None, d=F32)
     plain = cast(MmaKernel, (SPARSE_GEMM if kind.sparsity > 1 else GEMM).make(keys))
     contract = replace(original.contract, accumulator=plain.contract.accumulator)
@@ -86,39 +84,21 @@ class _Emulation(Launcher):
         return plain.call(problem, replace(options, ld_pad=0), addresses)
 
     def launch(
-        self,
-        subject: MmaKernel,
-        problem: Any,
-        options: Options,
-        tensors: "Mapping[str, Tensor]",
-        run: Run,
+        self, subject: MmaKernel, problem: Any, options: Options, tensors: Tensors, run: Run
     ) -> None:
-        import torch
-
-        from pytest_cutlass import ops
-
         storage, d = subject.storage(problem, options), subject.contract.d
         c = view(tensors["c"], storage.c).to(torch.float32).contiguous()
         result = torch.empty_like(c)
         run({**tensors, **self._operands(problem, storage, tensors), "c": c, "d": result})
         if d.scale:
-            global_scale = 1 / tensors["norm"].view(torch.float32)[0]
-            made = ops.quantize(
-                result, d.name, scale_vector=d.scale_vector, global_scale=global_scale
-            )
+            scale = 1 / tensors["norm"].view(torch.float32)[0]
+            made = ops.quantize(result, d.name, scale_vector=d.scale_vector, global_scale=scale)
             tensors["scale_d"].copy_(ops.swizzle_scales(made.scales).view(torch.uint8).ravel())
             result = made.values
         view(tensors["d"], storage.d).copy_(result)
 
-    def _operands(
-        self, problem: Product, storage: Storage, tensors: "Mapping[str, Tensor]"
-    ) -> "dict[str, Tensor]":
+    def _operands(self, problem: Product, storage: Storage, tensors: Tensors) -> dict[str, Tensor]:
         """As the sm90 kernel takes them."""
-        import torch
-
-        from pytest_cutlass import ops
-        from pytest_cutlass.numerics.compression import as_metadata, as_nibbles
-
         operands = {}
         for name, lines in ("a", storage.a), ("b", storage.b.transposed()):
             batch, rows, blocks = storage.scales[f"scale_{name}"].shape

@@ -5,15 +5,15 @@ scales, metadata and arguments are what that kernel takes.
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_cutlass.checks.driver import Checker, Context, Phase
 from pytest_cutlass.checks.needs import accepted, query
 from pytest_cutlass.checks.product import judge
 from pytest_cutlass.checks.testbed import Testbed
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.verdicts import Check, Outcome, Verdict
 from pytest_cutlass.emit import library
 from pytest_cutlass.numerics.bounds import PLAIN
@@ -22,21 +22,13 @@ from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.subjects.compiled import addresses_of
 from pytest_cutlass.subjects.mma import MmaKernel, Run, Wrapper
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 _MOST_PRODUCTS = 2**28
 _MOST_ELEMENTS = 2**22  # in one tensor
 
 
 class _HostReference(Wrapper):
     def launch(
-        self,
-        subject: MmaKernel,
-        problem: Any,
-        options: Options,
-        tensors: "Mapping[str, Tensor]",
-        run: Run,
+        self, subject: MmaKernel, problem: Any, options: Options, tensors: Tensors, run: Run
     ) -> None:
         library.reference(subject.binary, subject.call(problem, options, addresses_of(tensors)))
 

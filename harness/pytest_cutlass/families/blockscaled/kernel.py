@@ -13,16 +13,15 @@ from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.families.blockscaled.problem import BlockScaledGemm, SparseBlockScaledGemm
 from pytest_cutlass.families.blockscaled.scales import ScaledKind, with_scales
 from pytest_cutlass.families.gemm.kernel import dense_kernel, gemm_subject, with_features
+from pytest_cutlass.families.operation import Generator
 from pytest_cutlass.families.sparse.kernel import sparse_subject
 from pytest_cutlass.numerics.formats import BF16, F16, NVFP4
 from pytest_cutlass.numerics.scaling import Interleaved
 from pytest_cutlass.numerics.sparsity import SPARSITY
 from pytest_cutlass.subjects.mma import MmaKernel, refuse
 
-BLOCK_SCALED_KIND = ScaledKind(BlockScaledGemm.operation, "blockscaled")
-SPARSE_BLOCK_SCALED_KIND = ScaledKind(
-    SparseBlockScaledGemm.operation, "sparse_blockscaled", sparsity=SPARSITY
-)
+DENSE_KIND = ScaledKind(BlockScaledGemm.operation, "blockscaled")
+SPARSE_KIND = ScaledKind(SparseBlockScaledGemm.operation, "sparse_blockscaled", sparsity=SPARSITY)
 
 
 def configure_block_scaled(kind: MmaKind, keys: MmaKeys) -> MmaKernel:
@@ -40,10 +39,14 @@ def configure_block_scaled(kind: MmaKind, keys: MmaKeys) -> MmaKernel:
         if d.scale:  # otherwise CUTLASS's epilogue tile is narrower than a block of d
             pick(str(mma), "d", d, [NVFP4])
             pick(into, "c", c, [F16, BF16])
-    return block_scaled_subject(mma, keys)
+    return _subject(mma, keys)
 
 
-def block_scaled_subject(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
+def generator(name: str, kind: MmaKind) -> Generator:
+    return Generator((name,), kind, lambda mma, _: _subject(mma))
+
+
+def _subject(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
     if mma.sparsity > 1:
         plain, define = sparse_subject(SparseBlockScaledGemm, mma), _define_sparse
     else:
@@ -51,9 +54,8 @@ def block_scaled_subject(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
     subject = with_features(plain, keys)
     kernel, contract = replace(subject.kernel, define=partial(define, mma)), subject.contract
     if mma.architecture.instruction is Instruction.MMA_SYNC and contract.a != contract.b:
-        kernel = replace(
-            kernel, files=("launchers/blockscaled/algorithms_first.cuh", *kernel.files)
-        )
+        files = "launchers/blockscaled/algorithms_first.cuh", *kernel.files
+        kernel = replace(kernel, files=files)
     a, b, d = (
         replace(each, scale_vector=each.scale_vector * mma.sparsity)
         for each in (contract.a, contract.b, contract.d)

@@ -11,6 +11,7 @@ from pytest_cutlass.arch.record import Architecture
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.emit.configure import MmaKind
+from pytest_cutlass.emit.library import fields
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import F32, Format
 from pytest_cutlass.numerics.summation import Scaling, Summation
@@ -52,9 +53,7 @@ class _Scales(Wrapper):
     def storage(self, subject: MmaKernel, problem: Any, options: Options) -> Storage:
         """The padding of the scales is zero, since the tensor cores multiply by it."""
         storage = self.inner.storage(subject, problem, options)
-        return storage.with_scales(
-            problem, subject.contract, lambda _, *it: self.lay_out(*it), padding=0
-        )
+        return storage.with_scales(problem, subject.contract, lambda _, *it: self.lay_out(*it))
 
     def call(self, subject: MmaKernel, problem: Any, options: Options, addresses: Addresses) -> Any:
         gemm = self.inner.call(subject, problem, options, addresses)
@@ -64,8 +63,7 @@ class _Scales(Wrapper):
 @cache
 def scaled_call(gemm: type[ctypes.Structure]) -> type[ctypes.Structure]:
     class ScaledCall(ctypes.Structure):
-        mirrors = f"ScaledCall<{vars(gemm)['mirrors']}>"
-        _fields_ = (("base", gemm), ("scale_d", ctypes.c_void_p), ("norm", ctypes.c_void_p))
+        _fields_ = (("base", gemm), *fields(void_p="scale_d norm"))
 
     return ScaledCall
 

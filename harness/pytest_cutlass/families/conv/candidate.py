@@ -1,12 +1,13 @@
 """A user's function that convolves, or computes a convolution's gradient."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.shapes import round_up, spell_extents, spell_setting
-from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.core.terms import Level
 from pytest_cutlass.core.values import per_axis, within
 from pytest_cutlass.families.conv.geometry import GEOMETRY, Conv
 from pytest_cutlass.families.conv.shapes import default_shapes
@@ -15,9 +16,6 @@ from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Storage
 from pytest_cutlass.subjects.candidate import Candidate, Declared
 from pytest_cutlass.subjects.tensors import view
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 DECLARABLE = {"filter": 1, **GEOMETRY}
 """What a function may be written for one value of, and the least of each."""
@@ -42,9 +40,7 @@ class ConvCandidate(Candidate[Conv]):
         step, channels_last = declared.step, declared.choice("memory_format", _MEMORY_FORMATS)
         details = ["channelslast"] if channels_last else []
         details += map(spell_setting, only, only.values())
-        neutral = {
-            name: getattr(kind, name) for name in GEOMETRY if name not in declared.parameters
-        }
+        neutral = {x: getattr(kind, x) for x in GEOMETRY if x not in declared.parameters}
         return cls.of(declared, step, details, neutral | only, channels_last=channels_last)
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
@@ -53,15 +49,6 @@ class ConvCandidate(Candidate[Conv]):
                 continue
             is_slow = fitted.flops > _QUICK_FLOPS[self.executor.is_gpu]
             yield Level.NIGHTLY if is_slow else level, Edge(fitted, options, expect)
-
-    def timed_problem(self, shape: str) -> Conv:
-        settings = {name: it for name, it in self.tiling.fixed.items() if name in GEOMETRY}
-        problem = self.operation.parse(shape, **settings)
-        if problem.why_invalid:
-            raise BadInput(f"{shape}: {problem.why_invalid}")
-        if (nearest := self.fitted(problem)) != problem:
-            raise BadInput(f"the function cannot take {shape}; try {nearest.shape_text}")
-        return problem
 
     def fitted(self, problem: Conv) -> Conv:
         (*pixels, c), (k, *taps) = problem.image, problem.filters
@@ -83,9 +70,7 @@ class ConvCandidate(Candidate[Conv]):
         a, b, c, d = map(lay_out, "abcd", problem.roles + problem.roles[2])
         return Storage(a, b, c, d)
 
-    def offer(
-        self, problem: Conv, options: Options, tensors: "Mapping[str, Tensor]"
-    ) -> dict[str, Any]:
+    def offer(self, problem: Conv, options: Options, tensors: Tensors) -> dict[str, Any]:
         matrices = self.storage(problem, options).matrices
         places = {name: each.permuted(problem.torch_order) for name, each in matrices.items()}
         offered = {name: view(buffer, places[name]) for name, buffer in tensors.items()}

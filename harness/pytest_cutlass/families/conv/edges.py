@@ -27,7 +27,7 @@ def over_taps(kind: type[Conv], tiling: Tiling) -> list[Edge]:
     cm, cn = tiling.cluster
     wave_m, wave_n = tiling.past_one_wave
     depth = kind.rank - 1
-    tile = depth, tm // 8 // depth, 8
+    tile, tall = (depth, tm // 8 // depth, 8), (1, tm + 1, 1)
     deep = ceil_div(2 * tiling.stages + 1, 3**kind.rank) * tk + sk
 
     def conv(images: int, size: Shape, k: int, n: int, taps: Shape, **settings: Any) -> Conv:
@@ -40,10 +40,7 @@ def over_taps(kind: type[Conv], tiling: Tiling) -> list[Edge]:
         Edge(conv(1, _ONES, sk, sn, _ONES)),
         Edge(conv(1, tile, tk, 2 * tn, _ONES)),
         Edge(conv(1, (1, 1, tm - 1), short_k, short_n, (1, 1, 3), padding=(0, 0, 1), beta=1)),
-        Edge(
-            conv(1, (1, tm + 1, 1), tk + sk, tn + sn, (1, 3, 1), padding=(0, 1, 0), alpha=-2),
-            _PADDED,
-        ),
+        Edge(conv(1, tall, tk + sk, tn + sn, (1, 3, 1), padding=(0, 1, 0), alpha=-2), _PADDED),
         # Odd tile counts under a cluster; K twice round the pipeline; more than one wave.
         Edge(conv(2 * cm + 1, tile, sk, (2 * cn + 1) * tn, _THREES, padding=_ONES)),
         Edge(conv(2, (3, 9, 11), deep, tn + sn, _THREES, padding=_ONES, alpha=2, beta=-1)),
@@ -79,14 +76,12 @@ def _with_geometry(kind: type[Conv], tiling: Tiling, around_tiles: list[Edge]) -
     c, k = (tiling.tile[axis] + tiling.step[axis] for axis in kind.channel_axes)
     conv, size = kind.of, (4, 5, 7)
     wide: dict[str, Any] = {"stride": (3, 1, 2), "dilation": (1, 1, 2), "padding": (2, 5, 3)}
+    dilated: dict[str, Any] = {"dilation": (4, 3, 2), "padding": (1, 0, 2)}
     edges = [
         *around_tiles,
         # Tiles that span images, with each setting unequal in its directions.
         Edge(conv(3, (4, 13, 18), c, k, (2, 3, 2), stride=(4, 2, 3), padding=(2, 1, 0), beta=2)),
-        Edge(
-            conv(2, (5, 15, 12), c, k, (2, 2, 3), dilation=(4, 3, 2), padding=(1, 0, 2)),
-            Options(ld_pad=2),
-        ),
+        Edge(conv(2, (5, 15, 12), c, k, (2, 2, 3), **dilated), Options(ld_pad=2)),
         # Pixels of y that see only padding; pixels of x that no tap reaches.
         Edge(conv(2, (3, 5, 4), c, k_step, (2, 5, 3), **wide)),
         Edge(conv(5, (4, 9, 8), c_step, k, (1, 1, 2), stride=(2, 3, 4), beta=-1), _PADDED),

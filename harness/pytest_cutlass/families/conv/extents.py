@@ -11,11 +11,8 @@ from pytest_cutlass.emit import library
 
 
 def check_extents(context: Context) -> Verdict:
-    subject, problem, pixels = (
-        context.subject,
-        context.problem,
-        (ctypes.c_int * context.problem.rank)(),
-    )
+    subject, problem = context.subject, context.problem
+    pixels = (ctypes.c_int * problem.rank)()
     with watched(context.check):
         call = subject.call(problem, context.options, {})
         library.function(subject.binary, "extents", None)(ctypes.byref(call), pixels)

@@ -121,10 +121,6 @@ class Conv(Product):
         return f"{spell_extents(self.image)}-{spell_extents(self.filters)}"
 
     @property
-    def shape_text(self) -> str:
-        return self.shape_id.replace("-", "*")
-
-    @property
     def taps(self) -> Shape:
         return self.filters[1:]
 
@@ -172,10 +168,9 @@ class Conv(Product):
 
     def known_mistakes(self, a: Operand, b: Operand) -> Iterator[tuple[str, Values]]:
         spatial = self.torch_order[2:]
+        flip = partial(np.flip, axis=spatial)
         changes: dict[str, Callable[[Values], Values]] = {
-            "the filter is flipped: torch's convolution is a cross-correlation": partial(
-                np.flip, axis=spatial
-            ),
+            "the filter is flipped: torch's convolution is a cross-correlation": flip,
             "the taps are in another order: the first spatial axis is the slowest": lambda w: (
                 np.moveaxis(w, spatial, spatial[::-1]).reshape(w.shape)
             ),

@@ -10,17 +10,9 @@ from pytest_cutlass.arch.record import Architecture, Cores, Instruction
 from pytest_cutlass.arch.schedules import MULTISTAGE, Schedule
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.shapes import MNK
-from pytest_cutlass.emit import library
+from pytest_cutlass.emit import emitter, library
 from pytest_cutlass.emit.configure import MmaKind
-from pytest_cutlass.emit.emitter import (
-    arguments_2x,
-    cutlass,
-    data_type,
-    emit,
-    operands,
-    schedules,
-    tile,
-)
+from pytest_cutlass.emit.emitter import cutlass, emit
 from pytest_cutlass.emit.headers import UNIVERSAL_2X
 from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.families.conv.geometry import GEOMETRY, Conv
@@ -42,10 +34,9 @@ _ITERATORS = {
 
 
 class ConvCall(ctypes.Structure):
-    mirrors = "ConvCall"
     _fields_ = (
         *((name, library.Tensor) for name in "abcd"),
-        *((name, ctypes.c_double) for name in ("alpha", "beta")),
+        *library.fields(double="alpha beta"),
         *((name, ctypes.c_int * (_MAX_RANK + 2)) for name in "xwy"),
         *((name, ctypes.c_int * _MAX_RANK) for name in GEOMETRY),
     )
@@ -75,12 +66,9 @@ class ConvKind(MmaKind):
     def _iterators(self) -> tuple[Schedule, ...]:
         """The 3-D emitter has no alignment but the widest."""
         like = replace(MULTISTAGE, streamk=False, narrow_loads=self.problem.rank == 2)
-        return tuple(
-            replace(
-                like, name=name, mainloop=name.removesuffix("_strided").title().replace("_", "")
-            )
-            for name in _ITERATORS.get(self.operation, ("optimized", "analytic"))
-        )
+        names = _ITERATORS.get(self.operation, ("optimized", "analytic"))
+        theirs = {name: name.removesuffix("_strided").title().replace("_", "") for name in names}
+        return tuple(replace(like, name=name, mainloop=theirs[name]) for name in names)
 
 
 def conv_subject(problem: type[Conv], mma: Mma) -> MmaKernel:
@@ -167,23 +155,20 @@ def _is_strided(problem: type[Conv], mma: Mma) -> bool:
     """The 2.x API's `StrideSupport`. In fprop it is about y's memory, and wgrad ignores it."""
     if problem.direction == "Dgrad":
         return mma.schedule.name.endswith("_strided")
-    return (
-        problem.operation != "conv2d" or mma.schedule.name == "few_channels"
-    )  # as in the generator
+    return problem.operation != "conv2d" or mma.schedule.name == "few_channels"  # as the generator
 
 
 def _define_2x(problem: type[Conv], mma: Mma) -> tuple[str, str]:
     rank, names, is_strided = problem.rank, cutlass(), _is_strided(problem, mma)
     # Only in 2-D does a strided dgrad have a kernel of its own, with a block for each residue.
     is_own = is_strided and problem.operation == "conv2d_dgrad"
+    swizzle = "StridedDgradIdentity1" if is_own else "Identity4"
     operation = getattr(cutlass(f"conv{rank}d_operation"), f"Conv{rank}dOperation")(
         names.ConvKind[problem.direction],
         names.IteratorAlgorithm[mma.schedule.mainloop],
-        *arguments_2x(mma, *[_IMAGES[rank]] * 3),
+        *emitter.arguments_2x(mma, *[_IMAGES[rank]] * 3),
         names.StrideSupport["Strided" if is_strided else "Unity"],
-        swizzling_functor=names.SwizzlingFunctor[
-            "StridedDgradIdentity1" if is_own else "Identity4"
-        ],
+        swizzling_functor=names.SwizzlingFunctor[swizzle],
     )
     return emit(operation)
 
@@ -191,7 +176,8 @@ def _define_2x(problem: type[Conv], mma: Mma) -> tuple[str, str]:
 def _define_3x(problem: type[Conv], mma: Mma) -> tuple[str, str]:
     image = _IMAGES[problem.rank]
     output = _FILTERS[problem.rank] if problem.direction == "Wgrad" else image
-    *tensors, d = operands(mma, image, image, output)
-    direction, scalar = cutlass().ConvKind[problem.direction], data_type(mma.contract.epilogue)
+    *tensors, d = emitter.operands(mma, image, image, output)
+    direction, tile = cutlass().ConvKind[problem.direction], emitter.tile(mma, "TensorOp")
+    scalar = emitter.data_type(mma.contract.epilogue)
     make = cutlass("generator").ConvOperation3x
-    return emit(make(direction, tile(mma, "TensorOp"), *tensors, scalar, d, **schedules(mma)))
+    return emit(make(direction, tile, *tensors, scalar, d, **emitter.schedules(mma)))

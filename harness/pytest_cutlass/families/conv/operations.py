@@ -4,6 +4,7 @@ from functools import partial
 
 from pytest_cutlass.checks.product import product_oracle
 from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.emit.configure import MmaKeys, configure
 from pytest_cutlass.executors.timing import Call
 from pytest_cutlass.families.conv.candidate import DECLARABLE, ConvCandidate
@@ -26,8 +27,6 @@ def _make(kind: ConvKind, keys: MmaKeys) -> Subject:
 
 
 def _peers(case: Case[Subject, Conv]) -> list[Recipe]:
-    import torch
-
     problem, contract = case.problem, case.subject.contract
     geometry = problem.stride, problem.padding, problem.dilation
     a = case.subject.storage(problem, case.options).a.permuted(problem.torch_order)

@@ -128,10 +128,8 @@ class Conv2dWgrad(Conv):
 
     @property
     def extents(self) -> Extents:
-        return replace(
-            super().extents,
-            reduction_length=ReductionLength(self.image[0], math.prod(self.output_size)),
-        )
+        by_pixel = ReductionLength(self.image[0], math.prod(self.output_size))
+        return replace(super().extents, reduction_length=by_pixel)
 
     def product(self, a: Operand, b: Operand) -> Values:
         source, dy = _with_zeros(a.values, 0, self.rank), self._by_pixel(b)
@@ -172,15 +170,9 @@ def _in_3d(flat: type[Conv]) -> type[Conv]:
     return make_dataclass(name, settings, bases=(flat,), namespace=facts, frozen=True)
 
 
-Conv3d, Conv3dDgrad, Conv3dWgrad = map(_in_3d, (Conv2d, Conv2dDgrad, Conv2dWgrad))
-CONVOLUTIONS: tuple[type[Conv], ...] = (
-    Conv2d,
-    Conv2dDgrad,
-    Conv2dWgrad,
-    Conv3d,
-    Conv3dDgrad,
-    Conv3dWgrad,
-)
+_IN_2D: list[type[Conv]] = [Conv2d, Conv2dDgrad, Conv2dWgrad]
+Conv3d, Conv3dDgrad, Conv3dWgrad = map(_in_3d, _IN_2D)
+CONVOLUTIONS = *_IN_2D, Conv3d, Conv3dDgrad, Conv3dWgrad
 
 
 def _by_channel(values: Values) -> Values:

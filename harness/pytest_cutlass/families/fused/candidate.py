@@ -1,10 +1,11 @@
 """A user's function that pads and transforms its second operand as it multiplies."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Iterator
+from typing import Any, Self
 
 from pytest_cutlass.core import values
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import within
 from pytest_cutlass.families.fused.problem import FusedGemm
@@ -15,9 +16,6 @@ from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Storage
 from pytest_cutlass.subjects.candidate import Declared
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 class FusedCandidate(GemmCandidate):
     @classmethod
@@ -25,9 +23,7 @@ class FusedCandidate(GemmCandidate):
         named, arguments = declared.parameters, declared.arguments
         with within("transform"):
             names = [name or Transform.NONE for name in values.as_list(arguments.get("transform"))]
-            transforms = tuple(
-                dict.fromkeys(values.read("transform", Transform, it) for it in names)
-            )
+            transforms = tuple(dict.fromkeys(values.read("transform", Transform, x) for x in names))
         if "transform" in named and "transform" not in arguments:
             raise BadInput(
                 'it names `transform`, so list those that it has: transform=[None, "exp"]'
@@ -37,25 +33,18 @@ class FusedCandidate(GemmCandidate):
         if declared.contract.b.bits <= 8:
             raise BadInput("y must be of a floating-point type of 16 bits or more")
         offered: dict[str, tuple[Any, ...]] = {"transform": transforms}
-        offered |= {
-            name: (getattr(FusedGemm, name),) for name in ("pad", "border") if name not in named
-        }
+        offered |= {x: (getattr(FusedGemm, x),) for x in ("pad", "border") if x not in named}
         return cls.of(declared, declared.step, offered=offered)
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
         return ((Level.SMOKE, edge) for edge in self.operation.edges(self.tiling))
-
-    def timed_problem(self, shape: str) -> Gemm:
-        return self.fitted(super().timed_problem(shape))
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
         """y has any width, whatever the padded one is a multiple of."""
         _, n, k = self.tiling.step
         return problem.storage(self.contract, "ttt", (k, 1, n, n), options)
 
-    def offer(
-        self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]"
-    ) -> dict[str, Any]:
+    def offer(self, problem: Any, options: Options, tensors: Tensors) -> dict[str, Any]:
         transform = None if problem.transform is Transform.NONE else problem.transform.value
         settings = {"pad": (*problem.pad,), "border": float(problem.border), "transform": transform}
         return super().offer(problem, options, tensors) | settings

@@ -28,8 +28,6 @@ from pytest_cutlass.oracle.problem import Choose, Edge, Tiling, one_of
 from pytest_cutlass.oracle.product import Storage
 
 _BORDERS = 0, -1, 1, 0.3
-
-
 _RING = Pad(1, 1, 1, 1)
 
 
@@ -161,26 +159,22 @@ class FusedGemm(Gemm):
         assert b.source is not None
         left, right, top, bottom = self.pad
         inside, late = self.transform.of(b.source), float(self.transform.of(np.array(self.border)))
+        mirrored = replace(self, pad=Pad(right, left, top, bottom))
+        upended = replace(self, pad=Pad(left, right, bottom, top))
         for cause, problem, values, border in (
             ("the border is left at zero", self, inside, 0),
             ("the border is transformed too: the transform must come first", self, inside, late),
             ("the transform is left out", self, b.source, self.border),
-            *(
-                (f"the {sides} paddings are swapped", replace(self, pad=pad), inside, self.border)
-                for sides, pad in (
-                    ("left and right", Pad(right, left, top, bottom)),
-                    ("top and bottom", Pad(left, right, bottom, top)),
-                )
-            ),
+            ("the left and right paddings are swapped", mirrored, inside, self.border),
+            ("the top and bottom paddings are swapped", upended, inside, self.border),
         ):
             yield cause, self.product(a, Operand(problem._padded(values, border)))
 
     def storage(
         self, contract: Contract, layout: str, alignments: tuple[int, ...], options: Options
     ) -> Storage:
-        y = Strided.row_major(
-            contract.b, (1, *self.padded.y_shape), alignments[1], options.padding("b")
-        )
+        shape = 1, *self.padded.y_shape
+        y = Strided.row_major(contract.b, shape, alignments[1], options.padding("b"))
         return replace(super().storage(contract, layout, alignments, options), b=y)
 
     def _padded(self, y: Values, border: float) -> Values:

@@ -41,6 +41,4 @@ def configure_rowwise(keys: MmaKeys) -> MmaKernel:
 class _Vectors(Wrapper):
     def storage(self, subject: MmaKernel, problem: Any, options: Options) -> Storage:
         storage = self.inner.storage(subject, problem, options)
-        return storage.with_scales(
-            problem, subject.contract, lambda _, *it: Strided.row_major(*it), padding=0
-        )
+        return storage.with_scales(problem, subject.contract, lambda _, *it: Strided.row_major(*it))

@@ -1,9 +1,11 @@
 """The built-in subjects of `fused_gemm`: our two kernels, and `ops.fused_matmul` on the CPU."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pytest_cutlass import ops
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.deferred import Tensor
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import Target
@@ -20,9 +22,6 @@ from pytest_cutlass.oracle.product import Storage
 from pytest_cutlass.subjects.candidate import Declared, Function
 from pytest_cutlass.subjects.mma import Addresses, Launcher, MmaKernel
 from pytest_cutlass.subjects.subject import Subject
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class FusedKeys(Keys, frozen=True):
@@ -49,10 +48,8 @@ def configure_fused(keys: FusedKeys) -> Subject:
     return FusedCandidate.declared(declared)
 
 
-def staged(**arguments: Any) -> "Tensor":
-    from pytest_cutlass.ops.fused import fused_matmul
-
-    return fused_matmul(**arguments, strategy=Strategy.STAGED)
+def staged(**arguments: Any) -> Tensor:
+    return ops.fused_matmul(**arguments, strategy=Strategy.STAGED)
 
 
 class _FusedLauncher(Launcher):

@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from pytest_cutlass.arch import modelled_unit
 from pytest_cutlass.core.cases import Options
-from pytest_cutlass.core.shapes import parse_extents, round_up, spell_extents
-from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.core.deferred import Tensor, Tensors
+from pytest_cutlass.core.shapes import parse_extents, round_up
+from pytest_cutlass.core.terms import Level
 from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.families.gemm.shapes import default_shapes
 from pytest_cutlass.numerics.formats import Format
@@ -21,9 +22,6 @@ from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Layout, Storage
 from pytest_cutlass.subjects.candidate import Candidate, Declared
 from pytest_cutlass.subjects.tensors import dtype, view
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,10 +47,12 @@ class GemmCandidate(Candidate[Gemm]):
         return default_shapes(self.operation, self.tiling.step, self.executor.is_gpu)
 
     def timed_problem(self, shape: str) -> Gemm:
-        extents = parse_extents(shape, "MxNxK")
-        if (nearest := tuple(map(round_up, extents, self.tiling.step))) != extents:
-            raise BadInput(f"the function cannot take {shape}; try {spell_extents(nearest)}")
-        return self.operation(*extents)
+        parse_extents(shape, "MxNxK")  # a function has no batches
+        return super().timed_problem(shape)
+
+    def fitted(self, problem: Gemm) -> Gemm:
+        m, n, k = map(round_up, (problem.m, problem.n, problem.k), self.tiling.step)
+        return replace(super().fitted(problem), m=m, n=n, k=k)
 
     def summation(self, problem: Gemm, options: Options) -> Summation | None:
         """That of a plain loop over K on this GPU's tensor cores, which the function may be."""
@@ -78,9 +78,7 @@ class GemmCandidate(Candidate[Gemm]):
         storage = problem.storage(self.contract, "tnt", (k, k, n, n), options)
         return storage.with_scales(problem, self.contract, lay_out, self.scale_padding)
 
-    def offer(
-        self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]"
-    ) -> dict[str, Any]:
+    def offer(self, problem: Gemm, options: Options, tensors: Tensors) -> dict[str, Any]:
         storage = self.storage(problem, options)
         places: dict[str, Layout] = {**storage.matrices, **storage.scales}
         if storage.scales:
@@ -92,7 +90,7 @@ class GemmCandidate(Candidate[Gemm]):
         return f"[M, N] = {shape}; a is [M, K], and b is {b}"
 
 
-def _matrix(buffer: "Tensor", place: Layout) -> "Tensor":
+def _matrix(buffer: Tensor, place: Layout) -> Tensor:
     if isinstance(place, Interleaved):
         return buffer[: place.size].view(dtype(place.format))
     return view(buffer, place)[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.spelling import pick
-from pytest_cutlass.emit.library import GemmCall
+from pytest_cutlass.emit.library import GemmCall, fields
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.storage import Indexed
 from pytest_cutlass.oracle.product import Inputs, Storage
@@ -17,11 +17,7 @@ from pytest_cutlass.subjects.mma import Addresses, MmaKernel, Wrapper
 
 
 class IndexedCall(ctypes.Structure):
-    mirrors = "IndexedCall"
-    _fields_ = (
-        ("base", GemmCall),
-        *((name, ctypes.c_void_p) for name in ("gather_a", "gather_b", "scatter_d")),
-    )
+    _fields_ = (("base", GemmCall), *fields(void_p="gather_a gather_b scatter_d"))
 
 
 def with_index(subject: MmaKernel, gather: str, scatter: bool) -> MmaKernel:
@@ -68,9 +64,8 @@ class _Index(Wrapper):
         buffers = self.inner.pack(subject, storage, inputs)
         for name in self.tensors.replace("c", ""):
             index = cast(Indexed, storage.matrices[name]).index
-            buffers[f"index_{name}"] = np.array(index if len(index) else [0], np.int32).view(
-                np.uint8
-            )
+            words = np.array(index if len(index) else [0], np.int32)
+            buffers[f"index_{name}"] = words.view(np.uint8)
         return buffers
 
     def call(self, subject: MmaKernel, problem: Any, options: Options, addresses: Addresses) -> Any:

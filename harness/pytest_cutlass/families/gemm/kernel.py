@@ -24,9 +24,8 @@ DENSE = MmaKind(Gemm.operation, "dense")
 
 class GemmLauncher(Launcher):
     def storage(self, subject: MmaKernel, problem: Gemm, options: Options) -> Storage:
-        return problem.storage(
-            subject.contract, subject.mma.layout, subject.mma.alignments, options
-        )
+        mma = subject.mma
+        return problem.storage(subject.contract, mma.layout, mma.alignments, options)
 
     def call(
         self, subject: MmaKernel, problem: Gemm, options: Options, addresses: Addresses
@@ -39,12 +38,8 @@ class GemmLauncher(Launcher):
         return GemmCall(
             *map(library.Tensor.at, map(addresses.get, matrices), matrices.values()),
             *map(addresses.get, ("metadata", "scale_a", "scale_b")),
-            problem.alpha,
-            problem.beta,
-            m,
-            n,
-            problem.k,
-            problem.batch,
+            *(problem.alpha, problem.beta),
+            *(m, n, problem.k, problem.batch),
             mma.promotion_interval,
             options.splits,
         )
@@ -59,9 +54,8 @@ def dense_kernel(mma: Mma, detail: str = "") -> Kernel:
 def gemm_subject(problem: type[Problem], mma: Mma, kernel: Kernel) -> MmaKernel:
     """With no feature yet. Each tensor's alignment holds along its contiguous extent."""
     steps, tensors = dict.fromkeys("mnk", 1), ("mk", "kn", "mn", "mn")
-    for extents, major, alignment in zip(
-        tensors, mma.layout + mma.layout[2], mma.alignments, strict=True
-    ):
+    majors = mma.layout + mma.layout[2]
+    for extents, major, alignment in zip(tensors, majors, mma.alignments, strict=True):
         contiguous = extents[major == "t"]
         steps[contiguous] = math.lcm(steps[contiguous], alignment)
     return MmaKernel.of(problem, mma, kernel, GemmLauncher(), MNK(**steps))

@@ -3,6 +3,7 @@
 from functools import partial
 
 from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.executors.timing import Call
 from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.numerics.formats import BF16, F16, F32, FP8, S8, Format
@@ -12,8 +13,6 @@ from pytest_cutlass.subjects.tensors import dtype
 
 
 def gemm_peers(case: Case[Subject, Gemm], has_row_scales: bool = False) -> list[Recipe]:
-    import torch
-
     problem, contract = case.problem, case.subject.contract
     storage, (a_shape, b_shape, _) = case.subject.storage(problem, case.options), problem.shapes
     a_major, b_major = (each.strides[-1] == 1 for each in (storage.a, storage.b))
@@ -24,10 +23,8 @@ def gemm_peers(case: Case[Subject, Gemm], has_row_scales: bool = False) -> list[
             if contract.d == F32 and format in (F16, BF16):
                 return partial(torch.bmm, a, b, torch.float32)
             return partial(torch.bmm, a, b)
-        a, b = (
-            random_tensor(format, a_shape).squeeze(0),
-            random_tensor(format, b_shape, False).squeeze(0),
-        )
+        a = random_tensor(format, a_shape).squeeze(0)
+        b = random_tensor(format, b_shape, False).squeeze(0)
         if format == S8:
             return partial(torch._int_mm, a, b)
         d = dtype(contract.d if contract.d in (F32, F16) else BF16)

@@ -15,14 +15,7 @@ from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Indices, Pattern
 from pytest_cutlass.oracle.problem import Choose, Edge, Tiling, parse_batched
-from pytest_cutlass.oracle.product import (
-    HUGE_ELEMENTS,
-    Inputs,
-    Product,
-    Shapes,
-    Storage,
-    View,
-)
+from pytest_cutlass.oracle.product import HUGE_ELEMENTS, Inputs, Product, Shapes, Storage, View
 
 _HUGE_SIDE = 520  # keeps a huge problem's rows of tiles within a grid's 65,535
 _INNER = 16
@@ -142,10 +135,7 @@ class Gemm(Product):
 
     @classmethod
     def workloads(cls, step: MNK, on_gpu: bool) -> list[tuple[Level, Self]]:
-        return [
-            (level, cls(*map(round_up, extents, step)))
-            for level, extents in _WORKLOADS[on_gpu].items()
-        ]
+        return [(level, cls(*map(round_up, it, step))) for level, it in _WORKLOADS[on_gpu].items()]
 
     def with_length(self, length: int) -> Self:
         return replace(self, k=length)

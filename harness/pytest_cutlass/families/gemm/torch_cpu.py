@@ -1,10 +1,10 @@
 """torch's CPU matrix product as a subject, so that the numerical checks run without a GPU."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import BadInput, Target
@@ -18,9 +18,6 @@ from pytest_cutlass.oracle.problem import Tiling
 from pytest_cutlass.oracle.product import Storage
 from pytest_cutlass.subjects.subject import Capability, Subject
 from pytest_cutlass.subjects.tensors import dtype, view
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 _ACCUMULATORS = {
     **dict.fromkeys((F32, F16, BF16, *FP8), PLAIN[F32]),
@@ -38,19 +35,15 @@ class TorchGemm(Subject):
     @classmethod
     def configure(cls, keys: MmaKeys) -> Self:
         """Raises `BadInput`."""
-        plain, where = (
-            MmaKeys(keys.arch, keys.a, keys.b, keys.c, keys.d, keys.layout),
-            "gemm on cpu",
-        )
+        where = "gemm on cpu"
+        plain = MmaKeys(keys.arch, keys.a, keys.b, keys.c, keys.d, keys.layout)
         for name in keys.__struct_fields__:
             if getattr(keys, name) != getattr(plain, name):
                 raise BadInput(f"torch's CPU product has no {name}; give `cpu` an entry of its own")
         accumulator = _ACCUMULATORS[pick(where, "a", keys.a, _ACCUMULATORS)]
         types = operand_types(Gemm.operation, keys.a, keys.b, keys.c, keys.d)
-        contract, layout = (
-            Contract(keys.a, *types, accumulator),
-            pick(where, "layout", keys.layout, LAYOUTS),
-        )
+        contract = Contract(keys.a, *types, accumulator)
+        layout = pick(where, "layout", keys.layout, LAYOUTS)
         return cls(
             id=f"gemm-cpu-{contract.id}-{layout}-torch",
             target=Target.CPU,
@@ -65,7 +58,7 @@ class TorchGemm(Subject):
     def storage(self, problem: Gemm, options: Options) -> Storage:
         return problem.storage(self.contract, self.layout, (1, 1, 1, 1), options)
 
-    def launch(self, problem: Gemm, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+    def launch(self, problem: Gemm, options: Options, tensors: Tensors) -> None:
         matrices = self.storage(problem, options).matrices
         a, b, c, d = (view(tensors[name], where) for name, where in matrices.items())
         # How often torch rounds a narrow product depends on the processor, so widen first.

@@ -6,7 +6,6 @@ A helper is asked only what its parameters can take and its result can hold.
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,6 +19,8 @@ _SIZES = 2**20, 2**30, 2**31, 2**32, 2**33
 _WHOLE_ATOMS = 256  # no sparse or scale layout pads a multiple of it
 _INTERLEAVE = 32
 
+Helper = Callable[[Sequence[int]], Sequence[int]]
+
 
 class Query(NamedTuple):
     arguments: tuple[int, ...]
@@ -30,24 +31,19 @@ class Query(NamedTuple):
 
 
 def check_index(helper: str, case: StandaloneCase) -> list[Verdict]:
+    ask = partial(calculate, case.subject.binary, helper)
     with watched(Check.INDEX):
-        return judge_index(
-            case.id, SWEEPS[helper](), partial(calculate, case.subject.binary, helper)
-        )
+        return judge_index(case.id, SWEEPS[helper](), ask)
 
 
-def judge_index(
-    id: str, queries: Iterable[Query], ask: Callable[[Sequence[int]], Sequence[int]]
-) -> list[Verdict]:
+def judge_index(id: str, queries: Iterable[Query], ask: Helper) -> list[Verdict]:
     """Small and large queries have a verdict each, so that a known overflow hides nothing else."""
     ordered = sorted(queries, key=lambda each: each.size)
     bands = itertools.groupby(ordered, lambda each: "small" if each.size < _INT_END else "large")
     return [_judge(f"{id}-{name}", list(band), ask) for name, band in bands]
 
 
-def _judge(
-    id: str, queries: Sequence[Query], ask: Callable[[Sequence[int]], Sequence[int]]
-) -> Verdict:
+def _judge(id: str, queries: Sequence[Query], ask: Helper) -> Verdict:
     wrong = [
         (arguments, name, found, right)
         for arguments, answers, _ in queries
@@ -61,18 +57,14 @@ def _judge(
         for arguments, name, found, right in (wrong[0], wrong[-1])
     )
     count = sum(len(each.answers) for each in queries)
-    finding = Finding(f"{len(wrong):,} of {count:,} answers wrong", first=first).noting(
-        "last", last
-    )
-    if all((found - right) % 2**32 == 0 for *_, found, right in wrong):
-        finding = replace(
-            finding, likely="a 32-bit product wraps: every error is a multiple of 2^32"
-        )
-    return Verdict.of(id, Check.INDEX, finding)
+    wraps = all((found - right) % 2**32 == 0 for *_, found, right in wrong)
+    likely = "a 32-bit product wraps: every error is a multiple of 2^32" if wraps else ""
+    finding = Finding(f"{len(wrong):,} of {count:,} answers wrong", first=first, likely=likely)
+    return Verdict.of(id, Check.INDEX, finding.noting("last", last))
 
 
 def _shapes(rank: int, step: int) -> list[tuple[int, ...]]:
-    """Of just under, exactly and just over each size. The outer extents are multiples of `step`."""
+    """Shapes just under, at and just over each size. The outer extents are multiples of `step`."""
     middle = (2, 4, 8)[: rank - 2]
     shapes = {
         (first, *middle, size // (first * math.prod(middle)) + beside)
@@ -116,7 +108,7 @@ def _conv_strides(rank: int) -> Iterator[Query]:
 
 
 def _last_batch(vector: int = 1, stride_end: int = 2**63) -> Iterator[Query]:
-    """Of a layout with no gaps and a place for each `vector` elements, whatever its order."""
+    """Queries for a layout, in any order, with no gaps and a place for each `vector` elements."""
     for (rows, depth), batches in itertools.product(_shapes(2, _WHOLE_ATOMS), (1, 2, 3)):
         if (places := rows * depth // vector) < stride_end:
             answers = {"last batch": (batches - 1) * places, "last place": batches * places - 1}

@@ -7,20 +7,18 @@ from typing import NamedTuple
 from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.core.terms import Family, Target
 from pytest_cutlass.emit.headers import unused_headers
-from pytest_cutlass.emit.kernel import Kernel, written
+from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.emit.library import function
 from pytest_cutlass.toolchain.binary import Binary
 from pytest_cutlass.toolchain.unit import Hints
 
 _TellTrait = ctypes.CFUNCTYPE(None, *[ctypes.c_char_p] * 3, ctypes.c_double)
 _Tell = ctypes.CFUNCTYPE(None, ctypes.c_int64)
-
-
 _TARGET = Target("sm80")  # any would do, since it has no device code
 HELPERS = Kernel(
     id=Family.HELPERS.value,
     target=_TARGET,
-    define=written("", ""),
+    define=("", ""),
     launcher="Helpers",
     files=("launchers/helpers/helpers.cuh",),
     hints=Hints(unused=unused_headers(ARCHITECTURES[_TARGET], is_2x=False)),

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from pytest_cutlass import ops
 from pytest_cutlass.core.cases import StandaloneCase
 from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.executors.cuda import managed
 from pytest_cutlass.executors.cuda.device import synchronize
@@ -21,8 +23,6 @@ _MARGIN = 2 * _PAGE + 16  # on each side, so that the tensor starts inside a pag
 
 def check_pages(layout: ImageLayout, devices: int, case: StandaloneCase) -> list[Verdict]:
     """Ragged edges, and shares that end inside a row of tiles; then more devices than tiles."""
-    from pytest_cutlass import ops
-
     channels = (1500,) if layout is ImageLayout.PER_TILE else (3,)  # a tile is to fill a page
     several = Images(layout, 3, 135, 250, channels, 4, 16)
     few = replace(several, cameras=1, tile=100)
@@ -48,10 +48,6 @@ class ManagedImages:
     """A tensor of random bytes inside a larger allocation. Each method waits for the GPU."""
 
     def __init__(self, images: Images, seed: int = 0) -> None:
-        import torch
-
-        from pytest_cutlass import ops
-
         self._images, self._stream = images, torch.cuda.current_stream()
         size, dtype = images.size + 2 * _MARGIN, getattr(torch, f"int{8 * images.itemsize}")
         self._contents = torch.from_numpy(np.random.default_rng(seed).integers(0, 256, size, "u1"))
@@ -64,8 +60,6 @@ class ManagedImages:
         synchronize()
 
     def fetch(self, span: Span) -> list[tuple[int, int]]:
-        from pytest_cutlass import ops
-
         tile_size, channels_first = self._images.tile_size, self._images.channels_first
         ranges = ops.prefetch_tiles(self._tensor, tile_size, *span, channels_first=channels_first)
         synchronize()

@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from pytest_cutlass import ops
 from pytest_cutlass.checks.search import find
 from pytest_cutlass.core.cases import StandaloneCase
 from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.families.prefetch.images import ImageLayout, Images, Mask, Span
 from pytest_cutlass.oracle.problem import Choose, one_of
@@ -20,8 +22,6 @@ _DRAWS = 200
 
 
 def check_ranges(layout: ImageLayout, case: StandaloneCase) -> list[Verdict]:
-    from pytest_cutlass import ops
-
     def draw(choose: Choose) -> tuple[Images, Span]:
         images = Images.drawn(layout, choose)
         first, stop = sorted(choose(images.tiles + 1) for _ in range(2))
@@ -34,8 +34,6 @@ def check_ranges(layout: ImageLayout, case: StandaloneCase) -> list[Verdict]:
 
 
 def check_split(case: StandaloneCase) -> list[Verdict]:
-    from pytest_cutlass import ops
-
     def fault(tiles: int, devices: int) -> str:
         spans = ops.split_tiles(tiles, devices)
         dealt = [tile for first, count in spans for tile in range(first, first + count)]
@@ -51,10 +49,6 @@ def check_split(case: StandaloneCase) -> list[Verdict]:
 
 
 def check_refusals(case: StandaloneCase) -> list[Verdict]:
-    import torch
-
-    from pytest_cutlass import ops
-
     def draw(choose: Choose) -> tuple[Images, Span]:
         images = Images.drawn(one_of(list(ImageLayout), choose), choose)
         inside, by = choose(images.tiles + 1), 1 + choose(3)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from pytest_cutlass import ops
 from pytest_cutlass.checks.speed import timing_verdict
 from pytest_cutlass.core.cases import StandaloneCase
 from pytest_cutlass.core.child import watched
@@ -30,8 +31,6 @@ def time_4k_share(devices: int, case: StandaloneCase) -> list[Verdict]:
 
 def rivals(images: Images, devices: int) -> tuple[Span, Span]:
     """The second device's tiles, which may start inside a row; and all those of its cameras."""
-    from pytest_cutlass import ops
-
     first, count = ops.split_tiles(images.tiles, devices)[1]
     a_camera = images.tiles // images.cameras
     start = first - first % a_camera

@@ -19,29 +19,17 @@ from pytest_cutlass.emit.headers import unused_headers
 from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.emit.library import GemmCall
 from pytest_cutlass.families.sparse.compress import Compress
+from pytest_cutlass.numerics import formats
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
-from pytest_cutlass.numerics.formats import (
-    BF16,
-    E2M1,
-    E2M3,
-    E3M2,
-    F16,
-    F32,
-    FP8,
-    NVFP4,
-    S8,
-    TF32,
-    Bytes,
-    Codes,
-)
+from pytest_cutlass.numerics.formats import NVFP4, Bytes, Codes
 from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS, Metadata, SparseLayout
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.oracle.problem import Tiling
 from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
 from pytest_cutlass.toolchain.unit import Hints
 
-_TYPES = F16, BF16, TF32, *FP8, S8
-_BLACKWELL_TYPES = *_TYPES, E3M2, E2M3, E2M1, NVFP4
+_TYPES = formats.F16, formats.BF16, formats.TF32, *formats.FP8, formats.S8
+_BLACKWELL_TYPES = *_TYPES, formats.E3M2, formats.E2M3, formats.E2M1, formats.NVFP4
 _COMPILE_SECONDS = 8
 
 
@@ -65,10 +53,8 @@ class Compressor(CompiledKernel):
     @classmethod
     def configure(cls, keys: CompressorKeys) -> Self:
         """Raises `BadInput` with the nearest choice that works."""
-        a, targets = (
-            keys.a,
-            [name for name, it in ARCHITECTURES.items() if it.has_tma and it.metadata],
-        )
+        a = keys.a
+        targets = [name for name, it in ARCHITECTURES.items() if it.has_tma and it.metadata]
         architecture = ARCHITECTURES[pick("compress", "arch", keys.arch, targets)]
         config = pick("compress", "config", keys.config or keys.arch, targets)
         style, where = ARCHITECTURES[config].metadata, f"compress with the {config} config"
@@ -76,9 +62,9 @@ class Compressor(CompiledKernel):
         on_hopper = style is Metadata.SM90
         pick(where, "a", a, _TYPES if on_hopper else _BLACKWELL_TYPES)
         where = f"{a} {where}"
-        depths = [k for k in (SM90_ATOM_COLUMNS, 64, 32, 16) if k >= SparseLayout.tile_k_step(a)]
-        tile_k = pick(where, "tile_k", keys.tile_k, depths if on_hopper else depths[:1])
-        major = pick(where, "layout", keys.layout, ["t"] if a == NVFP4 else ["t", "n"])
+        lengths = [k for k in (SM90_ATOM_COLUMNS, 64, 32, 16) if k >= SparseLayout.tile_k_step(a)]
+        tile_k = pick(where, "tile_k", keys.tile_k, lengths if on_hopper else lengths[:1])
+        major = pick(where, "layout", keys.layout, ["t"] if a == formats.NVFP4 else ["t", "n"])
         is_erasable = not on_hopper and a.bits <= 8 and not a.is_integer
         pick(where, "runtime_type", keys.runtime_type, {False, is_erasable})
         layout = SparseLayout(a, style, tile_k, major == "t")
@@ -105,7 +91,7 @@ class Compressor(CompiledKernel):
             capabilities=REPEATABLE,
             kernel=kernel,
             tiling=Tiling(tile, step, (1, 1), stages=0, wave=architecture.sm_count),
-            contract=Contract(a, a, a, a, PLAIN[F32]),  # only the type matters
+            contract=Contract(a, a, a, a, PLAIN[formats.F32]),  # only the type matters
             sparse_layout=layout,
         )
 
@@ -116,7 +102,9 @@ class Compressor(CompiledKernel):
             "values": math.prod(layout.stored_shape(shape)) * layout.format.bits // 8,
             "metadata": layout.metadata_bytes(shape),
         }
-        return _Buffers({}, {name: Strided(S8, (size,), (1,)) for name, size in sizes.items()})
+        return _Buffers(
+            {}, {name: Strided(formats.S8, (size,), (1,)) for name, size in sizes.items()}
+        )
 
     def pack(self, problem: Compress, options: Options, inputs: Codes) -> dict[str, Bytes]:
         dense = self._dense(problem, options)

@@ -14,6 +14,7 @@ from pytest_cutlass.emit.emitter import gemm_2x, gemm_3x
 from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.families.gemm.kernel import gemm_subject
 from pytest_cutlass.families.sparse.problem import SparseGemm
+from pytest_cutlass.numerics.compression import compressed_bytes
 from pytest_cutlass.numerics.formats import TF32, Bytes, Format
 from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout
 from pytest_cutlass.numerics.storage import Strided
@@ -37,10 +38,8 @@ def sparse_subject(problem: type[Problem], mma: Mma, compressor: bool = False) -
     """With `compressor`, CUTLASS's own packs a, in the same launch."""
     name = "Compressing3x" if compressor else "Sparse2x" if mma.schedule.is_2x else "Sparse3x"
     kernel = mma.kernel(name, f"launchers/sparse/{name[:-2].lower()}_{name[-2:]}.cuh", _define)
-    dense, style = (
-        gemm_subject(problem, mma, replace(kernel, queries=("locate",))),
-        mma.architecture.metadata,
-    )
+    dense = gemm_subject(problem, mma, replace(kernel, queries=("locate",)))
+    style = mma.architecture.metadata
     assert style is not None
     layout = SparseLayout(mma.contract.a, style, mma.tile.k, mma.layout.startswith("t"))
     m, n, k = dense.tiling.step
@@ -72,8 +71,6 @@ class _Compressed(Wrapper):
         return replace(self.inner.storage(subject, problem, options), a=a)
 
     def pack(self, subject: MmaKernel, storage: Storage, inputs: Inputs) -> dict[str, Bytes]:
-        from pytest_cutlass.numerics.compression import compressed_bytes
-
         a, metadata = compressed_bytes(self.layout.format.codes(inputs.a.values), self.layout)
         return {"a": a, "metadata": metadata, **storage.encode_all_but_a(inputs)}
 

@@ -16,28 +16,22 @@ _MOST_GROUPS = 2**12  # an atom's worth, at the most
 
 
 def check_layout(context: Context) -> Verdict | None:
-    subject, shape, layout = (
-        context.subject,
-        context.problem.shapes[0],
-        context.subject.sparse_layout,
-    )
+    subject, problem, options = context.subject, context.problem, context.options
+    shape, layout = problem.shapes[0], subject.sparse_layout
     # sm80 tells its layout only by reordering a whole matrix, and a huge one does not fit.
-    if context.options.period and layout.style is Metadata.SM80:
+    if options.period and layout.style is Metadata.SM80:
         return None
     places = _sample(shape, layout, np.random.default_rng(context.case.seed))
     with watched(context.check):
-        theirs = library.locate(
-            subject.binary, subject.call(context.problem, context.options, {}), places
-        )
+        theirs = library.locate(subject.binary, subject.call(problem, options, {}), places)
     ours = layout.offsets(shape, places)
     for part, unit, found, expected in zip(
         ("stored values", "metadata"), ("element", "nibble"), theirs.T, ours.T, strict=True
     ):
         if len(wrong := np.flatnonzero(found != expected)):
             at, count = wrong[0], f"{len(wrong):,} of {len(places):,}"
-            first = (
-                f"the group at a{places[at].tolist()}: {unit} {found[at]}, expected {expected[at]}"
-            )
+            group = f"the group at a{places[at].tolist()}"
+            first = f"{group}: {unit} {found[at]}, expected {expected[at]}"
             headline = f"the kernel looks elsewhere for the {part} of {count} groups"
             return context.verdict(Finding(headline, first=first))
     return context.verdict()

@@ -11,6 +11,7 @@ from pytest_cutlass.core.cases import Case
 from pytest_cutlass.core.verdicts import Check, Finding, Verdict
 from pytest_cutlass.families.sparse.compress import Compress
 from pytest_cutlass.families.sparse.compressor import Compressor
+from pytest_cutlass.numerics.compression import compressed_bytes
 from pytest_cutlass.numerics.formats import Bytes, Codes
 from pytest_cutlass.numerics.sparsity import SPARSITY, SparseLayout
 from pytest_cutlass.numerics.storage import unpack_bits
@@ -30,8 +31,6 @@ class Packing:
 
     @classmethod
     def draw(cls, case: CompressCase, check: str) -> Self:
-        from pytest_cutlass.numerics.compression import compressed_bytes
-
         layout, stream = case.subject.sparse_layout, 0 if check == Check.EXACT else 1
         codes = case.problem.draw(layout.format, np.random.default_rng([case.seed, stream]))
         return cls(case.problem, layout, codes, *compressed_bytes(codes, layout))
@@ -76,9 +75,8 @@ class Packing:
         part, offset = "values", byte
         if byte >= len(self.values):
             part, offset = "metadata", byte - len(self.values)
-        return replace(
-            finding, where=f"only in the padding, first at byte {offset:,} of the {part}"
-        )
+        where = f"only in the padding, first at byte {offset:,} of the {part}"
+        return replace(finding, where=where)
 
 
 def check_packing(context: Context) -> Verdict | None:

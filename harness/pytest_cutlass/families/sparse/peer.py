@@ -1,9 +1,9 @@
 """What a sparse product and a compressor are timed beside."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.executors.timing import Call
 from pytest_cutlass.families.gemm.peer import gemm_peers
 from pytest_cutlass.families.gemm.problem import Gemm
@@ -12,30 +12,21 @@ from pytest_cutlass.numerics.formats import FP8, S8, Format
 from pytest_cutlass.subjects.peers import Recipe, nearest_types, random_tensor
 from pytest_cutlass.subjects.subject import Subject
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 def sparse_peers(case: Case[Subject, Gemm]) -> list[Recipe]:
-    import torch
-
     (a_shape, b_shape, _), a = case.problem.shapes, case.subject.contract.a
     b_major = case.subject.storage(case.problem, case.options).b.strides[-1] == 1
 
     def multiply(format: Format) -> Call:
         b = random_tensor(format, b_shape[1:], b_major and format.bits > 8)
-        d = torch.bfloat16 if format in FP8 else None
-        return partial(
-            torch._cslt_sparse_mm, torch._cslt_compress(_pruned(format, a_shape)), b, out_dtype=d
-        )
+        packed, d = torch._cslt_compress(_pruned(format, a_shape)), torch.bfloat16
+        return partial(torch._cslt_sparse_mm, packed, b, out_dtype=d if format in FP8 else None)
 
     types = nearest_types(a) if a.bits <= 16 else []
     return [*(("cuSPARSELt", each, multiply) for each in types), *gemm_peers(case)]
 
 
 def compress_peers(case: Case[Subject, Compress]) -> list[Recipe]:
-    import torch
-
     (shape,), own = case.problem.shapes, case.subject.contract.a
 
     def compress(format: Format) -> Call:
@@ -48,10 +39,8 @@ def compress_peers(case: Case[Subject, Compress]) -> list[Recipe]:
     return recipes if own.bits in (8, 16) else recipes[1:]
 
 
-def _pruned(format: Format, shape: tuple[int, ...]) -> "Tensor":
+def _pruned(format: Format, shape: tuple[int, ...]) -> Tensor:
     """cuSPARSELt takes one matrix, so batches lie end to end."""
-    import torch
-
     a = random_tensor(format, shape).flatten(0, -2)
     a.view(torch.uint8).view(-1, 2, 2 * a.element_size())[:, 0] = 0
     return a

@@ -8,19 +8,18 @@ from typing import Any, Self
 from pytest_cutlass.core.cases import SCHEDULING, Decomposition, Options, Raster, Reduction
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import Family
-from pytest_cutlass.emit.library import GemmCall
+from pytest_cutlass.emit.library import GemmCall, fields
 from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.families.streamk.walk import walk
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.subjects.mma import Addresses, MmaKernel, Wrapper
 
-_NUMBERS = "decomposition", "raster", "splits", "swizzle", "deterministic", "sm_count"
+_NUMBERS = "decomposition raster splits swizzle deterministic sm_count"
 
 
 class StreamKCall(ctypes.Structure):
-    mirrors = "StreamKCall"
-    _fields_ = (("base", GemmCall), *((name, ctypes.c_int) for name in _NUMBERS))
+    _fields_ = (("base", GemmCall), *fields(int=_NUMBERS))
 
     @classmethod
     def of(cls, gemm: GemmCall, options: Options) -> Self:
@@ -38,14 +37,11 @@ class StreamKCall(ctypes.Structure):
 def with_streamk(subject: MmaKernel) -> MmaKernel:
     kernel, api = subject.kernel, "2x" if subject.mma.schedule.is_2x else "3x"
     template, _, arguments = kernel.launcher.partition("<")
+    files = f"launchers/streamk/streamk_{api}.cuh", "launchers/streamk/scheduler_walk.cpp"
     kernel = replace(
         kernel,
         launcher=f"StreamK{api}<pytest_cutlass::{template}, {arguments}",
-        files=(
-            *kernel.files,
-            f"launchers/streamk/streamk_{api}.cuh",
-            "launchers/streamk/scheduler_walk.cpp",
-        ),
+        files=kernel.files + files,
         queries=(*kernel.queries, "partition"),
         hints=kernel.hints._replace(seconds=1.4 * kernel.hints.seconds),
     )
@@ -117,9 +113,7 @@ def _why_unsupported(mma: Mma, batch: int, options: Options) -> str:
     if not mma.schedule.is_2x:
         return ""
     where = "the multistage Stream-K kernel"
-    if lacking := [
-        name for name in ("reduction", "raster", "swizzle") if name in options.scheduling
-    ]:
+    if lacking := [it for it in ("reduction", "raster", "swizzle") if it in options.scheduling]:
         return f"{where} has no choice of `{lacking[0]}`"
     if options.decomposition is Decomposition.STREAM_K:
         return f"{where} chooses stream_k only by its heuristic"

@@ -150,9 +150,8 @@ class Work:
             yield f"the workspace is too small: its partial sums reach byte {used:,}, of {start:,}"
         if (used := start + (int(shared.lock.max()) + 1) * partition.lock_bytes) > end:
             yield f"the workspace is too small: its locks reach byte {used:,}, of {end:,}"
-        cleared = range(
-            partition.cleared_offset, partition.cleared_offset + partition.cleared_bytes
-        )
+        first = partition.cleared_offset
+        cleared = range(first, first + partition.cleared_bytes)
         if start not in cleared or used - 1 not in cleared:
             yield (
                 f"the workspace has its locks in bytes {start:,}..{used - 1:,},"

@@ -78,10 +78,9 @@ def _edges(subject: MmaKernel, operation: type[Any]) -> Iterator[tuple[Level, Ed
         ),
     ]
     # A swizzle of 8 needs 6 tiles each way, and pads them to 8.
-    for index, raster in enumerate((Raster.ALONG_M, Raster.ALONG_N)):
-        for swizzle, mode in zip(
-            _SWIZZLES, [_STREAM_K, _SPLIT_K][:: 1 - 2 * index] * 2, strict=True
-        ):
+    modes = {Raster.ALONG_M: (_STREAM_K, _SPLIT_K), Raster.ALONG_N: (_SPLIT_K, _STREAM_K)}
+    for raster in modes:
+        for swizzle, mode in zip(_SWIZZLES, modes[raster] * 2, strict=True):
             splits = 2 if mode is _SPLIT_K else 1
             choices: dict[str, Any] = {"decomposition": mode, "raster": raster, "swizzle": swizzle}
             others.append(edge((6, 7), 32, clusters=13, splits=splits, **choices))

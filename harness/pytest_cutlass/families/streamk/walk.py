@@ -8,33 +8,25 @@ import numpy as np
 
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.emit import library
+from pytest_cutlass.emit.library import fields
 from pytest_cutlass.numerics.summation import Cuts
 from pytest_cutlass.oracle.problem import Problem
 from pytest_cutlass.subjects.mma import MmaKernel
 
-_PIECE = (
-    *("block", "batch", "row", "column", "first", "count", "writes"),
-    *("slot", "lock", "awaited", "added"),
-)
-_WORKSPACE = (
-    *("slot_bytes", "lock_bytes", "locks_offset", "workspace_bytes"),
-    *("cleared_offset", "cleared_bytes", "own_slots"),
-)
+_PIECE = "block batch row column first count writes slot lock awaited added"
+_SIZES = "slot_bytes lock_bytes locks_offset workspace_bytes cleared_offset cleared_bytes own_slots"
 
 Pieces = np.recarray[Any, Any]
 
 
 class _Piece(ctypes.Structure):
-    mirrors = "Piece"
-    _fields_ = tuple((name, ctypes.c_int) for name in _PIECE)
+    _fields_ = fields(int=_PIECE)
 
 
 class _Answer(ctypes.Structure):
-    mirrors = "Partition"
     _fields_ = (
         ("grid", ctypes.c_uint * 3),
-        *((name, ctypes.c_int64) for name in _WORKSPACE),
-        ("pieces", ctypes.c_void_p),
+        *fields(int64=_SIZES, void_p="pieces"),
         ("count", ctypes.c_int64),
     )
 
@@ -67,7 +59,7 @@ def walk(subject: MmaKernel, problem: Problem, options: Options, occupancy: int 
     function = library.function(subject.binary, "partition", _Answer)
     answer = function(ctypes.byref(call), ctypes.byref(context), occupancy)
     swapped = {"row": "column", "column": "row"} if subject.mma.transposed else {}
-    dtype = np.dtype([(swapped.get(name, name), ctypes.c_int) for name in _PIECE])
+    dtype = np.dtype([(swapped.get(name, name), kind) for name, kind in _Piece._fields_])
     pieces = np.frombuffer(ctypes.string_at(answer.pieces, answer.count * dtype.itemsize), dtype)
-    sizes = (getattr(answer, name) for name in _WORKSPACE)
+    sizes = (getattr(answer, name) for name in _SIZES.split())
     return Partition(tuple(answer.grid), pieces.view(np.recarray), *sizes)

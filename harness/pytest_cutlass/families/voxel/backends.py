@@ -4,22 +4,19 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from pytest_cutlass import ops
 from pytest_cutlass.arch import ARCHITECTURES, MODEL_CONFIRMED_ON, modelled_unit
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.deferred import Tensor, Tensors, torch
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.emit.configure import Keys
 from pytest_cutlass.executors.cpu import Cpu
-from pytest_cutlass.families.voxel.candidate import (
-    COORDS,
-    VoxelCandidate,
-    differentiate,
-    pack_coords,
-    views,
-)
+from pytest_cutlass.families.voxel import candidate
+from pytest_cutlass.families.voxel.candidate import COORDS, VoxelCandidate, views
 from pytest_cutlass.families.voxel.problem import VoxelConv
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, TF32, Bytes
@@ -32,11 +29,6 @@ from pytest_cutlass.oracle.product import Inputs, Storage
 from pytest_cutlass.subjects.candidate import Declared, Function
 from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
 from pytest_cutlass.subjects.subject import Capability, LaunchError, Subject
-
-if TYPE_CHECKING:
-    from torch import Tensor
-
-    from pytest_cutlass.ops import ConvolutionPlan
 
 _ANY_CHANNELS = MNK(1, 1, 1)
 
@@ -83,8 +75,8 @@ def configure_backend(keys: VoxelKeys) -> Subject:
 
 
 def gather_scatter(
-    coords: "Tensor", features: "Tensor", weights: "Tensor", out_coords: "Tensor", stride: int
-) -> "Tensor":
+    coords: Tensor, features: Tensor, weights: Tensor, out_coords: Tensor, stride: int
+) -> Tensor:
     plan = _plan(coords, out_coords, weights.shape[-1], stride, Backend.GATHER_SCATTER)
     return plan.execute(features, weights)
 
@@ -94,7 +86,7 @@ class VoxelBackend(CompiledKernel):
     """All backends of a target share one library, which also builds their grids."""
 
     backend: Backend
-    last_plan: "list[ConvolutionPlan]" = field(default_factory=list, init=False, compare=False)
+    last_plan: "list[ops.ConvolutionPlan]" = field(default_factory=list, init=False, compare=False)
     """That of its latest launch, for a graph to capture."""
 
     def call(self, problem: VoxelConv, options: Options, addresses: Mapping[str, int]) -> abi.Call:
@@ -115,7 +107,7 @@ class VoxelBackend(CompiledKernel):
     def pack(self, problem: VoxelConv, options: Options, inputs: Inputs) -> dict[str, Bytes]:
         storage = self.storage(problem, options)
         operands = {"a": storage.a.encode(inputs.a.values), "b": storage.b.encode(inputs.b.values)}
-        return operands | pack_coords(problem)
+        return operands | candidate.pack_coords(problem)
 
     def summation(self, problem: VoxelConv, options: Options) -> Summation | None:
         gpu = self.executor.gpu
@@ -124,10 +116,8 @@ class VoxelBackend(CompiledKernel):
         confirmed = gpu.capability == MODEL_CONFIRMED_ON
         return Summation(unit, CHUNK, narrowing=Narrowing.TRUNCATED, confirmed=confirmed)
 
-    def launch(self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]") -> None:
+    def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
         """The topology is built anew, except in a graph, which cannot wait for its size."""
-        import torch
-
         given = views(problem, self.storage(problem, options), tensors)
         try:
             if not self.last_plan or not torch.cuda.is_current_stream_capturing():
@@ -136,23 +126,18 @@ class VoxelBackend(CompiledKernel):
         except (ValueError, RuntimeError) as error:
             raise LaunchError(f"accepted, then raised: {error}") from None
 
-    def bind(
-        self, problem: Any, options: Options, tensors: "Mapping[str, Tensor]"
-    ) -> Callable[[], object]:
+    def bind(self, problem: Any, options: Options, tensors: Tensors) -> Callable[[], object]:
         given = views(problem, self.storage(problem, options), tensors)
         return partial(self._plan(problem, given).execute, given["a"], given["b"])
 
     def gradients(
-        self,
-        problem: VoxelConv,
-        options: Options,
-        tensors: "Mapping[str, Tensor]",
-        upstream: "Tensor",
-    ) -> "tuple[Tensor, ...]":
+        self, problem: VoxelConv, options: Options, tensors: Tensors, upstream: Tensor
+    ) -> tuple[Tensor, ...]:
         given = views(problem, self.storage(problem, options), tensors)
-        return differentiate(self._plan(problem, given).execute, given["a"], given["b"], upstream)
+        convolve = self._plan(problem, given).execute
+        return candidate.differentiate(convolve, given["a"], given["b"], upstream)
 
-    def _plan(self, problem: VoxelConv, given: "Mapping[str, Tensor]") -> "ConvolutionPlan":
+    def _plan(self, problem: VoxelConv, given: Tensors) -> "ops.ConvolutionPlan":
         from pytest_cutlass.ops.voxel.kernels import using
 
         source, target = (given[name] for name in COORDS)
@@ -161,10 +146,7 @@ class VoxelBackend(CompiledKernel):
 
 
 def _plan(
-    source: "Tensor", target: "Tensor", kernel_size: int, stride: int, backend: Backend
-) -> "ConvolutionPlan":
-    from pytest_cutlass.ops import ConvolutionPlan, VoxelGrid
-
-    return ConvolutionPlan(
-        VoxelGrid(source), kernel_size, stride, VoxelGrid(target), backend=backend
-    )
+    source: Tensor, target: Tensor, kernel_size: int, stride: int, backend: Backend
+) -> "ops.ConvolutionPlan":
+    inputs, outputs = ops.VoxelGrid(source), ops.VoxelGrid(target)
+    return ops.ConvolutionPlan(inputs, kernel_size, stride, outputs, backend=backend)

@@ -1,12 +1,13 @@
 """A user's function that convolves over voxels."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated, Any, Self, cast
+from typing import Annotated, Any, Self, cast
 
 from pytest_cutlass.core import values
 from pytest_cutlass.core.cases import Expect, Options
+from pytest_cutlass.core.deferred import Tensor, Tensors, torch
 from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import between, within
@@ -19,9 +20,6 @@ from pytest_cutlass.subjects.candidate import Candidate, Declared
 from pytest_cutlass.subjects.subject import Capability, Raised
 from pytest_cutlass.subjects.tensors import view
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 COORDS = "coords", "out_coords"
 DECLARABLE = "kernel_size", "stride"
 _Sizes = tuple[Annotated[int, between(1, 9)], ...]
@@ -30,11 +28,8 @@ _Sizes = tuple[Annotated[int, between(1, 9)], ...]
 class VoxelCandidate(Candidate[VoxelConv]):
     @classmethod
     def declared(cls, declared: Declared) -> Self:
-        named, arguments, offered = (
-            declared.parameters,
-            declared.arguments,
-            dict[str, tuple[Any, ...]](),
-        )
+        named, arguments = declared.parameters, declared.arguments
+        offered: dict[str, tuple[Any, ...]] = {}
         if "coords" not in named:
             raise BadInput(
                 "the function must name `coords`, the voxels that the features belong to"
@@ -49,9 +44,8 @@ class VoxelCandidate(Candidate[VoxelConv]):
         for name, default in usual.items():
             with within(name):
                 given = arguments.get(name, default)
-                offered[name] = values.read(
-                    name, _Sizes, list(given) if isinstance(given, range) else given
-                )
+                sizes = list(given) if isinstance(given, range) else given
+                offered[name] = values.read(name, _Sizes, sizes)
         if len(set(offered["stride"])) > 1 and "stride" not in named:
             raise BadInput("it is declared for several strides, so name `stride`")
         with within("differentiable"):
@@ -59,9 +53,8 @@ class VoxelCandidate(Candidate[VoxelConv]):
                 contract = declared.contract
                 if any(each.bits <= 8 for each in (contract.a, contract.b, contract.d)):
                     raise BadInput("torch has no gradients for 8-bit types")
-                declared = replace(
-                    declared, capabilities=declared.capabilities | Capability.DIFFERENTIABLE
-                )
+                capabilities = declared.capabilities | Capability.DIFFERENTIABLE
+                declared = replace(declared, capabilities=capabilities)
         return cls.of(declared, declared.step, offered=offered)
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
@@ -73,19 +66,10 @@ class VoxelCandidate(Candidate[VoxelConv]):
         for size, stride in itertools.product(*map(self.tiling.offered.__getitem__, DECLARABLE)):
             yield Level.SMOKE, Edge(VoxelConv("90of1024", 3, 5, size, stride, Outputs.MIXED))
 
-    def timed_problem(self, shape: str) -> VoxelConv:
-        problem = self.operation.parse(shape)
-        nearest = self.fitted(problem)
-        if nearest.shape_id != problem.shape_id:
-            raise BadInput(f"the function cannot take {shape}; try {nearest.shape_text}")
-        return nearest
-
     def fitted(self, problem: VoxelConv) -> VoxelConv:
-        return replace(
-            super().fitted(problem),
-            in_channels=round_up(problem.in_channels, self.tiling.step.k),
-            out_channels=round_up(problem.out_channels, self.tiling.step.n),
-        )
+        _, n, k = self.tiling.step
+        cin, cout = round_up(problem.in_channels, k), round_up(problem.out_channels, n)
+        return replace(super().fitted(problem), in_channels=cin, out_channels=cout)
 
     def storage(self, problem: VoxelConv, options: Options) -> Storage:
         return problem.storage(self.contract, self.tiling.step, options)
@@ -94,9 +78,7 @@ class VoxelCandidate(Candidate[VoxelConv]):
         coords = {name: it for name, it in pack_coords(problem).items() if name in self.parameters}
         return super().pack(problem, options, inputs) | coords
 
-    def offer(
-        self, problem: VoxelConv, options: Options, tensors: "Mapping[str, Tensor]"
-    ) -> dict[str, Any]:
+    def offer(self, problem: VoxelConv, options: Options, tensors: Tensors) -> dict[str, Any]:
         return {"stride": problem.stride, **views(problem, self.storage(problem, options), tensors)}
 
     def explain_shape(self, shape: list[int]) -> str:
@@ -104,15 +86,11 @@ class VoxelCandidate(Candidate[VoxelConv]):
         return f"[M, Cout] = {shape}, with a row for each of {rows}"
 
     def gradients(
-        self,
-        problem: VoxelConv,
-        options: Options,
-        tensors: "Mapping[str, Tensor]",
-        upstream: "Tensor",
-    ) -> "tuple[Tensor, ...]":
+        self, problem: VoxelConv, options: Options, tensors: Tensors, upstream: Tensor
+    ) -> tuple[Tensor, ...]:
         offered = self._arguments(problem, options, tensors)
 
-        def convolve(features: "Tensor", weights: "Tensor") -> Any:
+        def convolve(features: Tensor, weights: Tensor) -> Any:
             arguments = offered | {"features": features, "weights": weights}
             named = {name: arguments[name] for name in self.parameters}
             return self._call(named, settle=True)
@@ -125,19 +103,15 @@ def pack_coords(problem: VoxelConv) -> dict[str, Bytes]:
     return {name: Strided.row_major(S32, each.shape).encode(each) for name, each in sets}
 
 
-def views(
-    problem: VoxelConv, storage: Storage, tensors: "Mapping[str, Tensor]"
-) -> "dict[str, Tensor]":
+def views(problem: VoxelConv, storage: Storage, tensors: Tensors) -> dict[str, Tensor]:
     sets = zip(COORDS, problem.geometry, strict=False)
     places = storage.matrices | {name: Strided.row_major(S32, each.shape) for name, each in sets}
     return {name: view(buffer, places[name]) for name, buffer in tensors.items()}
 
 
 def differentiate(
-    convolve: Callable[..., Any], features: "Tensor", weights: "Tensor", upstream: "Tensor"
-) -> "tuple[Tensor, ...]":
-    import torch
-
+    convolve: Callable[..., Any], features: Tensor, weights: Tensor, upstream: Tensor
+) -> tuple[Tensor, ...]:
     operands = [each.detach().requires_grad_() for each in (features, weights)]
     output = convolve(*operands)
     try:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from pytest_cutlass.checks.diagnosis.causes import describe_bound
 from pytest_cutlass.checks.driver import Checker, Context, Phase
+from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.verdicts import Check, Finding, Verdict
 from pytest_cutlass.numerics.bounds import ReductionLength
 from pytest_cutlass.numerics.formats import Values
@@ -17,17 +19,11 @@ def check_gradients(context: Context) -> Verdict:
     return context.verdict(_examine(context, context.exact) or _examine(context, context.random))
 
 
-GRADIENTS = Checker(
-    Check.GRADIENTS,
-    check_gradients,
-    Phase.AGAIN,
-    (Capability.DIFFERENTIABLE, lambda it: it.case.checked),
-)
+_NEEDS = Capability.DIFFERENTIABLE, lambda context: context.case.checked
+GRADIENTS = Checker(Check.GRADIENTS, check_gradients, Phase.AGAIN, _NEEDS)
 
 
 def _examine(context: Context, sample: Sample) -> Finding | None:
-    import torch
-
     case, testbed = context.case, context.testbed
     problem, contract, rng = case.problem, sample.contract, np.random.default_rng(case.seed)
     x, w, shape = sample.inputs.a.values, sample.inputs.b.values, problem.shapes.d
@@ -40,26 +36,19 @@ def _examine(context: Context, sample: Sample) -> Finding | None:
 
     def size(values: Values) -> Values:
         """Tensor cores align a subnormal factor as if it were the least normal number."""
-        return np.abs(values) + max(
-            each.least_normal for each in (contract.a, contract.b, contract.d)
-        )
+        return np.abs(values) + max(it.least_normal for it in (contract.a, contract.b, contract.d))
 
-    depths = (
-        ReductionLength(problem.out_channels, problem.reduction_length.runs),
-        ReductionLength(len(dy)),
-    )
-    columns = problem.gradients(x, w, dy), problem.gradients(*map(size, (x, w, dy))), depths, found
-    for name, format, true, magnitude, depth, gradient in zip(
-        problem.operand_names, (contract.a, contract.b), *columns, strict=True
-    ):
-        bound = contract.bound(depth, true, magnitude, alpha=1, addend=0.0)
+    taps = problem.reduction_length.runs
+    lengths = ReductionLength(problem.out_channels, taps), ReductionLength(len(dy))
+    references = problem.gradients(x, w, dy), problem.gradients(*map(size, (x, w, dy)))
+    columns = problem.operand_names, (contract.a, contract.b), *references, lengths, found
+    for name, format, true, magnitude, length, gradient in zip(*columns, strict=True):
+        bound = contract.bound(length, true, magnitude, alpha=1, addend=0.0)
         bound = bound * ~(is_exact & (magnitude < contract.accumulator.exact_below))
         actual = gradient.double().cpu().numpy()
         if (wrong := compare(actual, Reference(true, bound), format).wrong).size:
             index = tuple(map(int, np.unravel_index(wrong[0], true.shape)))
-            tolerance = (
-                f"bound {bound[index]:.3g}" if bound[index] else "exact inputs, no tolerance"
-            )
+            tolerance = describe_bound(bound[index])
             return Finding(
                 f"{len(wrong):,} of {true.size:,} elements wrong in the gradient of the {name}",
                 first=f"{list(index)} = {actual[index]}, expected {true[index]} ({tolerance})",

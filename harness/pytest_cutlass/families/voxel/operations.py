@@ -4,6 +4,7 @@ from functools import partial
 
 from pytest_cutlass.checks.product import product_oracle
 from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.shapes import ceil_div, round_up
 from pytest_cutlass.executors.timing import Call
 from pytest_cutlass.families.operation import Operation
@@ -19,15 +20,12 @@ from pytest_cutlass.subjects.subject import Subject
 
 def _peers(case: Case[Subject, VoxelConv]) -> list[Recipe]:
     """torch has no such convolution. A dense product with as many flops and outputs stands in."""
-    import torch
-
     (rows, columns), format = case.problem.shapes.d, case.subject.contract.a
-    depth = round_up(ceil_div(case.problem.flops, 2 * max(rows * columns, 1)), 16)
+    length = round_up(ceil_div(case.problem.flops, 2 * max(rows * columns, 1)), 16)
 
     def multiply(format: Format) -> Call:
-        return partial(
-            torch.mm, random_tensor(format, (rows, depth)), random_tensor(format, (depth, columns))
-        )
+        a, b = random_tensor(format, (rows, length)), random_tensor(format, (length, columns))
+        return partial(torch.mm, a, b)
 
     return [("cuBLAS", each, multiply) for each in nearest_types(format) if each.bits > 8]
 

@@ -163,10 +163,6 @@ class VoxelConv(Product):
         return f"{self.voxels}-{self.in_channels}x{self.out_channels}x{self.kernel_size}"
 
     @property
-    def shape_text(self) -> str:
-        return self.shape_id.replace("-", "*")
-
-    @property
     def geometry(self) -> Geometry:
         return _geometry(self.voxels, self.kernel_size, self.stride, self.outputs)
 

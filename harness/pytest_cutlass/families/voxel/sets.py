@@ -12,6 +12,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
+from pytest_cutlass.core.deferred import scipy
 from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import BadInput
 
@@ -104,12 +105,9 @@ def neighbours(source: Coords, target: Coords, kernel_size: int, stride: int) ->
 
     An output's inputs lie in a cube, which is a ball under the largest-coordinate distance.
     """
-    from scipy.spatial import KDTree
-
     corners, radius = stride * target - (kernel_size - 1) // 2, (kernel_size - 1) / 2
-    near = KDTree(corners + radius).sparse_distance_matrix(
-        KDTree(source), radius + 0.25, p=np.inf, output_type="ndarray"
-    )
+    outputs, inputs = map(scipy.spatial.KDTree, (corners + radius, source))
+    near = outputs.sparse_distance_matrix(inputs, radius + 0.25, p=np.inf, output_type="ndarray")
     table = np.full((len(target), *[kernel_size] * 3), ABSENT, np.intp)
     table[near["i"], *(source[near["j"]] - corners[near["i"]]).T] = near["j"]
     return table.reshape(len(target), kernel_size**3)

@@ -26,7 +26,7 @@ class VoxelGrid:
             raise TypeError(f"coordinates are one of {listed(_DTYPES)}, and not {coords.dtype}")
         if coords.ndim != 2 or coords.shape[1] != 3:
             has_batch = coords.shape[1:] == (4,)
-            hint = "; a grid holds a batch of 1, so leave out the batch index" * has_batch
+            hint = "; a grid holds a batch of 1, so leave out the batch index" if has_batch else ""
             raise ValueError(f"coordinates are [N, 3], and these are {list(coords.shape)}{hint}")
         if len(coords) > MOST_VOXELS:
             raise ValueError(f"{len(coords):,} voxels are past the limit of {MOST_VOXELS:,}")

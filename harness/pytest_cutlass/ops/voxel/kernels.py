@@ -18,12 +18,9 @@ def kernels_for(device: torch.device) -> Loaded | None:
     """None for a device that has no TF32 tensor cores."""
     if not (architecture := describe(device)[0]):
         return None
-    chosen = _chosen.get()
-    return (
-        Loaded(device, *chosen)
-        if chosen
-        else Loaded.build(device, voxel_kernel(architecture.target))
-    )
+    if chosen := _chosen.get():
+        return Loaded(device, *chosen)
+    return Loaded.build(device, voxel_kernel(architecture.target))
 
 
 @contextlib.contextmanager

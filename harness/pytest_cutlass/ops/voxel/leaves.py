@@ -35,10 +35,8 @@ class Leaves:
         self.grid.leaves = count = census.last_leaf + 1
         self.grid.slot_count = slots = _table_size(count)
         words = 2 * abi.LEAF_WORDS * count
-        self._memory = (
-            coords,
-            kernels.allocate(self.grid, slots=4 * slots, words=words, rows=voxels),
-        )
+        tables = kernels.allocate(self.grid, slots=4 * slots, words=words, rows=voxels)
+        self._memory = coords, tables
         call.job = Job.GRID
         kernels.run(call)
 

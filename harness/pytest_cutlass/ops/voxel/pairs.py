@@ -23,7 +23,7 @@ class TapPairs(NamedTuple):
 def find_pairs(
     source: VoxelGrid, target: VoxelGrid, kernel_size: int, stride: int
 ) -> Iterator[TapPairs]:
-    """Of the taps that have any. Each voxel of the smaller grid looks for its partners."""
+    """Yield the taps that have pairs. Each voxel of the smaller grid looks for its partners."""
     if not (voxels := min(len(source), len(target))):
         return
     taps = torch.cartesian_prod(*[offsets(kernel_size, source.device)] * 3)[:, None]

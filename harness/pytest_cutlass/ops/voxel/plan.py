@@ -183,12 +183,10 @@ class _Convolution(torch.autograd.Function):
     def backward(context: Any, upstream: Tensor) -> tuple[None, Tensor | None, Tensor | None]:
         plan, (features, weights) = context.plan, context.saved_tensors
         _, of_features, of_weights = context.needs_input_grad
-        found = plan._pairs
+        found, rows = plan._pairs, len(features)
         return (
             None,
-            pairs.feature_gradient(found, upstream, weights, len(features))
-            if of_features
-            else None,
+            pairs.feature_gradient(found, upstream, weights, rows) if of_features else None,
             pairs.weight_gradient(found, upstream, features, plan._size) if of_weights else None,
         )
 

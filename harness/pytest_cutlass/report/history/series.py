@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
+from pytest_cutlass.core.deferred import scipy
 from pytest_cutlass.core.measurements import Timing
 
 Floats = NDArray[np.float64]
@@ -57,7 +57,8 @@ class Series:
         self._setup = _numbered((it.peer, it.peer_version, it.driver) for it in timings)
         past = np.flatnonzero(np.diff(self._setup[:-1]) == 0)
         freedom = min(_FREEDOM[0] + len(past), _FREEDOM[1])
-        self._sigmas, self._sigmas_of_latest = -stdtrit(freedom, [chance, chance / confirmed])
+        chances = chance, chance / confirmed
+        self._sigmas, self._sigmas_of_latest = -scipy.special.stdtrit(freedom, chances)
         noise = _noise(np.diff(ratio)[past], self.scale.noise)
         errors = np.array([each.error for each in timings])
 

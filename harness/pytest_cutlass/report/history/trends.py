@@ -11,14 +11,9 @@ from pytest_cutlass.core.measurements import State, Timing, Trend
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.report.files import FileKind, read_versioned
-from pytest_cutlass.report.history.store import (
-    FORMAT_VERSION,
-    DeviceHistory,
-    read_history,
-    why_no_verdict,
-)
-from pytest_cutlass.report.tables import table
-from pytest_cutlass.report.wording import counted, duration, moment
+from pytest_cutlass.report.history import store
+from pytest_cutlass.report.history.store import DeviceHistory
+from pytest_cutlass.report.wording import counted, duration, moment, table
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 24
@@ -35,22 +30,20 @@ def verdict(
     history: DeviceHistory, case: str, timing: Timing, trend: Trend, now: Circumstances, accept: str
 ) -> Verdict:
     """Word the trend of a run that is not yet stored. `accept` is the command that accepts it."""
-    detail = ""
+    finding = Finding()
     if trend.state is State.CANNOT_TELL:
-        detail = f"cannot tell whether it is slower: {trend.doubt}"
+        finding = Finding(f"cannot tell whether it is slower: {trend.doubt}")
     elif trend.state is State.SLOWER:
         since = f"since {trend.since}, for {trend.runs_since} runs"
-        lines = [
-            f"{trend.change:.1%} slower {since if trend.runs_since > 1 else 'as of this run'}",
-            f"now     {duration(timing.seconds)}, and {duration(timing.peer_seconds)}"
-            f" for {timing.peer}; noise explains up to {trend.limit:.1%}",
-        ]
-        if changes := _changes(history, case, trend, _with_peer(now, timing)):
-            lines.append(f"changed {changes}")
-        detail = "\n".join([*lines, f"accept  {accept}"])
+        when = since if trend.runs_since > 1 else "as of this run"
+        times = f"{duration(timing.seconds)}, and {duration(timing.peer_seconds)} for {timing.peer}"
+        finding = Finding(f"{trend.change:.1%} slower {when}")
+        finding = finding.noting("now", f"{times}; noise explains up to {trend.limit:.1%}")
+        finding = finding.noting("changed", _changes(history, case, trend, _with_peer(now, timing)))
+        finding = finding.noting("accept", accept)
     measures = {} if trend.state is State.NO_BASELINE else {"change": trend.change}
     outcome = _OUTCOMES.get(trend.state, Outcome.PASSED)
-    return Verdict(case, Check.HISTORY, outcome, Finding(detail), measures, trend=trend)
+    return Verdict(case, Check.HISTORY, outcome, finding, measures, trend=trend)
 
 
 class Overview:
@@ -81,7 +74,7 @@ class Overview:
     def harness_error(self) -> str:
         history = self._history
         lost = {file for case in self.trends for file in history.lost_for(case)}
-        return why_no_verdict(lost if history.runs else history.lost)
+        return store.why_no_verdict(lost if history.runs else history.lost)
 
     def lines(self) -> list[str]:
         """Return the table. Cases that need attention come last, next to the prompt."""
@@ -124,16 +117,14 @@ def read_overviews(
 ) -> list[Overview]:
     """Read each device that has a matching case, and warn of damaged files. Raises `BadInput`."""
     if (folder := folder.expanduser()).is_file():
-        read_versioned(folder, FileKind.RUN, object, FORMAT_VERSION)  # to say what else it is
+        read_versioned(folder, FileKind.RUN, object, store.FORMAT_VERSION)  # to say what else it is
         raise BadInput(f"{folder} is one run of a history; name its folder")
-    histories = list(read_history(folder))
+    histories = list(store.read_history(folder))
     for sentence in (each for device in histories for each in device.damaged):
         warn(sentence)
     if not any(each.runs or each.lost for each in histories):
         raise BadInput(f"{folder} holds no run; make one with --cutlass-history={folder}")
-    overviews = [
-        it for each in histories if (it := Overview(each, *lists)).trends or it.harness_error
-    ]
+    overviews = [it for x in histories if (it := Overview(x, *lists)).trends or it.harness_error]
     if not overviews:
         wanted = " and ".join(map(" or ".join, lists)) or "*"
         raise BadInput(f"no case in {folder} matches {wanted}")

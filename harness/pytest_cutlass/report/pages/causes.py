@@ -35,7 +35,7 @@ class Cause:
 
     @property
     def extent(self) -> str:
-        families = sorted({each.entry.subject for each in self.examples if each.entry.is_plain})
+        families = sorted({it.entry.subject for it in self.examples if it.entry.is_standalone})
         count = len(self.kernels) - len(families)
         subjects = listed([counted(count, "kernel"), *families] if count else families)
         if all(each.id == each.entry.subject for each in self.examples):

@@ -102,7 +102,7 @@ class Kernel:
 def kernels(entries: Iterable[Entry]) -> tuple[Kernel, ...]:
     """List the kernels that failed, then those that slowed down, then the rest; each part by id."""
     found = []
-    of_kernels = (each for each in entries if not each.is_plain)
+    of_kernels = (each for each in entries if not each.is_standalone)
     for id, tests in grouped(of_kernels, lambda each: each.subject).items():
         resources = {
             name.removeprefix("resources."): value

@@ -11,7 +11,7 @@ from typing import TypeVar
 from pytest_cutlass.report.pages.causes import Cause
 from pytest_cutlass.report.pages.evidence import STAND_IN, Row
 from pytest_cutlass.report.pages.speed import Slowdown, Timed, movement, since
-from pytest_cutlass.report.pages.view import View, view
+from pytest_cutlass.report.pages.view import View
 from pytest_cutlass.report.schema import Report
 from pytest_cutlass.report.wording import change, duration, left_out, legible, times
 
@@ -24,7 +24,7 @@ Item = TypeVar("Item")
 
 def markdown(report: Report) -> str:
     """Render GitHub's Markdown. Caps on every list and text keep it far below GitHub's 1 MiB."""
-    return "\n\n".join(filter(None, _blocks(view(report)))) + "\n"
+    return "\n\n".join(filter(None, _blocks(View(report)))) + "\n"
 
 
 def _blocks(view: View) -> Iterator[str]:
@@ -33,7 +33,7 @@ def _blocks(view: View) -> Iterator[str]:
     yield " · ".join([view.date, *map(str, view.tally)])
     yield view.scope
     yield from _capped(view.setups, _SETUPS, _setup)
-    yield from _list("Could not finish", report.troubles)
+    yield from _list("Could not finish", report.errors)
     if view.failures:
         yield "### Failures by cause"
         yield from _capped(view.failures, _CAUSES, _failure)

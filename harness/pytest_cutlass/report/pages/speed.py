@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.measurements import State, Timing, Trend
 from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.report.pages.evidence import is_slowdown
@@ -96,11 +97,9 @@ def slowdowns(entries: Iterable[Entry]) -> tuple[Slowdown, ...]:
 
 def histories(entries: Iterable[Entry]) -> dict[State, tuple[Entry, ...]]:
     """Group the tests by their trend's state. The worst state and the largest change come first."""
-    found: dict[State, list[Entry]] = {state: [] for state in _STATES}
-    for each in sorted(entries, key=lambda each: -abs(each.trend.change) if each.trend else 0):
-        if each.trend:
-            found[each.trend.state].append(each)
-    return {state: tuple(alike) for state, alike in found.items() if alike}
+    ordered = sorted(entries, key=lambda each: -abs(each.trend.change) if each.trend else 0)
+    found = grouped(ordered, lambda each: each.trend and each.trend.state)
+    return {state: tuple(found[state]) for state in _STATES if state in found}
 
 
 def movement(trend: Trend) -> str:

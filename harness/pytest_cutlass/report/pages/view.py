@@ -8,8 +8,8 @@ from pytest_cutlass.core.measurements import State
 from pytest_cutlass.core.terms import Family, Stage, Target
 from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.report.pages import evidence, speed
-from pytest_cutlass.report.pages.causes import Cause, causes
-from pytest_cutlass.report.pages.evidence import SLOWER, Count, Coverage, Kernel, Row, Shares
+from pytest_cutlass.report.pages.causes import causes
+from pytest_cutlass.report.pages.evidence import SLOWER, Count, Coverage
 from pytest_cutlass.report.schema import Entry, Report, Setup
 from pytest_cutlass.report.wording import counted, listed, moment
 
@@ -24,54 +24,27 @@ class Headline:
     """The words hold no user's text, so they need no escaping."""
 
 
-@dataclass(frozen=True)
 class View:
-    report: Report
-    headline: Headline
-    date: str
-    setups: tuple[dict[str, str], ...]
-    tally: tuple[Count, ...]
-    scope: str
-    """Sentences under the headline: which code ran on a GPU, and which times are in doubt."""
-    has_stand_ins: bool
-    evidence: tuple[Row, ...]
-    stages: tuple[Stage, ...]
-    kernels: tuple[Kernel, ...]
-    shares: Shares
-    failures: tuple[Cause, ...]
-    known_faults: tuple[Cause, ...]
-    not_shown: tuple[Cause, ...]
-    """The tests that were skipped, refused or inconclusive."""
-    slowdowns: tuple[speed.Slowdown, ...]
-    timed: tuple[speed.Timed, ...]
-    pairs: tuple[speed.Pair, ...]
-    histories: dict[State, tuple[Entry, ...]]
-
-
-def view(report: Report) -> View:
-    tests = report.tests
-    tally, timed, slowdowns = evidence.tally(tests), speed.timed(tests), speed.slowdowns(tests)
-    stages, histories = {each.stage for each in tests}, speed.histories(tests)
-    return View(
-        report=report,
-        headline=_headline(report, tally, len(slowdowns)),
-        date=f"{moment(report.created)} UTC",
-        setups=tuple(map(_facts, report.setups)),
-        tally=tally,
-        scope=" ".join([*_coverage(tests), *_doubts(report, histories)]),
-        has_stand_ins=any(Family.EMULATED in each.families for each in tests),
-        evidence=tuple(evidence.rows(tests)),
-        stages=tuple(each for each in Stage if each in stages),
-        kernels=evidence.kernels(tests),
-        shares=evidence.shares(tests),
-        failures=causes(tests, Outcome.FAILED),
-        known_faults=causes(tests, Outcome.KNOWN_FAULT),
-        not_shown=tuple(cause for outcome in _NOT_SHOWN for cause in causes(tests, outcome)),
-        slowdowns=slowdowns,
-        timed=timed,
-        pairs=speed.pairs(timed),
-        histories=histories,
-    )
+    def __init__(self, report: Report) -> None:
+        self.report, tests = report, report.tests
+        self.date = f"{moment(report.created)} UTC"
+        self.setups = tuple(map(_facts, report.setups))
+        self.tally = evidence.tally(tests)
+        self.failures = causes(tests, Outcome.FAILED)
+        self.known_faults = causes(tests, Outcome.KNOWN_FAULT)
+        self.not_shown = tuple(cause for outcome in _NOT_SHOWN for cause in causes(tests, outcome))
+        self.slowdowns = speed.slowdowns(tests)
+        self.timed = speed.timed(tests)
+        self.pairs = speed.pairs(self.timed)
+        self.histories = speed.histories(tests)
+        self.evidence = tuple(evidence.rows(tests))
+        self.stages = sorted({each.stage for each in tests}, key=list(Stage).index)
+        self.has_stand_ins = any(Family.EMULATED in each.families for each in tests)
+        self.kernels = evidence.kernels(tests)
+        self.shares = evidence.shares(tests)
+        self.headline = _headline(report, self.tally, len(self.slowdowns))
+        self.scope = " ".join([*_coverage(tests), *_doubts(report, self.histories)])
+        """Sentences under the headline: which code ran on a GPU, and which times are in doubt."""
 
 
 def _headline(report: Report, tally: tuple[Count, ...], slower: int) -> Headline:
@@ -81,7 +54,7 @@ def _headline(report: Report, tally: tuple[Count, ...], slower: int) -> Headline
     candidates = (
         (failed, "failed", f"{counted(failed, 'test')} failed"),
         (slower, SLOWER, f"{counted(slower, 'case')} slowed down"),
-        (report.troubles, "unsure", "the run could not finish"),
+        (report.errors, "unsure", "the run could not finish"),
         (not counts, "unsure", "no tests ran"),
         (counts and not evidence.gpus(report.tests), "unsure", "nothing ran on a GPU"),
     )

@@ -7,7 +7,7 @@ from markupsafe import Markup
 
 from pytest_cutlass.report import wording
 from pytest_cutlass.report.pages import drawing, evidence, speed
-from pytest_cutlass.report.pages.view import view
+from pytest_cutlass.report.pages.view import View
 from pytest_cutlass.report.schema import Report
 
 _LONGEST_TEXT = 3000
@@ -15,7 +15,7 @@ _LONGEST_TEXT = 3000
 
 def html(report: Report) -> str:
     """Render the page, to be saved as UTF-8. Every list has a cap, and says what it leaves out."""
-    return _environment().get_template("page.html").render(view=view(report))
+    return _environment().get_template("page.html").render(view=View(report))
 
 
 def _shown(value: object) -> object:
