@@ -180,7 +180,7 @@ def test_side_by_side_each_case_gets_the_verdicts_and_the_output_that_it_gets_al
 def test_a_run_that_stops_early_leaves_no_lane_behind(planted, suite, pytester):
     result = suite("--cutlass-workers=2", "-x", cases=cases(WRONG, HANGS, 1, 2, 3))
     result.assert_outcomes(failed=1)
-    time.sleep(0.5)  # a worker ends when it sees that its lane has
+    time.sleep(0.5)  # a worker ends when it sees that its parent has
     running = psutil.process_iter(["cwd", "cmdline"])
     assert [each.info for each in running if each.info["cwd"] == str(pytester.path)][1:] == []
 

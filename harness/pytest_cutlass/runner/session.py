@@ -44,6 +44,7 @@ class Settings:
     faults: Sequence[Path] | None
     kernels: Sequence[str]
     sample: int | None
+    build_for: int
     dir: Path | None
     cache: Path | None
     cache_size: int
@@ -117,8 +118,8 @@ class Session:
                 id = case.subject.id if stage in (Stage.BUILD, Stage.HOST) else case.id
                 changed = replace(case, timed=is_timed) if case.timed else case
                 groups.setdefault(id, []).append(changed)
-        rank = self._rank.number
-        return [Task(id, stage, group[0].subject, group, rank) for id, group in groups.items()]
+        place = self._rank.number, self._settings.build_for
+        return [Task(id, stage, group[0].subject, group, *place) for id, group in groups.items()]
 
     @property
     def setup(self) -> Setup:

@@ -10,7 +10,7 @@ from pytest_cutlass.runner import pool
     ("cases", "memory_gib", "is_shared", "count"),
     [(10_000, 80, True, 10), (450, 80, True, 4), (10_000, 8, True, 2), (10_000, 80, False, 1)],
 )
-def test_lanes_are_as_many_as_the_work_repays_and_the_gpu_allows(
+def test_workers_are_as_many_as_the_work_repays_and_the_gpu_allows(
     monkeypatch, cases, memory_gib, is_shared, count
 ):
     monkeypatch.setattr(pool, "usable_cores", lambda: 8)
@@ -19,7 +19,7 @@ def test_lanes_are_as_many_as_the_work_repays_and_the_gpu_allows(
     assert pool.count_workers(cases, gpu) == count
 
 
-def test_no_lane_is_waited_for_until_all_are_told_to_stop(monkeypatch):
+def test_no_worker_is_waited_for_until_all_are_told_to_stop(monkeypatch):
     """A process with a CUDA context is slow to end, and twenty should not end one by one."""
     told, all_told, ends = [], threading.Event(), []
 

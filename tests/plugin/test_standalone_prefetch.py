@@ -1,4 +1,4 @@
-"""Plain tests, which have no subject, as the prefetch family uses them."""
+"""Standalone tests, which have no subject, as the prefetch family uses them."""
 
 import shlex
 
