@@ -13,7 +13,7 @@ on:
 env:
   PACKAGE: .  # where pip finds pytest-cutlass
   CUTLASS: nvidia-cutlass==4.2.0.0
-  SELECTION: sm80 or sm90 or prefetch or helpers
+  SELECTION: sm80 or sm89 or sm90 or prefetch or helpers
   REQUIRED: sm90
   PYTEST_ADDOPTS: --cutlass-level=nightly  # and --cutlass-cases or --cutlass-dir, if you have one
 

@@ -170,7 +170,7 @@ def compress(
     ],
     target: Annotated[str, typer.Argument(metavar="OUT", help="The file or folder to write.")],
     arch: Annotated[
-        str | None, typer.Option(help="The kernel's: sm80, sm90, sm100 or sm120. FP4 needs none.")
+        str | None, typer.Option(help="The kernel's, such as sm90. FP4 needs none.")
     ] = None,
     tile_k: Annotated[int | None, typer.Option(help="The kernel's K tile, for sm90.")] = None,
     prune: Annotated[bool, _flag("--prune", "Zero the smaller half of each group first.")] = False,

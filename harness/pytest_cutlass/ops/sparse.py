@@ -59,7 +59,7 @@ def compress(
     Args:
         weight: float16, bfloat16, float32, float8_e4m3fn, float8_e5m2, int8 or float4_e2m1fn_x2.
             -0 is a zero. FP4 keeps 2 of 4 pairs, and only a row-major sm100 or sm120 takes it.
-        arch: The kernel's: "sm80", "sm90", "sm100" or "sm120".
+        arch: The kernel's: "sm80", "sm89", "sm90", "sm100" or "sm120".
         tile_k: The kernel's K tile. Required for sm90, whose layout depends on it.
         column_major: The kernel takes a column-major operand. `weight` may have any strides.
 
