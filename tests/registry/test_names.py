@@ -40,7 +40,7 @@ def test_a_description_says_what_the_name_does(hopper):
             "fastaccum" in name,
             "tma" if "epi_tma" in name else "direct",
         )
-        assert f"struct {kernel.id} :" in kernel.kernel.define()[1]
+        assert f"struct {kernel.id} :" in kernel.kernel.define[1]
 
 
 def test_every_match_is_supported_or_counted_under_its_kind(hopper):
