@@ -12,9 +12,10 @@ from pytest_cutlass.core.declaration import DECLARED
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.emit.configure import MmaKeys
 from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.executors.executor import LaunchError
 from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
 from pytest_cutlass.subjects.candidate import Function
-from pytest_cutlass.subjects.subject import Capability, LaunchError
+from pytest_cutlass.subjects.subject import Capability
 from pytest_cutlass.toolchain.cutlass import INCLUDES, find_cutlass
 from pytest_cutlass.toolchain.unit import KERNELS
 

@@ -12,6 +12,7 @@
 #include <cstdint>
 #include <cuda_runtime.h>
 
+#include "abi/runtime.h"
 #include "cutlass/cutlass.h"
 
 namespace pytest_cutlass {
@@ -27,6 +28,7 @@ struct Context {
   void* workspace;
   cudaStream_t stream;
   int sm_count;
+  Runtime const* runtime;  // null for CUDA's own
 };
 
 struct Traits {
@@ -63,6 +65,7 @@ Traits traits() {
 template <class Launcher>
 Answer query(typename Launcher::Call const& call, Context const& context) {
   using Adapter = typename Launcher::Adapter;
+  UsingRuntime const scope(context.runtime);
   auto const arguments = Launcher::arguments(call, context);
   if (char const* refusal = describe(Adapter::can_implement(arguments))) {
     return {refusal, 0};
@@ -72,6 +75,7 @@ Answer query(typename Launcher::Call const& call, Context const& context) {
 
 template <class Launcher>
 Answer run(typename Launcher::Call const& call, Context const& context) {
+  UsingRuntime const scope(context.runtime);
   return catching_assertions([&]() -> Answer {
     cudaGetLastError();  // CUTLASS would report an earlier call's error as this launch's
     typename Launcher::Adapter adapter;

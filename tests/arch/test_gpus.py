@@ -57,14 +57,14 @@ def test_a_gpu_runs_what_its_instruction_set_allows(name, kernels, monkeypatch):
     reasons = Counter()
     for id, subject in kernels.items():
         task = Task(id, Stage.GPU, subject, [])
-        reasons[task.lacking_hardware] += 1
+        reasons[task.skip_reason] += 1
         if subject.target not in builds:
             needs = f"needs a GPU that runs {subject.target} code"
-            assert task.lacking_hardware == f"{needs}: the {name} is sm{capability}"
+            assert task.skip_reason == f"{needs}: the {name} is sm{capability}"
         elif name == "B300" and "gemm-sm100-s8" in id:
-            assert task.lacking_hardware == "sm103 has no i8 MMA in its instruction set"
+            assert task.skip_reason == "sm103 has no i8 MMA in its instruction set"
         else:
-            assert not task.lacking_hardware
+            assert not task.skip_reason
             assert f"arch={builds[subject.target]}," in task.kernel.architecture.flags[0]
     assert any("i8" in each for each in reasons) == (name == "B300")
     monkeypatch.setattr(doctor, "driver_release", lambda: "made up")

@@ -123,9 +123,9 @@ def test_the_key_follows_includes_into_other_folders(tmp_path, monkeypatch, incl
     }.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)
-    before = unit._digest.__wrapped__("one/outer.cuh")
+    before = unit.digest.__wrapped__("one/outer.cuh")
     (tmp_path / "abi/inner.h").write_text("// edited")
-    assert unit._digest.__wrapped__("one/outer.cuh") != before
+    assert unit.digest.__wrapped__("one/outer.cuh") != before
 
 
 def test_the_key_covers_all_that_shapes_the_binary(compiler, tmp_path, monkeypatch):
@@ -137,7 +137,7 @@ def test_the_key_covers_all_that_shapes_the_binary(compiler, tmp_path, monkeypat
     base = replace(source(1), files=("launchers/gemm/gemm_2x.cuh",))
 
     def current(source=base, compiler=compiler):
-        unit._digest.cache_clear()
+        unit.digest.cache_clear()
         return key(source, find_cutlass(tmp_path), compiler)
 
     keys = [current(), current(replace(base, text="")), current(replace(base, flags=()))]
@@ -151,7 +151,7 @@ def test_the_key_covers_all_that_shapes_the_binary(compiler, tmp_path, monkeypat
         keys.append(current())
     monkeypatch.setenv("NVCC_APPEND_FLAGS", "-G")
     keys.append(current())
-    unit._digest.cache_clear()
+    unit.digest.cache_clear()
     assert len(set(keys)) == len(keys)
 
 

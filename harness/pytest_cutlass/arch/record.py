@@ -100,12 +100,9 @@ class Architecture:
     @property
     def flags(self) -> tuple[str, ...]:
         name = f"{self.built_for}" if self.portable else f"{self.built_for}a"
-        code = f"sm_{name}"
-        if self.portable:
-            code = f"[{code},sm_{ALSO_NATIVE},compute_{name}]"
-        elif any(core.kind for core in self.cores["dense"].values()):
-            code = f"[{code},compute_{name}]"  # the PTX tells what the SASS leaves to a descriptor
-        return (f"-gencode=arch=compute_{name},code={code}",)
+        native = f"sm_{name},sm_{ALSO_NATIVE}" if self.portable else f"sm_{name}"
+        # The library keeps its PTX, for the simulator and for what SASS leaves to a descriptor.
+        return (f"-gencode=arch=compute_{name},code=[{native},compute_{name}]",)
 
     def needs_ptx(self, capability: int) -> bool:
         """Whether the driver of a GPU that runs it must compile it first."""

@@ -19,7 +19,8 @@ def check_instruction(context: Context) -> Verdict | None:
     kernel, code = context.subject.kernel, context.subject.binary.code
     if not kernel.instruction:
         return None
-    if not any(fnmatchcase(name, kernel.instruction) for name in code.mma):
+    names = (name.replace("BLOCK16", "4X") for name in code.mma)  # the first is the B300's word
+    if not any(fnmatchcase(name, kernel.instruction) for name in names):
         found = ", ".join(code.mma) or "none"
         headline = f"the SASS has no {kernel.instruction}; its MMA instructions are: {found}"
         return context.verdict(Finding(headline))

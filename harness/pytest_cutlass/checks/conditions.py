@@ -9,9 +9,9 @@ from pytest_cutlass.checks.testbed import MemoryFill
 from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.verdicts import Finding, Verdict
 from pytest_cutlass.executors.cuda import streams
+from pytest_cutlass.executors.executor import LaunchError
 from pytest_cutlass.executors.guards import download
 from pytest_cutlass.numerics.storage import POISON
-from pytest_cutlass.subjects.subject import LaunchError
 
 _REPEATS, _REPEATS_WITH_A_WORKSPACE = 4, 64  # blocks can race through a workspace
 _LEAST_STALL, _MOST_STALL = 0.002, 0.1  # seconds
@@ -38,6 +38,7 @@ def check_repeat(context: Context) -> Finding | None:
     testbed, first, counts = context.testbed, None, []
     testbed.load(context.random)
     repeats = _REPEATS_WITH_A_WORKSPACE if "workspace" in testbed.memory else _REPEATS
+    repeats = min(repeats, testbed.executor.most_repeats)
     at_once = 1 if testbed.is_foreign else repeats  # they share one time limit
     for _ in range(repeats // at_once):
         with testbed.watching(context.check):

@@ -10,9 +10,10 @@ import numpy as np
 from pytest_cutlass.checks.testbed import Testbed
 from pytest_cutlass.core.cases import Case, Expect
 from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict, overall
+from pytest_cutlass.executors.executor import DeviceFault, LaunchError, Skipped
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.subjects.peers import Recipe
-from pytest_cutlass.subjects.subject import Capability, LaunchError, Raised, Skipped
+from pytest_cutlass.subjects.subject import Capability, Raised
 
 
 class Phase(enum.IntEnum):
@@ -117,7 +118,7 @@ def drive(checkers: Iterable[Checker], context: Context, *phases: Phase) -> list
 
 
 def drive_launches(checkers: Sequence[Checker], context: Context) -> list[Verdict]:
-    """The `gpu`, `cpu` and `speed` stages."""
+    """The `sim`, `gpu`, `cpu` and `speed` stages."""
     subject = context.subject
     if reason := subject.skip_reason() or subject.executor.why_unusable():
         return [Verdict.skipped(context.id, reason)]
@@ -130,6 +131,8 @@ def drive_launches(checkers: Sequence[Checker], context: Context) -> list[Verdic
         drive(checkers, context, Phase.LAUNCH, Phase.AGAIN, Phase.TIME)
     except Skipped as skipped:
         outcome, finding = Outcome.SKIPPED, Finding(str(skipped))
+    except DeviceFault as fault:
+        outcome, finding = Outcome.FAILED, fault.finding
     except LaunchError as error:
         if isinstance(error, Raised) and context.case.expect is Expect.EITHER and not verdicts:
             reason = f"refused a problem that it may refuse: {str(error).splitlines()[0]}"

@@ -25,7 +25,7 @@ CHECKERS = (
     Checker(Check.REPEAT, conditions.check_repeat, Phase.AGAIN, (in_full, needs.ordered)),
     Checker(Check.WORKSPACE, conditions.check_workspace, Phase.AGAIN, (in_full, needs.workspace)),
     Checker(Check.STREAM, conditions.check_stream, Phase.AGAIN, (in_full, needs.streams)),
-    Checker(Check.GRAPH, conditions.check_graph, Phase.AGAIN, (in_full, Capability.CAPTURABLE)),
+    Checker(Check.GRAPH, conditions.check_graph, Phase.AGAIN, (in_full, needs.graphs)),
     # Each launch has had these two, and would have failed under their names.
     Checker(Check.GUARDS, Context.verdict, Phase.AGAIN, (in_full,)),
     Checker(Check.INPUTS, Context.verdict, Phase.AGAIN, (in_full,)),

@@ -8,12 +8,13 @@ from pytest_cutlass.checks.diagnosis.causes import describe
 from pytest_cutlass.checks.driver import Context
 from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.verdicts import Check, Finding, Verdict
+from pytest_cutlass.executors.executor import Skipped
 from pytest_cutlass.executors.guards import download
 from pytest_cutlass.numerics.formats import Bytes, Values
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs
 from pytest_cutlass.oracle.samples import Sample
-from pytest_cutlass.subjects.subject import ProductCase, Skipped
+from pytest_cutlass.subjects.subject import ProductCase
 
 _COMPARED_AT_ONCE = 2**28  # bytes
 

@@ -51,3 +51,7 @@ def workspace(context: Context) -> bool:
 
 def streams(context: Context) -> bool:
     return bool(context.subject.executor.is_gpu)
+
+
+def graphs(context: Context) -> bool:
+    return streams(context) and Capability.CAPTURABLE in context.subject.capabilities

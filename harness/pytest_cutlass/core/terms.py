@@ -55,9 +55,19 @@ class Family(enum.StrEnum):
 class Stage(enum.StrEnum):
     BUILD = "build"
     HOST = "host"
+    SIM = "sim"
     GPU = "gpu"
     CPU = "cpu"
     SPEED = "speed"
+
+
+class Simulate(enum.StrEnum):
+    """For which kernels the `sim` stage runs."""
+
+    AUTO = "auto"
+    """Those that this machine's GPU cannot run."""
+    ALWAYS = "always"
+    NEVER = "never"
 
 
 class Level(enum.IntEnum):

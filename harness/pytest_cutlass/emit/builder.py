@@ -13,6 +13,7 @@ from pytest_cutlass.core.child import Child, ChildError
 from pytest_cutlass.core.spelling import dotted
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.emit.kernel import Kernel
+from pytest_cutlass.toolchain import interpreter
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt, find_reader
 from pytest_cutlass.toolchain.build import Build, Progress, Results, key
 from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, Compiler, MissingTool, find_compiler
@@ -76,9 +77,21 @@ class Builder:
             raise BadInput(f"cannot build ({error}); --cutlass-cache is {self.cache}") from None
         return failures | by_kernel(built)
 
+    def simulator(self) -> Path:
+        """The library of its interpreter. Raises `BadInput`."""
+        if self.prebuilt is None:
+            return interpreter.build_interpreter(self.cache).library
+        if isinstance(found := Store(self.prebuilt).get(interpreter.key()), Binary):
+            return found.library
+        raise BadInput(
+            f"--cutlass-prebuilt: {self.prebuilt} holds no intact simulator of this release of"
+            " pytest-cutlass; run `pytest-cutlass build` again"
+        )
+
     def export(self, binaries: Mapping[Kernel, Binary | NotBuilt], folder: Path) -> None:
-        """Add to a `--cutlass-prebuilt` folder. Compile errors travel too."""
+        """Add to a `--cutlass-prebuilt` folder. Compile errors and the simulator travel too."""
         store = Store(folder)
+        store.put(interpreter.key(), interpreter.build_interpreter(self.cache))
         for kernel, source in self._emit(binaries)[0].items():
             result = binaries[kernel]
             if isinstance(result, Binary) or not result.is_harness_error:

@@ -69,7 +69,8 @@ class Kernel:
         for query in self.queries:
             text += f"PYTEST_CUTLASS_EXPORT_{query.upper()}({symbol}, {symbol}::Launcher)\n"
         hints = self.hints._replace(likeness=self.hints.likeness + (self.alias or self.id))
-        return Source(symbol, self.files, text, (*self.architecture.flags, *self.flags), hints)
+        files = *self.files, "abi/runtime.cpp"
+        return Source(symbol, files, text, (*self.architecture.flags, *self.flags), hints)
 
 
 def swapped(text: str, swaps: Iterable[tuple[str, str]]) -> str:

@@ -11,14 +11,10 @@ from typing import Any, cast
 
 import numpy as np
 
+from pytest_cutlass.core.structures import fields
 from pytest_cutlass.numerics.sparsity import Offsets
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.toolchain.binary import Binary
-
-
-def fields(**names: str) -> list[tuple[str, Any]]:
-    """From the names of ctypes, in order: `fields(void_p="a b", int="m")`."""
-    return [(x, getattr(ctypes, f"c_{kind}")) for kind, each in names.items() for x in each.split()]
 
 
 class Tensor(ctypes.Structure):
@@ -38,7 +34,7 @@ class GemmCall(ctypes.Structure):
 
 
 class Context(ctypes.Structure):
-    _fields_ = fields(void_p="workspace stream", int="sm_count")
+    _fields_ = (*fields(void_p="workspace stream", int="sm_count"), *fields(void_p="runtime"))
 
 
 class Traits(ctypes.Structure):

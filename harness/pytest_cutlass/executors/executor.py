@@ -1,16 +1,35 @@
 """What the checks and the runner may ask of the place where a launch happens."""
 
 import abc
+import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from pytest_cutlass.arch.record import Architecture
-from pytest_cutlass.core.deferred import Tensor, torch
+from pytest_cutlass.core.deferred import Tensor, Tensors, torch
 from pytest_cutlass.core.terms import Stage
+from pytest_cutlass.core.verdicts import Finding
 from pytest_cutlass.executors.guards import Guarded
 from pytest_cutlass.executors.timing import Call, Guard, Samples, interleave
 from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.toolchain.binary import Binary
+
+
+class LaunchError(Exception):
+    """The subject reported that it could not run a problem that it had accepted."""
+
+
+class Skipped(Exception):
+    """The case cannot run here, for the reason in the message."""
+
+
+class DeviceFault(LaunchError):
+    """A simulated kernel did what the ISA forbids, or cannot finish. Its process can go on."""
+
+    def __init__(self, finding: Finding) -> None:
+        super().__init__(finding.headline)
+        self.finding = finding
 
 
 @dataclass(frozen=True)
@@ -49,6 +68,8 @@ class Executor(abc.ABC):
     """It has streams, graphs and NVIDIA's libraries, and takes larger problems in the same time."""
     headroom: ClassVar[float]
     """The free memory that a huge problem asks for, as a multiple of its buffers."""
+    most_repeats: ClassVar[int] = 64
+    """The most launches that are spent on the same data, in the hope of a race."""
 
     rank: int = 0
     """Chooses among the host's devices."""
@@ -90,6 +111,12 @@ class Executor(abc.ABC):
     def upload(self, memory: Bytes) -> Tensor:
         """Need not wait for the device, and need not copy."""
         return torch.from_numpy(memory)
+
+    def runtime(
+        self, binary: Binary, tensors: Tensors
+    ) -> contextlib.AbstractContextManager[int | None]:
+        """Wrap each call of a kernel's host code. Gives a `Runtime`'s address; None for CUDA's."""
+        return contextlib.nullcontext()
 
     def synchronize(self, asleep: bool = False) -> None:  # noqa: B027 (the host never runs ahead)
         """Wait for the device. Raises `Fatal` after a fault."""

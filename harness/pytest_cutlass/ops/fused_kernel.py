@@ -7,12 +7,13 @@ from functools import cache
 from typing import NamedTuple, Self
 
 from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.structures import fields
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.emit import library
 from pytest_cutlass.emit.configure import MmaKeys, MmaKind, configure
 from pytest_cutlass.emit.emitter import gemm_3x
 from pytest_cutlass.emit.kernel import Kernel
-from pytest_cutlass.emit.library import GemmCall, fields
+from pytest_cutlass.emit.library import GemmCall
 from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.numerics.formats import BF16, F16, F32, TF32, Format
 from pytest_cutlass.numerics.transforms import Transform

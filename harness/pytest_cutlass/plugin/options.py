@@ -9,7 +9,7 @@ from typing import Any
 
 import pytest
 
-from pytest_cutlass.core.terms import MAX_SAMPLE, BadInput, Family, Level, Stage, Target
+from pytest_cutlass.core.terms import MAX_SAMPLE, BadInput, Family, Level, Simulate, Stage, Target
 
 DEFAULT_TIMEOUT = 60.0
 _REPEATED_OPTIONS = {
@@ -52,6 +52,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
     help = "compile for sm103 (B300), sm110 (Thor) or sm121 (DGX Spark) (default: for this GPU)"
     add("--cutlass-build-for GPU", _capability, help, default=0)
+
+    help = "simulate kernels: always, never or auto (the default: those that no GPU here runs)"
+    add("--cutlass-simulate WHEN", _simulate, help, default=Simulate.AUTO)
 
     help = "how many cases to check at once (default: up to 20, as the machine allows)"
     add("--cutlass-workers N", _between(1, _MAX_WORKERS), help)
@@ -162,6 +165,13 @@ def _level(text: str) -> Level:
     from pytest_cutlass.core.spelling import parse_level
 
     return parse_level(text)
+
+
+@_as_argument_error()
+def _simulate(text: str) -> Simulate:
+    from pytest_cutlass.core.spelling import lookup
+
+    return lookup("choice", text, {each.value: each for each in Simulate})
 
 
 @_as_argument_error()

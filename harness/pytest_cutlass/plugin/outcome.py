@@ -83,6 +83,8 @@ class RunningTask:
             words += ["--cutlass-level", "nightly"]
         if self.task.stage is Stage.SPEED:
             words += "--cutlass-speed", *gate_arguments(config)
+        if self.task.stage is Stage.SIM:  # so that it also reruns on a machine with that GPU
+            words += "--cutlass-simulate", "always"
         if config.option.cutlass_build_for:
             words.append(f"--cutlass-build-for=sm{config.option.cutlass_build_for}")
         if config.option.runxfail:

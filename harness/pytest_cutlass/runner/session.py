@@ -3,18 +3,20 @@
 import importlib.metadata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from pytest_cutlass.checks.search import warm_up
 from pytest_cutlass.core.spelling import dotted
-from pytest_cutlass.core.terms import Level, Rank, Stage
+from pytest_cutlass.core.terms import Level, Rank, Simulate, Stage
 from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict, overall
 from pytest_cutlass.emit.builder import Binaries, Builder, Deliver, default_cache
 from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.executors.cuda.device import driver_release, find_gpu
+from pytest_cutlass.executors.cuda.executor import Cuda
 from pytest_cutlass.executors.executor import Gpu
 from pytest_cutlass.registry import files
 from pytest_cutlass.registry.names import Match, find_kernels
@@ -51,6 +53,7 @@ class Settings:
     prebuilt: Path | None
     workers: int | None
     sanitizer: str | None
+    simulate: Simulate
     speed: bool
     applies_faults: bool
     in_process: bool
@@ -64,9 +67,10 @@ class Session:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._rank = rank = settings.rank
-        cutlass, cache = find_cutlass(settings.dir), settings.cache or default_cache()
+        cutlass, folder = find_cutlass(settings.dir), settings.cache or default_cache()
         cache_bytes = settings.cache_size * 2**30
-        self.builder = Builder(cutlass, cache, settings.prebuilt, rank.run, cache_bytes)
+        self.builder = Builder(cutlass, folder, settings.prebuilt, rank.run, cache_bytes)
+        self._interpreter = cache(self.builder.simulator)
         self.matches: list[Match] = []
         """What each glob of CUTLASS's names has matched."""
         self._listed = self._read_listed()
@@ -119,7 +123,15 @@ class Session:
                 changed = replace(case, timed=is_timed) if case.timed else case
                 groups.setdefault(id, []).append(changed)
         place = self._rank.number, self._settings.build_for
-        return [Task(id, stage, group[0].subject, group, *place) for id, group in groups.items()]
+        tasks = [Task(id, stage, group[0].subject, group, *place) for id, group in groups.items()]
+        return [*filter(self._simulates, tasks)] if stage is Stage.SIM else tasks
+
+    def _simulates(self, task: Task) -> bool:
+        """The host's first GPU decides, so that all of xdist's workers collect the same."""
+        if self._settings.simulate is not Simulate.AUTO:
+            return self._settings.simulate is Simulate.ALWAYS
+        kernel = replace(task, rank=0).kernel
+        return bool(kernel and Cuda().why_absent(kernel.architecture))
 
     @property
     def setup(self) -> Setup:
@@ -139,13 +151,15 @@ class Session:
 
     def prepare(self, tasks: Iterable[Task], ahead: Sequence[Task]) -> None:
         """Compile, and start those of the tasks that may run `ahead`. Raises `BadInput`."""
-        runnable = [task for task in tasks if not task.lacking_hardware]
-        self._plan_pool([task for task in ahead if not task.lacking_hardware])
+        runnable = [task for task in tasks if not task.skip_reason]
+        self._plan_pool([task for task in ahead if not task.skip_reason])
         here = [task for task in runnable if task not in self._places]
         if any(task.launches for task in here):
             self.worker.start()
         if any(task.searches for task in here):
             warm_up()
+        if any(task.stage is Stage.SIM for task in runnable):
+            self._interpreter()
         waiting = dict(self._places)
 
         def submit(binaries: Binaries, busy_cores: int) -> None:
@@ -162,7 +176,7 @@ class Session:
     def _plan_pool(self, tasks: Sequence[Task]) -> None:
         settings = self._settings
         cases = sum(len(task.cases) for task in tasks if task.stage is not Stage.BUILD)
-        gpu = next(filter(None, (task.executor.gpu for task in tasks)), None)
+        gpu = next(filter(None, (task.gpu for task in tasks)), None)
         count = settings.workers or count_workers(cases, gpu)
         if count > 1 and not (self._rank.run or settings.in_process or settings.sanitizer):
             self._pool = Pool(min(count, len(tasks)), self._runner, settings.timeout)
@@ -195,14 +209,17 @@ class Session:
 
     def _ready(self, task: Task) -> Task | Verdict:
         """With its subject ready to run, or why it cannot be."""
-        if reason := task.lacking_hardware:
+        if reason := task.skip_reason:
             return Verdict.skipped(task.id, reason)
         if not task.kernel:
             return task
         self.build([task.kernel])
         binary = self.binaries[task.kernel]
         if not isinstance(binary, NotBuilt):
-            ready = replace(task.subject, kernel=task.kernel, built=binary, executor=task.executor)
+            executor: Any = task.executor
+            if task.stage is Stage.SIM:
+                executor = replace(executor, interpreter=self._interpreter())
+            ready = replace(task.subject, kernel=task.kernel, built=binary, executor=executor)
             return replace(task, subject=ready)
         kind = Kind.HARNESS_ERROR if binary.is_harness_error else Kind.OTHER
         return Verdict.of(task.subject.id, Check.COMPILES, Finding(binary.reason, kind))

@@ -11,6 +11,7 @@ from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import Verdict
 from pytest_cutlass.executors.cpu import Cpu
 from pytest_cutlass.registry.catalogue import OPERATIONS
+from pytest_cutlass.runner.simulation import on_its_gpu, why_too_large
 
 CaseCheck = Callable[[Case[Any, Any]], list[Verdict]]
 
@@ -34,6 +35,12 @@ def check_results(case: Case[Any, Any]) -> list[Verdict]:
     return drive_launches(*_prepared(case))
 
 
+def check_simulated(case: Case[Any, Any]) -> list[Verdict]:
+    if reason := why_too_large(case):  # a drawn one
+        return [Verdict.skipped(case.id, reason)]
+    return check_results(on_its_gpu(case))
+
+
 def _prepared(case: Case[Any, Any], id: str = "") -> tuple[Sequence[Checker], Context]:
     problem = case.problem.operation if case.problem.is_search else case.problem
     operation = OPERATIONS[problem.operation]
@@ -41,5 +48,5 @@ def _prepared(case: Case[Any, Any], id: str = "") -> tuple[Sequence[Checker], Co
 
 
 ONCE_A_KERNEL = {Stage.BUILD: check_binary, Stage.HOST: check_kernel}
-EACH_CASE = {Stage.BUILD: None, Stage.HOST: check_on_host}
+EACH_CASE = {Stage.BUILD: None, Stage.HOST: check_on_host, Stage.SIM: check_simulated}
 """Every other stage has `check_results`."""

@@ -11,7 +11,9 @@ from pytest_cutlass.core.verdicts import Result, Verdict
 from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.executors.cpu import Cpu
 from pytest_cutlass.executors.cuda.executor import Cuda
-from pytest_cutlass.executors.executor import Executor
+from pytest_cutlass.executors.executor import Executor, Gpu
+from pytest_cutlass.executors.simulator.executor import Simulator
+from pytest_cutlass.runner.simulation import why_too_large
 from pytest_cutlass.subjects.subject import Capability, Component, Subject
 
 
@@ -57,18 +59,28 @@ class Task:
 
     @cached_property
     def executor(self) -> Executor:
+        if self.stage is Stage.SIM and self.kernel:
+            built = self.kernel.architecture
+            return Simulator(capability=built.built_for, shared_bytes=built.shared_bytes)
         return replace(self.subject.executor, rank=self.rank) if self.launches else Cpu()
 
     @property
-    def lacking_hardware(self) -> str:
-        """Why this machine cannot run the task; empty if it can."""
+    def gpu(self) -> Gpu | None:
+        """The real one that it runs on."""
+        return self.executor.gpu if self.executor.is_gpu else None
+
+    @property
+    def skip_reason(self) -> str:
+        """Why this machine cannot run the task, or its simulator will not; empty if it can."""
+        if self.stage is Stage.SIM and not self.searches and (size := why_too_large(self.cases[0])):
+            return size
         if not self.kernel:
             return self.executor.why_absent(None)
         return self.kernel.why_impossible or self.executor.why_absent(self.kernel.architecture)
 
     def result(self, verdicts: Iterable[Verdict], rerun: str) -> Result:
-        place, gpu = (self.stage, self.subject.target, self.subject.families), self.executor.gpu
-        return Result(*place, tuple(verdicts), gpu.name if gpu else "", self.id, rerun)
+        place = self.stage, self.subject.target, self.subject.families
+        return Result(*place, tuple(verdicts), self.gpu.name if self.gpu else "", self.id, rerun)
 
 
 def stages_of(case: Case[Subject, Any]) -> list[Stage]:
@@ -76,8 +88,9 @@ def stages_of(case: Case[Subject, Any]) -> list[Stage]:
     is_stand_in = Capability.STAND_IN in subject.capabilities
     if case.problem.is_search and case.problem.on_host:
         return [] if is_stand_in else [Stage.HOST]
+    launching = [Stage.SIM, running] if Capability.SIMULATED in subject.capabilities else [running]
     if case.problem.is_search:
-        return [running]
+        return [running] if is_stand_in else launching
     if is_stand_in:
         return [running] if case.checked and case.expect is not Expect.REFUSE else []
     if not case.checked:
@@ -85,7 +98,7 @@ def stages_of(case: Case[Subject, Any]) -> list[Stage]:
     stages = [Stage.BUILD, Stage.HOST] if subject.kernel else []
     # The host stage shows all there is to show of a problem that must be refused.
     if case.expect is not Expect.REFUSE or not stages:
-        stages.append(running)
+        stages += launching
     if case.timed:
         stages.append(Stage.SPEED)
     return stages

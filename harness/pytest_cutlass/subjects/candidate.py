@@ -17,12 +17,12 @@ from pytest_cutlass.core.shapes import MNK, round_up
 from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import BadInput, Level, Target
 from pytest_cutlass.core.values import within
-from pytest_cutlass.executors.executor import Executor
+from pytest_cutlass.executors.executor import Executor, Skipped
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.oracle.problem import Edge, Tiling
 from pytest_cutlass.oracle.product import Inputs, Product, Storage
-from pytest_cutlass.subjects.subject import Capability, Raised, Skipped, Subject
+from pytest_cutlass.subjects.subject import Capability, Raised, Subject
 
 ProblemT = TypeVar("ProblemT", bound=Product)
 T = TypeVar("T")

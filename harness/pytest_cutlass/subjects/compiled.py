@@ -1,8 +1,10 @@
 """A compiled kernel as a subject, through the entry points of `kernels/abi/entry.cuh`."""
 
 import abc
+import contextlib
 import ctypes
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +14,12 @@ from pytest_cutlass.core.spelling import dotted
 from pytest_cutlass.emit import library
 from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.executors.cuda.executor import Cuda
-from pytest_cutlass.executors.executor import Executor
+from pytest_cutlass.executors.executor import Executor, LaunchError
 from pytest_cutlass.numerics.sparsity import SparseLayout
-from pytest_cutlass.subjects.subject import Capability, LaunchError, Subject
+from pytest_cutlass.subjects.subject import Capability, Subject
 
 REPEATABLE = Capability.DETERMINISTIC | Capability.CAPTURABLE
+_PRODUCTS_A_MOVE = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,14 @@ class CompiledKernel(Subject):
     @property
     def sm_count(self) -> int:
         return (self.executor.gpu or self.kernel.architecture).sm_count
+
+    @property
+    def cluster_blocks(self) -> int:
+        return 1
+
+    def products(self, problem: Any) -> int:
+        """What a simulated launch costs: an element that a thread moves is like 32 products."""
+        return _PRODUCTS_A_MOVE * sum(map(math.prod, problem.shapes))
 
     @abc.abstractmethod
     def call(
@@ -59,15 +70,23 @@ class CompiledKernel(Subject):
         return int(self._query(problem, options).workspace_bytes)
 
     def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
-        addresses = addresses_of(tensors)
-        context = library.Context(addresses.get("workspace"), self.executor.stream, self.sm_count)
-        answer = library.run(self.binary, self.call(problem, options, addresses), context)
+        call = self.call(problem, options, addresses_of(tensors))
+        with self.context(tensors) as context:
+            context.stream = self.executor.stream
+            answer = library.run(self.binary, call, context)
         if answer.message:
             raise LaunchError(f"accepted, then failed to launch: {answer.message}")
 
     def _query(self, problem: Any, options: Options) -> library.Answer:
-        context = library.Context(sm_count=self.sm_count)
-        return library.query(self.binary, self.call(problem, options, {}), context)
+        with self.context({}) as context:
+            return library.query(self.binary, self.call(problem, options, {}), context)
+
+    @contextlib.contextmanager
+    def context(self, tensors: Tensors) -> Iterator[library.Context]:
+        """Wrap each call of the host code. Raises `DeviceFault` or `Skipped`."""
+        workspace = addresses_of(tensors).get("workspace")
+        with self.executor.runtime(self.binary, tensors) as runtime:
+            yield library.Context(workspace, None, self.sm_count, runtime)
 
 
 def addresses_of(tensors: Tensors) -> dict[str, int]:

@@ -5,6 +5,7 @@ as the id and the contract, and puts a `Wrapper` around the launcher, as it does
 """
 
 import abc
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any, Self
 
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.deferred import Tensors
-from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.shapes import MNK, round_up
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.emit.configure import MmaKeys
 from pytest_cutlass.emit.kernel import Kernel
@@ -41,7 +42,9 @@ _FLAGS = {
 class MmaKernel(CompiledKernel):
     mma: Mma
     launcher: "Launcher"
-    capabilities: Capability = REPEATABLE | Capability.MULTIPLIES | Capability.PIPELINED
+    capabilities: Capability = (
+        REPEATABLE | Capability.MULTIPLIES | Capability.PIPELINED | Capability.SIMULATED
+    )
 
     @classmethod
     def of(
@@ -64,6 +67,17 @@ class MmaKernel(CompiledKernel):
         """With a feature, whose name joins the id."""
         kernel = replace(kernel or self.kernel, id=f"{self.id}-{name}")
         return replace(self, id=kernel.id, kernel=kernel, **fields)
+
+    @property
+    def cluster_blocks(self) -> int:
+        return math.prod(self.mma.cluster)
+
+    def products(self, problem: Any) -> int:
+        """In whole tiles and clusters."""
+        (batch, rows, columns), length = problem.view, problem.reduction_length
+        (m, n, k), (down, across) = self.tiling.tile, self.tiling.cluster
+        outputs = batch * round_up(rows, m * down) * round_up(columns, n * across)
+        return int(outputs * length.blocks(k) * k)
 
     def why_unsupported(self, problem: Any, options: Options) -> str:
         return self.launcher.why_unsupported(self, problem, options)

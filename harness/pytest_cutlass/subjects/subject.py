@@ -11,7 +11,7 @@ from pytest_cutlass.core.cases import Case, Options
 from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.terms import Family, Target
 from pytest_cutlass.emit.kernel import Kernel
-from pytest_cutlass.executors.executor import Executor
+from pytest_cutlass.executors.executor import Executor, LaunchError
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.summation import Summation
@@ -20,16 +20,8 @@ from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.toolchain.binary import Binary
 
 
-class LaunchError(Exception):
-    """The subject reported that it could not run a problem that it had accepted."""
-
-
 class Raised(LaunchError):
     """A function raised, or returned no usable result. That is also its only way to refuse."""
-
-
-class Skipped(Exception):
-    """The case cannot run here, for the reason in the message."""
 
 
 class Capability(enum.Flag):
@@ -44,6 +36,8 @@ class Capability(enum.Flag):
     """It is an `MmaKernel`, whose edge shapes assume a count of stages."""
     FOREIGN = enum.auto()
     """It is a Python function, which may use any stream or device, and may be slow."""
+    SIMULATED = enum.auto()
+    """It is a `CompiledKernel` whose host code does all of a launch, so it has a `sim` stage."""
     STAND_IN = enum.auto()
     """It emulates another kernel, so its binary and its speed would say nothing."""
 

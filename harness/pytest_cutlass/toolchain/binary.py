@@ -3,8 +3,10 @@
 import hashlib
 import re
 import shutil
+import subprocess
 from collections import Counter
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -75,6 +77,12 @@ def find_reader(name: str) -> Path:
     if not found:
         raise MissingTool(f"{name} was not found: run `pip install {package}`")
     return Path(found)
+
+
+@lru_cache(maxsize=2)
+def read_ptx(library: Path) -> str:
+    """The PTX text that nvcc has put into a library, as `cuobjdump -ptx` prints it."""
+    return subprocess.check_output([find_reader("cuobjdump"), "-ptx", library], text=True)
 
 
 def read_code(symbol: str, dump: str, ptxas_log: str) -> MachineCode:

@@ -37,10 +37,8 @@ _FLAGS = (
     *(f"-Icutlass/{each}" for each in INCLUDES),
     "-Ikernels",
 )
-_FLAGS_FOR_CPP_FILES = (
-    "-Xcompiler=-fpermissive",  # sm100's pipelines redeclare a name, which only nvcc lets pass
-    "-Xlinker=--wrap=cudaMemsetAsync",  # see kernels/launchers/streamk/scheduler_walk.cpp
-)
+_PERMISSIVE = "launchers/streamk/scheduler_walk.cpp"
+"""It includes sm100's pipelines, which redeclare a name. Only nvcc lets that pass."""
 _TRIMMING = (
     "-Iempty",  # see `Unit.left_out`
     "-DPYTEST_CUTLASS_TRIMS",  # see kernels/abi/entry.cuh
@@ -48,6 +46,7 @@ _TRIMMING = (
 )
 _LIBRARY = "kernels.so"
 _INCLUDE = re.compile(r'#\s*include\s*["<](.+?)[">]')
+_WRAPPED = re.compile(r'^(?:WRAP\(|extern "C" \w+ __wrap_)(\w+)', re.MULTILINE)
 _ERROR = re.compile(r"\b(?:error|fatal)(?: #[\w-]+)? *:|undefined reference", re.IGNORECASE)
 _NO_ROOM = re.compile(r"\bKilled\b|due to signal 9|out of memory|No space left on device")
 
@@ -82,7 +81,7 @@ class Source:
 
     def recipe(self, cutlass: Cutlass) -> list[str]:
         """All that determines the binary, except the compilers."""
-        return [self.text, *self.flags, *_FLAGS, *map(_digest, self.files), cutlass.digest]
+        return [self.text, *self.flags, *_FLAGS, *map(digest, self.files), cutlass.digest]
 
 
 class CompileError(Exception):
@@ -132,8 +131,12 @@ class Unit:
 
     @property
     def command(self) -> list[str]:
-        plain = [f"kernels/{name}" for name in self._files(".cpp")]
-        inputs = [*_FLAGS_FOR_CPP_FILES, "unit.cu", *plain] if plain else ["unit.cu"]
+        linked = self._files(".cpp")
+        texts = "".join((KERNELS / name).read_text() for name in linked)
+        inputs = [f"-Xlinker=--wrap={name}" for name in _WRAPPED.findall(texts)]
+        if _PERMISSIVE in linked:
+            inputs.append("-Xcompiler=-fpermissive")
+        inputs += "unit.cu", *(f"kernels/{name}" for name in linked)
         flags = [*(_TRIMMING if self.trims else ()), *_FLAGS, *self.sources[0].flags]
         return [*self.compiler.command, *flags, *inputs, "-o", _LIBRARY]
 
@@ -186,7 +189,7 @@ class Unit:
 
 
 @cache
-def _digest(name: str) -> str:
+def digest(name: str) -> str:
     """A digest of one of our files, and of all ours that it includes at any depth."""
     found = [KERNELS / name]
     for path in found:

@@ -7,6 +7,7 @@
 #undef __NVCC__
 #undef __CUDACC_VER_MAJOR__
 
+#include "abi/runtime.h"
 #include "launchers/streamk/partition.cuh"
 
 #include <algorithm>
@@ -268,18 +269,13 @@ void pytest_cutlass::walk(cutlass::gemm::threadblock::ThreadblockSwizzleStreamK 
 void pytest_cutlass::note_clearing(std::function<void(void*)> const& initialize,
                                    Partition& partition) {
   being_cleared = &partition;
+  Runtime noting{};
+  noting.attribute = [](int*, int) -> int { return cudaErrorNoDevice; };
+  noting.fill = [](void* start, int byte, size_t count) {
+    being_cleared->cleared_offset = static_cast<char*>(start) - kNoWorkspace;
+    being_cleared->cleared_bytes = byte == 0 ? count : 0;
+    return 0;
+  };
+  UsingRuntime const scope(&noting);
   initialize(kNoWorkspace);
-  being_cleared = nullptr;
-}
-
-// The linker's --wrap sends every call here, those of real launches too.
-extern "C" cudaError_t __real_cudaMemsetAsync(void*, int, size_t, cudaStream_t);
-extern "C" cudaError_t __wrap_cudaMemsetAsync(void* start, int value, size_t bytes,
-                                              cudaStream_t stream) {
-  if (being_cleared == nullptr) {
-    return __real_cudaMemsetAsync(start, value, bytes, stream);
-  }
-  being_cleared->cleared_offset = static_cast<char*>(start) - kNoWorkspace;
-  being_cleared->cleared_bytes = value == 0 ? bytes : 0;
-  return cudaSuccess;
 }

@@ -24,5 +24,6 @@ struct StreamKCall : GemmCall {
 #define PYTEST_CUTLASS_EXPORT_PARTITION(symbol, Launcher)                                   \
   PYTEST_CUTLASS_API pytest_cutlass::Partition symbol##_partition(                          \
       Launcher::Call const* call, pytest_cutlass::Context const* context, int occupancy) {  \
+    pytest_cutlass::UsingRuntime const scope(context->runtime);                             \
     return Launcher::partition(*call, *context, occupancy);                                 \
   }

@@ -15,12 +15,12 @@ from pytest_cutlass.core.cases import Decomposition
 from pytest_cutlass.core.child import watched
 from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.core.verdicts import Check, Finding, Symptom
+from pytest_cutlass.executors.executor import LaunchError, Skipped
 from pytest_cutlass.oracle.comparison import Comparison
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.problem import Tiling
 from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.oracle.samples import PROBES, Sample
-from pytest_cutlass.subjects.subject import LaunchError, Skipped
 
 _MARK = 3.0  # any number that every format holds
 _GROSS = 1 / 8  # of the largest element: no loss of precision explains such an error

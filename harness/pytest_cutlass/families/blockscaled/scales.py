@@ -10,8 +10,8 @@ from typing import Any
 from pytest_cutlass.arch.record import Architecture
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.structures import fields
 from pytest_cutlass.emit.configure import MmaKind
-from pytest_cutlass.emit.library import fields
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import F32, Format
 from pytest_cutlass.numerics.summation import Scaling, Summation

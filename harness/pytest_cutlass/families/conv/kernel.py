@@ -10,6 +10,7 @@ from pytest_cutlass.arch.record import Architecture, Cores, Instruction
 from pytest_cutlass.arch.schedules import MULTISTAGE, Schedule
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.structures import fields
 from pytest_cutlass.emit import emitter, library
 from pytest_cutlass.emit.configure import MmaKind
 from pytest_cutlass.emit.emitter import cutlass, emit
@@ -36,7 +37,7 @@ _ITERATORS = {
 class ConvCall(ctypes.Structure):
     _fields_ = (
         *((name, library.Tensor) for name in "abcd"),
-        *library.fields(double="alpha beta"),
+        *fields(double="alpha beta"),
         *((name, ctypes.c_int * (_MAX_RANK + 2)) for name in "xwy"),
         *((name, ctypes.c_int * _MAX_RANK) for name in GEOMETRY),
     )

@@ -9,7 +9,8 @@ import numpy as np
 
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.spelling import pick
-from pytest_cutlass.emit.library import GemmCall, fields
+from pytest_cutlass.core.structures import fields
+from pytest_cutlass.emit.library import GemmCall
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.storage import Indexed
 from pytest_cutlass.oracle.product import Inputs, Storage

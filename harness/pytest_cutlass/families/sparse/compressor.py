@@ -26,6 +26,7 @@ from pytest_cutlass.numerics.sparsity import SM90_ATOM_COLUMNS, Metadata, Sparse
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.oracle.problem import Tiling
 from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
+from pytest_cutlass.subjects.subject import Capability
 from pytest_cutlass.toolchain.unit import Hints
 
 _TYPES = formats.F16, formats.BF16, formats.TF32, *formats.FP8, formats.S8
@@ -88,7 +89,7 @@ class Compressor(CompiledKernel):
             id=kernel.id,
             target=keys.arch,
             families=Compress.families,
-            capabilities=REPEATABLE,
+            capabilities=REPEATABLE | Capability.SIMULATED,
             kernel=kernel,
             tiling=Tiling(tile, step, (1, 1), stages=0, wave=architecture.sm_count),
             contract=Contract(a, a, a, a, PLAIN[formats.F32]),  # only the type matters

@@ -7,8 +7,9 @@ from typing import Any, Self
 
 from pytest_cutlass.core.cases import SCHEDULING, Decomposition, Options, Raster, Reduction
 from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.core.structures import fields
 from pytest_cutlass.core.terms import Family
-from pytest_cutlass.emit.library import GemmCall, fields
+from pytest_cutlass.emit.library import GemmCall
 from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.families.streamk.walk import walk
 from pytest_cutlass.numerics.bounds import Contract

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.structures import fields
 from pytest_cutlass.emit import library
-from pytest_cutlass.emit.library import fields
 from pytest_cutlass.numerics.summation import Cuts
 from pytest_cutlass.oracle.problem import Problem
 from pytest_cutlass.subjects.mma import MmaKernel
@@ -55,9 +55,10 @@ class Partition:
 
 def walk(subject: MmaKernel, problem: Problem, options: Options, occupancy: int = 0) -> Partition:
     """With that many blocks an SM; 0 for as many as the GPU holds."""
-    call, context = subject.call(problem, options, {}), library.Context(sm_count=subject.sm_count)
+    call = subject.call(problem, options, {})
     function = library.function(subject.binary, "partition", _Answer)
-    answer = function(ctypes.byref(call), ctypes.byref(context), occupancy)
+    with subject.context({}) as context:
+        answer = function(ctypes.byref(call), ctypes.byref(context), occupancy)
     swapped = {"row": "column", "column": "row"} if subject.mma.transposed else {}
     dtype = np.dtype([(swapped.get(name, name), kind) for name, kind in _Piece._fields_])
     pieces = np.frombuffer(ctypes.string_at(answer.pieces, answer.count * dtype.itemsize), dtype)

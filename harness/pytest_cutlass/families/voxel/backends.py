@@ -15,6 +15,7 @@ from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.emit.configure import Keys
 from pytest_cutlass.executors.cpu import Cpu
+from pytest_cutlass.executors.executor import LaunchError
 from pytest_cutlass.families.voxel import candidate
 from pytest_cutlass.families.voxel.candidate import COORDS, VoxelCandidate, views
 from pytest_cutlass.families.voxel.problem import VoxelConv
@@ -28,7 +29,7 @@ from pytest_cutlass.oracle.problem import Problem, Tiling
 from pytest_cutlass.oracle.product import Inputs, Storage
 from pytest_cutlass.subjects.candidate import Declared, Function
 from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
-from pytest_cutlass.subjects.subject import Capability, LaunchError, Subject
+from pytest_cutlass.subjects.subject import Capability, Subject
 
 _ANY_CHANNELS = MNK(1, 1, 1)
 

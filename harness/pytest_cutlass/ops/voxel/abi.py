@@ -7,10 +7,10 @@ from functools import cache
 
 from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.arch.record import Instruction
+from pytest_cutlass.core.structures import fields
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.emit.headers import unused_headers
 from pytest_cutlass.emit.kernel import Kernel
-from pytest_cutlass.emit.library import fields
 from pytest_cutlass.toolchain.unit import Hints
 
 LEAF_WORDS = 16

@@ -1,0 +1,32 @@
+"""Which cases the simulator takes, and the GPU that it is for each."""
+
+from dataclasses import replace
+from typing import Any
+
+from pytest_cutlass.core.cases import Case
+from pytest_cutlass.executors.simulator.runtime import Schedules
+
+MOST_PRODUCTS = 2**29
+"""In a simulated case, counted in whole tiles."""
+_CLUSTERS = 5  # at a time: so few that small problems have second waves, and split unevenly
+_LEAST_BUDGET = 2**24
+
+
+def why_too_large(case: Case[Any, Any]) -> str:
+    """Empty if it is not."""
+    if case.options.period or case.subject.products(case.problem) > MOST_PRODUCTS:
+        return f"left to the GPU: the simulator takes up to {MOST_PRODUCTS:,} products a case"
+    return ""
+
+
+def on_its_gpu(case: Case[Any, Any]) -> Case[Any, Any]:
+    """With the simulator set up for it. A case that asks for a number of SMs gets them."""
+    subject = case.subject
+    executor = replace(
+        subject.executor,
+        sm_count=case.options.sm_count or _CLUSTERS * subject.cluster_blocks,
+        schedules=Schedules(case.seed),
+        # An instruction is good for 32 products or more, so no sound kernel comes near this.
+        budget=_LEAST_BUDGET + subject.products(case.problem),
+    )
+    return replace(case, subject=replace(subject, executor=executor))

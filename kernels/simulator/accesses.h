@@ -1,0 +1,135 @@
+// Loads, stores and atomics. Memory is sequentially consistent here, so fences have no effect.
+#pragma once
+
+#include "floats.h"
+#include "memory.h"
+
+namespace simulator {
+
+// After a read that may be part of a spin, the others get their turns.
+inline void poll(Warp& warp) {
+  warp.path->has_yielded = true;
+  note_wait(warp, [] { return "a value in memory that nobody writes"; });
+}
+
+// A .b128 register is a vector of two words.
+inline Integer element_of(Instruction const& instruction) {
+  return Integer(instruction.has("b128") ? "b64" : instruction.type());
+}
+
+inline void copy_element(void* to, void const* from, int bytes) {
+  bytes == 4 ? std::memcpy(to, from, 4) : std::memcpy(to, from, bytes);  // the first is inlined
+}
+
+inline Action load(Instruction const& instruction) {
+  Integer const type = element_of(instruction);
+  bool const may_spin = instruction.has("volatile|relaxed|acquire");
+  return [=, space = space_of(instruction), results = instruction.operand(0),
+          address = Address(instruction, 1), bytes = type.bits / 8](Warp& warp) {
+    each(warp.active, [&](int lane) {
+      auto from = locate(warp, lane, space, address(warp, lane), bytes * results.size(), Use::kRead);
+      for (Slot result : results) {
+        Word value = 0;
+        copy_element(&value, std::exchange(from, from + bytes), bytes);
+        warp[result][lane] = type(value);
+      }
+    });
+    if (may_spin) poll(warp);
+  };
+}
+
+inline Action store(Instruction const& instruction) {
+  return [space = space_of(instruction), address = Address(instruction, 0),
+          values = instruction.operand(1), bytes = element_of(instruction).bits / 8](Warp& warp) {
+    each(warp.active, [&](int lane) {
+      auto to = locate(warp, lane, space, address(warp, lane), bytes * values.size(), Use::kWrite);
+      for (Slot value : values) copy_element(std::exchange(to, to + bytes), &warp[value][lane], bytes);
+    });
+    warp.grid.changes += space != Space::kLocal;
+  };
+}
+
+inline std::string const kAtomics = "add|inc|min|max|and|or|xor|exch|cas";
+
+// From the value in memory and the instruction's one or two, the new value.
+inline std::function<Word(Word, Word, Word)> atomic_operation(Instruction const& instruction) {
+#define ATOMIC(...) [=](Word old, Word a, [[maybe_unused]] Word b) -> Word { return (void)old, __VA_ARGS__; }
+  if (instruction.has("f64")) return ATOMIC(bits_of(bit_cast<double>(old) + bit_cast<double>(a)));
+  if (instruction.has("f32")) {
+    auto const flush = [is_kept = instruction.has("shared*")](float x) {
+      return is_kept ? x : flush_subnormal(x);
+    };
+    return ATOMIC(bits_of(flush(flush(bit_cast<float>(old)) + flush(bit_cast<float>(a)))));
+  }
+  if (instruction.has("noftz")) {
+    auto const add = [type = format_of(instruction.type())](Word x, Word y) {
+      return encode(type, decode(type, x) + decode(type, y));
+    };
+    return ATOMIC(add(old, a) | add(old >> 16, a >> 16) << 16);
+  }
+  Integer const type(instruction.type());
+  if (instruction.has("add")) return ATOMIC(old + a);
+  if (instruction.has("inc")) return ATOMIC(type.less(old, a) ? old + 1 : 0);
+  if (instruction.has("min")) return ATOMIC(type.less(old, a) ? old : a);
+  if (instruction.has("max")) return ATOMIC(type.less(old, a) ? a : old);
+  if (instruction.has("and")) return ATOMIC(old & a);
+  if (instruction.has("or")) return ATOMIC(old | a);
+  if (instruction.has("xor")) return ATOMIC(old ^ a);
+  if (instruction.has("exch")) return ATOMIC(a);
+  return ATOMIC(type(old) == type(a) ? b : old);
+}
+
+// atom, and red, which is atom without a result.
+inline Action atomic(Instruction const& instruction) {
+  bool const has_result = instruction.has("atom");
+  Slot const result = has_result ? instruction.slot(0) : 0, a = instruction.slot(has_result + 1);
+  Slot const b = instruction.has("cas") ? instruction.slot(3) : a;
+  int const bytes = Integer(instruction.type()).bits / 8 << is_pair(instruction.type());
+  return [=, space = space_of(instruction), address = Address(instruction, has_result),
+          operation = atomic_operation(instruction)](Warp& warp) {
+    each(warp.active, [&](int lane) {
+      uint8_t* const place = locate(warp, lane, space, address(warp, lane), bytes, Use::kWrite);
+      Word old = 0;
+      copy_element(&old, place, bytes);
+      Word const value = field(operation(old, warp[a][lane], warp[b][lane]), 0, 8 * bytes);
+      copy_element(place, &value, bytes);
+      if (has_result) warp[result][lane] = old;
+      value == old ? poll(warp) : void(++warp.grid.changes);
+    });
+  };
+}
+
+inline Action convert_address(Instruction const& instruction) {
+  Word const window = window_of(space_of(instruction));
+  if (!window) return lanewise<1>(instruction, [](Word a) { return a; });
+  return lanewise<1>(instruction, [by = instruction.has("to") ? 0 : window](Word a) {
+    return by | uint32_t(a);
+  });
+}
+
+inline std::string const kOrdering =
+    " weak|volatile|relaxed|acquire|release|acq_rel? cta|cluster|gpu|sys?";
+inline std::string const kAccess = " " + kSpaces + "?" + kOrdering + " L1::*? L2::*? L2::*?";
+inline std::string const kElements = " v[248]? [bsu]8|[bsu]16|[bsuf]32|[bsuf]64|b128";
+
+inline Rows const kAccessRows = {
+    {"ld nc? c[agsv]|lu?" + kAccess + kElements, load},
+    {"st w[bt]|c[gs]?" + kAccess + kElements, store},
+    {"atom|red " + kAtomics + kAccess + " [bsu]16|[bsu]32|[bsu]64", atomic},
+    {"atom|red add" + kAccess + " f32|f64", atomic},
+    {"atom|red add noftz" + kAccess + kHalves, atomic},
+    {"cvta to? " + kSpaces + " u64", convert_address},
+    // The front end's instruction for the address of a shared variable, from its offset.
+    {"%shared", [](Instruction const& it) -> Action {
+       return [result = it.slot(0), offset = it.slot(1)](Warp& warp) {
+         Word const address = warp.block.rank << kRankShift | warp.uniform(offset);
+         each(warp.active, [&](int lane) { warp[result][lane] = address; });
+       };
+     }},
+    {"prefetch " + kSpaces + "|const? L1|L2|L2::*|tensormap", no_effect},
+    {"membar cta|gl|sys", no_effect},
+    {"fence sc?" + kOrdering + " mbarrier_init?", no_effect},
+    {"fence proxy async " + kSpaces + "?", no_effect},
+};
+
+}  // namespace simulator

@@ -1,0 +1,187 @@
+// The state of a launch: a grid of clusters of blocks of warps.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <memory>
+#include <random>
+#include <utility>
+
+#include "program.h"
+
+namespace simulator {
+
+constexpr uint8_t kPoison = 0xff;  // in all memory that nobody has written: a NaN in most formats
+
+struct Buffer {
+  char const* name;
+  Word start, size;
+};
+
+// When warps and asynchronous work take their turns. A GPU may choose any of these orders.
+enum class Pace : int {
+  kLateCopies,  // asynchronous work is done as late as can be
+  kLateWarps,   // it is done at once, and some warps run only when no other can
+  kMixed,       // each by chance, in short turns
+};
+
+// Python mirrors this.
+struct Job {
+  uint8_t* parameters;
+  Buffer const* buffers;
+  Word seed;
+  int64_t budget;  // of steps
+  uint32_t grid[3], block[3], cluster[3];
+  uint32_t parameter_bytes, local_bytes;
+  uint32_t shared_start, shared_end;  // the offsets that a block may use
+  int buffer_count;
+  int resident_clusters;
+  int capability;  // 90 for compute capability 9.0
+  Pace pace;
+};
+
+using Triple = std::array<uint32_t, 3>;
+inline uint32_t volume(uint32_t const* extents) { return extents[0] * extents[1] * extents[2]; }
+inline Triple unravel(Word index, uint32_t const* extents) {
+  return {uint32_t(index % extents[0]), uint32_t(index / extents[0] % extents[1]),
+          uint32_t(index / extents[0] / extents[1])};
+}
+
+struct Grid;
+struct Cluster;
+struct Block;
+
+struct Origin {
+  Warp* warp = nullptr;
+  Instruction const* instruction = nullptr;
+};
+
+// Asynchronous work that an instruction has started.
+struct Deferred {
+  Origin origin;
+  std::function<void()> work;
+};
+
+// The copies that a warp's threads have started, in the groups that they have committed.
+struct Groups {
+  struct Copy {
+    int lane, group;
+    Deferred deferred;
+  };
+  std::vector<Copy> pending;
+  int committed[kLanes] = {};
+};
+
+// Lanes of a warp that are at the same instruction.
+struct Path {
+  int next;
+  Mask lanes;
+  Mask awaited = 0;               // the lanes that must join it before it goes on
+  Word const* watched = nullptr;  // it sleeps while this word holds `seen`
+  Word seen = 0;
+  bool may_time_out = false;
+  bool has_yielded = false;  // for the rest of the warp's turn
+};
+
+struct Warp {
+  Register& operator[](Slot slot) { return slot < 0 ? constants[~slot] : registers[slot]; }
+  int leader() const { return __builtin_ctz(active); }
+  // An operand that is the same in all active lanes.
+  Word uniform(Slot slot) { return (*this)[slot][leader()]; }
+
+  Grid& grid;
+  Block& block;
+  int index;  // in its block
+  Register* constants;
+  Mask live;  // the lanes that have not exited
+  std::vector<Register> registers = {};
+  std::vector<uint8_t> local = {};  // of each lane in turn
+  std::vector<Path> paths = {};
+  Path* path = nullptr;  // the running one
+  Mask active = 0;       // its lanes that the guard lets through
+  Groups copies = {}, bulk_copies = {};
+  bool is_at_cluster_barrier = false;    // from its arrival until all have arrived
+  bool has_arrived_for_cluster = false;  // from its arrival until its wait
+  Instruction const* waits_at = nullptr;  // its last wait, for the report of a deadlock
+  std::function<std::string()> waits_for = {};
+};
+
+struct NamedBarrier {
+  Word phase = 0;
+  int arrived = 0;   // threads, in whole warps
+  int expected = 0;  // 0 for all that have not exited
+  int votes = 0, ayes = 0;
+  std::vector<std::function<void()>> on_completion;
+};
+
+struct TensorMemory {
+  static constexpr int kLanes = 128, kColumns = 512;
+  static constexpr int kUnit = 32;              // the columns that are allocated together
+  static constexpr int kPitch = kColumns + 16;  // which spreads lanes over the host's cache
+  std::vector<uint32_t> cells;                  // empty until the first allocation
+  uint32_t allocated = 0;                       // a bit for each unit
+  Word meetings = 0;                            // with the other block of its pair
+  bool may_allocate = true;
+  Origin allocation;
+};
+
+struct Block {
+  Cluster& cluster;
+  int rank;  // in its cluster
+  Triple index;
+  std::vector<uint8_t> shared = {};
+  std::deque<Warp> warps = {};
+  int live_warps = 0;
+  std::array<NamedBarrier, 16> barriers = {};
+  TensorMemory tmem = {};
+  std::deque<Deferred> loads = {};        // done in any order
+  std::deque<Deferred> tensor_work = {};  // tcgen05's, done in order
+};
+
+// Something that takes turns. A slow one gets a turn only when the others can do nothing.
+struct Actor {
+  std::function<void()> turn;
+  bool is_slow;
+};
+
+struct Cluster {
+  Grid& grid;
+  std::deque<Block> blocks = {};
+  std::vector<Actor> actors = {};
+  bool is_slow = false;
+  Word barrier_phase = 0;
+};
+
+struct Grid {
+  Program& program;
+  Job const& job;
+  std::mt19937_64 random;
+  Triple extents;  // in clusters
+  Word next_cluster = 0;
+  Origin doing = {};
+  Word changes = 0;  // counts whatever could end another warp's wait
+  int idle_rounds = 0;
+  int64_t steps = 0;
+  std::vector<std::vector<Register>> spare_registers = {};  // of warps that have exited
+
+  bool has_waiting_clusters() const {
+    return next_cluster < Word(extents[0]) * extents[1] * extents[2];
+  }
+  // Takes a cluster that has not started, and gives the index of its first block.
+  Triple take_cluster() {
+    Triple first = unravel(next_cluster++, extents.data());
+    for (int axis = 0; axis < 3; ++axis) first[axis] *= job.cluster[axis];
+    return first;
+  }
+  bool coin() { return random() & 1; }
+  // Whether a piece of asynchronous work, or a unit that does such work, is to be late.
+  bool delays() { return job.pace == Pace::kMixed ? coin() : job.pace == Pace::kLateCopies; }
+  void perform(Deferred const& deferred) {
+    Origin const before = std::exchange(doing, deferred.origin);
+    deferred.work();
+    doing = before;
+    ++changes;
+  }
+};
+
+}  // namespace simulator

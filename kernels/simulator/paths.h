@@ -1,0 +1,108 @@
+// How a warp runs: branches split its lanes into paths, which join again where they meet.
+//
+// The path at the earliest instruction runs first. One that waits lets the others run, as a GPU's
+// independent thread scheduling does.
+#pragma once
+
+#include "machine.h"
+
+namespace simulator {
+
+inline Mask lanes_where(Register const& predicate) {
+  Mask mask = 0;
+  for (int lane = 0; lane < kLanes; ++lane) mask |= Mask(predicate[lane] & 1) << lane;
+  return mask;
+}
+
+// Whether those lanes are all here. If not, the instruction runs again once they are.
+inline bool gather(Warp& warp, Mask lanes) {
+  if (!(lanes & warp.live & ~warp.path->lanes)) return true;
+  warp.path->awaited = lanes;
+  --warp.path->next;
+  return false;
+}
+
+inline void note_wait(Warp& warp, std::function<std::string()> what) {
+  warp.waits_at = warp.grid.doing.instruction;
+  warp.waits_for = std::move(what);
+}
+
+// The running path goes on from the next instruction once `word` has changed.
+inline void sleep_on(Warp& warp, Word const& word, bool may_time_out = false) {
+  warp.path->watched = &word;
+  warp.path->seen = word;
+  warp.path->may_time_out = may_time_out;
+}
+
+// The path that is to run, if any can.
+inline Path* choose_path(Warp& warp) {
+  auto& paths = warp.paths;
+  for (Path& path : paths) {
+    bool const times_out = path.may_time_out && warp.grid.idle_rounds && !path.has_yielded;
+    if (path.watched && (*path.watched != path.seen || times_out)) path.watched = nullptr;
+  }
+  for (size_t i = 0; i < paths.size(); ++i) {
+    for (size_t j = paths.size() - 1; j > i; --j) {
+      if (paths[i].next != paths[j].next || paths[i].watched || paths[j].watched) continue;
+      paths[i].lanes |= paths[j].lanes;
+      paths.erase(paths.begin() + j);
+    }
+  }
+  Path* chosen = nullptr;
+  for (Path& path : paths) {
+    if (!(path.awaited & warp.live & ~path.lanes)) path.awaited = 0;
+    if (path.watched || path.awaited || path.has_yielded) continue;
+    if (!chosen || path.next < chosen->next) chosen = &path;
+  }
+  return chosen;
+}
+
+inline void execute(Warp& warp, Instruction const& instruction) {
+  warp.grid.doing.instruction = &instruction;
+  warp.active = warp.path->lanes;
+  if (instruction.guard_value >= 0) {
+    Mask const holds = lanes_where(warp[instruction.guard]);
+    warp.active &= instruction.guard_value ? holds : ~holds;
+  }
+  if (warp.active && (!instruction.is_aligned || gather(warp, kAllLanes))) instruction.action(warp);
+}
+
+// Runs until no path can, or for `steps` instructions.
+inline void take_turn(Warp& warp, int steps) {
+  Grid& grid = warp.grid;
+  for (Path& path : warp.paths) path.has_yielded = false;
+  while ((warp.path = choose_path(warp))) {
+    grid.doing.warp = &warp;
+    if (++grid.steps > grid.job.budget) {
+      fail("a runaway loop: it has not finished after ", grid.job.budget, " instructions");
+    }
+    execute(warp, grid.program.instructions[warp.path->next++]);
+    if (!--steps) {
+      ++grid.changes;  // it is busy, and so not part of a deadlock
+      return;
+    }
+  }
+}
+
+inline Action branch(Instruction const& instruction) {
+  return [label = instruction.slot(0)](Warp& warp) {
+    int const target = warp.uniform(label);
+    if (warp.active == warp.path->lanes) {
+      warp.path->next = target;
+    } else {
+      warp.path->lanes &= ~warp.active;
+      warp.paths.push_back({target, warp.active});
+    }
+  };
+}
+
+inline Rows const kPathRows = {
+    {"bra uni?", branch},
+    {"trap|brkpt", [](auto&) -> Action { return [](Warp&) { fail("a trap: it stops itself"); }; }},
+    // These concern time and registers, or other launches, which never overlap here.
+    {"nanosleep u32", no_effect},
+    {"setmaxnreg inc|dec sync aligned u32", no_effect},
+    {"griddepcontrol launch_dependents|wait", no_effect},
+};
+
+}  // namespace simulator
