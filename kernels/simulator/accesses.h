@@ -27,7 +27,8 @@ inline Action load(Instruction const& instruction) {
   return [=, space = space_of(instruction), results = instruction.operand(0),
           address = Address(instruction, 1), bytes = type.bits / 8](Warp& warp) {
     each(warp.active, [&](int lane) {
-      auto from = locate(warp, lane, space, address(warp, lane), bytes * results.size(), Use::kRead);
+      auto from =
+          locate(warp, lane, space, address(warp, lane), bytes * results.size(), Use::kRead);
       for (Slot result : results) {
         Word value = 0;
         copy_element(&value, std::exchange(from, from + bytes), bytes);
@@ -43,7 +44,8 @@ inline Action store(Instruction const& instruction) {
           values = instruction.operand(1), bytes = element_of(instruction).bits / 8](Warp& warp) {
     each(warp.active, [&](int lane) {
       auto to = locate(warp, lane, space, address(warp, lane), bytes * values.size(), Use::kWrite);
-      for (Slot value : values) copy_element(std::exchange(to, to + bytes), &warp[value][lane], bytes);
+      for (Slot value : values)
+        copy_element(std::exchange(to, to + bytes), &warp[value][lane], bytes);
     });
     warp.grid.changes += space != Space::kLocal;
   };
@@ -53,7 +55,8 @@ inline std::string const kAtomics = "add|inc|min|max|and|or|xor|exch|cas";
 
 // From the value in memory and the instruction's one or two, the new value.
 inline std::function<Word(Word, Word, Word)> atomic_operation(Instruction const& instruction) {
-#define ATOMIC(...) [=](Word old, Word a, [[maybe_unused]] Word b) -> Word { return (void)old, __VA_ARGS__; }
+#define ATOMIC(...) \
+  [=](Word old, Word a, [[maybe_unused]] Word b) -> Word { return (void)old, __VA_ARGS__; }
   if (instruction.has("f64")) return ATOMIC(bits_of(bit_cast<double>(old) + bit_cast<double>(a)));
   if (instruction.has("f32")) {
     auto const flush = [is_kept = instruction.has("shared*")](float x) {
@@ -102,9 +105,8 @@ inline Action atomic(Instruction const& instruction) {
 inline Action convert_address(Instruction const& instruction) {
   Word const window = window_of(space_of(instruction));
   if (!window) return lanewise<1>(instruction, [](Word a) { return a; });
-  return lanewise<1>(instruction, [by = instruction.has("to") ? 0 : window](Word a) {
-    return by | uint32_t(a);
-  });
+  return lanewise<1>(
+      instruction, [by = instruction.has("to") ? 0 : window](Word a) { return by | uint32_t(a); });
 }
 
 inline std::string const kOrdering =
@@ -120,7 +122,8 @@ inline Rows const kAccessRows = {
     {"atom|red add noftz" + kAccess + kHalves, atomic},
     {"cvta to? " + kSpaces + " u64", convert_address},
     // The front end's instruction for the address of a shared variable, from its offset.
-    {"%shared", [](Instruction const& it) -> Action {
+    {"%shared",
+     [](Instruction const& it) -> Action {
        return [result = it.slot(0), offset = it.slot(1)](Warp& warp) {
          Word const address = warp.block.rank << kRankShift | warp.uniform(offset);
          each(warp.active, [&](int lane) { warp[result][lane] = address; });

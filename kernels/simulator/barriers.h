@@ -27,22 +27,27 @@ inline Action arrive_at_barrier(Instruction const& instruction) {
     uint32_t const id = warp.uniform(number), expected = has_count ? warp.uniform(count) : 0;
     Block& block = warp.block;
     if (id >= block.barriers.size()) fail("it uses barrier ", id, " of ", block.barriers.size());
-    if (has_count && (!expected || expected % kLanes)) fail("it gives a barrier ", expected, " threads");
+    if (has_count && (!expected || expected % kLanes))
+      fail("it gives a barrier ", expected, " threads");
     NamedBarrier& barrier = block.barriers[id];
     int const before = threads_expected(block, barrier);
     barrier.expected = expected;
     if (barrier.arrived && threads_expected(block, barrier) != before) {
-      fail("it gives barrier ", id, " ", threads_expected(block, barrier), " threads, and others gave it ", before);
+      fail("it gives barrier ", id, " ", threads_expected(block, barrier),
+           " threads, and others gave it ", before);
     }
     barrier.arrived += kLanes;
     if (reduces) {
       barrier.votes += __builtin_popcount(warp.active);
       barrier.ayes += __builtin_popcount(warp.active & lanes_where(warp[vote]));
-      barrier.on_completion.push_back([&barrier, &out = warp[result], reduction, lanes = warp.active] {
-        int const ayes = barrier.ayes;
-        Word const value = reduction == 'p' ? ayes : reduction == 'a' ? ayes == barrier.votes : ayes > 0;
-        each(lanes, [&](int lane) { out[lane] = value; });
-      });
+      barrier.on_completion.push_back(
+          [&barrier, &out = warp[result], reduction, lanes = warp.active] {
+            int const ayes = barrier.ayes;
+            Word const value = reduction == 'p'   ? ayes
+                               : reduction == 'a' ? ayes == barrier.votes
+                                                  : ayes > 0;
+            each(lanes, [&](int lane) { out[lane] = value; });
+          });
     }
     if (waits) {
       sleep_on(warp, barrier.phase);

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <string>
+#include <type_traits>
 
 namespace simulator {
 
@@ -21,7 +22,7 @@ To bit_cast(From const& from) {
 }
 
 // Element `index` of densely packed ones. It may read up to three bytes past the element.
-inline uint32_t unpack(uint8_t const* bytes, int index, int bits) {
+inline uint32_t unpack(uint8_t const* bytes, unsigned index, unsigned bits) {
   uint32_t word;
   std::memcpy(&word, bytes + index * bits / 8, sizeof word);
   return field(word, index * bits % 8, bits);
@@ -31,6 +32,18 @@ inline uint32_t unpack(uint8_t const* bytes, int index, int bits) {
 template <class Action>
 void each(uint32_t mask, Action action) {
   for (; mask; mask &= mask - 1) action(__builtin_ctz(mask));
+}
+
+// Calls `action` with an element's width as a constant, so that its loops are compiled for it.
+template <class Action>
+void with_width(int bits, Action action) {
+  switch (bits) {
+    case 4: return action(std::integral_constant<int, 4>());
+    case 6: return action(std::integral_constant<int, 6>());
+    case 8: return action(std::integral_constant<int, 8>());
+    case 16: return action(std::integral_constant<int, 16>());
+    default: return action(std::integral_constant<int, 32>());
+  }
 }
 
 // The bits of a register above its type's are arbitrary, so whatever reads one extends it.

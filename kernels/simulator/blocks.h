@@ -10,7 +10,8 @@ namespace simulator {
 
 inline void start_warp(Block& block, Mask lanes) {
   Grid& grid = block.cluster.grid;
-  Warp& warp = block.warps.emplace_back(Warp{grid, block, block.live_warps++, grid.program.constants.data(), lanes});
+  Warp& warp = block.warps.emplace_back(
+      Warp{grid, block, block.live_warps++, grid.program.constants.data(), lanes});
   if (grid.spare_registers.empty()) {
     Register poison;
     std::memset(&poison, kPoison, sizeof poison);
@@ -30,16 +31,19 @@ inline void start_blocks(Cluster& cluster) {
     for (int axis = 0; axis < 3; ++axis) index[axis] += first[axis];
     Block& block = cluster.blocks.emplace_back(Block{cluster, int(rank), index});
     block.shared.assign(job.shared_end + sizeof(Word), kPoison);  // `unpack` reads past an element
-    for (int left = volume(job.block); left > 0; left -= kLanes) start_warp(block, low_bits(std::min(left, kLanes)));
+    for (int left = volume(job.block); left > 0; left -= kLanes)
+      start_warp(block, low_bits(std::min(left, kLanes)));
   }
 }
 
 inline void exit_lanes(Warp& warp) {
   warp.live &= ~warp.active;
-  if (!(warp.path->lanes &= ~warp.active)) warp.paths.erase(warp.paths.begin() + (warp.path - warp.paths.data()));
+  if (!(warp.path->lanes &= ~warp.active))
+    warp.paths.erase(warp.paths.begin() + (warp.path - warp.paths.data()));
   ++warp.grid.changes;
   if (warp.live) return;
-  for (Groups* groups : {&warp.copies, &warp.bulk_copies}) finish_copies(warp, *groups, kAllLanes, kUncommittedToo);
+  for (Groups* groups : {&warp.copies, &warp.bulk_copies})
+    finish_copies(warp, *groups, kAllLanes, kUncommittedToo);
   warp.grid.spare_registers.push_back(std::move(warp.registers));
   Block& block = warp.block;
   if (!--block.live_warps) check_tmem_is_free(block);

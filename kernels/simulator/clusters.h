@@ -21,7 +21,8 @@ inline void complete_if_full(Cluster& cluster) {
 
 inline void arrive_at_cluster_barrier(Warp& warp) {
   if (!gather(warp, kAllLanes)) return;
-  if (warp.is_at_cluster_barrier) fail("it arrives twice at the cluster's barrier, with no wait between");
+  if (warp.is_at_cluster_barrier)
+    fail("it arrives twice at the cluster's barrier, with no wait between");
   warp.is_at_cluster_barrier = true;
   warp.has_arrived_for_cluster = true;
   complete_if_full(warp.block.cluster);
@@ -51,7 +52,8 @@ inline Rows const kClusterRows = {
     {"%clusterid x|y|z", SPECIAL(warp.block.index[axis] / job.cluster[axis])},
     {"%nclusterid x|y|z", SPECIAL(warp.grid.extents[axis])},
     {"mapa shared::cluster? u32|u64", map_address},
-    {"barrier cluster arrive relaxed|release? aligned?", [](auto&) -> Action { return arrive_at_cluster_barrier; }},
+    {"barrier cluster arrive relaxed|release? aligned?",
+     [](auto&) -> Action { return arrive_at_cluster_barrier; }},
     {"barrier cluster wait acquire? aligned?", [](auto&) -> Action { return wait_for_cluster; }},
 };
 

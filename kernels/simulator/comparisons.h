@@ -28,9 +28,10 @@ Action set_predicate(Instruction const& instruction, Compare order) {
     return Word((order(a, b) & orders) != 0);
   };
   if (!instruction.has("and|or|xor")) return lanewise<2>(instruction, holds);
-  return lanewise<3>(instruction, [=, how = instruction.first("and|or|xor")[0]](Word a, Word b, Word c) {
-    return how == 'a' ? holds(a, b) & c : how == 'o' ? holds(a, b) | c : holds(a, b) ^ c;
-  });
+  return lanewise<3>(
+      instruction, [=, how = instruction.first("and|or|xor")[0]](Word a, Word b, Word c) {
+        return how == 'a' ? holds(a, b) & c : how == 'o' ? holds(a, b) | c : holds(a, b) ^ c;
+      });
 }
 
 inline Action compare_integers(Instruction const& instruction) {

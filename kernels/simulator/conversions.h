@@ -17,7 +17,8 @@ inline Rounding rounding_of(Instruction const& instruction) {
 // One side of a conversion, of a floating-point type.
 struct Real {
   Real(Instruction const& instruction, int side)
-      : format(instruction.types()[side] == "f64" ? nullptr : &format_of(instruction.types()[side])),
+      : format(instruction.types()[side] == "f64" ? nullptr
+                                                  : &format_of(instruction.types()[side])),
         rounding(rounding_of(instruction)),
         saturates(instruction.has("satfinite")),
         flushes(instruction.has("ftz") && format == &kF32) {}
@@ -58,12 +59,15 @@ inline Action integer_to_real(Instruction const& instruction) {
 }
 
 inline Action real_to_integer(Instruction const& instruction) {
-  return lanewise<1>(instruction, [to = Integer(instruction.type()), from = Real(instruction, 1)](Word a) {
-    double const whole = round_to_integer(from.read(a), from.rounding);
-    // The ISA's table: NaN gives 0, or the top bit alone where either type has 64 bits.
-    if (std::isnan(whole)) return Word(to.bits == 64 || !from.format) << (to.bits - 1);
-    return to.clamp(__int128(std::clamp(whole, -0x1p65, 0x1p65)));
-  });
+  return lanewise<1>(instruction,
+                     [to = Integer(instruction.type()), from = Real(instruction, 1)](Word a) {
+                       double const whole = round_to_integer(from.read(a), from.rounding);
+                       // The ISA's table: NaN gives 0, or the top bit alone where either type has
+                       // 64 bits.
+                       if (std::isnan(whole))
+                         return Word(to.bits == 64 || !from.format) << (to.bits - 1);
+                       return to.clamp(__int128(std::clamp(whole, -0x1p65, 0x1p65)));
+                     });
 }
 
 // Of two sources for a pair, the first is the upper element.
@@ -101,7 +105,8 @@ inline Rows const kConversionRows = {
     {"cvt sat?" + kConvertedIntegers + kConvertedIntegers, integer_to_integer},
     {"cvt r[nzmp]" + kReals + kConvertedIntegers, between_kinds},
     {"cvt r[nzmp]i ftz? sat?" + kConvertedIntegers + kReals, between_kinds},
-    {"cvt r[nzmp]|r[nzmp]i|rna? ftz? satfinite? relu?" + kRealsOrPairs + kRealsOrPairs, real_to_real},
+    {"cvt r[nzmp]|r[nzmp]i|rna? ftz? satfinite? relu?" + kRealsOrPairs + kRealsOrPairs,
+     real_to_real},
     {"cvt pack sat [su][48] s32 b32", pack_integers},
 };
 

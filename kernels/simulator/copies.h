@@ -7,7 +7,8 @@
 
 namespace simulator {
 
-inline void start_copy(Warp& warp, Groups& groups, int lane, bool is_late, std::function<void()> work) {
+inline void start_copy(Warp& warp, Groups& groups, int lane, bool is_late,
+                       std::function<void()> work) {
   ++warp.grid.changes;
   if (!is_late) return work();
   groups.pending.push_back({lane, groups.committed[lane], {warp.grid.doing, std::move(work)}});
@@ -26,7 +27,7 @@ inline void finish_copies(Warp& warp, Groups& groups, Mask lanes, int latest) {
   pending.erase(std::remove_if(pending.begin(), pending.end(), finish), pending.end());
 }
 
-inline Groups Warp::*groups_of(Instruction const& instruction) {
+inline Groups Warp::* groups_of(Instruction const& instruction) {
   return instruction.has("bulk") ? &Warp::bulk_copies : &Warp::copies;
 }
 
@@ -38,7 +39,8 @@ inline Action commit_group(Instruction const& instruction) {
 
 inline Action wait_group(Instruction const& instruction) {
   bool const is_all = instruction.has("wait_all");
-  return [=, groups = groups_of(instruction), latest = is_all ? 0 : instruction.slot(0)](Warp& warp) {
+  return [=, groups = groups_of(instruction),
+          latest = is_all ? 0 : instruction.slot(0)](Warp& warp) {
     finish_copies(warp, warp.*groups, warp.active, is_all ? kUncommittedToo : warp.uniform(latest));
   };
 }
@@ -52,7 +54,8 @@ inline Action copy_to_shared(Instruction const& instruction) {
     each(warp.active, [&](int lane) {
       uint32_t const bytes = warp[size][lane], read = warp[taken][lane];
       if (read > bytes) fail("it reads ", read, " bytes for a copy of ", bytes);
-      uint8_t* const target = locate(warp, lane, Space::kShared, to(warp, lane), bytes, Use::kWrite);
+      uint8_t* const target =
+          locate(warp, lane, Space::kShared, to(warp, lane), bytes, Use::kWrite);
       uint8_t const* source = target;
       if (read) {
         check_alignment(from(warp, lane), bytes);
@@ -68,10 +71,12 @@ inline Action copy_to_shared(Instruction const& instruction) {
 
 // Without .noinc it adds to the barrier's count what it then takes away.
 inline Action arrive_after_copies(Instruction const& instruction) {
-  return on_mbarriers(instruction, 0, [counts = instruction.has("noinc")](Warp& warp, int lane, SharedPlace place) {
-    if (lane == warp.leader()) finish_copies(warp, warp.copies, warp.active, kUncommittedToo);
-    update_mbarrier(place, 0, counts);
-  });
+  return on_mbarriers(instruction, 0,
+                      [counts = instruction.has("noinc")](Warp& warp, int lane, SharedPlace place) {
+                        if (lane == warp.leader())
+                          finish_copies(warp, warp.copies, warp.active, kUncommittedToo);
+                        update_mbarrier(place, 0, counts);
+                      });
 }
 
 inline Rows const kCopyRows = {

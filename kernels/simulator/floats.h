@@ -1,7 +1,8 @@
 // Scalar arithmetic on floating-point numbers, rounded to nearest.
 //
 // ptxas may fuse a mul and an add that name no rounding, and here each is rounded. An .approx
-// instruction gives the rounded true result, which is within the ISA's error and may not be a GPU's.
+// instruction gives the rounded true result, which is within the ISA's error and may not be a
+// GPU's.
 #pragma once
 
 #include "formats.h"
@@ -13,9 +14,8 @@ namespace simulator {
 template <int Count, class Operation>
 Action on_elements(Instruction const& instruction, int bits, Operation operation) {
   if (!is_pair(instruction.type())) return lanewise<Count>(instruction, operation);
-  return lanewise<Count>(instruction, [=](auto... in) {
-    return operation(in...) | operation(in >> bits...) << bits;
-  });
+  return lanewise<Count>(
+      instruction, [=](auto... in) { return operation(in...) | operation(in >> bits...) << bits; });
 }
 
 // Narrow types compute in double, which has the bits to round their results once.
@@ -26,9 +26,10 @@ Action arithmetic(Instruction const& instruction, Operation operation) {
                            [=](auto... in) { return bits_of(operation(bit_cast<double>(in)...)); });
   }
   if (!instruction.has("f32*")) {
-    return on_elements<Count>(instruction, 16, [=, type = format_of(instruction.type())](auto... in) {
-      return encode(type, operation(decode(type, in)...));
-    });
+    return on_elements<Count>(instruction, 16,
+                              [=, type = format_of(instruction.type())](auto... in) {
+                                return encode(type, operation(decode(type, in)...));
+                              });
   }
   return on_elements<Count>(instruction, 32, [=, flushes = instruction.has("ftz")](auto... in) {
     auto const flush = [=](float x) { return flushes ? flush_subnormal(x) : x; };
@@ -63,7 +64,7 @@ inline Rows float_rows() {
       {"fma rn f64", FLOATS(3, (auto a, auto b, auto c), std::fma(a, b, c))},
       {"fma rn" + kHalves, FLOATS(3, (auto a, auto b, auto c), narrow_fma(a, b, c))},
   };
-  for (Row const& row : Rows{
+  for (Row const &row : Rows{
            {"add rn?", FLOATS(2, (auto a, auto b), a + b)},
            {"sub rn?", FLOATS(2, (auto a, auto b), a - b)},
            {"mul rn?", FLOATS(2, (auto a, auto b), a * b)},

@@ -75,18 +75,23 @@ inline Word encode(Format const& format, double x, Rounding rounding = Rounding:
   if (!format.is_signed) x = std::abs(x);
   int const seen = int(field(bit_cast<Word>(x), 52, 11)) - 1023;
   int const exponent = std::clamp(seen, format.has_zero() - format.bias(), format.bias() + 3);
-  double const steps = round_to_integer(x * power_of_two(format.fraction_bits - exponent), rounding);
-  double code = (exponent + format.bias() - 1) * power_of_two(format.fraction_bits) + std::abs(steps);
+  double const steps =
+      round_to_integer(x * power_of_two(format.fraction_bits - exponent), rounding);
+  double code =
+      (exponent + format.bias() - 1) * power_of_two(format.fraction_bits) + std::abs(steps);
   if (code > format.largest) {
-    bool const stays_finite = std::isfinite(x) && (rounding == Rounding::kTowardZero ||
-                                                   rounding == (x > 0 ? Rounding::kDown : Rounding::kUp));
+    bool const stays_finite =
+        std::isfinite(x) && (rounding == Rounding::kTowardZero ||
+                             rounding == (x > 0 ? Rounding::kDown : Rounding::kUp));
     code = format.largest + !(saturates || stays_finite);
   }
   Word const sign = Word(std::signbit(x)) << format.magnitude_bits();
   return (Word(std::max(code, 0.0)) | sign) << format.ignored_bits;
 }
 
-inline float flush_subnormal(float x) { return std::abs(x) < 0x1p-126f ? std::copysign(0.f, x) : x; }
+inline float flush_subnormal(float x) {
+  return std::abs(x) < 0x1p-126f ? std::copysign(0.f, x) : x;
+}
 inline Word bits_of(float x) { return x == x ? bit_cast<uint32_t>(x) : 0x7fffffff; }
 inline Word bits_of(double x) { return bit_cast<Word>(x); }
 

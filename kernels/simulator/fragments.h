@@ -12,10 +12,12 @@ namespace simulator {
 // The shape and the types, as the opcode names them. k counts a sparse a's zeros.
 inline Product product_of(Instruction const& instruction) {
   Product product{};
-  std::sscanf(instruction.first("m*n*k*").c_str(), "m%dn%dk%d", &product.m, &product.n, &product.depth);
+  std::sscanf(instruction.first("m*n*k*").c_str(), "m%dn%dk%d", &product.m, &product.n,
+              &product.depth);
   product.k = product.depth >> instruction.has("sp|sp::*");
   auto const types = instruction.types();
-  product.d_type = &format_of(types[0]), product.a_type = &format_of(types[1]), product.b_type = &format_of(types[2]);
+  product.d_type = &format_of(types[0]), product.a_type = &format_of(types[1]),
+  product.b_type = &format_of(types[2]);
   product.saturates = instruction.has("satfinite");
   return product;
 }
@@ -23,34 +25,44 @@ inline Product product_of(Instruction const& instruction) {
 // Calls `put(register, group, index along K within the register's 4 lanes, code)` for each element.
 template <class Put>
 void each_element(Warp& warp, Operand const& fragment, int bits, Put put) {
-  int const count = 32 / bits;
-  for (size_t i = 0; i < fragment.size(); ++i) {
-    Register const& values = warp[fragment[i]];
-    for (int lane = 0; lane < kLanes; ++lane) {
-      for (int j = 0; j < count; ++j) put(i, lane / 4, lane % 4 * count + j, field(values[lane], j * bits, bits));
+  with_width(bits, [&](auto width) {
+    constexpr int kCount = 32 / width;
+    for (size_t i = 0; i < fragment.size(); ++i) {
+      Register const& values = warp[fragment[i]];
+      for (unsigned lane = 0; lane < kLanes; ++lane) {
+        Word const word = values[lane];
+#pragma GCC unroll 8
+        for (int j = 0; j < kCount; ++j)
+          put(i, lane / 4, lane % 4 * kCount + j, field(word, j * width, width));
+      }
     }
-  }
+  });
 }
 
 // In a byte of its own, a 4-bit element has two bits of padding on either side.
-inline int padding_below(Format const& type, int bits) { return &type == &kE2m1 && bits == 8 ? 2 : 0; }
+inline int padding_below(Format const& type, int bits) {
+  return &type == &kE2m1 && bits == 8 ? 2 : 0;
+}
 
-inline void read_a(Warp& warp, Operand const& fragment, Product const& product, int bits, Operands& in) {
+inline void read_a(Warp& warp, Operand const& fragment, Product const& product, int bits,
+                   Operands& in) {
   int const span = 4 * 32 / bits, padding = padding_below(*product.a_type, bits);
-  each_element(warp, fragment, bits, [&](int i, int group, int k, uint32_t code) {
+  each_element(warp, fragment, bits, [=, &in](unsigned i, int group, int k, uint32_t code) {
     in.a[group + i % 2 * 8][i / 2 * span + k] = code >> padding;
   });
 }
 
-inline void read_b(Warp& warp, Operand const& fragment, Product const& product, int bits, Operands& in) {
+inline void read_b(Warp& warp, Operand const& fragment, Product const& product, int bits,
+                   Operands& in) {
   int const span = 4 * 32 / bits, padding = padding_below(*product.b_type, bits);
-  each_element(warp, fragment, bits, [&](int i, int group, int k, uint32_t code) {
+  each_element(warp, fragment, bits, [=, &in](unsigned i, int group, int k, uint32_t code) {
     in.b[i * span + k][group] = code >> padding;
   });
 }
 
 // The selector chooses the lanes of each group that hold the metadata, if not all four do.
-inline void read_metadata(Register const& words, uint32_t selector, Product const& product, int bits, Operands& in) {
+inline void read_metadata(Register const& words, uint32_t selector, Product const& product,
+                          int bits, Operands& in) {
   uint32_t const holders = product.k * bits / (bits <= 8 ? 64 : 128);
   if (selector >= 4 / holders) fail("illegal instruction: its sparsity selector is ", selector);
   place_sparsely(product, in, bits, [&](int row, int chunk) {
@@ -61,21 +73,27 @@ inline void read_metadata(Register const& words, uint32_t selector, Product cons
 }
 
 // Adds the product to the fragment `c`, or to zeros if there is none, and writes the fragment `d`.
-inline void accumulate(Warp& warp, Product const& product, Operands& in, Operand const* c, Operand const& d) {
+inline void accumulate(Warp& warp, Product const& product, Operands& in, Operand const* c,
+                       Operand const& d) {
   uint32_t sums[16][Product::kColumns + 16];
   int const packing = 32 / product.d_type->bits;
   auto const each_sum = [&](Operand const& fragment, auto action) {
     for (size_t i = 0; i < fragment.size() * packing; ++i) {
       Register& values = warp[fragment[i / packing]];
-      for (int lane = 0; lane < kLanes; ++lane) {
-        action(values[lane], i % packing * 16, sums[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2]);
+      int const shift = i % packing * 16;
+#pragma GCC unroll 4
+      for (unsigned lane = 0; lane < kLanes; ++lane) {
+        action(values[lane], shift,
+               sums[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2]);
       }
     }
   };
   each_sum(c ? *c : d, [&](Word value, int shift, uint32_t& sum) { sum = c ? value >> shift : 0; });
   for (int row = 0; row < product.m; ++row) in.d[row] = sums[row];
   multiply(warp.grid, product, in);
-  each_sum(d, [](Word& value, int shift, uint32_t sum) { value = (shift ? value : 0) | Word(sum) << shift; });
+  each_sum(d, [](Word& value, int shift, uint32_t sum) {
+    value = (shift ? value : 0) | Word(sum) << shift;
+  });
 }
 
 }  // namespace simulator

@@ -7,12 +7,12 @@
 namespace simulator {
 
 // A row's decoder from an expression. `type` extends a register's bits to a whole word.
-#define INTEGERS(count, parameters, ...)                                                     \
-  [](Instruction const& instruction) {                                                       \
+#define INTEGERS(count, parameters, ...)                                                          \
+  [](Instruction const& instruction) {                                                            \
     return lanewise<count>(instruction, [type = Integer(instruction.type())] parameters -> Word { \
-      (void)type;                                                                            \
-      return __VA_ARGS__;                                                                    \
-    });                                                                                      \
+      (void)type;                                                                                 \
+      return __VA_ARGS__;                                                                         \
+    });                                                                                           \
   }
 #define UNARY(...) INTEGERS(1, (Word a), __VA_ARGS__)
 #define BINARY(...) INTEGERS(2, (Word a, Word b), __VA_ARGS__)
@@ -36,7 +36,8 @@ inline Word extract(Integer type, Word a, uint8_t first, uint8_t count) {
 }
 
 inline Word insert(Word part, Word whole, uint8_t first, uint8_t count) {
-  return first < 64 ? (whole & ~(low_bits(count) << first)) | field(part, 0, count) << first : whole;
+  return first < 64 ? (whole & ~(low_bits(count) << first)) | field(part, 0, count) << first
+                    : whole;
 }
 
 inline Word joined(uint32_t low, uint32_t high) { return Word(high) << 32 | low; }
@@ -52,9 +53,8 @@ inline Word permute(Word bytes, Word selectors) {
 
 inline Word look_up(Word a, Word b, Word c, Word table) {
   Word result = 0;
-  each(table & 0xff, [&](int row) {
-    result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
-  });
+  each(table & 0xff,
+       [&](int row) { result |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c); });
   return result;
 }
 
@@ -107,7 +107,8 @@ inline Rows const kIntegerRows = {
     {"shf l wrap b32", TERNARY(joined(a, b) << (c & 31) >> 32)},
     {"shf r wrap b32", TERNARY(joined(a, b) >> (c & 31))},
     {"bfe" + kIntegers, TERNARY(extract(type, a, b, c))},
-    {"bfi" + kBits, INTEGERS(4, (Word a, Word b, Word first, Word count), insert(a, b, first, count))},
+    {"bfi" + kBits,
+     INTEGERS(4, (Word a, Word b, Word first, Word count), insert(a, b, first, count))},
     {"prmt b32", TERNARY(permute(joined(a, b), c))},
     {"popc" + kBits, UNARY(__builtin_popcountll(type(a)))},
     {"clz" + kBits, UNARY(type.bits - width(type(a)))},

@@ -13,7 +13,8 @@ Action lanewise(Instruction const& instruction, Operation operation) {
   for (int i = 0; i < Count; ++i) sources[i] = instruction.slot(i + 1);
   return [=, result = instruction.slot(0)](Warp& warp) {
     auto const run = [&out = warp[result], lanes = warp.active, operation](auto const&... in) {
-      if (lanes != kAllLanes) return each(lanes, [&](int lane) { out[lane] = operation(in[lane]...); });
+      if (lanes != kAllLanes)
+        return each(lanes, [&](int lane) { out[lane] = operation(in[lane]...); });
 #pragma GCC ivdep
       for (int lane = 0; lane < kLanes; ++lane) out[lane] = operation(in[lane]...);
     };
@@ -29,13 +30,13 @@ Action special(Instruction const& instruction, Value value) {
     each(warp.active, [&](int lane) { warp[result][lane] = value(warp, lane, axis); });
   };
 }
-#define SPECIAL(value)                                                                    \
-  [](Instruction const& instruction) {                                                    \
-    return special(instruction, [](Warp& warp, [[maybe_unused]] int lane,                 \
-                                   [[maybe_unused]] int axis) -> Word {                   \
-      [[maybe_unused]] Job const& job = warp.grid.job;                                    \
-      return value;                                                                       \
-    });                                                                                   \
+#define SPECIAL(value)                                                                            \
+  [](Instruction const& instruction) {                                                            \
+    return special(instruction,                                                                   \
+                   [](Warp& warp, [[maybe_unused]] int lane, [[maybe_unused]] int axis) -> Word { \
+                     [[maybe_unused]] Job const& job = warp.grid.job;                             \
+                     return value;                                                                \
+                   });                                                                            \
   }
 
 // For an instruction whose last operand names the lanes that execute it together.
@@ -49,7 +50,8 @@ inline Action among_members(Instruction const& instruction, Action action) {
 
 inline Action shuffle(Instruction const& instruction) {
   char const mode = instruction.first("idx|up|down|bfly")[0];
-  Slot const value = instruction.slot(1), choice = instruction.slot(2), limits = instruction.slot(3);
+  Slot const value = instruction.slot(1), choice = instruction.slot(2),
+             limits = instruction.slot(3);
   return among_members(instruction, [=, results = instruction.operand(0)](Warp& warp) {
     Register const values = warp[value];
     each(warp.active, [&](int lane) {

@@ -25,14 +25,16 @@ inline Action move_matrices(Instruction const& instruction) {
         auto const held = reinterpret_cast<uint8_t*>(&warp[registers[i]][lane]);
         int const group = lane / 4, thread = lane % 4;
         if (narrow_bits) {
-          for (int j = 0; j < 4; ++j) held[j] = unpack(rows[8 * i + group], 4 * thread + j, narrow_bits);
+          for (int j = 0; j < 4; ++j)
+            held[j] = unpack(rows[8 * i + group], 4 * thread + j, narrow_bits);
           continue;
         }
         for (int half = 0; half < 2; ++half) {
           int const along = 2 * thread + half;
-          uint8_t* const stored = is_transposed ? rows[8 * i + along] + 2 * group
-                                                : rows[8 * i + group] + 2 * along;
-          is_load ? std::memcpy(held + 2 * half, stored, 2) : std::memcpy(stored, held + 2 * half, 2);
+          uint8_t* const stored =
+              is_transposed ? rows[8 * i + along] + 2 * group : rows[8 * i + group] + 2 * along;
+          is_load ? std::memcpy(held + 2 * half, stored, 2)
+                  : std::memcpy(stored, held + 2 * half, 2);
         }
       }
     }
@@ -42,7 +44,8 @@ inline Action move_matrices(Instruction const& instruction) {
 
 inline Rows const kMatrixRows = {
     {"ldmatrix|stmatrix sync aligned m8n8 x[124] trans? shared|shared::cta? b16", move_matrices},
-    {"ldmatrix sync aligned m8n16 x[124] shared|shared::cta? b8x16 b4x16_p64|b6x16_p32", move_matrices},
+    {"ldmatrix sync aligned m8n16 x[124] shared|shared::cta? b8x16 b4x16_p64|b6x16_p32",
+     move_matrices},
 };
 
 }  // namespace simulator

@@ -18,20 +18,24 @@ struct Mbarrier {
 static_assert(sizeof(Mbarrier) == 8);
 
 inline std::string name_of(SharedPlace place) {
-  return text("the mbarrier at shared byte ", place.offset - place.block->cluster.grid.job.shared_start);
+  return text("the mbarrier at shared byte ",
+              place.offset - place.block->cluster.grid.job.shared_start);
 }
 
 inline Mbarrier& mbarrier_at(SharedPlace place, Use use) {
   auto& barrier = *reinterpret_cast<Mbarrier*>(place.bytes(sizeof(Mbarrier), use));
-  if (barrier.validity != Mbarrier::kValid) fail(name_of(place), " is not initialised, or was overwritten");
+  if (barrier.validity != Mbarrier::kValid)
+    fail(name_of(place), " is not initialised, or was overwritten");
   return barrier;
 }
 
 // Expects more bytes, or with a negative count completes some, and then arrives.
 inline void update_mbarrier(SharedPlace place, int64_t bytes, int64_t arrivals) {
   Mbarrier& barrier = mbarrier_at(place, Use::kWrite);
-  if (std::abs(barrier.bytes + bytes) > Mbarrier::kMost) fail(name_of(place), " overflows its count of bytes");
-  if (arrivals > int64_t(barrier.pending)) fail(name_of(place), " gets more arrivals than it expects");
+  if (std::abs(barrier.bytes + bytes) > Mbarrier::kMost)
+    fail(name_of(place), " overflows its count of bytes");
+  if (arrivals > int64_t(barrier.pending))
+    fail(name_of(place), " gets more arrivals than it expects");
   barrier.bytes += bytes;
   barrier.pending -= arrivals;
   if (!barrier.pending && !barrier.bytes) barrier.phase ^= 1, barrier.pending = barrier.expected;
@@ -49,13 +53,15 @@ Action on_mbarriers(Instruction const& instruction, int index, Each action) {
 }
 
 inline Action initialise_mbarrier(Instruction const& instruction) {
-  return on_mbarriers(instruction, 0, [slot = instruction.slot(1)](Warp& warp, int lane, SharedPlace place) {
-    uint32_t const count = warp[slot][lane];
-    if (!count || count > Mbarrier::kMost) fail("it gives ", name_of(place), " a count of ", count);
-    Mbarrier const barrier{0, count, count, 0, Mbarrier::kValid};
-    std::memcpy(place.bytes(sizeof barrier, Use::kWrite), &barrier, sizeof barrier);
-    ++warp.grid.changes;
-  });
+  return on_mbarriers(
+      instruction, 0, [slot = instruction.slot(1)](Warp& warp, int lane, SharedPlace place) {
+        uint32_t const count = warp[slot][lane];
+        if (!count || count > Mbarrier::kMost)
+          fail("it gives ", name_of(place), " a count of ", count);
+        Mbarrier const barrier{0, count, count, 0, Mbarrier::kValid};
+        std::memcpy(place.bytes(sizeof barrier, Use::kWrite), &barrier, sizeof barrier);
+        ++warp.grid.changes;
+      });
 }
 
 // The state that it returns is the phase's parity.
@@ -71,9 +77,10 @@ inline Action arrive_at_mbarrier(Instruction const& instruction) {
 
 inline Action count_bytes(Instruction const& instruction) {
   int64_t const sign = instruction.has("expect_tx") ? 1 : -1;
-  return on_mbarriers(instruction, 0, [=, bytes = instruction.slot(1)](Warp& warp, int lane, SharedPlace place) {
-    update_mbarrier(place, sign * uint32_t(warp[bytes][lane]), 0);
-  });
+  return on_mbarriers(instruction, 0,
+                      [=, bytes = instruction.slot(1)](Warp& warp, int lane, SharedPlace place) {
+                        update_mbarrier(place, sign * uint32_t(warp[bytes][lane]), 0);
+                      });
 }
 
 // A first failure returns at once, as a look ahead may. After a second, the path sleeps.

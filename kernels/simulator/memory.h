@@ -23,10 +23,14 @@ inline Space space_of(std::string const& name) {
                                      : Space::kShared;
 }
 inline std::string const kSpaces = "global|shared|shared::cta|shared::cluster|local|param";
-inline Space space_of(Instruction const& instruction) { return space_of(instruction.first(kSpaces)); }
+inline Space space_of(Instruction const& instruction) {
+  return space_of(instruction.first(kSpaces));
+}
 
 inline Word window_of(Space space) {
-  return space == Space::kGlobal ? 0 : Word(space == Space::kShared ? Space::kCluster : space) << kWindowShift;
+  return space == Space::kGlobal
+             ? 0
+             : Word(space == Space::kShared ? Space::kCluster : space) << kWindowShift;
 }
 
 // An operand in brackets.
@@ -42,12 +46,13 @@ struct Address {
 
 inline char const* verb(Use use) { return use == Use::kRead ? "reads " : "writes "; }
 
-[[noreturn, gnu::cold]] inline void fail_outside_buffers(Job const& job, Word address, Word size, Use use) {
+[[noreturn, gnu::cold]] inline void fail_outside_buffers(Job const& job, Word address, Word size,
+                                                         Use use) {
   Buffer const* nearest = nullptr;
   Word least = Word(1) << 33;  // an offset that has wrapped at 32 bits is still its buffer's
   for (Buffer const* each = job.buffers; each != job.buffers + job.buffer_count; ++each) {
-    Word const distance = address < each->start ? each->start - address
-                                                : address + size - each->start - each->size;
+    Word const distance =
+        address < each->start ? each->start - address : address + size - each->start - each->size;
     if (distance < least) least = distance, nearest = each;
   }
   std::string const what = text("illegal address: it ", verb(use), size, " bytes at ");
@@ -69,11 +74,13 @@ inline uint8_t* global_bytes(Grid& grid, Word address, Word size, Use use) {
 inline uint8_t* shared_bytes(Block& block, uint32_t offset, Word size, Use use) {
   Job const& job = block.cluster.grid.job;
   if (offset < job.shared_start || offset + size > job.shared_end) {
-    fail("illegal address: it ", verb(use), size, " bytes at byte ", int64_t(offset) - job.shared_start,
-         " of shared memory, which has ", job.shared_end - job.shared_start, " bytes");
+    fail("illegal address: it ", verb(use), size, " bytes at byte ",
+         int64_t(offset) - job.shared_start, " of shared memory, which has ",
+         job.shared_end - job.shared_start, " bytes");
   }
   if (!block.live_warps) {
-    fail("it ", verb(use), "the shared memory of the cluster's block ", block.rank, ", which has exited");
+    fail("it ", verb(use), "the shared memory of the cluster's block ", block.rank,
+         ", which has exited");
   }
   return block.shared.data() + offset;
 }
@@ -95,7 +102,8 @@ struct SharedPlace {
 
 inline void check_alignment(Word address, Word alignment) {
   if (address & (alignment - 1)) {
-    fail("misaligned address: it is ", address % alignment, " bytes past a multiple of ", alignment);
+    fail("misaligned address: it is ", address % alignment, " bytes past a multiple of ",
+         alignment);
   }
 }
 
@@ -106,7 +114,8 @@ inline SharedPlace shared_place(Warp& warp, Space space, Word address, Word alig
   }
   Block& block = block_of_rank(warp.block.cluster, uint32_t(address) >> kRankShift);
   if (space == Space::kShared && &block != &warp.block) {
-    fail("illegal address: it needs its own block's shared memory, and names block ", block.rank, "'s");
+    fail("illegal address: it needs its own block's shared memory, and names block ", block.rank,
+         "'s");
   }
   return {&block, uint32_t(field(address, 0, kRankShift))};
 }

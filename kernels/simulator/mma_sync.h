@@ -26,12 +26,14 @@ inline Action mma_sync(Instruction const& instruction) {
   Product form = product_of(instruction);
   bool const is_sparse = form.k != form.depth, is_packed = instruction.has("kind::mxf4*");
   int const bits = is_packed ? 4 : instruction.has("kind::*") ? 8 : form.a_type->bits;
-  if (instruction.types()[3] != instruction.type() || form.k > Product::kStored) not_simulated(instruction.opcode);
+  if (instruction.types()[3] != instruction.type() || form.k > Product::kStored)
+    not_simulated(instruction.opcode);
   size_t const sums = form.m * form.n * form.d_type->bits / 32 / kLanes;
   Operand const d = instruction.operand(0, sums), c = instruction.operand(3, sums);
   Operand const a = instruction.operand(1, form.m * form.k * bits / 32 / kLanes);
   Operand const b = instruction.operand(2, form.n * form.depth * bits / 32 / kLanes);
-  Slot const metadata = is_sparse ? instruction.slot(4) : 0, selector = is_sparse ? instruction.slot(5) : 0;
+  Slot const metadata = is_sparse ? instruction.slot(4) : 0,
+             selector = is_sparse ? instruction.slot(5) : 0;
   ScaleFragment scale_a, scale_b;
   if (instruction.has("block_scale")) {
     int const first = is_sparse ? 6 : 4;
@@ -49,10 +51,13 @@ inline Action mma_sync(Instruction const& instruction) {
     Operands& in = operands;
     read_a(warp, a, product, bits, in);
     read_b(warp, b, product, bits, in);
-    is_sparse ? read_metadata(warp[metadata], warp.uniform(selector), product, bits, in) : place_densely(product, in);
+    is_sparse ? read_metadata(warp[metadata], warp.uniform(selector), product, bits, in)
+              : place_densely(product, in);
     if (product.scales) {
-      scale_a.read(warp, product.scales, 2, [&](int row, int i, uint32_t code) { in.scale_a[row][i] = code; });
-      scale_b.read(warp, product.scales, 1, [&](int column, int i, uint32_t code) { in.scale_b[i][column] = code; });
+      scale_a.read(warp, product.scales, 2,
+                   [&](int row, int i, uint32_t code) { in.scale_a[row][i] = code; });
+      scale_b.read(warp, product.scales, 1,
+                   [&](int column, int i, uint32_t code) { in.scale_b[i][column] = code; });
     }
     accumulate(warp, product, in, &c, d);
   };
@@ -60,7 +65,8 @@ inline Action mma_sync(Instruction const& instruction) {
 
 // A chain of fused multiply-adds along K.
 inline Action mma_sync_doubles(Instruction const& instruction) {
-  Operand const d = instruction.operand(0), b = instruction.operand(2), c = instruction.operand(3, d.size());
+  Operand const d = instruction.operand(0), b = instruction.operand(2),
+                c = instruction.operand(3, d.size());
   Operand const a = instruction.operand(1, b.size() * d.size() / 2);
   return [=](Warp& warp) {
     Register sums[4];
@@ -87,8 +93,10 @@ inline Rows const kMmaSyncRows = {
     {kMmaSync + "m16n8k* f16|f32 f16|bf16|tf32 f16|bf16|tf32 f16|f32", mma_sync},
     {kMmaSync + "m16n8k*|m8n8k* satfinite? s32 [su][48] [su][48] s32", mma_sync},
     {kMmaSync + "m16n8k* kind::f8f6f4? f16|f32" + kNarrow + kNarrow + " f16|f32", mma_sync},
-    {kMmaSync + "m16n8k* kind::mxf8f6f4|kind::mxf4|kind::mxf4nvf4 block_scale scale_vec::[124]X? f32" +
-         kNarrow + kNarrow + " f32 ue8m0|ue4m3", mma_sync},
+    {kMmaSync +
+         "m16n8k* kind::mxf8f6f4|kind::mxf4|kind::mxf4nvf4 block_scale scale_vec::[124]X? f32" +
+         kNarrow + kNarrow + " f32 ue8m0|ue4m3",
+     mma_sync},
     {"mma sync aligned row col m8n8k4|m16n8k* rn? f64 f64 f64 f64", mma_sync_doubles},
 };
 

@@ -60,7 +60,9 @@ struct Instruction {
     return found.empty() ? "" : found[0];
   }
   bool has(std::string const& choices) const { return !all(choices).empty(); }
-  std::vector<std::string> types() const { return all("pred|[bsuf][0-9]*|[bt]f[0-9]*|e?m?*|ue?m?*"); }
+  std::vector<std::string> types() const {
+    return all("pred|[bsuf][0-9]*|[bt]f[0-9]*|e?m?*|ue?m?*");
+  }
   std::string type() const { return types().at(0); }
 
   Operand const& operand(size_t index, size_t size = 0) const {

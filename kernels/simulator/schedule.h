@@ -49,7 +49,8 @@ inline void start(Cluster& cluster) {
     cluster.actors.push_back(engine(grid, block.loads, false));
     cluster.actors.push_back(engine(grid, block.tensor_work, true));
     for (Warp& warp : block.warps) {
-      int const steps = grid.job.pace == Pace::kMixed ? kShortTurn + grid.random() % kShortTurn : kLongTurn;
+      int const steps =
+          grid.job.pace == Pace::kMixed ? kShortTurn + grid.random() % kShortTurn : kLongTurn;
       bool const is_slow = grid.job.pace != Pace::kLateCopies && grid.coin();
       cluster.actors.push_back({[&warp, steps] { take_turn(warp, steps); }, is_slow});
     }
@@ -71,8 +72,10 @@ inline std::string wait_of(Warp const& warp) {
     for (Block const& block : cluster.blocks) {
       for (auto warp = block.warps.begin(), last = warp; warp != block.warps.end(); warp = ++last) {
         if (!warp->live) continue;
-        while (last + 1 != block.warps.end() && last[1].live && wait_of(last[1]) == wait_of(*warp)) ++last;
-        auto const who = last == warp ? text("warp ", warp->index) : text("warps ", warp->index, " to ", last->index);
+        while (last + 1 != block.warps.end() && last[1].live && wait_of(last[1]) == wait_of(*warp))
+          ++last;
+        auto const who = last == warp ? text("warp ", warp->index)
+                                      : text("warps ", warp->index, " to ", last->index);
         lines.push_back(text(name_of(block), ", ", who, ": ", wait_of(*warp)));
       }
     }
@@ -91,7 +94,8 @@ inline void run(Grid& grid, std::list<Cluster>& clusters) {
       start(clusters.emplace_back(Cluster{grid}));
     }
     actors.clear();
-    for (Cluster& each : clusters) actors.push_back({[&] { take_turns(grid, each.actors); }, each.is_slow});
+    for (Cluster& each : clusters)
+      actors.push_back({[&] { take_turns(grid, each.actors); }, each.is_slow});
     Word const before = grid.changes;
     take_turns(grid, actors);
     grid.idle_rounds = grid.changes == before ? grid.idle_rounds + 1 : 0;

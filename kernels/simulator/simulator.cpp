@@ -62,8 +62,8 @@ Program* simulator_create(int registers, Word const* constants, int count) {
 }
 
 // `slots` has for each operand its size, and then its slots.
-void simulator_append(Program* program, char const* opcode, char const* line, Slot guard, int guard_value,
-                      Slot const* slots, int count) {
+void simulator_append(Program* program, char const* opcode, char const* line, Slot guard,
+                      int guard_value, Slot const* slots, int count) {
   Instruction instruction{opcode, split(opcode, '.'), {}, line, guard, guard_value, false, {}};
   for (Slot const* at = slots; at != slots + count; at += 1 + *at) {
     instruction.operands.emplace_back(at + 1, at + 1 + *at);

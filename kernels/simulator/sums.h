@@ -5,12 +5,15 @@
 // Each step works on a strip of 8 columns, as one vector.
 #pragma once
 
+#include <array>
+
 #include "formats.h"
 
 namespace simulator {
 
-// Each `block` of products is aligned with the accumulator to the largest exponent among them, or to
-// `least_exponent`. Each keeps `aligned_bits` below it, and their sum keeps `kept_bits` of fraction.
+// Each `block` of products is aligned with the accumulator to the largest exponent among them, or
+// to `least_exponent`. Each keeps `aligned_bits` below it, and their sum keeps `kept_bits` of
+// fraction.
 struct Adder {
   int block, aligned_bits, kept_bits, least_exponent;
 };
@@ -24,8 +27,8 @@ struct Product {
   static constexpr int kRows = 32, kColumns = 256, kStored = 64, kScales = 4;
 
   int m, n;
-  int k;      // the elements in a row of a
-  int depth;  // the rows of b: twice k if a is sparse
+  int k;                 // the elements in a row of a
+  int depth;             // the rows of b: twice k if a is sparse
   int first_column = 0;  // of b
   int scales = 0;        // in a row of a
   Format const *a_type, *b_type, *d_type, *scale_type = nullptr;
@@ -35,8 +38,9 @@ struct Product {
 
 struct Operands {
   uint32_t a[Product::kRows][Product::kStored];
-  uint8_t places[Product::kRows][Product::kStored];        // the row of b that each of a's meets
-  uint32_t b[2 * Product::kStored][Product::kColumns + 16];  // the padding spreads rows over the cache
+  uint8_t places[Product::kRows][Product::kStored];  // the row of b that each of a's meets
+  uint32_t b[2 * Product::kStored]
+            [Product::kColumns + 16];  // the padding spreads rows over the cache
   uint32_t scale_a[Product::kRows][8];
   uint32_t scale_b[Product::kScales][Product::kColumns];
   uint32_t* d[Product::kRows];  // each row, with an element in a word
@@ -50,7 +54,7 @@ using Floats = float __attribute__((vector_size(4 * kStrip)));
 #define VECTOR [[gnu::always_inline]] inline
 #define CONVERT(vector, To) __builtin_convertvector(vector, To)
 
-constexpr int kUnrolled = 4;         // every block is a multiple of it
+constexpr int kUnrolled = 4;        // every block is a multiple of it
 constexpr int kNoExponent = -4096;  // that of 0, which aligns nothing
 
 struct Factors {
@@ -63,9 +67,20 @@ VECTOR Ints load_strip(uint32_t const* codes) {
   std::memcpy(&strip, codes, sizeof strip);
   return strip;
 }
+template <class Vector>
+VECTOR void store_strip(void* to, Vector const& strip) {
+  std::memcpy(to, &strip, sizeof strip);
+}
+VECTOR bool any(Ints const& strip) {
+  auto const words = bit_cast<std::array<Word, kStrip / 2>>(strip);
+  return words[0] | words[1] | words[2] | words[3];
+}
 VECTOR Ints larger(Ints const& a, Ints const& b) { return a > b ? a : b; }
 // 2 to that power, or 0 for one that is too small to matter.
 VECTOR Floats power(Ints const& exponent) { return Floats(larger(exponent + 127, Ints{}) << 23); }
+
+// With zeros for infinities and NaNs, which no integer holds.
+VECTOR Floats finite(Floats const& x) { return x - x == 0 ? x : Floats{}; }
 
 VECTOR Factors factors(Format const& format, uint32_t const* codes) {
   Ints const code = load_strip(codes) >> format.ignored_bits;
@@ -76,7 +91,8 @@ VECTOR Factors factors(Format const& format, uint32_t const* codes) {
   Floats const special = magnitude == int(format.infinity) ? Floats{} + INFINITY : Floats{} + NAN;
   mantissa = magnitude > int(format.largest) ? special : mantissa;
   Ints const sign = (code >> format.magnitude_bits() & int(format.is_signed)) << 31;
-  return {Floats(Ints(mantissa) | sign), whole == 0 ? Ints{} + kNoExponent : exponent - format.bias()};
+  return {Floats(Ints(mantissa) | sign),
+          whole == 0 ? Ints{} + kNoExponent : exponent - format.bias()};
 }
 
 // The sum of one block, in steps of 2^(top - aligned_bits). Their count is high * 2^24 + low.
@@ -88,9 +104,11 @@ struct Sum {
 
 constexpr int kLow = (1 << 24) - 1;
 
-VECTOR void write_narrow_sum(Format const& format, Adder const& adder, Sum const& sum, uint32_t* d) {
+VECTOR void write_narrow_sum(Format const& format, Adder const& adder, Sum const& sum,
+                             uint32_t* d) {
   for (int i = 0; i < kStrip; ++i) {
-    double const value = std::ldexp(sum.high[i] * 0x1p24 + sum.low[i], sum.top[i] - adder.aligned_bits);
+    double const value =
+        std::ldexp(sum.high[i] * 0x1p24 + sum.low[i], sum.top[i] - adder.aligned_bits);
     Word const code = encode(format, std::isfinite(sum.plain[i]) ? value : sum.plain[i]);
     d[i] = code == Word(1) << format.magnitude_bits() ? 0 : code;
   }
@@ -98,80 +116,141 @@ VECTOR void write_narrow_sum(Format const& format, Adder const& adder, Sum const
 
 // Toward zero, to float32. A zero is +0, and a NaN has all bits set but the sign.
 VECTOR void write_sum(Adder const& adder, Sum const& sum, uint32_t* d) {
-  Floats const high = CONVERT(sum.high + (sum.low >> 24), Floats) * 0x1p24f, low = CONVERT(sum.low & kLow, Floats);
+  Floats const high = CONVERT(sum.high + (sum.low >> 24), Floats) * 0x1p24f,
+               low = CONVERT(sum.low & kLow, Floats);
   Floats const nearest = high + low, error = high - nearest + low;
   Ints const cut = Ints(nearest) + (error * nearest < 0);  // true is -1
-  Ints const exponent = (cut >> 23 & 0xff) + sum.top - adder.aligned_bits, fraction = cut & 0x7fffff;
+  Ints const exponent = (cut >> 23 & 0xff) + sum.top - adder.aligned_bits,
+             fraction = cut & 0x7fffff;
   Ints const subnormal = (fraction | 0x800000) >> ((1 - larger(exponent, Ints{} - 30)) & 31);
-  Ints bits = (exponent > 0 ? exponent << 23 | fraction : subnormal) & -(1 << (23 - adder.kept_bits));
+  Ints bits =
+      (exponent > 0 ? exponent << 23 | fraction : subnormal) & -(1 << (23 - adder.kept_bits));
   bits = exponent > 254 ? Ints{} + int(kF32.infinity) : bits;
   bits = (cut == 0) | (bits == 0) ? Ints{} : bits | (cut & INT32_MIN);
   Ints const plain = Ints(sum.plain) & INT32_MAX;
-  bits = plain > int(kF32.infinity) ? Ints{} + INT32_MAX : plain == int(kF32.infinity) ? Ints(sum.plain) : bits;
-  std::memcpy(d, &bits, sizeof bits);
+  bits = plain > int(kF32.infinity)    ? Ints{} + INT32_MAX
+         : plain == int(kF32.infinity) ? Ints(sum.plain)
+                                       : bits;
+  store_strip(d, bits);
 }
 
-// A row of a, or of its scales.
-struct Line {
-  float mantissa[Product::kStored];
-  int exponent[Product::kStored];
+// What a row of a, or a strip of b, holds. Most data is tame, and most of a ragged tile is zeros.
+struct Contents {
+  static constexpr int kTame = 48;  // up to this exponent, float32 holds every product
+
+  VECTOR void add(Factors const& factors) {
+    Ints const bits = Ints(factors.mantissa) & INT32_MAX;
+    Ints const is_far = (factors.exponent > kTame) | (factors.exponent < -kTame);
+    nonzero |= bits, wild |= (bits >= int(kF32.infinity)) | (is_far & (bits != 0));
+  }
+  Ints nonzero{}, wild{};
 };
 
-VECTOR void read_line(Line& line, Format const& format, uint32_t const* codes, int count, bool negates) {
-  for (int k = 0; k < count; k += kStrip) {
-    Factors strip = factors(format, codes + k);
-    if (negates) strip.mantissa = -strip.mantissa;
-    std::memcpy(line.mantissa + k, &strip.mantissa, sizeof strip.mantissa);
-    std::memcpy(line.exponent + k, &strip.exponent, sizeof strip.exponent);
-  }
+struct Line {
+  float mantissa[Product::kStored], value[Product::kStored];
+  int exponent[Product::kStored];
+  Factors scales;
+  bool is_zero, is_tame;
+};
+
+// A scale for all of K becomes part of each factor.
+VECTOR Factors scaled(Product const& product, Factors const& element, Factors const& scale) {
+  if (product.scales != 1) return element;
+  return {element.mantissa * scale.mantissa, element.exponent + scale.exponent};
 }
 
+VECTOR void read_line(Product const& product, Operands const& in, int row, Line& line) {
+  Contents contents, scales;
+  Factors first{};
+  if (product.scales) {
+    scales.add(line.scales = factors(*product.scale_type, in.scale_a[row]));
+    first = {Floats{} + line.scales.mantissa[0], Ints{} + line.scales.exponent[0]};
+  }
+  for (int k = 0; k < product.k; k += kStrip) {
+    Factors strip = scaled(product, factors(*product.a_type, in.a[row] + k), first);
+    if (product.negates) strip.mantissa = -strip.mantissa;
+    contents.add(strip);
+    store_strip(line.mantissa + k, strip.mantissa), store_strip(line.exponent + k, strip.exponent);
+    store_strip(line.value + k, strip.mantissa * power(strip.exponent));
+  }
+  for (int i = 0; i < product.scales; ++i) contents.wild[0] |= scales.wild[i];
+  line.is_zero = !any(contents.nonzero), line.is_tame = !any(contents.wild);
+}
+
+struct Strip {
+  Factors factors[2 * Product::kStored], scales[Product::kScales];
+  Floats values[2 * Product::kStored];
+  bool is_zero, is_tame;
+};
+
+VECTOR void read_strip(Product const& product, Operands const& in, int column, Strip& strip) {
+  Contents contents, scales;
+  for (int i = 0; i < product.scales; ++i) {
+    scales.add(strip.scales[i] = factors(*product.scale_type, in.scale_b[i] + column));
+  }
+  for (int k = 0; k < product.depth; ++k) {
+    Factors const each = factors(*product.b_type, in.b[k] + product.first_column + column);
+    contents.add(strip.factors[k] = scaled(product, each, strip.scales[0]));
+    strip.values[k] = strip.factors[k].mantissa * power(strip.factors[k].exponent);
+  }
+  strip.is_zero = !any(contents.nonzero), strip.is_tame = !any(contents.wild | scales.wild);
+}
+
+template <bool IsTame>
 VECTOR Sum add_block(Adder const& adder, Factors const& c, Line const& a, uint8_t const* places,
-                     Factors const* b, int first, int end) {
+                     Strip const& b, size_t first, size_t end) {
   Ints top = larger(c.exponent, Ints{} + adder.least_exponent);
-  for (int k = first; k < end; k += kUnrolled) {
+  for (size_t k = first; k < end; k += kUnrolled) {
 #pragma GCC unroll 4
-    for (int i = k; i < k + kUnrolled; ++i) top = larger(top, a.exponent[i] + b[places[i]].exponent);
+    for (size_t i = 0; i < kUnrolled; ++i)
+      top = larger(top, a.exponent[k + i] + b.factors[places[k + i]].exponent);
   }
   Ints const shift = adder.aligned_bits - top;
-  Sum sum{{}, CONVERT(c.mantissa * power(c.exponent + shift), Ints), top, c.mantissa};
-  for (int k = first; k < end; k += kUnrolled) {
+  Floats const scale = power(-larger(-shift, Ints{} - 127));  // more only if all products are 0
+  Sum sum{{}, CONVERT(finite(c.mantissa) * power(c.exponent + shift), Ints), top, c.mantissa};
+  for (size_t k = first; k < end; k += kUnrolled) {
     Ints steps{};
 #pragma GCC unroll 4
-    for (int i = k; i < k + kUnrolled; ++i) {
-      Floats const product = a.mantissa[i] * b[places[i]].mantissa;
-      steps += CONVERT(product * power(a.exponent[i] + b[places[i]].exponent + shift), Ints);
-      sum.plain += product;
+    for (size_t step = 0; step < kUnrolled; ++step) {
+      size_t const i = k + step;
+      if constexpr (IsTame) {
+        steps += CONVERT(a.value[i] * b.values[places[i]] * scale, Ints);
+      } else {
+        Factors const& other = b.factors[places[i]];
+        Floats const product = a.mantissa[i] * other.mantissa;
+        steps += CONVERT(finite(product) * power(a.exponent[i] + other.exponent + shift), Ints);
+        sum.plain += product;
+      }
     }
     sum.high += steps >> 24, sum.low += steps & kLow;
   }
   return sum;
 }
 
-// Here the mantissas of a and b are their whole values.
-VECTOR Sum add_packed(Product const& product, Factors const& c, Line const& a, uint8_t const* places,
-                      Factors const* b, Line const& scale_a, Factors const* scale_b) {
+VECTOR Sum add_packed(Product const& product, Factors const& c, Line const& a,
+                      uint8_t const* places, Strip const& b) {
   constexpr int kGroups = kPackedAdder.block / kPresummed;
   Factors terms[kGroups + 1];
   terms[kGroups] = c;
   Ints top = larger(c.exponent, Ints{} + kPackedAdder.least_exponent);
   for (int group = 0; group < kGroups; ++group) {
     Floats exact{};
-    Ints any{};
+    Ints nonzero{};
 #pragma GCC unroll 16
     for (int k = group * kPresummed; k < (group + 1) * kPresummed; ++k) {
-      Floats const term = a.mantissa[k] * b[places[k]].mantissa;
-      exact += term, any |= Ints(term);
+      Floats const term = a.value[k] * b.values[places[k]];
+      exact += term, nonzero |= Ints(term);
     }
     int const scale = group * product.scales / kGroups;
-    Ints const exponent = scale_a.exponent[scale] + scale_b[scale].exponent;
-    terms[group] = {exact * scale_a.mantissa[scale] * scale_b[scale].mantissa,
-                    any << 1 == 0 ? Ints{} + kNoExponent : exponent};
+    Ints const exponent = a.scales.exponent[scale] + b.scales[scale].exponent;
+    terms[group] = {exact * a.scales.mantissa[scale] * b.scales[scale].mantissa,
+                    nonzero << 1 == 0 ? Ints{} + kNoExponent : exponent};
     top = larger(top, terms[group].exponent);
   }
   Sum sum{{}, {}, top, {}};
   for (Factors const& term : terms) {
-    Floats const steps = term.mantissa * power(term.exponent + kPackedAdder.aligned_bits - top);
+    Floats const steps =
+        finite(term.mantissa) * power(term.exponent + kPackedAdder.aligned_bits - top);
     Ints const high = CONVERT(steps * 0x1p-24f, Ints);
     sum.high += high, sum.low += CONVERT(steps - CONVERT(high, Floats) * 0x1p24f, Ints);
     sum.plain += term.mantissa;
@@ -187,37 +266,37 @@ VECTOR Sum add_packed(Product const& product, Factors const& c, Line const& a, u
 
 FOR_EACH_PROCESSOR static void multiply_floats(Product const product, Operands const& in) {
   bool const is_packed = product.adder.block == kPackedAdder.block;
-  Line a[Product::kRows], scale_a[Product::kRows];
-  for (int row = 0; row < product.m; ++row) {
-    read_line(a[row], *product.a_type, in.a[row], product.k, product.negates);
-    if (product.scales) read_line(scale_a[row], *product.scale_type, in.scale_a[row], product.scales, false);
-    for (int k = 0; product.scales && k < product.k; ++k) {
-      if (is_packed) {
-        a[row].mantissa[k] *= 1 << std::max(a[row].exponent[k], 0);
-      } else {
-        a[row].mantissa[k] *= scale_a[row].mantissa[0], a[row].exponent[k] += scale_a[row].exponent[0];
-      }
-    }
-  }
+  Line lines[Product::kRows];
+  for (int row = 0; row < product.m; ++row) read_line(product, in, row, lines[row]);
   for (int column = 0; column < product.n; column += kStrip) {
-    Factors b[2 * Product::kStored], scale_b[Product::kScales];
-    for (int i = 0; i < product.scales; ++i) scale_b[i] = factors(*product.scale_type, in.scale_b[i] + column);
-    for (int k = 0; k < product.depth; ++k) {
-      b[k] = factors(*product.b_type, in.b[k] + product.first_column + column);
-      if (is_packed) {
-        b[k].mantissa *= power(b[k].exponent);
-      } else if (product.scales) {
-        b[k].mantissa *= scale_b[0].mantissa, b[k].exponent += scale_b[0].exponent;
-      }
-    }
+    Strip b;
+    read_strip(product, in, column, b);
     for (int first = 0; first < product.k; first += product.adder.block) {
       int const end = std::min(first + product.adder.block, product.k);
+      // In separate loops, the processor overlaps the rows' long chains of instructions.
+      Factors c[Product::kRows];
+      Sum sums[Product::kRows];
+      uint32_t rows = 0;
       for (int row = 0; row < product.m; ++row) {
+        uint32_t const* const d = in.d[row] + column;
+        bool const adds_zeros =
+            lines[row].is_tame && b.is_tame && (lines[row].is_zero || b.is_zero);
+        rows |= uint32_t(!adds_zeros || any(load_strip(d))) << row;
+        c[row] = product.d_type == &kF32 ? factors(kF32, d) : factors(kF16, d);
+      }
+      for (uint32_t left = rows; left; left &= left - 1) {
+        int const row = __builtin_ctz(left);
+        Line const& a = lines[row];
+        sums[row] = is_packed ? add_packed(product, c[row], a, in.places[row], b)
+                    : a.is_tame && b.is_tame
+                        ? add_block<true>(product.adder, c[row], a, in.places[row], b, first, end)
+                        : add_block<false>(product.adder, c[row], a, in.places[row], b, first, end);
+      }
+      for (uint32_t left = rows; left; left &= left - 1) {
+        int const row = __builtin_ctz(left);
         uint32_t* const d = in.d[row] + column;
-        Factors const c = product.d_type == &kF32 ? factors(kF32, d) : factors(kF16, d);
-        Sum const sum = is_packed ? add_packed(product, c, a[row], in.places[row], b, scale_a[row], scale_b)
-                                  : add_block(product.adder, c, a[row], in.places[row], b, first, end);
-        product.d_type == &kF32 ? write_sum(product.adder, sum, d) : write_narrow_sum(kF16, product.adder, sum, d);
+        product.d_type == &kF32 ? write_sum(product.adder, sums[row], d)
+                                : write_narrow_sum(kF16, product.adder, sums[row], d);
       }
     }
   }

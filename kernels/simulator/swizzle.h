@@ -8,7 +8,7 @@ namespace simulator {
 constexpr int kChunk = 16;  // the bytes that always stay together
 
 struct Swizzle {
-  int bytes;  // of a row: 32, 64 or 128, or 16 for none
+  int bytes;                    // of a row: 32, 64 or 128, or 16 for none
   bool has_wide_atoms = false;  // it moves 32 bytes at a time
 
   // The bits from 7 up change those that place a chunk in its row. The offset is the block's own.

@@ -14,14 +14,16 @@ namespace simulator {
 // The blocks that an instruction is for.
 inline std::vector<Block*> cta_group(Block& block, int count) {
   if (count == 1) return {&block};
-  return {&block_of_rank(block.cluster, block.rank & ~1), &block_of_rank(block.cluster, block.rank | 1)};
+  return {&block_of_rank(block.cluster, block.rank & ~1),
+          &block_of_rank(block.cluster, block.rank | 1)};
 }
 
 // `start(warp, lane)` reads a thread's operands, and returns its work.
 template <class Start>
 Action in_order(Start start) {
   return [=](Warp& warp) {
-    each(warp.active, [&](int lane) { warp.block.tensor_work.push_back({warp.grid.doing, start(warp, lane)}); });
+    each(warp.active,
+         [&](int lane) { warp.block.tensor_work.push_back({warp.grid.doing, start(warp, lane)}); });
     ++warp.grid.changes;
   };
 }
@@ -36,32 +38,41 @@ struct Mma {
   // Narrow types have a row's metadata along its lane. For the others, 16 rows share 16 lanes as
   // they share the threads of mma.sync, and the selector chooses the column.
   Word nibble(Block& block, int first_lane, int row, int chunk) const {
-    if (shape.a.spacing <= 8) return field(*tmem_words(block, metadata, first_lane + row, chunk / 8, 1), chunk % 8 * 4, 4);
+    if (shape.a.spacing <= 8)
+      return field(*tmem_words(block, metadata, first_lane + row, chunk / 8, 1), chunk % 8 * 4, 4);
     int const lane = first_lane + row / 16 * 16 + chunk / 4 * 8 + row % 8;
-    return field(*tmem_words(block, metadata, lane, shape.selector, 1), row / 8 % 2 * 16 + chunk % 4 * 4, 4);
+    return field(*tmem_words(block, metadata, lane, shape.selector, 1),
+                 row / 8 % 2 * 16 + chunk % 4 * 4, 4);
   }
 
   // Line i has its scales in lane i % 32 and column i / 32. Each quarter reads a copy of its own.
   void read_scales(Block& block, int quarter, Operands& in) const {
     auto const scale = [&](Cell cell, int line, int byte) {
-      return field(*tmem_words(block, cell, quarter * kQuarter + line % kQuarter, line / kQuarter, 1), 8 * byte, 8);
+      return field(
+          *tmem_words(block, cell, quarter * kQuarter + line % kQuarter, line / kQuarter, 1),
+          8 * byte, 8);
     };
     for (int i = 0; i < shape.product.scales; ++i) {
-      for (int row = 0; row < kQuarter; ++row) in.scale_a[row][i] = scale(scale_a, quarter * kQuarter + row, shape.scale_a_byte + i);
-      for (int column = 0; column < shape.n; ++column) in.scale_b[i][column] = scale(scale_b, column, shape.scale_b_byte + i);
+      for (int row = 0; row < kQuarter; ++row)
+        in.scale_a[row][i] = scale(scale_a, quarter * kQuarter + row, shape.scale_a_byte + i);
+      for (int column = 0; column < shape.n; ++column)
+        in.scale_b[i][column] = scale(scale_b, column, shape.scale_b_byte + i);
     }
   }
 
   // A block's 128 rows fill the lanes, and 64 rows take 16 lanes of each quarter. But a dense pair
-  // with 64 rows each has the left half of d in the first 64 lanes, and the right half in the others.
+  // with 64 rows each has the left half of d in the first 64 lanes, and the right half in the
+  // others.
   void operator()() const {
     Operands& in = operands;
     Product product = shape.product;
     int const count = blocks.size(), rows = shape.m / count, columns = shape.n / count;
-    bool const is_sparse = product.k != product.depth, is_folded = count == 2 && rows == 64 && !is_sparse;
+    bool const is_sparse = product.k != product.depth,
+               is_folded = count == 2 && rows == 64 && !is_sparse;
     if (product.scales && rows == 64) not_simulated("block scales with 64 rows in a block");
     product.m = is_folded ? kQuarter : rows / 4, product.n = is_folded ? columns : shape.n;
-    if (d.lane % product.m || d.lane >= kQuarter) fail("illegal address: its d starts at lane ", d.lane);
+    if (d.lane % product.m || d.lane >= kQuarter)
+      fail("illegal address: its d starts at lane ", d.lane);
     for (int i = 0; i < count; ++i) {
       read_matrix(*blocks[i], b, shape.b, 0, columns, product.depth,
                   [&](int column, int k, uint32_t code) { in.b[k][i * columns + column] = code; });
@@ -73,8 +84,9 @@ struct Mma {
         read_matrix(*block, a, shape.a, quarter * product.m % rows, product.m, product.k,
                     [&](int row, int k, uint32_t code) { in.a[row][k] = code; });
         if (is_sparse) {
-          place_sparsely(product, in, shape.a.spacing,
-                         [&](int row, int chunk) { return nibble(*block, quarter * kQuarter, row, chunk); });
+          place_sparsely(product, in, shape.a.spacing, [&](int row, int chunk) {
+            return nibble(*block, quarter * kQuarter, row, chunk);
+          });
         }
         if (product.scales) read_scales(*block, quarter, in);
         for (int row = 0; row < product.m; ++row) {
@@ -89,31 +101,43 @@ struct Mma {
 
 inline int blocks_of(Instruction const& instruction) { return 1 + instruction.has("cta_group::2"); }
 
-// The operands are d, a, b, any metadata, the descriptor, the two scales or a mask of lanes to leave
-// out, and whether to add to d.
+// The operands are d, a, b, any metadata, the descriptor, the two scales or a mask of lanes to
+// leave out, and whether to add to d.
 inline Action tcgen05_mma(Instruction const& instruction) {
   Kind const& kind = kind_of(instruction.first("kind::*"));
   bool const is_sparse = instruction.has("sp"), is_scaled = instruction.has("block_scale");
-  int const scales = !is_scaled ? 0 : instruction.has("block16|scale_vec::4X") ? 4 : kind.spacing == 4 ? 2 : 1;
+  int const scales = !is_scaled                                 ? 0
+                     : instruction.has("block16|scale_vec::4X") ? 4
+                     : kind.spacing == 4                        ? 2
+                                                                : 1;
   size_t const after = 4 + is_sparse;
   bool const has_mask = !is_scaled && instruction.operand(after).size() > 1;
   if (instruction.operand(1).size() > 1) not_simulated("tcgen05.mma with a in tensor memory");
   instruction.expect_operands(after + 2 * is_scaled + has_mask + 1);
-  Slot const a = instruction.slot(1), b = instruction.slot(2), descriptor = instruction.slot(after - 1);
+  Slot const a = instruction.slot(1), b = instruction.slot(2),
+             descriptor = instruction.slot(after - 1);
   Slot const adds = instruction.slot(instruction.operands.size() - 1);
   Address const d(instruction, 0), metadata(instruction, is_sparse ? 3 : 0);
-  Address const scale_a(instruction, is_scaled ? after : 0), scale_b(instruction, is_scaled ? after + 1 : 0);
+  Address const scale_a(instruction, is_scaled ? after : 0),
+      scale_b(instruction, is_scaled ? after + 1 : 0);
   Operand const mask = has_mask ? instruction.operand(after) : Operand();
   return in_order([=, &kind, blocks = blocks_of(instruction)](Warp& warp, int lane) {
     for (Slot word : mask) {
       if (uint32_t(warp[word][lane])) not_simulated("tcgen05.mma with lanes left out");
     }
     // The top two bits of a scale's address are not part of its lane.
-    auto const scale_cell = [&](Address const& address) { return Cell(field(address(warp, lane), 0, 30)); };
+    auto const scale_cell = [&](Address const& address) {
+      return Cell(field(address(warp, lane), 0, 30));
+    };
     return Mma{MmaDescriptor(warp[descriptor][lane], kind, is_sparse, scales, blocks),
-               tcgen05_matrix(warp[a][lane]), tcgen05_matrix(warp[b][lane]), Cell(d(warp, lane)),
-               Cell(metadata(warp, lane)), scale_cell(scale_a), scale_cell(scale_b),
-               bool(warp[adds][lane] & 1), cta_group(warp.block, blocks)};
+               tcgen05_matrix(warp[a][lane]),
+               tcgen05_matrix(warp[b][lane]),
+               Cell(d(warp, lane)),
+               Cell(metadata(warp, lane)),
+               scale_cell(scale_a),
+               scale_cell(scale_b),
+               bool(warp[adds][lane] & 1),
+               cta_group(warp.block, blocks)};
   });
 }
 
@@ -129,7 +153,8 @@ inline Action tcgen05_copy(Instruction const& instruction) {
         for (int row = 0; row < TensorMemory::kLanes; ++row) {
           for (int i = 0; i < chunks; ++i) {
             std::memcpy(tmem_words(*block, cell, row, 4 * i, 4),
-                        shared_bytes(*block, matrix.k_major(row % rows, i), kChunk, Use::kRead), kChunk);
+                        shared_bytes(*block, matrix.k_major(row % rows, i), kChunk, Use::kRead),
+                        kChunk);
           }
         }
       }
@@ -151,10 +176,13 @@ inline Action tcgen05_commit(Instruction const& instruction) {
 inline Rows const kTcgen05Rows = {
     {"tcgen05 mma sp? cta_group::[12] kind::f16|kind::tf32|kind::f8f6f4|kind::i8", tcgen05_mma},
     {"tcgen05 mma sp? cta_group::[12] kind::mxf8f6f4|kind::mxf4|kind::mxf4nvf4 block_scale"
-     " block16|block32|scale_vec::[124]X?", tcgen05_mma},
+     " block16|block32|scale_vec::[124]X?",
+     tcgen05_mma},
     {"tcgen05 cp cta_group::[12] 128x128b|128x256b", tcgen05_copy},
     {"tcgen05 cp cta_group::[12] 32x128b warpx4", tcgen05_copy},
-    {"tcgen05 commit cta_group::[12] mbarrier::arrive::one shared::cluster? multicast::cluster? b64", tcgen05_commit},
+    {"tcgen05 commit cta_group::[12] mbarrier::arrive::one shared::cluster? multicast::cluster? "
+     "b64",
+     tcgen05_commit},
 };
 
 }  // namespace simulator

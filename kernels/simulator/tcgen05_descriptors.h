@@ -10,7 +10,8 @@ namespace simulator {
 
 inline SharedMatrix tcgen05_matrix(Word descriptor) {
   int const mode = descriptor >> 61, bytes = std::array{16, 128, 128, 0, 64, 0, 32, 0}[mode];
-  if (!bytes || field(descriptor, 46, 3) != 1) fail("illegal instruction: its matrix descriptor is ", Hex{descriptor});
+  if (!bytes || field(descriptor, 46, 3) != 1)
+    fail("illegal instruction: its matrix descriptor is ", Hex{descriptor});
   return {descriptor, Word(7) << 61 | Word(7) << 46, {bytes, mode == 1}};
 }
 
@@ -50,11 +51,13 @@ struct MmaDescriptor {
     auto const require = [=](bool holds, char const* what) {
       if (!holds) fail("illegal instruction: its descriptor ", Hex{word}, " has invalid ", what);
     };
-    product.a_type = kind.inputs[field(word, 7, 3)], product.b_type = kind.inputs[field(word, 10, 3)];
+    product.a_type = kind.inputs[field(word, 7, 3)],
+    product.b_type = kind.inputs[field(word, 10, 3)];
     product.d_type = scales ? &kF32 : kind.outputs[field(word, 4, 2)];
     product.scale_type = field(word, 23, 1) ? &kUe8m0 : &kUe4m3;
     require(product.a_type && product.b_type && product.d_type, "types");
-    require((m == 64 * blocks || m == 128 * blocks) && n && n <= 256 && n % (8 * blocks) == 0, "extents");
+    require((m == 64 * blocks || m == 128 * blocks) && n && n <= 256 && n % (8 * blocks) == 0,
+            "extents");
     require(field(word, 2, 1) == is_sparse && selector <= (kind.spacing > 8), "sparsity");
     if (scales) {
       require(scale_a_byte % scales == 0 && scale_b_byte % scales == 0, "scale selectors");
@@ -62,7 +65,8 @@ struct MmaDescriptor {
     }
     product.k = 256 / kind.spacing, product.depth = product.k << is_sparse, product.scales = scales;
     product.adder = kind.spacing == 4 ? kPackedAdder : adder_of(100, kind.spacing, *product.d_type);
-    product.negates = field(word, 13, 1) != field(word, 14, 1), product.saturates = field(word, 3, 1);
+    product.negates = field(word, 13, 1) != field(word, 14, 1),
+    product.saturates = field(word, 3, 1);
     a = {product.a_type->bits, kind.spacing, bool(field(word, 15, 1))};
     b = {product.b_type->bits, kind.spacing, bool(field(word, 16, 1))};
   }

@@ -1,6 +1,8 @@
 // What the three kinds of matrix instruction share: each GPU's adder, and sparse metadata.
 #pragma once
 
+#include <numeric>
+
 #include "machine.h"
 #include "sums.h"
 
@@ -16,9 +18,9 @@ inline Adder adder_of(int capability, int bits, Format const& d) {
 }
 
 inline void place_densely(Product const& product, Operands& in) {
-  for (int row = 0; row < product.m; ++row) {
-    for (int k = 0; k < product.k; ++k) in.places[row][k] = k;
-  }
+  std::iota(in.places[0], std::end(in.places[0]), 0);
+  for (int row = 1; row < product.m; ++row)
+    std::memcpy(in.places[row], in.places[0], Product::kStored);
 }
 
 // `nibble(row, chunk)` holds the places of a chunk's two stored units among its four. A unit is one
@@ -28,16 +30,19 @@ inline void place_densely(Product const& product, Operands& in) {
 // TMA has filled both.
 template <class Nibble>
 void place_sparsely(Product const& product, Operands& in, int bits, Nibble nibble) {
-  int const stored = bits == 32 ? 1 : bits == 4 ? 4 : 2;  // in a chunk
-  for (int row = 0; row < product.m; ++row) {
-    for (int chunk = 0; chunk < product.k / stored; ++chunk) {
-      Word const code = nibble(row, chunk);
-      for (int i = 0; i < stored; ++i) {
-        int const unit = field(code, 2 * (2 * i / stored), 2);
-        in.places[row][chunk * stored + i] = 2 * chunk * stored + unit * stored / 2 + (stored == 4 ? i % 2 : 0);
+  with_width(bits, [&, m = product.m, k = product.k](auto width) {
+    constexpr int kStored = width == 32 ? 1 : width == 4 ? 4 : 2;  // in a chunk
+    for (int row = 0; row < m; ++row) {
+      for (int chunk = 0; chunk < k / kStored; ++chunk) {
+        Word const code = nibble(row, chunk);
+        for (int i = 0; i < kStored; ++i) {
+          int const unit = field(code, 2 * (2 * i / kStored), 2);
+          in.places[row][chunk * kStored + i] =
+              2 * chunk * kStored + unit * kStored / 2 + (kStored == 4 ? i % 2 : 0);
+        }
       }
     }
-  }
+  });
 }
 
 // The budget counts a product as a lane's share of an instruction.

@@ -13,8 +13,22 @@
 namespace simulator {
 
 // These have the values of cuda.h's enumerations.
-enum MapType : uint8_t { kMapF16 = 6, kMapTf32 = 11, kMapU4 = 13, kMapPaddedU4, kMapPaddedU6, kMapTypes };
-enum MapSwizzle : uint8_t { kNoSwizzle, kSwizzle32, kSwizzle64, kSwizzle128, kSwizzle128Atom32, kSwizzle128Atom64 = 6 };
+enum MapType : uint8_t {
+  kMapF16 = 6,
+  kMapTf32 = 11,
+  kMapU4 = 13,
+  kMapPaddedU4,
+  kMapPaddedU6,
+  kMapTypes
+};
+enum MapSwizzle : uint8_t {
+  kNoSwizzle,
+  kSwizzle32,
+  kSwizzle64,
+  kSwizzle128,
+  kSwizzle128Atom32,
+  kSwizzle128Atom64 = 6
+};
 constexpr int kInterleave32 = 2, kInvalidValue = 1;
 constexpr Word kMostBoxBytes = 228 * 1024;  // an SM's shared memory
 
@@ -22,7 +36,9 @@ struct TensorMap {
   static constexpr Word kMark = 0x70616d726f736e74;
   static constexpr int kMostRank = 5;
 
-  int bits() const { return std::array{8, 16, 32, 32, 64, 64, 16, 32, 64, 16, 32, 32, 32, 4, 4, 6}[type]; }
+  int bits() const {
+    return std::array{8, 16, 32, 32, 64, 64, 16, 32, 64, 16, 32, 32, 32, 4, 4, 6}[type];
+  }
   // Each 16 elements then take 16 bytes of shared memory.
   bool is_padded() const { return type >= kMapPaddedU4; }
   int line_bytes() const { return box[0] * (is_padded() ? 8 : bits()) / 8; }
@@ -42,12 +58,13 @@ static_assert(sizeof(TensorMap) <= 128);
 
 // What both encoders take. The box has been set.
 template <bool IsBlackwell>
-int encode_map(void* out, TensorMap map, uint32_t type, uint32_t rank, Word address, Word const* extents,
-               Word const* strides, uint32_t const* steps, uint32_t interleave, uint32_t swizzle,
-               uint32_t promotion, uint32_t fill) {
+int encode_map(void* out, TensorMap map, uint32_t type, uint32_t rank, Word address,
+               Word const* extents, Word const* strides, uint32_t const* steps, uint32_t interleave,
+               uint32_t swizzle, uint32_t promotion, uint32_t fill) {
   bool valid = Word(out) % 64 == 0 && type < (IsBlackwell ? kMapTypes : kMapU4) &&
-               swizzle <= (IsBlackwell ? kSwizzle128Atom64 : kSwizzle128) && interleave <= kInterleave32 &&
-               promotion <= 3 && fill <= (type >= kMapF16 && type < kMapU4) && (rank >= 3 || !interleave);
+               swizzle <= (IsBlackwell ? kSwizzle128Atom64 : kSwizzle128) &&
+               interleave <= kInterleave32 && promotion <= 3 &&
+               fill <= (type >= kMapF16 && type < kMapU4) && (rank >= 3 || !interleave);
   if (!valid) return kInvalidValue;
   map.address = address, map.mark = TensorMap::kMark, map.rank = rank, map.type = type;
   map.swizzle = swizzle, map.interleave = interleave, map.fills_with_nan = fill;
@@ -59,7 +76,9 @@ int encode_map(void* out, TensorMap map, uint32_t type, uint32_t rank, Word addr
     valid &= extents[i] - 1 < Word(1) << 32 && steps[i] - 1 < 8;
     map.last[i] = extents[i] - 1, map.steps[i] = steps[i];
     if (valid && !map.is_im2col) elements *= map.box[i] / steps[i];
-    if (i) valid &= (map.strides[i - 1] = strides[i - 1]) % alignment == 0 && strides[i - 1] < Word(1) << 40;
+    if (i)
+      valid &= (map.strides[i - 1] = strides[i - 1]) % alignment == 0 && strides[i - 1] < Word(1)
+                                                                                              << 40;
   }
   valid &= map.box[0] * map.bits() % 128 == 0 && elements * map.bits() / 8 <= kMostBoxBytes;
   if (swizzle && !interleave) valid &= map.line_bytes() <= map.swizzle_bytes();
@@ -77,8 +96,8 @@ int encode_map(void* out, TensorMap map, uint32_t type, uint32_t rank, Word addr
 
 template <bool IsBlackwell>
 int encode_tiled(void* out, uint32_t type, uint32_t rank, Word address, Word const* extents,
-                 Word const* strides, uint32_t const* box, uint32_t const* steps, uint32_t interleave,
-                 uint32_t swizzle, uint32_t promotion, uint32_t fill) {
+                 Word const* strides, uint32_t const* box, uint32_t const* steps,
+                 uint32_t interleave, uint32_t swizzle, uint32_t promotion, uint32_t fill) {
   TensorMap map{};
   if (rank < 1 || rank > TensorMap::kMostRank) return kInvalidValue;
   for (uint32_t i = 0; i < rank; ++i) {
@@ -95,7 +114,8 @@ int encode_im2col(void* out, uint32_t type, uint32_t rank, Word address, Word co
                   uint32_t pixels, uint32_t const* steps, uint32_t interleave, uint32_t swizzle,
                   uint32_t promotion, uint32_t fill) {
   TensorMap map{};
-  if (rank < 3 || rank > TensorMap::kMostRank || channels - 1 >= 256 || pixels - 1 >= 1024) return kInvalidValue;
+  if (rank < 3 || rank > TensorMap::kMostRank || channels - 1 >= 256 || pixels - 1 >= 1024)
+    return kInvalidValue;
   Integer const corner(16 / (rank - 2), true);
   for (uint32_t i = 0; i < rank - 2; ++i) {
     bool const fits = corner.value(lower[i]) == lower[i] && corner.value(upper[i]) == upper[i];

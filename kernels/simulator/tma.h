@@ -1,7 +1,7 @@
 // The tensor memory accelerator: boxes of a tensor, to and from shared memory.
 //
-// A box is a list of lines along the tensor's first dimension, which lie end to end in shared memory.
-// A load fills what is outside the tensor with zeros, and a store leaves it out.
+// A box is a list of lines along the tensor's first dimension, which lie end to end in shared
+// memory. A load fills what is outside the tensor with zeros, and a store leaves it out.
 #pragma once
 
 #include "copies.h"
@@ -32,12 +32,15 @@ struct Box {
     for (int i = 1; i < map.rank; ++i) {
       at[i] += map.steps[i];
       if (map.is_im2col && i == map.rank - 1) return;
-      if (map.is_im2col ? at[i] <= int64_t(map.last[i]) + map.upper[i - 1] : at[i] < start[i] + map.box[i]) return;
+      if (map.is_im2col ? at[i] <= int64_t(map.last[i]) + map.upper[i - 1]
+                        : at[i] < start[i] + map.box[i])
+        return;
       at[i] = map.is_im2col ? map.lower[i - 1] : start[i];
     }
   }
 
-  // Calls `action(line, inside, first, count)`: `inside` is that range of the line's bytes, in the tensor.
+  // Calls `action(line, inside, first, count)`: `inside` is that range of the line's bytes, in the
+  // tensor.
   template <class Action>
   void each_line(Grid& grid, Use use, Action action) const {
     int64_t const from = std::max<int64_t>(start[0], 0) * map.bits() / 8;
@@ -50,8 +53,11 @@ struct Box {
         is_inside &= Word(at[i] + offsets[i]) <= map.last[i];
         address += (at[i] + offsets[i]) * map.strides[i - 1];
       }
-      if (!is_inside) action(line, nullptr, 0, 0);
-      else action(line, global_bytes(grid, address, to - from, use), from - start[0] * map.bits() / 8, to - from);
+      if (!is_inside)
+        action(line, nullptr, 0, 0);
+      else
+        action(line, global_bytes(grid, address, to - from, use), from - start[0] * map.bits() / 8,
+               to - from);
     }
   }
 };
@@ -62,64 +68,80 @@ constexpr int kMostLineBytes = 256 * 8;
 inline int load_box(Box const& box, SharedPlace to) {
   TensorMap const& map = box.map;
   int const packed = map.box[0] * map.bits() / 8, chunks = map.line_bytes() / kChunk;
-  box.each_line(to.block->cluster.grid, Use::kRead, [&](int line, uint8_t const* inside, int first, int count) {
-    uint32_t words[kMostLineBytes / 4];
-    auto const bytes = static_cast<uint8_t*>(std::memset(words, 0, packed));
-    std::copy_n(inside, count, bytes + first);
-    for (int i = 0; map.type == kMapTf32 && i < map.box[0]; ++i) words[i] = encode(kTf32, bit_cast<float>(words[i]));
-    for (int i = 0; i < chunks; ++i) {
-      uint32_t const offset = box.swizzle()(to.offset + (line * chunks + i) * kChunk);
-      std::memcpy(shared_bytes(*to.block, offset, kChunk, Use::kWrite), bytes + i * packed / chunks, packed / chunks);
-    }
-  });
+  box.each_line(to.block->cluster.grid, Use::kRead,
+                [&](int line, uint8_t const* inside, int first, int count) {
+                  uint32_t words[kMostLineBytes / 4];
+                  auto const bytes = static_cast<uint8_t*>(std::memset(words, 0, packed));
+                  std::copy_n(inside, count, bytes + first);
+                  for (int i = 0; map.type == kMapTf32 && i < map.box[0]; ++i)
+                    words[i] = encode(kTf32, bit_cast<float>(words[i]));
+                  for (int i = 0; i < chunks; ++i) {
+                    uint32_t const offset = box.swizzle()(to.offset + (line * chunks + i) * kChunk);
+                    std::memcpy(shared_bytes(*to.block, offset, kChunk, Use::kWrite),
+                                bytes + i * packed / chunks, packed / chunks);
+                  }
+                });
   return packed * box.lines();
 }
 
 inline void store_box(Box const& box, SharedPlace from) {
   int const chunks = box.map.line_bytes() / kChunk;
-  box.each_line(from.block->cluster.grid, Use::kWrite, [&](int line, uint8_t* inside, int first, int count) {
-    uint8_t bytes[kMostLineBytes];
-    for (int i = 0; i < chunks; ++i) {
-      uint32_t const offset = box.swizzle()(from.offset + (line * chunks + i) * kChunk);
-      std::memcpy(bytes + i * kChunk, shared_bytes(*from.block, offset, kChunk, Use::kRead), kChunk);
-    }
-    std::copy_n(bytes + first, count, inside);
-  });
+  box.each_line(
+      from.block->cluster.grid, Use::kWrite, [&](int line, uint8_t* inside, int first, int count) {
+        uint8_t bytes[kMostLineBytes];
+        for (int i = 0; i < chunks; ++i) {
+          uint32_t const offset = box.swizzle()(from.offset + (line * chunks + i) * kChunk);
+          std::memcpy(bytes + i * kChunk, shared_bytes(*from.block, offset, kChunk, Use::kRead),
+                      kChunk);
+        }
+        std::copy_n(bytes + first, count, inside);
+      });
 }
 
 inline void check_modelled(TensorMap const& map, Use use) {
   if (map.interleave) not_simulated("an interleaved tensor map");
   if (map.fills_with_nan) not_simulated("a tensor map that fills with NaN");
   if (map.swizzle > kSwizzle128Atom32) not_simulated("a tensor map's swizzle ", +map.swizzle);
-  if (map.swizzle && map.line_bytes() < map.swizzle_bytes()) not_simulated("a box narrower than its swizzle");
+  if (map.swizzle && map.line_bytes() < map.swizzle_bytes())
+    not_simulated("a box narrower than its swizzle");
   bool const flushes = map.type == kMapTf32 - 1 || map.type == kMapTf32 + 1;
-  if (flushes || (use == Use::kWrite && map.is_padded())) not_simulated("a tensor map's type ", +map.type);
+  if (flushes || (use == Use::kWrite && map.is_padded()))
+    not_simulated("a tensor map's type ", +map.type);
 }
 
-// A function that reads a lane's box from the operands. `index` is that of the map and its coordinates.
+// A function that reads a lane's box from the operands. `index` is that of the map and its
+// coordinates.
 inline auto box_reader(Instruction const& instruction, int index, Use use) {
   int const rank = instruction.first("[1-5]d")[0] - '0';
   Operand const tensor = instruction.operand(index, 2 + rank);
   Operand const offsets = instruction.has("im2col") ? instruction.operand(3, rank - 2) : Operand();
-  return [=, address = Address(instruction, index), is_im2col = instruction.has("im2col*")](Warp& warp, int lane) {
+  return [=, address = Address(instruction, index), is_im2col = instruction.has("im2col*")](
+             Warp& warp, int lane) {
     Box box{};
     for (size_t half = 0; half < sizeof box.map; half += 64) {  // a map is aligned to 64 bytes
-      auto const bytes = locate(warp, lane, Space::kGeneric, address(warp, lane) + half, 64, Use::kRead);
-      std::memcpy(reinterpret_cast<uint8_t*>(&box.map) + half, bytes, std::min<size_t>(64, sizeof box.map - half));
+      auto const bytes =
+          locate(warp, lane, Space::kGeneric, address(warp, lane) + half, 64, Use::kRead);
+      std::memcpy(reinterpret_cast<uint8_t*>(&box.map) + half, bytes,
+                  std::min<size_t>(64, sizeof box.map - half));
     }
-    if (box.map.mark != TensorMap::kMark) fail("illegal instruction: its tensor map was never encoded");
+    if (box.map.mark != TensorMap::kMark)
+      fail("illegal instruction: its tensor map was never encoded");
     if (box.map.rank != rank || box.map.is_im2col != is_im2col) {
-      fail("illegal instruction: its tensor map is ", box.map.is_im2col ? "im2col" : "tiled", ", of rank ", +box.map.rank);
+      fail("illegal instruction: its tensor map is ", box.map.is_im2col ? "im2col" : "tiled",
+           ", of rank ", +box.map.rank);
     }
     check_modelled(box.map, use);
     for (int i = 0; i < rank; ++i) {
       box.start[i] = int32_t(warp[tensor[2 + i]][lane]);
-      if (use == Use::kWrite && box.start[i] < 0) fail("illegal instruction: it stores at a negative coordinate");
+      if (use == Use::kWrite && box.start[i] < 0)
+        fail("illegal instruction: it stores at a negative coordinate");
     }
     if (box.start[0] * box.map.bits() % (8 * kChunk)) {
-      fail("illegal instruction: its box starts at element ", box.start[0], ", which is not aligned to 16 bytes");
+      fail("illegal instruction: its box starts at element ", box.start[0],
+           ", which is not aligned to 16 bytes");
     }
-    for (size_t i = 0; i < offsets.size(); ++i) box.offsets[i + 1] = field(warp[offsets[i]][lane], 0, 16 / (rank - 2));
+    for (size_t i = 0; i < offsets.size(); ++i)
+      box.offsets[i + 1] = field(warp[offsets[i]][lane], 0, 16 / (rank - 2));
     return box;
   };
 }
@@ -127,7 +149,8 @@ inline auto box_reader(Instruction const& instruction, int index, Use use) {
 constexpr int kBoxAlignment = 128;
 
 inline Action load_tensor(Instruction const& instruction) {
-  bool const multicasts = instruction.has("multicast::cluster"), is_for_pair = instruction.has("cta_group::2");
+  bool const multicasts = instruction.has("multicast::cluster"),
+             is_for_pair = instruction.has("cta_group::2");
   Slot const mask = multicasts ? instruction.slot(3 + instruction.has("im2col")) : 0;
   Space const space = space_of(instruction.first("shared*"));
   return [=, to = Address(instruction, 0), signal = Address(instruction, 2),
@@ -135,14 +158,17 @@ inline Action load_tensor(Instruction const& instruction) {
     each(warp.active, [&](int lane) {
       Box const box = read_box(warp, lane);
       SharedPlace const place = shared_place(warp, space, to(warp, lane), kBoxAlignment);
-      SharedPlace const barrier = shared_place(warp, Space::kCluster, signal(warp, lane), sizeof(Mbarrier));
-      if ((place.block->rank ^ barrier.block->rank) > is_for_pair) fail("its barrier is in another block than its data");
+      SharedPlace const barrier =
+          shared_place(warp, Space::kCluster, signal(warp, lane), sizeof(Mbarrier));
+      if ((place.block->rank ^ barrier.block->rank) > is_for_pair)
+        fail("its barrier is in another block than its data");
       each(multicasts ? uint16_t(warp[mask][lane]) : 1 << place.block->rank, [&](int rank) {
         // In a pair, the signal goes to the block with the parity of the barrier's.
         int const signalled = is_for_pair ? (rank & ~1) | (barrier.block->rank & 1) : rank;
         warp.block.loads.push_back({warp.grid.doing, [=] {
-          update_mbarrier(barrier.in_rank(signalled), -load_box(box, place.in_rank(rank)), 0);
-        }});
+                                      update_mbarrier(barrier.in_rank(signalled),
+                                                      -load_box(box, place.in_rank(rank)), 0);
+                                    }});
       });
     });
     ++warp.grid.changes;
@@ -150,7 +176,8 @@ inline Action load_tensor(Instruction const& instruction) {
 }
 
 inline Action store_tensor(Instruction const& instruction) {
-  return [from = Address(instruction, 1), read_box = box_reader(instruction, 0, Use::kWrite)](Warp& warp) {
+  return [from = Address(instruction, 1),
+          read_box = box_reader(instruction, 0, Use::kWrite)](Warp& warp) {
     each(warp.active, [&](int lane) {
       SharedPlace const place = shared_place(warp, Space::kShared, from(warp, lane), kBoxAlignment);
       start_copy(warp, warp.bulk_copies, lane, warp.grid.delays(),
@@ -160,9 +187,13 @@ inline Action store_tensor(Instruction const& instruction) {
 }
 
 inline Rows const kTmaRows = {
-    {"cp async bulk tensor [1-5]d shared::cta|shared::cluster global tile|im2col? mbarrier::complete_tx::bytes"
-     " multicast::cluster? cta_group::[12]? L2::cache_hint?", load_tensor},
-    {"cp async bulk tensor [1-5]d global shared::cta tile|im2col_no_offs? bulk_group L2::cache_hint?", store_tensor},
+    {"cp async bulk tensor [1-5]d shared::cta|shared::cluster global tile|im2col? "
+     "mbarrier::complete_tx::bytes"
+     " multicast::cluster? cta_group::[12]? L2::cache_hint?",
+     load_tensor},
+    {"cp async bulk tensor [1-5]d global shared::cta tile|im2col_no_offs? bulk_group "
+     "L2::cache_hint?",
+     store_tensor},
     {"cp async bulk prefetch tensor [1-5]d L2 global tile|im2col? L2::cache_hint?", no_effect},
 };
 

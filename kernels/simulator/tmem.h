@@ -18,8 +18,10 @@ struct Cell {
 // The words from that cell on, along its lane.
 inline uint32_t* tmem_words(Block& block, Cell cell, int down, int across, int count) {
   int const lane = cell.lane + down, column = cell.column + across;
-  if (lane >= TensorMemory::kLanes) fail("illegal address: it uses lane ", lane, " of tensor memory");
-  for (int unit = column / TensorMemory::kUnit; unit * TensorMemory::kUnit < column + count; ++unit) {
+  if (lane >= TensorMemory::kLanes)
+    fail("illegal address: it uses lane ", lane, " of tensor memory");
+  for (int unit = column / TensorMemory::kUnit; unit * TensorMemory::kUnit < column + count;
+       ++unit) {
     if (unit >= 32 || !(block.tmem.allocated >> unit & 1)) {
       fail("illegal address: it uses column ", std::max(column, unit * TensorMemory::kUnit),
            " of tensor memory, which is not allocated");
@@ -30,8 +32,12 @@ inline uint32_t* tmem_words(Block& block, Cell cell, int down, int across, int c
 
 // A bit for each unit, from column 0 on.
 inline uint32_t units_of(uint32_t columns) {
-  if (columns < TensorMemory::kUnit || columns > TensorMemory::kColumns || columns & (columns - 1)) {
-    fail("illegal instruction: tensor memory comes in a power of two from 32 to 512 columns, and not in ", columns);
+  if (columns < TensorMemory::kUnit || columns > TensorMemory::kColumns ||
+      columns & (columns - 1)) {
+    fail(
+        "illegal instruction: tensor memory comes in a power of two from 32 to 512 columns, and "
+        "not in ",
+        columns);
   }
   return low_bits(columns / TensorMemory::kUnit);
 }
@@ -49,28 +55,32 @@ inline Action with_peer(Instruction const& instruction, Action action) {
 }
 
 inline Action allocate_tmem(Instruction const& instruction) {
-  return with_peer(instruction, [space = space_of(instruction), to = Address(instruction, 0), count = instruction.slot(1)](Warp& warp) {
+  return with_peer(instruction, [space = space_of(instruction), to = Address(instruction, 0),
+                                 count = instruction.slot(1)](Warp& warp) {
     TensorMemory& tmem = warp.block.tmem;
     uint32_t const columns = warp.uniform(count), units = units_of(columns);
     if (!tmem.may_allocate) fail("it allocates tensor memory after giving up the permit");
     uint32_t column = 0;
     while (tmem.allocated & units << column / TensorMemory::kUnit) column += columns;
-    if (column + columns > TensorMemory::kColumns) fail("a deadlock: it waits for tensor memory that its own block holds");
+    if (column + columns > TensorMemory::kColumns)
+      fail("a deadlock: it waits for tensor memory that its own block holds");
     tmem.cells.resize(TensorMemory::kLanes * TensorMemory::kPitch, kPoison * 0x01010101u);
     tmem.allocated |= units << column / TensorMemory::kUnit;
     tmem.allocation = warp.grid.doing;
-    std::memcpy(shared_place(warp, space, to(warp, warp.leader()), 4).bytes(4, Use::kWrite), &column, 4);
+    std::memcpy(shared_place(warp, space, to(warp, warp.leader()), 4).bytes(4, Use::kWrite),
+                &column, 4);
     ++warp.grid.changes;
   });
 }
 
 inline Action free_tmem(Instruction const& instruction) {
-  return with_peer(instruction, [address = instruction.slot(0), count = instruction.slot(1)](Warp& warp) {
-    Cell const first(warp.uniform(address));
-    uint32_t const columns = warp.uniform(count), units = units_of(columns);
-    tmem_words(warp.block, first, 0, 0, columns);
-    warp.block.tmem.allocated &= ~(units << first.column / TensorMemory::kUnit);
-  });
+  return with_peer(instruction,
+                   [address = instruction.slot(0), count = instruction.slot(1)](Warp& warp) {
+                     Cell const first(warp.uniform(address));
+                     uint32_t const columns = warp.uniform(count), units = units_of(columns);
+                     tmem_words(warp.block, first, 0, 0, columns);
+                     warp.block.tmem.allocated &= ~(units << first.column / TensorMemory::kUnit);
+                   });
 }
 
 inline void check_tmem_is_free(Block& block) {
@@ -87,12 +97,17 @@ inline Fragment fragment_of(std::string const& shape) {
   if (shape == "32x32b") return [](int thread, int i) { return std::pair(thread, i); };
   if (shape == "16x32bx2") return [](int thread, int i) { return std::pair(thread % 16, i); };
   if (shape == "16x64b") {
-    return [](int thread, int i) { return std::pair(thread / 4 + thread % 2 * 8, thread / 2 % 2 + 2 * i); };
+    return [](int thread, int i) {
+      return std::pair(thread / 4 + thread % 2 * 8, thread / 2 % 2 + 2 * i);
+    };
   }
   if (shape == "16x128b") {
-    return [](int thread, int i) { return std::pair(thread / 4 + i % 2 * 8, thread % 4 + i / 2 * 4); };
+    return
+        [](int thread, int i) { return std::pair(thread / 4 + i % 2 * 8, thread % 4 + i / 2 * 4); };
   }
-  return [](int thread, int i) { return std::pair(thread / 4 + i / 2 % 2 * 8, i % 2 + thread % 4 * 2 + i / 4 * 8); };
+  return [](int thread, int i) {
+    return std::pair(thread / 4 + i / 2 % 2 * 8, i % 2 + thread % 4 * 2 + i / 4 * 8);
+  };
 }
 
 // With the shape 16x32bx2, the upper 16 threads start at an offset that follows the address.
@@ -102,7 +117,8 @@ inline Action move_tmem(Instruction const& instruction) {
   int const packing = instruction.has("*pack::16b") ? 2 : 1;
   Operand const registers = instruction.operand(is_load ? 0 : 1 + has_halves);
   Slot const offset = has_halves ? instruction.slot(1 + is_load) : 0;
-  return [=, address = Address(instruction, is_load), fragment = fragment_of(instruction.first("*x*b*"))](Warp& warp) {
+  return [=, address = Address(instruction, is_load),
+          fragment = fragment_of(instruction.first("*x*b*"))](Warp& warp) {
     Cell const first(address(warp, warp.leader()));
     int const second_half = has_halves ? warp.uniform(offset) : 0;
     for (size_t i = 0; i < registers.size(); ++i) {
@@ -112,7 +128,8 @@ inline Action move_tmem(Instruction const& instruction) {
         if ((first.lane + down) / kQuarter != warp.index % 4) {
           fail("illegal address: lane ", first.lane + down, " of tensor memory is another warp's");
         }
-        uint32_t* const cells = tmem_words(warp.block, first, down, across * packing + thread / 16 * second_half, packing);
+        uint32_t* const cells = tmem_words(warp.block, first, down,
+                                           across * packing + thread / 16 * second_half, packing);
         if (is_load) {
           values[thread] = packing == 1 ? cells[0] : uint16_t(cells[0]) | cells[1] << 16;
         } else {

@@ -1,6 +1,8 @@
-// Hopper's wgmma: each warp of a group of four multiplies 16 rows of a by b, which is in shared memory.
+// Hopper's wgmma: each warp of a group of four multiplies 16 rows of a by b, which is in shared
+// memory.
 //
-// It is done when it starts, since ptxas keeps the accumulators' registers in order, and PTX does not.
+// It is done when it starts, since ptxas keeps the accumulators' registers in order, and PTX does
+// not.
 #pragma once
 
 #include "descriptors.h"
@@ -20,8 +22,10 @@ inline Action wgmma(Instruction const& instruction) {
   int const bits = form.a_type->bits;
   Operand const d = instruction.operand(0, form.m * form.n * form.d_type->bits / 32 / kLanes);
   Operand const a = instruction.operand(1);
-  bool const is_sparse = form.k != form.depth, has_signs = !form.a_type->is_integer(), is_shared = a.size() == 1;
-  int const adds = is_sparse ? 5 : 3, last = adds + 2 * has_signs + (bits == 16 ? 1 + is_shared : 0);
+  bool const is_sparse = form.k != form.depth, has_signs = !form.a_type->is_integer(),
+             is_shared = a.size() == 1;
+  int const adds = is_sparse ? 5 : 3,
+            last = adds + 2 * has_signs + (bits == 16 ? 1 + is_shared : 0);
   instruction.expect_operands(last + 1);
   std::vector<Slot> slots(2);
   for (int i = 2; i <= last; ++i) slots.push_back(instruction.slot(i));
@@ -32,15 +36,18 @@ inline Action wgmma(Instruction const& instruction) {
     product.negates = has_signs && value(adds + 1) != value(adds + 2);
     Operands& in = operands;
     if (is_shared) {
-      read_matrix(warp.block, wgmma_matrix(warp.uniform(a[0])), {bits, bits, bits == 16 && value(last - 1)},
-                  warp.index % 4 * product.m, product.m, product.k,
+      read_matrix(warp.block, wgmma_matrix(warp.uniform(a[0])),
+                  {bits, bits, bits == 16 && value(last - 1)}, warp.index % 4 * product.m,
+                  product.m, product.k,
                   [&](int row, int k, uint32_t code) { in.a[row][k] = code; });
     } else {
       read_a(warp, a, product, bits, in);
     }
-    read_matrix(warp.block, wgmma_matrix(value(2)), {bits, bits, bits == 16 && value(last)}, 0, product.n,
-                product.depth, [&](int column, int k, uint32_t code) { in.b[k][column] = code; });
-    is_sparse ? read_metadata(warp[slots[3]], value(4), product, bits, in) : place_densely(product, in);
+    read_matrix(warp.block, wgmma_matrix(value(2)), {bits, bits, bits == 16 && value(last)}, 0,
+                product.n, product.depth,
+                [&](int column, int k, uint32_t code) { in.b[k][column] = code; });
+    is_sparse ? read_metadata(warp[slots[3]], value(4), product, bits, in)
+              : place_densely(product, in);
     accumulate(warp, product, in, value(adds) & 1 ? &d : nullptr, d);
   };
 }

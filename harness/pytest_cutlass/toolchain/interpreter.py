@@ -18,8 +18,8 @@ from pytest_cutlass.toolchain.unit import KERNELS, CompileError, digest
 _SOURCE = "simulator/simulator.cpp"
 _FLAGS = (
     *("-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-Wno-psabi"),
-    # It rounds where the source says, wraps as a GPU does, and views bytes as any type.
-    *("-ffp-contract=off", "-fwrapv", "-fno-strict-aliasing"),
+    # It rounds where the source says, and views bytes as any type.
+    *("-ffp-contract=off", "-fno-strict-aliasing"),
 )
 
 
