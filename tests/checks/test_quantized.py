@@ -1,7 +1,6 @@
-"""The check of a block-scaled output, and the emulation, with torch in the sm90 kernel's place."""
+"""The check of a block-scaled output, with torch and `ops` in the kernel's place."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from planting import without_a_binary
 
 from pytest_cutlass import ops
 from pytest_cutlass.core.verdicts import Outcome
-from pytest_cutlass.numerics import compression
 from pytest_cutlass.numerics.formats import MXFP4, NVFP4
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import NORM
@@ -19,6 +17,7 @@ from pytest_cutlass.oracle.reference import Reference
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.runner.stages import check_results
 from pytest_cutlass.subjects.mma import MmaKernel
+from pytest_cutlass.subjects.tensors import view
 
 QUANTIZE = ops.quantize
 
@@ -32,39 +31,35 @@ class OnCpu(MmaKernel):
         return 0
 
     def launch(self, problem, options, tensors):
-        self.launcher.launch(self, problem, options, tensors, partial(self._multiply, problem))
-
-    def _multiply(self, problem, tensors):
-        a = tensors["a"]
-        if layout := self.sparse_layout:
-            # An empty group's stored zeros are multiplied too, and are NaN under a NaN scale.
-            nibbles = compression.as_nibbles(tensors["metadata"], problem.shapes.a, layout)
-            metadata = compression.as_metadata(nibbles.clamp(min=4), layout)
-            parts = a.view(torch.int16), metadata, problem.shapes.a
-            a = compression.decompress(*parts, layout).view(torch.bfloat16)
-        result = problem.alpha * (a.double() @ tensors["b"].double().mT)
-        tensors["d"].copy_(result + problem.beta * tensors["c"] if problem.beta else result)
+        storage, d = self.storage(problem, options), self.contract.d
+        a = dequantized(tensors, "a", storage.a, storage.scales)
+        b = dequantized(tensors, "b", storage.b.transposed(), storage.scales)
+        result = (
+            problem.alpha * (a @ b.mT) + problem.beta * view(tensors["c"], storage.c).double()
+        ).float()
+        scale = 1 / tensors["norm"].view(torch.float32)[0]
+        made = ops.quantize(result, d.name, scale_vector=d.scale_vector, global_scale=scale)
+        tensors["scale_d"].copy_(ops.swizzle_scales(made.scales).view(torch.uint8).ravel())
+        view(tensors["d"], storage.d).copy_(made.values)
 
 
-def verdicts(op="blockscaled_gemm", a="nvfp4", d="nvfp4", shape="131x192x320x2", **keys):
-    table = {"op": op, "arch": "sm90", "emulated": True, "a": a, "d": d, "shapes": shape} | keys
-    ((_, (case,)),) = Entry.read(table | {"alpha": -0.7, "beta": 0.3, "ld_pad": 1})[0].listings()
+def dequantized(tensors, name, lines, layouts):
+    batch, rows, blocks = layouts[f"scale_{name}"].shape
+    scales = ops.unswizzle_scales(tensors[f"scale_{name}"].view(batch, -1), rows, blocks)
+    packed = ops.Quantized(view(tensors[name], lines), scales, format=lines.format.name)
+    return ops.dequantize(packed, torch.float32).double()
+
+
+def verdicts(d="nvfp4", **keys):
+    table = {"op": "blockscaled_gemm", "arch": "sm100", "a": "nvfp4", "d": d} | keys
+    table |= {"shapes": "131x192x320x2", "alpha": -0.7, "beta": 0.3, "ld_pad": 1}
+    ((_, (case,)),) = Entry.read(table)[0].listings()
     return check_results(replace(case, subject=without_a_binary(OnCpu, case.subject)))
 
 
-@pytest.mark.parametrize("op", ["blockscaled_gemm", "sparse_blockscaled_gemm"])
-@pytest.mark.parametrize(
-    "types",
-    [
-        {},
-        {"d": "f32"},
-        {"a": "mxfp4", "c": "bf16", "shape": "131x192x256"},
-        {"a": "mxfp6_e3m2", "b": "mxfp8_e5m2", "d": "bf16", "shape": "131x40x256"},
-    ],
-    ids=str,
-)
-def test_the_emulation_passes_every_check(op, types):
-    found = verdicts(op, **types)
+@pytest.mark.parametrize("types", [{}, {"a": "mxfp4", "c": "bf16"}], ids=str)
+def test_a_right_output_passes_every_check(types):
+    found = verdicts(**types)
     assert [each for each in found if each.outcome is not Outcome.PASSED] == []
     assert {"exact", "bound", "operands", "specials", "guards"} <= {each.check for each in found}
 

@@ -7,8 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from planting import edited_cutlass
+from simulated import on_the_simulator
 
 from mutants import (
+    blackwell,
     candidates_in,
     cpu_conv,
     cpu_correct,
@@ -24,12 +26,13 @@ from mutants.headers import CHANGES, COMPRESSOR_CHANGES
 from pytest_cutlass.checks.search import search
 from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.declaration import declarations
-from pytest_cutlass.core.terms import Level
+from pytest_cutlass.core.terms import Level, Stage
 from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.emit.builder import Builder, default_cache
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.registry.kernels import Entry
-from pytest_cutlass.runner.stages import check_results
+from pytest_cutlass.runner.simulation import why_too_large
+from pytest_cutlass.runner.stages import check_results, check_simulated
 from pytest_cutlass.subjects.candidate import Function
 from pytest_cutlass.subjects.search_space import SearchSpace
 from pytest_cutlass.toolchain.binary import Binary
@@ -55,15 +58,26 @@ def on_hopper():
     return _headers(CHANGES) + _functions(gpu)
 
 
+def simulated():
+    """The simulator has no streams. The other suites' rules need a GPU."""
+    hoppers = {
+        name: it for name, it in (CHANGES | COMPRESSOR_CHANGES).items() if it.check != "stream"
+    }
+    return _headers(hoppers | blackwell.CHANGES, is_simulated=True)
+
+
 def compressors():
     """Not in the score, since the other suites' rules compare numbers."""
     return _headers(COMPRESSOR_CHANGES)
 
 
 def first_failure(cases, seed, worker):
-    run = partial(worker.check_case, check_results)
+    is_simulated = cases[0].subject.executor.stage is Stage.SIM
+    run = partial(worker.check_case, check_simulated if is_simulated else check_results)
     for case in (replace(case, run_seed=seed) for case in cases):
         is_search = isinstance(case.problem, SearchSpace)
+        if is_simulated and not is_search and why_too_large(case):
+            continue
         for verdict in [search(case, Level.STANDARD, run)] if is_search else run(case):
             assert verdict.outcome is not Outcome.SKIPPED, verdict
             if verdict.outcome is Outcome.FAILED:
@@ -83,11 +97,12 @@ def _functions(module):
     ]
 
 
-def _headers(changes):
-    return [Specimen(name, partial(_changed, c), c.check, c.cause) for name, c in changes.items()]
+def _headers(changes, is_simulated=False):
+    cases = {name: partial(_changed, change, is_simulated) for name, change in changes.items()}
+    return [Specimen(name, cases[name], it.check, it.cause) for name, it in changes.items()]
 
 
-def _changed(change):
+def _changed(change, is_simulated):
     ((_, cases),) = Entry.read(change.kernel)[0].listings()
     kernel = cases[0].subject.kernel
     with tempfile.TemporaryDirectory() as folder:
@@ -97,6 +112,8 @@ def _changed(change):
         binary = builder.build([kernel], lambda done, total: None)[kernel]
     assert isinstance(binary, Binary), binary
     subject = replace(cases[0].subject, built=binary)
+    if is_simulated:  # sm80's code on Hopper, where the bit-exact model decides
+        subject = on_the_simulator(subject, max(kernel.architecture.capability, 90))
     # Unchanged CUTLASS fails on empty extents, and that must not count as a catch.
     sound = (case for case in cases if case.expect in (Expect.ACCEPT, Expect.SPLIT))
     return [replace(case, subject=subject) for case in sound if case.problem.id != "partitions"]

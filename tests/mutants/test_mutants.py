@@ -1,6 +1,8 @@
 import contextlib
+from dataclasses import replace
 
 import pytest
+from simulated import slow
 
 from mutants import subjects
 from pytest_cutlass.executors.cuda.device import find_gpu
@@ -9,6 +11,16 @@ from pytest_cutlass.runner.worker import Worker
 HOPPER = pytest.mark.skipif(getattr(find_gpu(), "capability", 0) != 90, reason="needs Hopper")
 ALL = [(each, ()) for each in subjects.on_cpu()]
 ALL += [(each, HOPPER) for each in subjects.on_hopper() + subjects.compressors()]
+# Each is a compile. These are a wrong result, a race and a deadlock.
+QUICK = (
+    "cutlass_drops_a_k_tile",
+    "sm100_reads_the_accumulator_early",
+    "sm100_never_releases_a_stage",
+)
+ALL += [
+    (replace(each, name=f"simulated-{each.name}"), () if each.name in QUICK else slow)
+    for each in subjects.simulated()
+]
 
 
 def specimens(faulty):

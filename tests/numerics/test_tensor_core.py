@@ -11,6 +11,7 @@ import pytest
 from capture import ENTRIES, case_of
 from hypothesis import given
 from hypothesis import strategies as st
+from measured import CAPABILITIES, FP8, SETS, WIDE, measured
 from oracles import block_rule
 
 from pytest_cutlass.arch import ARCHITECTURES, modelled_unit
@@ -18,30 +19,12 @@ from pytest_cutlass.checks.model import predict
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.numerics.bounds import ReductionLength
-from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, TF32
+from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32, TF32
 from pytest_cutlass.numerics.summation import Narrowing, Residue, epilogues
 from pytest_cutlass.numerics.tensor_core import multiply
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs
 from pytest_cutlass.oracle.samples import Sample
-
-CAPABILITIES = {"A100": 80, "Ada": 89, "H100": 90, "B200": 100}
-WIDE, FP8 = {"fp16": F16, "bf16": BF16, "tf32": TF32}, {"E4M3": E4M3, "E5M2": E5M2}
-SETS = [(gpu, name) for gpu in CAPABILITIES for name in WIDE]
-SETS += [(gpu, name) for gpu in ("Ada", "H100") for name in FP8]
-
-
-def measured(folder, gpu, name):
-    """a and b [dots, K], c and d [dots]."""
-
-    def read(file, base):
-        text = (folder / "tensor-core-vectors" / gpu / name / file).read_text()
-        bits = [[int(word, base) for word in line.split()] for line in text.splitlines()]
-        return np.array(bits, np.uint32).view(np.float32).astype(np.float64)
-
-    a, b = (read(f"{each}_{gpu}_{name}.txt", 16) for each in "ab")
-    c, d = (read(f"{each}_{gpu}_fp32.txt", 2)[:, 0] for each in "cd")
-    return a, b, c * (gpu != "H100" or name in WIDE), d  # the H100's fp8 sets start from zero
 
 
 def dot(a, b, format, unit, start=0):

@@ -139,7 +139,7 @@ def test_an_entrys_settings_override_those_of_its_edges(load):
         ({"op": '"sparse_gemm"', "arch": '"cpu"'}, "nearest valid value is sm80"),
         (SCALED | {"b": '"mxfp4"'}, "nearest valid value is nvfp4"),
         (SCALED | {"a": '"mxfp6"'}, "did you mean mxfp6_e2m3?"),
-        (SCALED | {"arch": '"sm90"'}, "use sm100, emulated = true, or"),
+        (SCALED | {"arch": '"sm90"'}, "use sm100 or"),
         (SCALED | {"a": '"e4m3"'}, "nearest valid value is mxfp8"),
         (SCALED | {"a": '"e2m1"'}, "(valid: nvfp4, mxfp4)"),
         ({"a": '"nvfp4"'}, "nvfp4 goes with blockscaled_gemm"),
@@ -151,8 +151,7 @@ def test_an_entrys_settings_override_those_of_its_edges(load):
         (SCALED | {"d": '"nvfp4"', "layout": '"tnn"'}, "nvfp4 output cannot have layout"),
         (SCALED | {"d": '"nvfp4"', "epilogue": '"direct"'}, "nvfp4 output cannot have epilogue"),
         (SCALED | {"d": '"nvfp4"', "shapes": '"huge"'}, "cannot have a block-scaled d"),
-        (SCALED | {"emulated": "true"}, "nearest valid value is sm90"),
-        (SCALED | {"emulated": "true", "arch": '"sm90"', "shapes": '"0x8x32"'}, "not emulated"),
+        (SCALED | {"emulated": '"perhaps"'}, "emulated"),
         (SPARSE_SCALED | {"a": '"mxfp4"', "b": '"mxfp8"'}, "nearest valid value is mxfp4"),
         (SPARSE_SCALED | {"tile": '"128x64x256"'}, "nearest valid value is 128"),
         (SPARSE_SCALED | {"compressor": "true"}, "cannot have compressor"),
@@ -244,3 +243,14 @@ def test_an_edge_that_a_setting_makes_impossible_is_left_out(load):
     assert all(min(case.problem.shapes.d[1:]) > 0 for case in load(**conv, shapes=None)[:-1])
     with pytest.raises(BadInput, match="larger than the padded image"):
         load(**conv, shapes='"1x2x2x8*8x3x3"')
+
+
+def test_a_stored_emulated_entry_opens_as_the_kernel_that_it_stood_in_for(registry):
+    entry = '[[kernels]]\nop = "blockscaled_gemm"\na = "nvfp4"\nd = "bf16"\nstreamk = true\n'
+    real = entry + 'arch = "sm100"\nshapes = "128x128x256"\n'
+    stored = entry + 'arch = "sm90"\nEmulated = true\ntile = ["128x128x64", "128x64x64"]\n'
+    stored += 'shapes = "128x128x256"\nmust_split = "128x128x4096"\n'
+    (alone,) = load_cases(registry(real + "emulated = false"))
+    ids = [alone.id, f"{alone.subject.id}/128x128x4096"]
+    assert [each.id for each in load_cases(registry(stored))] == ids
+    assert [each.id for each in load_cases(registry(real + stored))] == ids

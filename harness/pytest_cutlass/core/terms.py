@@ -50,6 +50,7 @@ class Family(enum.StrEnum):
     PREFETCH = "prefetch"
     HELPERS = "helpers"
     EMULATED = "emulated"
+    """Only in stored reports: Blackwell's formats, decoded for an sm90 kernel."""
 
 
 class Stage(enum.StrEnum):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from pytest_cutlass.core.terms import Target
+from pytest_cutlass.core.terms import Stage, Target
 
 if TYPE_CHECKING:
     from pytest_cutlass.core.verdicts import Result
@@ -74,7 +74,7 @@ class Evidence:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        ran = {result.target for result in self.results if result.ran}
+        ran = {each.target for each in self.results if each.ran and each.stage is not Stage.SIM}
         for target in dict.fromkeys(self._required):
             if target not in ran:
                 self.fail(session, f"--cutlass-require {target}: no {target} case ran")

@@ -62,7 +62,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     help = "past this size, the cache drops what was used longest ago (default: 4)"
     add("--cutlass-cache-size GIB", _between(0, _MAX_CACHE_GIB), help, default=4)
 
-    help = "fail unless a case of that target really ran; may be repeated"
+    help = "fail unless a case of that target ran, and not in simulation; may be repeated"
     add("--cutlass-require ARCH", _targets, help, action="extend", default=[])
 
     add("--cutlass-seed N", int, "draw other data (default: 0)", default=0)
@@ -83,7 +83,7 @@ def pytest_configure(config: pytest.Config) -> None:
     for target in Target:
         if target.is_architecture:
             config.addinivalue_line("markers", f"{target}: CUTLASS kernels built for {target}")
-    for family in Family:
+    for family in (each for each in Family if each is not Family.EMULATED):
         config.addinivalue_line("markers", f"{family}: the {family} family of CUTLASS cases")
     for stage in Stage:
         config.addinivalue_line("markers", f"{stage}: the {stage} stage of CUTLASS cases")

@@ -12,6 +12,7 @@ from pytest_cutlass.core import values
 from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.values import within
+from pytest_cutlass.registry.emulated import migrated
 from pytest_cutlass.registry.faults import KnownFault
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.registry.named import Find, read_named
@@ -49,13 +50,14 @@ def load_cases(*paths: Path, find: Find = _find_installed) -> list[AnyCase | Sea
 
 
 def cases_of(tables: Iterable[_Table], find: Find) -> list[AnyCase | Search]:
-    entries: list[tuple[str, Entry]] = []
+    entries: list[tuple[str, Entry, bool]] = []
     total = 0
-    for origin, table in tables:
+    for origin, stored in tables:
         with within(origin):
+            table, may_repeat = migrated(stored)
             is_named = "name" in map(str.lower, table)
             for entry in read_named(table, find) if is_named else Entry.read(table):
-                entries.append((origin, entry))
+                entries.append((origin, entry, may_repeat))
                 if (total := total + entry.most_cases) > MAX_CASES:
                     raise BadInput(
                         f"the registry multiplies out to about {total:,} cases here,"
@@ -63,12 +65,14 @@ def cases_of(tables: Iterable[_Table], find: Find) -> list[AnyCase | Search]:
                     )
     cases: dict[str, AnyCase | Search] = {}
     listed: dict[str, str] = {}
-    for origin, entry in entries:
+    for origin, entry, may_repeat in entries:
         with within(origin):
             for name, listing in entry.listings():
                 for case in listing:
                     id = case.id
                     cases[id] = _merged(cases[id], case) if id in cases else case
+                if may_repeat:
+                    continue
                 if name in listed:
                     first = "this entry" if listed[name] == origin else listed[name]
                     raise BadInput(f"duplicate id {name}, which {first} has already")

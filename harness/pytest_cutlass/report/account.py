@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from pytest_cutlass.core.grouping import grouped
+from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.report.compare import Change, Comparison, Difference, Status
 from pytest_cutlass.report.schema import Report, Setup
@@ -36,7 +37,11 @@ def account(comparison: Comparison, status: Status, in_full: bool) -> list[str]:
 def _notes(comparison: Comparison) -> Iterator[str]:
     """What a reader should know before trusting the verdict."""
     old, new = comparison.old, comparison.new
-    if not any(each.ran_on for each in new.tests):
+    launched = {each.subject for each in new.tests if each.ran_on}
+    if simulated := {it.subject for it in new.tests if it.ran and it.stage is Stage.SIM} - launched:
+        kernels = counted(len(simulated), "kernel")
+        yield f"the results of {kernels} are only simulated: no GPU ran their machine code"
+    elif not launched:
         yield "nothing ran on a GPU, so no kernel's results or speed were compared"
     failed = {each.key for each in old.tests if each.outcome is Outcome.FAILED}
     if both := sum(each.key in failed and each.outcome is Outcome.FAILED for each in new.tests):

@@ -3,7 +3,7 @@
 import enum
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.measurements import State
@@ -82,12 +82,14 @@ def compare(old: Report, new: Report, staleness: str = "") -> Comparison:
     before, after = (_shown(report) for report in (old, new))
     skips = {each.key: it.cause for each in new.tests for it in each.findings[:1]}
     timed = sum(bool(each.timing) for each in new.tests)
-    changes = []
+    changes: list[Change] = []
     for key, entry in before.items():
         if key not in after:
-            changes.append(Change(Difference.MISSING, entry.id, skips.get(key, _ABSENT)))
+            changes += _labelled(
+                entry, Change(Difference.MISSING, entry.id, skips.get(key, _ABSENT))
+            )
             continue
-        changes += *_outcomes(entry, after[key]), *_products(entry, after[key])
+        changes += _labelled(entry, *_outcomes(entry, after[key]), *_products(entry, after[key]))
         if entry.timing and (timing := after[key].timing):
             points = Point(old.created, entry.timing), Point(new.created, timing)
             changes.append(_speed(entry.id, points, timed))
@@ -95,7 +97,7 @@ def compare(old: Report, new: Report, staleness: str = "") -> Comparison:
         if key not in before:
             failure = _failure(entry.findings, Outcome.FAILED)
             kind = Difference.UNTRIED if failure else Difference.ADDED
-            changes.append(_about(kind, entry.id, failure))
+            changes += _labelled(entry, _about(kind, entry.id, failure))
     gaps = [staleness, *new.errors] if staleness else [*new.errors]
     if unlaunched := list(_unlaunched(old, new)):
         changes += unlaunched
@@ -123,12 +125,19 @@ def out_of_order(old: Report, new: Report) -> str:
     return "the new report was written before the old run began" if new.created < old.start else ""
 
 
+def _labelled(entry: Entry, *changes: Change) -> Iterator[Change]:
+    """A compile error is the kernel's in every stage, and is not simulated."""
+    for each in changes:
+        is_simulated = entry.stage is Stage.SIM and "/" in each.id
+        yield replace(each, id=f"{each.id} (simulated)") if is_simulated else each
+
+
 def _lacked_a_compiler(entry: Entry) -> bool:
     return entry.outcome is Outcome.SKIPPED and not _compiled(entry)
 
 
 def _unlaunched(old: Report, new: Report) -> Iterator[Change]:
-    """Kernels whose code has changed, or may have, and of which nothing was put to a GPU."""
+    """Kernels whose code has changed, or may have, and that were neither run nor simulated."""
     before, after = ({it.id: it.code for it in each.tests if it.code} for each in (old, new))
     tools = ({(it.headers, it.nvcc, it.harness) for it in each.setups} for each in (old, new))
     has_same_tools = operator.eq(*tools)
@@ -149,8 +158,9 @@ def _was_tried(tests: Sequence[Entry]) -> bool:
     """Also if it cannot be: it does not compile, or it refuses or crashes on every case."""
     if any(each.ran or not _compiled(each) for each in tests):
         return True
-    if launches := [each for each in tests if each.stage is Stage.GPU]:
-        return all(each.outcome is not Outcome.SKIPPED for each in launches)
+    by_stage = grouped(tests, lambda each: each.stage)
+    if launches := [by_stage[stage] for stage in (Stage.SIM, Stage.GPU) if stage in by_stage]:
+        return any(all(it.outcome is not Outcome.SKIPPED for it in each) for each in launches)
     return any(each.stage is Stage.HOST and not each.accepted for each in tests)
 
 

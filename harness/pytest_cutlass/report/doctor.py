@@ -39,7 +39,7 @@ def _hardware() -> list[Part]:
     if not isinstance(gpu, Gpu):
         remedy = "install NVIDIA's driver; in a container, pass the GPU in (docker run --gpus all)"
         return [
-            Part("GPU", "none: the gpu stage skips, and the other stages run"),
+            Part("GPU", "none: the gpu stage skips, and kernels are simulated"),
             Part("driver", f"{gpu.reason}; with a GPU, {remedy}"),
             Part("torch", torch),
         ]

@@ -9,7 +9,7 @@ from itertools import groupby
 from pytest_cutlass.core.terms import Family, Stage, Target
 from pytest_cutlass.core.verdicts import Check, Outcome, Result, Verdict, urgency
 from pytest_cutlass.report import explain
-from pytest_cutlass.report.wording import table
+from pytest_cutlass.report.wording import counted, table
 
 _ORDER = sorted(Outcome, key=lambda outcome: outcome is not Outcome.PASSED)
 _CONDITIONAL = Check.SCALARS, Check.MODEL, Check.REPEAT, Check.WORKSPACE, Check.STREAM, Check.GRAPH
@@ -63,7 +63,9 @@ def _ranges(numbers: Sequence[int]) -> str:
 
 
 def _remarks(results: Sequence[Result]) -> list[str]:
-    verdicts = [verdict for result in results for verdict in result.verdicts]
+    simulated = [result for result in results if result.stage is Stage.SIM]
+    verdicts = [v for result in results if result.stage is not Stage.SIM for v in result.verdicts]
+    in_simulation = [verdict for result in simulated for verdict in result.verdicts]
     on_host = [v for result in results if result.stage is Stage.HOST for v in result.verdicts]
     variants = {(x.target, v.measures.get("variant")) for x in results for v in x.verdicts}
     remarks = sorted(f"build: {x}'s kernels were compiled for sm{n:.0f}" for x, n in variants if n)
@@ -73,21 +75,26 @@ def _remarks(results: Sequence[Result]) -> list[str]:
         remarks.append(f"host: as expected, {counts}")
     if agreed := len(_passes(verdicts, Check.REFERENCE)):
         remarks.append(f"host: CUTLASS's reference agreed with ours in {agreed} block-scaled cases")
+    if kernels := {each.id.partition("/")[0] for each in simulated if each.ran}:
+        counts = f"{counted(len(kernels), 'kernel')} in {_launches(in_simulation):,} launches"
+        remarks.append(f"sim: simulated {counts}, which is no evidence from hardware")
     if any(result.target is not Target.CPU for result in results):
         gpus = sorted({result.ran_on for result in results if result.ran and result.ran_on})
         remarks.append(f"gpu: ran on {', '.join(gpus)}" if gpus else "gpu: no kernel ran on a GPU")
-    if launches := sum(each.measures.get("launches", 0) for each in verdicts):
-        remarks.append(f"launches checked: {launches:,.0f}")
-    if any(Family.EMULATED in result.families and result.ran for result in results):
-        remarks.append("emulated: decoded to bf16 for an sm90 kernel; no evidence for Blackwell")
+    if launches := _launches(verdicts):
+        remarks.append(f"launches checked: {launches:,}")
     if shares := [(each.measures["share"], each.id) for each in _passes(verdicts, Check.BOUND)]:
         remarks.append("largest share of an error bound: {:.1%}, in {}".format(*max(shares)))
-    ran = {each.check for each in verdicts}
+    ran = {each.check for each in verdicts + in_simulation}
     # A case that fails ends early, so only a case that passed its last check shows what applies.
-    can_tell = _passes(verdicts, Check.INPUTS)
+    can_tell = _passes(verdicts + in_simulation, Check.INPUTS)
     if can_tell and (unused := [check for check in _CONDITIONAL if check not in ran]):
         remarks.append(f"checks that applied to no case: {', '.join(unused)}")
     return remarks + _partition_remarks(on_host) + _model_remarks(verdicts)
+
+
+def _launches(verdicts: Sequence[Verdict]) -> int:
+    return int(sum(each.measures.get("launches", 0) for each in verdicts))
 
 
 def _passes(verdicts: Sequence[Verdict], check: Check) -> list[Verdict]:

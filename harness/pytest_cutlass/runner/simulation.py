@@ -1,9 +1,11 @@
 """Which cases the simulator takes, and the GPU that it is for each."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from pytest_cutlass.core.cases import Case
+from pytest_cutlass.core.verdicts import Outcome, Verdict
 from pytest_cutlass.executors.simulator.runtime import Schedules
 
 MOST_PRODUCTS = 2**29
@@ -30,3 +32,14 @@ def on_its_gpu(case: Case[Any, Any]) -> Case[Any, Any]:
         budget=_LEAST_BUDGET + subject.products(case.problem),
     )
     return replace(case, subject=replace(subject, executor=executor))
+
+
+def labelled(verdicts: Iterable[Verdict], case: Case[Any, Any]) -> list[Verdict]:
+    """Wherever a failure is shown, it says that it is simulated."""
+    gpu = case.subject.executor.gpu
+    return [
+        replace(each, finding=each.finding.noting("on", f"a {gpu.name} with {gpu.sm_count} SMs"))
+        if each.outcome is Outcome.FAILED
+        else each
+        for each in verdicts
+    ]

@@ -11,7 +11,7 @@ from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import Verdict
 from pytest_cutlass.executors.cpu import Cpu
 from pytest_cutlass.registry.catalogue import OPERATIONS
-from pytest_cutlass.runner.simulation import on_its_gpu, why_too_large
+from pytest_cutlass.runner.simulation import labelled, on_its_gpu, why_too_large
 
 CaseCheck = Callable[[Case[Any, Any]], list[Verdict]]
 
@@ -38,7 +38,7 @@ def check_results(case: Case[Any, Any]) -> list[Verdict]:
 def check_simulated(case: Case[Any, Any]) -> list[Verdict]:
     if reason := why_too_large(case):  # a drawn one
         return [Verdict.skipped(case.id, reason)]
-    return check_results(on_its_gpu(case))
+    return labelled(check_results(case := on_its_gpu(case)), case)
 
 
 def _prepared(case: Case[Any, Any], id: str = "") -> tuple[Sequence[Checker], Context]:

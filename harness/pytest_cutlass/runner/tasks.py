@@ -60,8 +60,7 @@ class Task:
     @cached_property
     def executor(self) -> Executor:
         if self.stage is Stage.SIM and self.kernel:
-            built = self.kernel.architecture
-            return Simulator(capability=built.built_for, shared_bytes=built.shared_bytes)
+            return Simulator.of(self.kernel.architecture)
         return replace(self.subject.executor, rank=self.rank) if self.launches else Cpu()
 
     @property
@@ -84,15 +83,11 @@ class Task:
 
 
 def stages_of(case: Case[Subject, Any]) -> list[Stage]:
-    subject, running = case.subject, case.subject.executor.stage
-    is_stand_in = Capability.STAND_IN in subject.capabilities
-    if case.problem.is_search and case.problem.on_host:
-        return [] if is_stand_in else [Stage.HOST]
-    launching = [Stage.SIM, running] if Capability.SIMULATED in subject.capabilities else [running]
+    subject, launching = case.subject, [case.subject.executor.stage]
+    if Capability.SIMULATED in subject.capabilities:
+        launching.insert(0, Stage.SIM)
     if case.problem.is_search:
-        return [running] if is_stand_in else launching
-    if is_stand_in:
-        return [running] if case.checked and case.expect is not Expect.REFUSE else []
+        return [Stage.HOST] if case.problem.on_host else launching
     if not case.checked:
         return [Stage.SPEED]
     stages = [Stage.BUILD, Stage.HOST] if subject.kernel else []

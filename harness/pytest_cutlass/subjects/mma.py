@@ -6,13 +6,11 @@ as the id and the contract, and puts a `Wrapper` around the launcher, as it does
 
 import abc
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 from pytest_cutlass.core.cases import Options
-from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.shapes import MNK, round_up
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.emit.configure import MmaKeys
@@ -27,7 +25,6 @@ from pytest_cutlass.subjects.subject import Capability
 
 MAX_BLOCKS_AN_SM = 4
 Addresses = Mapping[str, int]
-Run = Callable[[Tensors], None]
 _FLAGS = {
     "": (),
     "gdc": ("-DCUTLASS_ENABLE_GDC_FOR_SM90=1", "-DCUTLASS_ENABLE_GDC_FOR_SM100=1"),
@@ -82,9 +79,6 @@ class MmaKernel(CompiledKernel):
     def why_unsupported(self, problem: Any, options: Options) -> str:
         return self.launcher.why_unsupported(self, problem, options)
 
-    def refusal(self, problem: Any, options: Options) -> str:
-        return self.launcher.refusal(self, problem) or super().refusal(problem, options)
-
     def storage(self, problem: Any, options: Options) -> Storage:
         return self.launcher.storage(self, problem, options)
 
@@ -96,10 +90,6 @@ class MmaKernel(CompiledKernel):
 
     def summation(self, problem: Any, options: Options) -> Summation | None:
         return self.launcher.summation(self, problem, options)
-
-    def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
-        run = partial(super().launch, problem, options)
-        self.launcher.launch(self, problem, options, tensors, run)
 
 
 @dataclass(frozen=True)
@@ -124,16 +114,6 @@ class Launcher(abc.ABC):
     def summation(self, subject: MmaKernel, problem: Any, options: Options) -> Summation | None:
         gpu = subject.executor.gpu
         return subject.mma.summation(gpu.capability) if gpu else None
-
-    def refusal(self, subject: MmaKernel, problem: Any) -> str:
-        """Besides the kernel's own. Only the outermost launcher is asked."""
-        return ""
-
-    def launch(
-        self, subject: MmaKernel, problem: Any, options: Options, tensors: Tensors, run: Run
-    ) -> None:
-        """`run` launches the kernel itself. Only the outermost launcher is asked."""
-        run(tensors)
 
 
 @dataclass(frozen=True)

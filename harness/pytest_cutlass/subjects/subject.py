@@ -38,8 +38,6 @@ class Capability(enum.Flag):
     """It is a Python function, which may use any stream or device, and may be slow."""
     SIMULATED = enum.auto()
     """It is a `CompiledKernel` whose host code does all of a launch, so it has a `sim` stage."""
-    STAND_IN = enum.auto()
-    """It emulates another kernel, so its binary and its speed would say nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)

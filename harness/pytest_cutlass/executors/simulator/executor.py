@@ -5,7 +5,9 @@ import ctypes
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
+from pytest_cutlass.arch.record import Architecture
 from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.executors.cpu import Cpu
@@ -33,6 +35,10 @@ class Simulator(Cpu):
     schedules: Schedules = field(default_factory=lambda: Schedules(0), compare=False)
     budget: int = 2**24
     """The instructions after which a launch is a runaway loop."""
+
+    @classmethod
+    def of(cls, architecture: Architecture) -> Self:
+        return cls(capability=architecture.built_for, shared_bytes=architecture.shared_bytes)
 
     @property
     def gpu(self) -> Gpu:

@@ -20,17 +20,15 @@ from pytest_cutlass.numerics.bounds import PLAIN
 from pytest_cutlass.numerics.formats import F64
 from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.subjects.compiled import addresses_of
-from pytest_cutlass.subjects.mma import MmaKernel, Run, Wrapper
+from pytest_cutlass.subjects.mma import MmaKernel
 
 _MOST_PRODUCTS = 2**28
 _MOST_ELEMENTS = 2**22  # in one tensor
 
 
-class _HostReference(Wrapper):
-    def launch(
-        self, subject: MmaKernel, problem: Any, options: Options, tensors: Tensors, run: Run
-    ) -> None:
-        library.reference(subject.binary, subject.call(problem, options, addresses_of(tensors)))
+class _HostReference(MmaKernel):
+    def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
+        library.reference(self.binary, self.call(problem, options, addresses_of(tensors)))
 
 
 def check_reference(context: Context) -> Verdict | None:
@@ -41,7 +39,7 @@ def check_reference(context: Context) -> Verdict | None:
     if is_large or context.options.scheduling:
         return None
     contract = replace(subject.contract, accumulator=PLAIN[F64])
-    subject = replace(subject, contract=contract, launcher=_HostReference(subject.launcher))
+    subject = _HostReference(**vars(subject) | {"contract": contract})
     testbed = Testbed(replace(context.case, subject=subject))
     # The first kind of data has every code of an element, and the second every code of a scale.
     for data in Check.BOUND, Check.OPERANDS:

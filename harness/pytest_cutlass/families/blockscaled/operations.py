@@ -7,7 +7,6 @@ from pytest_cutlass.checks.product import product_oracle
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.emit.configure import MmaKeys, MmaKind
 from pytest_cutlass.families.blockscaled import blockwise, kernel, problem
-from pytest_cutlass.families.blockscaled.emulated import emulated
 from pytest_cutlass.families.blockscaled.host_reference import REFERENCE
 from pytest_cutlass.families.gemm.candidate import GemmCandidate
 from pytest_cutlass.families.gemm.peer import gemm_peers
@@ -20,22 +19,16 @@ from pytest_cutlass.subjects.candidate import Signature
 from pytest_cutlass.subjects.subject import Subject
 
 
-class _Keys(MmaKeys, frozen=True):
-    emulated: bool = False
-
-
-def _make(kind: MmaKind, keys: _Keys) -> Subject:
-    if keys.emulated:
-        return emulated(kind, keys)
+def _make(kind: MmaKind, keys: MmaKeys) -> Subject:
     if keys.arch in blockwise.BLOCKWISE.targets and keys.arch not in kind.targets:
-        advice = f'use {kind.targets[0]}, emulated = true, or "blockwise_gemm"'
+        advice = f'use {kind.targets[0]} or "blockwise_gemm"'
         raise BadInput(f"{keys.arch} has no block-scaled MMA; {advice}")
     return kernel.configure_block_scaled(kind, keys)
 
 
 BLOCK_SCALED_GEMM = Operation(
     problem=problem.BlockScaledGemm,
-    keys=_Keys,
+    keys=MmaKeys,
     make=partial(_make, kernel.DENSE_KIND),
     oracle=product_oracle(gemm_peers),
     signature=Signature(

@@ -116,7 +116,10 @@ class _ConvLauncher(Launcher):
 
     def summation(self, subject: MmaKernel, problem: Conv, options: Options) -> Summation | None:
         whole, schedule = super().summation(subject, problem, options), subject.mma.schedule
-        if whole is None or not schedule.is_2x:
+        has_taps_first = (
+            schedule.is_2x or subject.mma.architecture.instruction is Instruction.TCGEN05
+        )
+        if whole is None or not has_taps_first:
             return whole
         walk = Walk.END_TO_END if schedule.name == "few_channels" else Walk.TILE_BY_TILE
         return replace(whole, residue=Residue.ZEROS_LAST, walk=walk)

@@ -14,6 +14,7 @@ from pytest_cutlass.checks.needs import accepted, query
 from pytest_cutlass.core.cases import Decomposition, Expect
 from pytest_cutlass.core.child import watched
 from pytest_cutlass.core.shapes import ceil_div, spell_extents
+from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import Check, Finding, Verdict
 from pytest_cutlass.families.streamk.walk import Partition, Pieces, walk
 from pytest_cutlass.subjects.mma import MAX_BLOCKS_AN_SM
@@ -29,7 +30,10 @@ def check_partition(context: Context) -> Verdict:
     # The 2.x partition depends on how many blocks fit an SM, which only a GPU can tell.
     unknown = mma.schedule.is_2x and not subject.executor.gpu
     # With fewer SMs than it asks for, its tiles may be whole waves.
-    must_split = context.case.expect is Expect.SPLIT and options.sm_count <= subject.sm_count
+    has_its_sms = options.sm_count <= subject.sm_count
+    if subject.executor.stage is Stage.SIM and not options.sm_count:
+        has_its_sms = False  # it asks for all of a real GPU's
+    must_split = context.case.expect is Expect.SPLIT and has_its_sms
     for occupancy in range(MAX_BLOCKS_AN_SM, 0, -1) if unknown else [0]:
         with watched(context.check):
             partition = walk(subject, context.problem, options, occupancy)

@@ -55,7 +55,7 @@ class Coverage:
     """The hardware on which a group of tests ran, if any."""
 
     kind: str
-    """One of "gpu", "stand-in", "cpu" and "not-run"."""
+    """One of "gpu", "simulated", "stand-in", "cpu" and "not-run"."""
     words: str
     """A page prints the names of the GPUs after these words."""
     gpus: tuple[str, ...] = ()
@@ -64,6 +64,8 @@ class Coverage:
     def of(cls, entries: Sequence[Entry]) -> "Coverage":
         if names := gpus(each for each in entries if Family.EMULATED not in each.families):
             return cls("gpu", "Ran on", names)
+        if any(each.ran and each.stage is Stage.SIM for each in entries):
+            return cls("simulated", "Only simulated")
         if names := gpus(entries):
             return cls("stand-in", "Stand-in on", names)
         if all(each.target is Target.CPU for each in entries):
@@ -118,7 +120,7 @@ def kernels(entries: Iterable[Entry]) -> tuple[Kernel, ...]:
 
 @dataclass(frozen=True)
 class Shares:
-    """How much of the error bound was used, in the cases that passed that check."""
+    """How much of the error bound was used, in the real runs that passed that check."""
 
     bins: tuple[int, ...]
     """The number of tests in each equal part of the range from 0 to 1."""
@@ -127,7 +129,7 @@ class Shares:
 
 
 def shares(entries: Iterable[Entry]) -> Shares:
-    passed = (each for each in entries if Check.BOUND in each.passed)
+    passed = (it for it in entries if Check.BOUND in it.passed and it.stage is not Stage.SIM)
     found = [(each, each.measures.get("bound.share", -1.0)) for each in passed]
     found = sorted((pair for pair in found if 0 <= pair[1] <= 1), key=lambda pair: -pair[1])
     bins = Counter(min(int(share * _BINS), _BINS - 1) for _, share in found)

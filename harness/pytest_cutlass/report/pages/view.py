@@ -74,6 +74,7 @@ def _coverage(tests: tuple[Entry, ...]) -> Iterator[str]:
     by_kind = grouped(targets, lambda each: Coverage.of(by_target[each]).kind)
     sentences = {
         "gpu": "Code for {} ran on a GPU.",
+        "simulated": "Code for {} was only simulated.",
         "stand-in": "Only stand-ins ran for {}.",
         "not-run": "Code for {} did not run on a GPU.",
     }

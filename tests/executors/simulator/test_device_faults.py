@@ -1,0 +1,117 @@
+"""What a kernel must not do fails by name, and what is not modelled is never guessed."""
+
+import numpy as np
+import pytest
+from simulated import FIRST_LINE, run
+
+from pytest_cutlass.executors.executor import DeviceFault, Skipped
+from pytest_cutlass.executors.simulator.interpreter import Pace
+
+INIT = "setp.eq.u32 %p0, thread, 0; @%p0 mbarrier.init.shared.b64 [base], 2; bar.sync 0;"
+WAIT = "AGAIN: mbarrier.try_wait.parity.shared.b64 %p1, [base], 0; @!%p1 bra AGAIN;"
+ALLOCATE = "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [base], 64;"
+READ_TMEM = "tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r0}}, [{}];"
+MATRIX, SHAPE = 1 << 46 | 64, 8 << 24 | 1 << 17 | 1 << 4
+
+
+def mma(matrix=MATRIX, shape=SHAPE):
+    return f"{ALLOCATE} tcgen05.mma.cta_group::1.kind::f16 [0], {matrix}, {MATRIX}, {shape}, 0;"
+
+
+def fault(body, **launch):
+    with pytest.raises(DeviceFault) as raised:
+        run(body, x=np.zeros(16, np.uint32), **launch)
+    return raised.value.finding
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("ld.global.v2.u32 {%r0, %r1}, [x+64];", "reads 8 bytes at byte 64 of x, which has 64"),
+        ("st.u32 [x+-4], 1;", "writes 4 bytes at byte -4 of x"),
+        ("ld.global.u32 %r0, [0];", "0x0, far from every buffer"),
+        ("ld.global.u32 %r0, [x+2];", "misaligned address: it is 2 bytes past a multiple of 4"),
+        ("st.shared.u32 [base+1024], 1;", "at byte 1024 of shared memory, which has 1024 bytes"),
+        ("ld.shared.u32 %r0, [base+-4];", "at byte -4 of shared memory"),
+        (".local .align 4 .b8 l[8]; st.local.u32 [l+8], 1;", "byte 8 of its 8 local bytes"),
+        ("mapa.shared::cluster.u32 %r0, base, 1; st.shared::cluster.u32 [%r0], 1;", "block 1 of"),
+        (WAIT, "the mbarrier at shared byte 0 is not initialised"),
+        (ALLOCATE, "leaked tensor memory: the block exits with 64 columns"),
+        (ALLOCATE + READ_TMEM.format(64), "column 64 of tensor memory, which is not allocated"),
+        (ALLOCATE + READ_TMEM.format(32 << 16), "lane 32 of tensor memory is another warp's"),
+        (mma(shape=SHAPE + (1 << 24)), "has invalid extents"),
+        (mma(matrix=MATRIX | 3 << 61), "its matrix descriptor is 0x6000400000000040"),
+        ("AGAIN: add.u32 %r0, %r0, 1; bra AGAIN;", "a runaway loop"),
+        ("trap;", "a trap"),
+    ],
+)
+def test_a_fault_is_named(body, words):
+    assert words in fault(body).headline
+
+
+def test_a_fault_names_its_block_its_warp_and_its_line():
+    body = """
+        mov.u32 %r0, %ctaid.x;
+        mad.lo.u32 %r0, %r0, 64, thread;
+        setp.eq.u32 %p0, %r0, 170;
+        @%p0 st.global.u32 [x+64], 1;
+    """
+    line = f"line {FIRST_LINE + 3} of the PTX: @%p0 st.global.u32 [x+64], 1"
+    assert fault(body, threads=64, blocks=4).where == f"block (2, 0, 0), warp 1, at {line}"
+
+
+@pytest.mark.parametrize("pace", Pace)
+def test_a_deadlock_says_what_each_warp_waits_for(pace):
+    body = f"""
+        {INIT} @%p0 mbarrier.arrive.expect_tx.shared.b64 _, [base], 48;
+        setp.lt.u32 %p2, thread, 32; @%p2 bar.sync 3, 64;
+        {WAIT}
+    """
+    finding = fault(body, threads=96, pace=pace)
+    assert "a deadlock" in finding.headline
+    assert dict(finding.notes)["waits"].splitlines() == [
+        "block (0, 0, 0), warp 0: barrier 3, which 32 of 64 threads have reached, at line"
+        f" {FIRST_LINE + 1} of the PTX: @%p2 bar.sync 3, 64",
+        "block (0, 0, 0), warps 1 to 2: the mbarrier at shared byte 0, which lacks 1 of 2 arrivals"
+        f" and 48 bytes, at line {FIRST_LINE + 2} of the PTX:"
+        " mbarrier.try_wait.parity.shared.b64 %p1, [base], 0",
+    ]
+
+
+def test_a_block_that_waits_for_one_that_cannot_start_is_a_deadlock():
+    """Two blocks run at a time, and all wait for the last."""
+    body = """
+        mov.u32 %r0, %ctaid.x; mov.u32 %r1, %nctaid.x; add.u32 %r0, %r0, 1;
+        setp.eq.u32 %p0, %r0, %r1; @%p0 st.release.gpu.global.u32 [x], 1;
+        AGAIN: ld.acquire.gpu.global.u32 %r2, [x]; setp.eq.u32 %p1, %r2, 0; @%p1 bra AGAIN;
+    """
+    run(body, blocks=2, x=np.zeros(1, np.uint32))
+    assert "a value in memory that nobody writes" in str(fault(body, blocks=3))
+
+
+def test_a_write_to_a_block_that_has_exited_is_a_fault():
+    body = """
+        mov.u32 %r0, %cluster_ctarank; setp.eq.u32 %p0, %r0, 1; @%p0 ret;
+        barrier.cluster.arrive; barrier.cluster.wait;
+        mapa.shared::cluster.u32 %r0, base, 1; st.shared::cluster.u32 [%r0], 1;
+    """
+    assert "block 1, which has exited" in fault(body, blocks=2, cluster=2).headline
+
+
+@pytest.mark.parametrize(
+    ("body", "name"),
+    [
+        ("sin.approx.f32 %r0, %r1;", "sin.approx.f32"),
+        ("add.rz.f32 %r0, %r1, %r2;", "add.rz.f32"),
+        ("add.sat.s32 %r0, %r1, %r2;", "add.sat.s32"),
+        ("max.f32 %r0, %r1, %r2, %r3;", "max.f32 with such operands"),
+        ("mov.u64 %d0, %globaltimer;", "%globaltimer"),
+        (mma(matrix=MATRIX | 1 << 49), "bit 49 of a matrix descriptor"),
+        (mma(shape=SHAPE | 1 << 6), "bit 6 of an instruction descriptor"),
+    ],
+)
+def test_what_is_unknown_is_not_simulated_and_matters_only_if_it_is_reached(body, name):
+    with pytest.raises(Skipped) as raised:
+        run(body)
+    assert str(raised.value) == f"not simulated: {name}"
+    run(f"ret; {body}")

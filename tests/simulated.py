@@ -1,0 +1,83 @@
+"""Runs PTX that a test has written, and compiled kernels, on the simulator."""
+
+import os
+import textwrap
+from dataclasses import replace
+from functools import cache
+
+import pytest
+
+from pytest_cutlass.emit.builder import default_cache
+from pytest_cutlass.executors.simulator.executor import Simulator
+from pytest_cutlass.executors.simulator.interpreter import Buffer, Job, Pace, Program, Triple
+from pytest_cutlass.executors.simulator.ptx import SHARED_START, read_entry
+from pytest_cutlass.toolchain.compiler import MissingTool
+from pytest_cutlass.toolchain.interpreter import build_interpreter
+
+slow = pytest.mark.skipif(
+    not os.getenv("PYTEST_CUTLASS_TEST_SLOW"), reason="PYTEST_CUTLASS_TEST_SLOW is not set"
+)
+
+HEAD = """.extern .shared .align 1024 .b8 shared[];
+.entry test({parameters}) {{
+.reg .pred %p<9>; .reg .b16 %h<9>; .reg .b32 %r<99>, thread, base; .reg .b64 %d<99>{pointers};
+mov.u32 thread, %tid.x; mov.u32 base, shared; {loads}
+"""
+FIRST_LINE = HEAD.count("\n") + 1
+
+
+@cache
+def interpreter():
+    try:
+        return build_interpreter(default_cache()).library
+    except MissingTool as missing:
+        pytest.skip(str(missing))
+
+
+def run(
+    body,
+    *,
+    threads=32,
+    blocks=1,
+    cluster=1,
+    shared=1024,
+    capability=100,
+    pace=Pace.LATE_COPIES,
+    seed=0,
+    **arrays,
+):
+    """Each array's address is in a register of its name. `base` is that of shared memory."""
+    head = HEAD.format(
+        parameters=", ".join(f".param .u64 {name}_" for name in arrays),
+        pointers="".join(f", {name}" for name in arrays),
+        loads=" ".join(f"ld.param.u64 {name}, [{name}_];" for name in arrays),
+    )
+    entry = read_entry(f"{head}{textwrap.dedent(body).strip()}\n}}", "test")
+    buffers = [Buffer(name.encode(), x.ctypes.data, x.nbytes) for name, x in arrays.items()]
+    job = Job(
+        parameters=b"".join(each.start.to_bytes(8, "little") for each in buffers),
+        buffers=(Buffer * len(buffers))(*buffers),
+        seed=seed,
+        budget=2**22,
+        grid=Triple(blocks, 1, 1),
+        block=Triple(threads, 1, 1),
+        cluster=Triple(cluster, 1, 1),
+        parameter_bytes=entry.parameters.end,
+        local_bytes=entry.local.end,
+        shared_start=SHARED_START,
+        shared_end=SHARED_START + shared,
+        buffer_count=len(buffers),
+        resident_clusters=2,
+        capability=capability,
+        pace=pace,
+    )
+    Program(interpreter(), entry).run(job)
+
+
+def on_the_simulator(subject, capability=0):
+    """On a GPU of that compute capability; by default on its target's."""
+    simulator = Simulator.of(subject.kernel.architecture)
+    capability = capability or simulator.capability
+    return replace(
+        subject, executor=replace(simulator, interpreter=interpreter(), capability=capability)
+    )
