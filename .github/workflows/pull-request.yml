@@ -29,6 +29,28 @@ jobs:
           key: smoke-${{ hashFiles('constraints.txt', 'kernels/**', 'cases/*.toml', 'harness/**/*.py') }}
       - run: .ci/run
 
+  blackwell:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: actions/cache@v5
+        with:
+          path: ~/.cache/pytest-cutlass
+          key: blackwell-${{ hashFiles('constraints.txt', 'kernels/**', 'cases/*.toml', 'harness/**/*.py') }}
+          restore-keys: blackwell-
+      - run: make .venv/installed
+      - name: Build and simulate
+        run: .venv/bin/pytest -q -m '(sm100 or sm120) and not gpu' --cutlass-report=report
+      - name: Publish the summary
+        if: ${{ !cancelled() }}
+        run: cat report/report.md >> "$GITHUB_STEP_SUMMARY"
+
   lowest:
     runs-on: ubuntu-24.04
     timeout-minutes: 40

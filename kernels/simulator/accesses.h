@@ -130,6 +130,7 @@ inline Rows const kAccessRows = {
        };
      }},
     {"prefetch " + kSpaces + "|const? L1|L2|L2::*|tensormap", no_effect},
+    {"%nothing", no_effect},  // the front end's, in place of a load whose result nothing reads
     {"membar cta|gl|sys", no_effect},
     {"fence sc?" + kOrdering + " mbarrier_init?", no_effect},
     {"fence proxy async " + kSpaces + "?", no_effect},

@@ -71,6 +71,7 @@ inline Rows float_rows() {
            {"div rn|approx|full", FLOATS(2, (auto a, auto b), a / b)},
            {"rcp rn|approx", FLOATS(1, (auto a), 1 / a)},
            {"sqrt rn|approx", FLOATS(1, (auto a), std::sqrt(a))},
+           {"ex2 approx", FLOATS(1, (auto a), decltype(a)(std::exp2(double(a))))},
            {"neg", FLOATS(1, (auto a), -a)},
            {"abs", FLOATS(1, (auto a), std::abs(a))},
            {"copysign", FLOATS(2, (auto a, auto b), std::copysign(b, a))},

@@ -100,6 +100,7 @@ struct Warp {
   Path* path = nullptr;  // the running one
   Mask active = 0;       // its lanes that the guard lets through
   Groups copies = {}, bulk_copies = {};
+  Word wgmma_groups = 0;                  // that it has committed
   bool is_at_cluster_barrier = false;     // from its arrival until all have arrived
   bool has_arrived_for_cluster = false;   // from its arrival until its wait
   Instruction const* waits_at = nullptr;  // its last wait, for the report of a deadlock

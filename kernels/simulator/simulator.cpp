@@ -42,12 +42,6 @@ Action action_of(Instruction const& instruction) {
   }
 }
 
-// The texts last until the thread's next launch, and are all empty after one that went well.
-struct Report {
-  char const *fault, *not_simulated, *where, *waits;
-  int64_t steps;
-};
-
 }  // namespace simulator
 
 using namespace simulator;
@@ -95,7 +89,7 @@ Report simulator_run(Program* program, Job const* job) {
   if (auto const [warp, instruction] = grid.doing; !clusters.empty() && waits.empty()) {
     where = text(name_of(warp->block), ", warp ", warp->index, ", at ", instruction->line);
   }
-  return {fault.c_str(), unknown.c_str(), where.c_str(), waits.c_str(), grid.steps};
+  return {fault.c_str(), unknown.c_str(), where.c_str(), waits.c_str()};
 }
 
 // A stand-in for the driver's function of that name; null if there is none.

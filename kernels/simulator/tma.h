@@ -186,7 +186,31 @@ inline Action store_tensor(Instruction const& instruction) {
   };
 }
 
+// Plain bytes, with no tensor map.
+inline Action load_bytes(Instruction const& instruction) {
+  return [space = space_of(instruction.first("shared*")), to = Address(instruction, 0),
+          from = Address(instruction, 1), size = instruction.slot(2),
+          signal = Address(instruction, 3)](Warp& warp) {
+    each(warp.active, [&](int lane) {
+      uint32_t const bytes = warp[size][lane];
+      check_alignment(from(warp, lane) | bytes, kChunk);
+      uint8_t const* const source =
+          bytes ? global_bytes(warp.grid, from(warp, lane), bytes, Use::kRead) : nullptr;
+      SharedPlace const place = shared_place(warp, space, to(warp, lane), kChunk);
+      SharedPlace const barrier = shared_place(warp, space, signal(warp, lane), sizeof(Mbarrier));
+      warp.block.loads.push_back({warp.grid.doing, [=] {
+                                    std::copy_n(source, bytes, place.bytes(bytes, Use::kWrite));
+                                    update_mbarrier(barrier, -int64_t(bytes), 0);
+                                  }});
+    });
+    ++warp.grid.changes;
+  };
+}
+
 inline Rows const kTmaRows = {
+    {"cp async bulk shared::cta|shared::cluster global mbarrier::complete_tx::bytes "
+     "L2::cache_hint?",
+     load_bytes},
     {"cp async bulk tensor [1-5]d shared::cta|shared::cluster global tile|im2col? "
      "mbarrier::complete_tx::bytes"
      " multicast::cluster? cta_group::[12]? L2::cache_hint?",

@@ -7,8 +7,11 @@
 
 #include "descriptors.h"
 #include "fragments.h"
+#include "paths.h"
 
 namespace simulator {
+
+constexpr int kWarpgroup = 4;  // warps
 
 inline SharedMatrix wgmma_matrix(Word descriptor) {
   return {descriptor, Word(3) << 62, {std::array{16, 128, 64, 32}[descriptor >> 62]}};
@@ -37,7 +40,7 @@ inline Action wgmma(Instruction const& instruction) {
     Operands& in = operands;
     if (is_shared) {
       read_matrix(warp.block, wgmma_matrix(warp.uniform(a[0])),
-                  {bits, bits, bits == 16 && value(last - 1)}, warp.index % 4 * product.m,
+                  {bits, bits, bits == 16 && value(last - 1)}, warp.index % kWarpgroup * product.m,
                   product.m, product.k,
                   [&](int row, int k, uint32_t code) { in.a[row][k] = code; });
     } else {
@@ -52,12 +55,32 @@ inline Action wgmma(Instruction const& instruction) {
   };
 }
 
+// The four warps' parts are one operation. So once any warp has waited for it, all have read their
+// operands, and one thread may release those for the whole group.
+inline Action wait_for_wgmma(Instruction const& instruction) {
+  return [latest = instruction.slot(0)](Warp& warp) {
+    size_t const first = warp.index / kWarpgroup * kWarpgroup;
+    if (first + kWarpgroup > warp.block.warps.size())
+      fail("illegal instruction: its group lacks warps");
+    for (size_t i = first; i < first + kWarpgroup; ++i) {
+      Word const& theirs = warp.block.warps[i].wgmma_groups;
+      if (theirs + warp.uniform(latest) >= warp.wgmma_groups) continue;
+      --warp.path->next;
+      sleep_on(warp, theirs);
+      return note_wait(warp, [i] { return text("the wgmma of warp ", i); });
+    }
+  };
+}
+
 inline std::string const kWgmma = "wgmma mma_async sp? sync aligned m64n*k* ";
 
 inline Rows const kWgmmaRows = {
     {kWgmma + "f16|f32 f16|bf16|tf32|e4m3|e5m2 f16|bf16|tf32|e4m3|e5m2", wgmma},
     {kWgmma + "satfinite? s32 [su]8 [su]8", wgmma},
-    {"wgmma fence|commit_group|wait_group sync aligned", no_effect},
+    {"wgmma fence sync aligned", no_effect},
+    {"wgmma commit_group sync aligned",
+     [](auto&) -> Action { return [](Warp& warp) { ++warp.wgmma_groups; }; }},
+    {"wgmma wait_group sync aligned", wait_for_wgmma},
 };
 
 }  // namespace simulator

@@ -56,8 +56,10 @@ def failed(verdicts):
 
 def test_prebuilt_binaries_run_without_a_compiler(folder, suite, monkeypatch):
     monkeypatch.setenv("CUDACXX", "/absent/nvcc")
-    result = suite("-m", "not gpu", f"--cutlass-prebuilt={folder / 'prebuilt'}", cases=REGISTRY)
-    result.assert_outcomes(passed=2)
+    monkeypatch.setenv("NVCC_CCBIN", "/absent/g++")
+    options = "-k", "not conforms or (test_sim and 1x4x8)", "--cutlass-simulate=always"
+    result = suite(*options, f"--cutlass-prebuilt={folder / 'prebuilt'}", cases=REGISTRY)
+    result.assert_outcomes(passed=3)
     result.stdout.fnmatch_lines(["host: as expected, 16 problems were accepted and 2 refused"])
 
 

@@ -43,6 +43,8 @@ def cpp_name(mirror):
     name = OTHER_NAMES.get(mirror.__name__, mirror.__name__)
     if name == "ScaledCall":
         return f"{name}<{cpp_name(mirror._fields_[0][1])}>"
+    if mirror.__module__.endswith("simulator.interpreter"):
+        return f"simulator::{name}"
     return f"voxel::{name}" if ".voxel." in mirror.__module__ else name
 
 
@@ -75,7 +77,7 @@ class Short(ctypes.Structure):
 
 def test_only_the_planted_mirrors_differ_from_their_types(compiler, tmp_path):
     structures = mirrors()
-    assert len(structures) >= 22
+    assert len(structures) >= 27
     names = "|".join(re.search(r"(\w+)(<|$)", cpp_name(each))[1] for each in structures)
     headers = [
         x
@@ -83,6 +85,7 @@ def test_only_the_planted_mirrors_differ_from_their_types(compiler, tmp_path):
         if re.search(rf"struct ({names})\b", x.read_text())
     ]
     lines = [f'#include "{each.relative_to(KERNELS)}"' for each in headers]
+    lines.append('#include "simulator/machine.h"')
     lines.append("using namespace pytest_cutlass;")
     lines += (line for each in (*structures, Swapped, Short) for line in assertions(each))
     (tmp_path / "layout.cu").write_text("\n".join(lines))

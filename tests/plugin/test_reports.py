@@ -197,7 +197,9 @@ def test_workers_compile_each_kernel_once_even_if_it_fails(compiler, suite, tmp_
     nvcc.chmod(0o755)
     monkeypatch.setenv("CUDACXX", str(nvcc))
     cases = '[[kernels]]\nop = "gemm"\narch = "sm80"\na = "f16"\nshapes = "8x8x8"'
-    result = suite("-n2", "-m", "not gpu", f"--cutlass-cache={tmp_path / 'cache'}", cases=cases)
+    result = suite(
+        "-n2", "-m", "build or host", f"--cutlass-cache={tmp_path / 'cache'}", cases=cases
+    )
     result.assert_outcomes(failed=2)
     assert log.read_text() == "call\n" * 2  # the second time with nothing left out
 

@@ -27,12 +27,12 @@ def fault(body, **launch):
 @pytest.mark.parametrize(
     ("body", "words"),
     [
-        ("ld.global.v2.u32 {%r0, %r1}, [x+64];", "reads 8 bytes at byte 64 of x, which has 64"),
+        ("ld.volatile.v2.u32 {%r0, %r1}, [x+64];", "reads 8 bytes at byte 64 of x, which has 64"),
         ("st.u32 [x+-4], 1;", "writes 4 bytes at byte -4 of x"),
-        ("ld.global.u32 %r0, [0];", "0x0, far from every buffer"),
-        ("ld.global.u32 %r0, [x+2];", "misaligned address: it is 2 bytes past a multiple of 4"),
+        ("ld.global.u32 %r0, [0]; st.u32 [x], %r0;", "0x0, far from every buffer"),
+        ("st.global.u32 [x+2], 1;", "misaligned address: it is 2 bytes past a multiple of 4"),
         ("st.shared.u32 [base+1024], 1;", "at byte 1024 of shared memory, which has 1024 bytes"),
-        ("ld.shared.u32 %r0, [base+-4];", "at byte -4 of shared memory"),
+        ("ld.volatile.shared.u32 %r0, [base+-4];", "at byte -4 of shared memory"),
         (".local .align 4 .b8 l[8]; st.local.u32 [l+8], 1;", "byte 8 of its 8 local bytes"),
         ("mapa.shared::cluster.u32 %r0, base, 1; st.shared::cluster.u32 [%r0], 1;", "block 1 of"),
         (WAIT, "the mbarrier at shared byte 0 is not initialised"),
@@ -47,6 +47,13 @@ def fault(body, **launch):
 )
 def test_a_fault_is_named(body, words):
     assert words in fault(body).headline
+
+
+def test_a_load_whose_result_nothing_reads_is_no_fault_since_ptxas_drops_it():
+    body = "ld.shared.u32 %r0, [base+4096]; st.u32 [x], {};"
+    run(body.format(1), x=(x := np.zeros(1, np.uint32)))
+    assert x[0] == 1
+    assert "illegal address" in fault(body.format("%r0")).headline
 
 
 def test_a_fault_names_its_block_its_warp_and_its_line():

@@ -39,7 +39,7 @@ class Job(ctypes.Structure):
 
 
 class Report(ctypes.Structure):
-    _fields_ = fields(char_p="fault not_simulated where waits", int64="steps")
+    _fields_ = fields(char_p="fault not_simulated where waits")
 
 
 class Program:

@@ -3,6 +3,7 @@
 import itertools
 import re
 import struct
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _VARIABLE = re.compile(
     r"(?:\.ptr[^,)]*\s)?(?P<name>[\w$]+)(?:\[(?P<count>\d*)\])?"
 )
 _NUMBER = re.compile(r"-?(?:0x[\da-f]+|[1-9]\d*|0)(?=u?$)|0[fd](?P<bits>[\da-f]+)$", re.IGNORECASE)
+_PLAIN_LOAD = re.compile(r"ld(matrix)?\.(?!.*(volatile|relaxed|acquire))")
 _DECIMAL = re.compile(r"-?\d+\.\d*")
 
 
@@ -96,7 +98,16 @@ def read_entry(module: str, name: str) -> Entry:
             (shared if each["space"] == "shared" else local).add(each)
     entry = Entry([], {}, parameters, shared, local)
     _Reader(entry).read(body, module.count("\n", 0, opening) + 1)
+    _drop_dead_loads(entry.instructions)
     return entry
+
+
+def _drop_dead_loads(instructions: list[Instruction]) -> None:
+    """As ptxas does. CUTLASS's sm120 sparse kernels have some that lie outside shared memory."""
+    uses = Counter(value for each in instructions for values in each.operands for value in values)
+    for index, each in enumerate(instructions):
+        if _PLAIN_LOAD.match(each.opcode) and all(uses[it] == 1 for it in each.operands[0]):
+            instructions[index] = Instruction("%nothing", (), each.line)
 
 
 @dataclass
