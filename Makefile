@@ -32,6 +32,7 @@ score: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python benchmarks/checking.py
+	$(BIN)/python benchmarks/simulator.py
 	$(BIN)/python benchmarks/history.py
 	$(BIN)/python benchmarks/voxel.py
 	$(BIN)/python benchmarks/fused.py

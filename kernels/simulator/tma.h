@@ -194,8 +194,10 @@ inline Action load_bytes(Instruction const& instruction) {
     each(warp.active, [&](int lane) {
       uint32_t const bytes = warp[size][lane];
       check_alignment(from(warp, lane) | bytes, kChunk);
+      // It cannot take less than a chunk, so the last need only start within the buffer.
       uint8_t const* const source =
-          bytes ? global_bytes(warp.grid, from(warp, lane), bytes, Use::kRead) : nullptr;
+          bytes ? global_bytes(warp.grid, from(warp, lane), bytes - kChunk + 1, Use::kRead)
+                : nullptr;
       SharedPlace const place = shared_place(warp, space, to(warp, lane), kChunk);
       SharedPlace const barrier = shared_place(warp, space, signal(warp, lane), sizeof(Mbarrier));
       warp.block.loads.push_back({warp.grid.doing, [=] {

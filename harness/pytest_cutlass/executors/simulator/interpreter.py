@@ -47,6 +47,7 @@ class Program:
 
     def __init__(self, interpreter: Path, entry: Entry) -> None:
         self.parameters, self.shared, self.local = entry.parameters, entry.shared, entry.local
+        self.cluster = entry.cluster
         self._library = library = load(interpreter)
         registers, constants = allocate(entry), dict[int, int]()
 

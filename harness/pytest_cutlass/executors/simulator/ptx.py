@@ -78,6 +78,8 @@ class Entry:
     shared: Segment
     """The dynamic memory starts at its end."""
     local: Segment
+    cluster: tuple[int, ...]
+    """The extents that it was compiled for; empty if the launch gives them."""
 
 
 def read_entry(module: str, name: str) -> Entry:
@@ -96,7 +98,9 @@ def read_entry(module: str, name: str) -> Entry:
     for each in sorted(declared, key=lambda it: it["count"] == ""):
         if each["space"] != "param":  # that of a call
             (shared if each["space"] == "shared" else local).add(each)
-    entry = Entry([], {}, parameters, shared, local)
+    required = re.search(r"\.reqnctapercluster ([\d, ]+)", module[start:opening])
+    cluster = (*map(int, required[1].split(",")), 1, 1)[:3] if required else ()
+    entry = Entry([], {}, parameters, shared, local, cluster)
     _Reader(entry).read(body, module.count("\n", 0, opening) + 1)
     _drop_dead_loads(entry.instructions)
     return entry

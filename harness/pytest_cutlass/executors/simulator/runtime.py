@@ -93,6 +93,8 @@ class Host:
         if launch.unknown_attribute:
             raise Skipped(f"not simulated: the launch attribute {launch.unknown_attribute}")
         program = _program(self.interpreter, self.binary.library, launch.name.decode())
+        if program.cluster:
+            launch.cluster = Triple(*program.cluster)
         shared_bytes = program.shared.end - SHARED_START + launch.shared_bytes
         if (error := self._refusal(launch, shared_bytes)) or self.errors:
             return error
