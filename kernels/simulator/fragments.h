@@ -29,6 +29,7 @@ void each_element(Warp& warp, Operand const& fragment, int bits, Put put) {
     constexpr int kCount = 32 / width;
     for (size_t i = 0; i < fragment.size(); ++i) {
       Register const& values = warp[fragment[i]];
+#pragma GCC unroll 32
       for (unsigned lane = 0; lane < kLanes; ++lane) {
         Word const word = values[lane];
 #pragma GCC unroll 8
@@ -75,21 +76,22 @@ inline void read_metadata(Register const& words, uint32_t selector, Product cons
 // Adds the product to the fragment `c`, or to zeros if there is none, and writes the fragment `d`.
 inline void accumulate(Warp& warp, Product const& product, Operands& in, Operand const* c,
                        Operand const& d) {
-  uint32_t sums[16][Product::kColumns + 16];
+  constexpr int kPitch = Product::kColumns + 16;
+  uint32_t sums[16 * kPitch];
   int const packing = 32 / product.d_type->bits;
   auto const each_sum = [&](Operand const& fragment, auto action) {
     for (size_t i = 0; i < fragment.size() * packing; ++i) {
       Register& values = warp[fragment[i / packing]];
       int const shift = i % packing * 16;
-#pragma GCC unroll 4
+      auto const first = sums + i / 2 % 2 * 8 * kPitch + i / 4 * 8 + i % 2;
+#pragma GCC unroll 32
       for (unsigned lane = 0; lane < kLanes; ++lane) {
-        action(values[lane], shift,
-               sums[lane / 4 + i / 2 % 2 * 8][i / 4 * 8 + lane % 4 * 2 + i % 2]);
+        action(values[lane], shift, first[lane / 4 * kPitch + lane % 4 * 2]);
       }
     }
   };
   each_sum(c ? *c : d, [&](Word value, int shift, uint32_t& sum) { sum = c ? value >> shift : 0; });
-  for (int row = 0; row < product.m; ++row) in.d[row] = sums[row];
+  for (int row = 0; row < product.m; ++row) in.d[row] = sums + row * kPitch;
   multiply(warp.grid, product, in);
   each_sum(d, [](Word& value, int shift, uint32_t sum) {
     value = (shift ? value : 0) | Word(sum) << shift;

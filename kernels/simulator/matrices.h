@@ -21,20 +21,20 @@ inline Action move_matrices(Instruction const& instruction) {
                        .bytes(16, is_load ? Use::kRead : Use::kWrite);
     }
     for (size_t i = 0; i < count; ++i) {
-      for (int lane = 0; lane < kLanes; ++lane) {
-        auto const held = reinterpret_cast<uint8_t*>(&warp[registers[i]][lane]);
-        int const group = lane / 4, thread = lane % 4;
+      Register& values = warp[registers[i]];
+      uint8_t* const* const matrix = rows + 8 * i;
+      auto const move = [=](uint8_t* held, uint8_t* stored, size_t bytes) {
+        is_load ? std::memcpy(held, stored, bytes) : std::memcpy(stored, held, bytes);
+      };
+      for (unsigned lane = 0; lane < kLanes; ++lane) {
+        auto const held = reinterpret_cast<uint8_t*>(&values[lane]);
+        unsigned const group = lane / 4, thread = lane % 4;
         if (narrow_bits) {
-          for (int j = 0; j < 4; ++j)
-            held[j] = unpack(rows[8 * i + group], 4 * thread + j, narrow_bits);
-          continue;
-        }
-        for (int half = 0; half < 2; ++half) {
-          int const along = 2 * thread + half;
-          uint8_t* const stored =
-              is_transposed ? rows[8 * i + along] + 2 * group : rows[8 * i + group] + 2 * along;
-          is_load ? std::memcpy(held + 2 * half, stored, 2)
-                  : std::memcpy(stored, held + 2 * half, 2);
+          for (int j = 0; j < 4; ++j) held[j] = unpack(matrix[group], 4 * thread + j, narrow_bits);
+        } else if (is_transposed) {
+          for (int j = 0; j < 2; ++j) move(held + 2 * j, matrix[2 * thread + j] + 2 * group, 2);
+        } else {
+          move(held, matrix[group] + 4 * thread, 4);
         }
       }
     }

@@ -70,6 +70,7 @@ inline void execute(Warp& warp, Instruction const& instruction) {
 // Runs until no path can, or for `steps` instructions.
 inline void take_turn(Warp& warp, int steps) {
   Grid& grid = warp.grid;
+  auto const [changes_before, steps_before] = std::pair(grid.changes, grid.steps);
   for (Path& path : warp.paths) path.has_yielded = false;
   while ((warp.path = choose_path(warp))) {
     grid.doing.warp = &warp;
@@ -82,6 +83,7 @@ inline void take_turn(Warp& warp, int steps) {
       return;
     }
   }
+  if (grid.changes == changes_before) grid.steps = steps_before;  // waiting is no runaway loop
 }
 
 inline Action branch(Instruction const& instruction) {

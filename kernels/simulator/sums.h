@@ -1,99 +1,12 @@
 // The arithmetic of every tensor core, bit for bit. docs/tolerances.md states the rules.
-//
-// A factor is a mantissa below 2 and the exponent that its code shows. An infinity or a NaN is its
-// own mantissa, so a plain sum of the mantissas' products tells whether a result is one.
-// Each step works on a strip of 8 columns, as one vector.
 #pragma once
 
-#include <array>
-
-#include "formats.h"
+#include "product.h"
+#include "strips.h"
 
 namespace simulator {
 
-// Each `block` of products is aligned with the accumulator to the largest exponent among them, or
-// to `least_exponent`. Each keeps `aligned_bits` below it, and their sum keeps `kept_bits` of
-// fraction.
-struct Adder {
-  int block, aligned_bits, kept_bits, least_exponent;
-};
-
-// For 4-bit kinds, a block's terms are exact sums of 16 products, at the exponent of their scales.
-constexpr int kPresummed = 16;
-constexpr Adder kPackedAdder{64, 35, 23, -139};
-
-// What one warp, or a quarter of tensor memory, gets from one instruction. Operands are codes.
-struct Product {
-  static constexpr int kRows = 32, kColumns = 256, kStored = 64, kScales = 4;
-
-  int m, n;
-  int k;                 // the elements in a row of a
-  int depth;             // the rows of b: twice k if a is sparse
-  int first_column = 0;  // of b
-  int scales = 0;        // in a row of a
-  Format const *a_type, *b_type, *d_type, *scale_type = nullptr;
-  Adder adder;
-  bool negates = false, saturates = false;
-};
-
-struct Operands {
-  uint32_t a[Product::kRows][Product::kStored];
-  uint8_t places[Product::kRows][Product::kStored];  // the row of b that each of a's meets
-  uint32_t b[2 * Product::kStored]
-            [Product::kColumns + 16];  // the padding spreads rows over the cache
-  uint32_t scale_a[Product::kRows][8];
-  uint32_t scale_b[Product::kScales][Product::kColumns];
-  uint32_t* d[Product::kRows];  // each row, with an element in a word
-};
-
-inline thread_local Operands operands;
-
-constexpr int kStrip = 8;
-using Ints = int32_t __attribute__((vector_size(4 * kStrip)));
-using Floats = float __attribute__((vector_size(4 * kStrip)));
-#define VECTOR [[gnu::always_inline]] inline
-#define CONVERT(vector, To) __builtin_convertvector(vector, To)
-
-constexpr int kUnrolled = 4;        // every block is a multiple of it
-constexpr int kNoExponent = -4096;  // that of 0, which aligns nothing
-
-struct Factors {
-  Floats mantissa;
-  Ints exponent;
-};
-
-VECTOR Ints load_strip(uint32_t const* codes) {
-  Ints strip;
-  std::memcpy(&strip, codes, sizeof strip);
-  return strip;
-}
-template <class Vector>
-VECTOR void store_strip(void* to, Vector const& strip) {
-  std::memcpy(to, &strip, sizeof strip);
-}
-VECTOR bool any(Ints const& strip) {
-  auto const words = bit_cast<std::array<Word, kStrip / 2>>(strip);
-  return words[0] | words[1] | words[2] | words[3];
-}
-VECTOR Ints larger(Ints const& a, Ints const& b) { return a > b ? a : b; }
-// 2 to that power, or 0 for one that is too small to matter.
-VECTOR Floats power(Ints const& exponent) { return Floats(larger(exponent + 127, Ints{}) << 23); }
-
-// With zeros for infinities and NaNs, which no integer holds.
-VECTOR Floats finite(Floats const& x) { return x - x == 0 ? x : Floats{}; }
-
-VECTOR Factors factors(Format const& format, uint32_t const* codes) {
-  Ints const code = load_strip(codes) >> format.ignored_bits;
-  Ints const magnitude = code & int(low_bits(format.magnitude_bits()));
-  Ints const exponent = larger(magnitude >> format.fraction_bits, Ints{} + int(format.has_zero()));
-  Ints const whole = magnitude - ((exponent - 1) << format.fraction_bits);
-  Floats mantissa = CONVERT(whole, Floats) * float(power_of_two(-format.fraction_bits));
-  Floats const special = magnitude == int(format.infinity) ? Floats{} + INFINITY : Floats{} + NAN;
-  mantissa = magnitude > int(format.largest) ? special : mantissa;
-  Ints const sign = (code >> format.magnitude_bits() & int(format.is_signed)) << 31;
-  return {Floats(Ints(mantissa) | sign),
-          whole == 0 ? Ints{} + kNoExponent : exponent - format.bias()};
-}
+constexpr int kUnrolled = 4;  // every block is a multiple of it
 
 // The sum of one block, in steps of 2^(top - aligned_bits). Their count is high * 2^24 + low.
 struct Sum {

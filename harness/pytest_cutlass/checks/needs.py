@@ -31,7 +31,7 @@ def output(context: Context) -> bool:
 
 
 def in_full(context: Context) -> bool:
-    """It has an output, and is not only to be timed."""
+    """It has an output, and is to get every check."""
     return context.case.checked and output(context)
 
 

@@ -94,7 +94,7 @@ class Case(Generic[SubjectT, ProblemT]):
     level: Level = Level.SMOKE
     run_seed: int = 0
     checked: bool = True
-    """It gets every check. One that is only timed gets `exact` and `bound`."""
+    """It gets every check. Otherwise it gets `exact` and `bound`, as one that is only timed does."""
     timed: bool = False
 
     @property

@@ -4,7 +4,7 @@ import os
 from collections import Counter, deque
 
 from pytest_cutlass.core.child import Child, Fatal, Hang
-from pytest_cutlass.core.terms import BadInput, Rank
+from pytest_cutlass.core.terms import BadInput, Rank, Stage
 from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.executors.cuda.executor import Cuda
 from pytest_cutlass.executors.cuda.sanitizer import Sanitizer
@@ -14,7 +14,7 @@ from pytest_cutlass.toolchain.machine import usable_cores
 
 _SLOW_IMPORTS = "pytest_cutlass.runner.stages", "ml_dtypes", "torch"
 _MOST_SPARES = 3
-_PATIENCE = 5  # times the limit, for a call that may compile or is huge
+_PATIENCE = 5  # times the limit, for a call that may compile, is huge or is simulated
 _MOST_HANGS = 3  # of one candidate: each costs the whole limit
 _ALONE = Rank()
 
@@ -68,7 +68,7 @@ class Worker:
             reason = f"{subject} has hung {_MOST_HANGS} times in this run"
             return [Verdict.skipped(case.id, reason)]
         may_compile = (is_candidate or _is_from_ptx(case.subject)) and subject not in self._called
-        is_slow = case.options.period or may_compile
+        is_slow = case.options.period or may_compile or case.subject.executor.stage is Stage.SIM
         self._called.add(subject)
         try:
             verdicts = self._call(check, case, self._timeout * (_PATIENCE if is_slow else 1))

@@ -174,23 +174,26 @@ def test_a_b200s_words_of_nvfp4():
 
 
 @pytest.mark.parametrize(
-    ("kind", "a", "b", "c", "scale", "word"),
+    ("kind", "a", "b", "c", "word"),
     [
-        (PLAIN["f16"], 0, 0, 0x80000000, 0, 0),
-        (PLAIN["tf32"], 0x2000, 0x3F800000, 0, 0, 0x2000),
-        (PLAIN["bf16"], 1, 0x3F80, 0, 0, 0x10000),
-        (PLAIN["e4m3"], 1, 0x38, 0, 0, 0x3B000000),
-        (PLAIN["e4m3"], 0x7F, 0x38, 0, 0, 0x7FFFFFFF),
-        (PLAIN["e5m2"], 0x7C, 0x3C, 0, 0, 0x7F800000),
-        (PLAIN["e5m2"], 0x7C, 0, 0, 0, 0x7FFFFFFF),
-        (PLAIN["tf32"], 0x7F800001, 0x3F800000, 0, 0, 0x7F800000),
-        (NVFP4, 1, 1, 0, 0x7F, 0x7FFFFFFF),
-        (MX["e2m1"], 1, 1, 0, 0xFF, 0x7FFFFFFF),
+        (PLAIN["f16"], 0, 0, 0x80000000, 0),
+        (PLAIN["tf32"], 0x2000, 0x3F800000, 0, 0x2000),
+        (PLAIN["bf16"], 1, 0x3F80, 0, 0x10000),
+        (PLAIN["e4m3"], 1, 0x38, 0, 0x3B000000),
+        (PLAIN["e4m3"], 0x7F, 0x38, 0, 0x7FFFFFFF),
+        (PLAIN["e5m2"], 0x7C, 0x3C, 0, 0x7F800000),
+        (PLAIN["e5m2"], 0x7C, 0, 0, 0x7FFFFFFF),
+        (PLAIN["tf32"], 0x7F800001, 0x3F800000, 0, 0x7F800000),
     ],
 )
-def test_a_b200s_zeros_subnormals_infinities_and_nans(kind, a, b, c, scale, word):
+def test_a_b200s_zeros_subnormals_infinities_and_nans(kind, a, b, c, word):
     a, b = (np.pad([each], (0, 256 // kind.spacing - 1)) for each in (a, b))
-    assert dot(kind, a, b, c, [scale], [0x38]) == word
+    assert dot(kind, a, b, c) == word
+
+
+def test_a_b200s_words_under_a_scale_that_is_nan():
+    assert dot(NVFP4, 1, 1, 0, [0x7F, 0x38, 0x38, 0x38], [0x38] * 4) == 0x7FFFFFFF
+    assert dot(MX["e2m1"], 1, 1, 0, [0xFF], [0x7F]) == 0x7FFFFFFF
 
 
 MMA_SYNC = """
