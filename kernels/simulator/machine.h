@@ -20,8 +20,8 @@ struct Buffer {
 
 // When warps and asynchronous work take their turns. A GPU may choose any of these orders.
 enum class Pace : int {
-  kLateCopies,  // asynchronous work is done as late as can be
-  kLateWarps,   // it is done at once, and some warps run only when no other can
+  kLateCopies,  // copies are done as late as can be, and all else at once
+  kLateWarps,   // copies are done at once; tcgen05's work and some warps are late
   kMixed,       // each by chance, in short turns
 };
 
@@ -176,7 +176,9 @@ struct Grid {
   }
   bool coin() { return random() & 1; }
   // Whether a piece of asynchronous work, or a unit that does such work, is to be late.
-  bool delays() { return job.pace == Pace::kMixed ? coin() : job.pace == Pace::kLateCopies; }
+  bool delays(Pace when = Pace::kLateCopies) {
+    return job.pace == Pace::kMixed ? coin() : job.pace == when;
+  }
   void perform(Deferred const& deferred) {
     Origin const before = std::exchange(doing, deferred.origin);
     deferred.work();

@@ -29,7 +29,7 @@ inline void take_turns(Grid& grid, std::vector<Actor> const& actors) {
 
 // A unit that does a queue's work: one piece a turn if it is slow, and otherwise all.
 inline Actor engine(Grid& grid, std::deque<Deferred>& queue, bool is_ordered) {
-  bool const is_slow = grid.delays();
+  bool const is_slow = grid.delays(is_ordered ? Pace::kLateWarps : Pace::kLateCopies);
   auto const turn = [=, &grid, &queue] {
     while (!queue.empty()) {
       if (!is_ordered) std::swap(queue.front(), queue[grid.random() % queue.size()]);

@@ -94,7 +94,7 @@ class Case(Generic[SubjectT, ProblemT]):
     level: Level = Level.SMOKE
     run_seed: int = 0
     checked: bool = True
-    """It gets every check. Otherwise it gets `exact` and `bound`, as one that is only timed does."""
+    """It gets every check. If not, as when it is only timed, it gets `exact` and `bound`."""
     timed: bool = False
 
     @property

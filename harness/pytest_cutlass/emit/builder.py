@@ -77,10 +77,10 @@ class Builder:
             raise BadInput(f"cannot build ({error}); --cutlass-cache is {self.cache}") from None
         return failures | by_kernel(built)
 
-    def simulator(self) -> Path:
+    def simulator(self, progress: Progress = lambda done, total: None) -> Path:
         """The library of its interpreter. Raises `BadInput`."""
         if self.prebuilt is None:
-            return interpreter.build_interpreter(self.cache).library
+            return interpreter.build_interpreter(self.cache, progress).library
         if isinstance(found := Store(self.prebuilt).get(interpreter.key()), Binary):
             return found.library
         raise BadInput(

@@ -15,8 +15,9 @@ def migrated(table: Mapping[str, Any]) -> tuple[Mapping[str, Any], bool]:
     lower = {key.lower(): value for key, value in table.items()}
     if "blockscaled" not in str(lower.get("op")).lower() or "emulated" not in lower:
         return table, False
-    if not all(values.read("emulated", bool, x) for x in values.as_list(lower.pop("emulated"))):
-        return lower, False
+    with values.within("emulated"):
+        if not all(values.read("emulated", bool, x) for x in values.as_list(lower.pop("emulated"))):
+            return lower, False
     if "must_split" in lower:  # another tile splits other shapes
         shapes = values.as_list(lower["shapes"]) if "shapes" in lower else []
         lower["shapes"] = [*shapes, *values.as_list(lower.pop("must_split"))]

@@ -70,7 +70,7 @@ class Session:
         cutlass, folder = find_cutlass(settings.dir), settings.cache or default_cache()
         cache_bytes = settings.cache_size * 2**30
         self.builder = Builder(cutlass, folder, settings.prebuilt, rank.run, cache_bytes)
-        self._interpreter = cache(self.builder.simulator)
+        self._interpreter = cache(self._build_interpreter)
         self.matches: list[Match] = []
         """What each glob of CUTLASS's names has matched."""
         self._listed = self._read_listed()
@@ -193,6 +193,10 @@ class Session:
             failing = list(filter(self._runner.is_expected_not_to_compile, missing))
             with show_progress("compiling kernels") as progress:
                 self.binaries |= self.builder.build(missing, progress, deliver, failing)
+
+    def _build_interpreter(self) -> Path:
+        with show_progress("compiling the simulator") as progress:
+            return self.builder.simulator(progress)
 
     def run(self, task: Task, instead: CaseCheck | None = None) -> list[Verdict]:
         if task.stage is Stage.SPEED:  # on a machine that does nothing else

@@ -11,6 +11,7 @@ import filelock
 
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.toolchain.binary import Binary, MachineCode
+from pytest_cutlass.toolchain.build import Progress
 from pytest_cutlass.toolchain.compiler import Tool, find_host_compiler
 from pytest_cutlass.toolchain.store import Store, writable_folder
 from pytest_cutlass.toolchain.unit import KERNELS, CompileError, digest
@@ -29,7 +30,7 @@ def key(compiler: Tool | None = None) -> str:
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
-def build_interpreter(cache: Path) -> Binary:
+def build_interpreter(cache: Path, progress: Progress = lambda done, total: None) -> Binary:
     """Raises `BadInput`."""
     store, compiler = Store(cache), find_host_compiler()
     if isinstance(found := store.get(name := key(compiler)), Binary):
@@ -39,6 +40,7 @@ def build_interpreter(cache: Path) -> Binary:
     with lock, tempfile.TemporaryDirectory(prefix="pytest-cutlass-") as folder:
         if isinstance(found := store.get(name), Binary):  # built by whoever held the lock
             return found
+        progress(0, 1)
         library = Path(folder, "simulator.so")
         command = [str(compiler.path), *_FLAGS, str(KERNELS / _SOURCE), "-o", str(library)]
         answer = subprocess.run(command, capture_output=True, errors="replace", check=False)

@@ -63,7 +63,7 @@ def test_a_fault_names_its_block_its_warp_and_its_line():
         setp.eq.u32 %p0, %r0, 170;
         @%p0 st.global.u32 [x+64], 1;
     """
-    line = f"line {FIRST_LINE + 3} of the PTX: @%p0 st.global.u32 [x+64], 1"
+    line = f"line {FIRST_LINE + 3} of the PTX (st.global.u32)"
     assert fault(body, threads=64, blocks=4).where == f"block (2, 0, 0), warp 1, at {line}"
 
 
@@ -76,12 +76,12 @@ def test_a_deadlock_says_what_each_warp_waits_for(pace):
     """
     finding = fault(body, threads=96, pace=pace)
     assert "a deadlock" in finding.headline
-    assert dict(finding.notes)["waits"].splitlines() == [
+    assert [line.strip() for line in dict(finding.notes)["waits"].splitlines()] == [
         "block (0, 0, 0), warp 0: barrier 3, which 32 of 64 threads have reached, at line"
-        f" {FIRST_LINE + 1} of the PTX: @%p2 bar.sync 3, 64",
+        f" {FIRST_LINE + 1} of the PTX (bar.sync)",
         "block (0, 0, 0), warps 1 to 2: the mbarrier at shared byte 0, which lacks 1 of 2 arrivals"
-        f" and 48 bytes, at line {FIRST_LINE + 2} of the PTX:"
-        " mbarrier.try_wait.parity.shared.b64 %p1, [base], 0",
+        f" and 48 bytes, at line {FIRST_LINE + 2} of the PTX"
+        " (mbarrier.try_wait.parity.shared.b64)",
     ]
 
 

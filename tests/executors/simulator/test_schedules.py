@@ -79,7 +79,7 @@ def test_inline_assembly_reuses_names_in_scopes_of_its_own():
     )
     scope += "sub.u32 %r1, %r1, 1; setp.ne.u32 p, %r1, 0; @p bra L; }"
     run(
-        f"mov.u32 %r0, 0; mov.u32 %r1, 100; {scope} {scope} add.u32 %r0, %r0, %r1; st.u32 [out], %r0;",
+        f"mov.u32 %r0, 0; mov.u32 %r1, 100; {scope * 2} add.u32 %r0, %r0, %r1; st.u32 [out], %r0;",
         out=out,
     )
     assert out[0] == 108

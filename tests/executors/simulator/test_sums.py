@@ -1,6 +1,6 @@
 """The tensor cores' sums against words that GPUs returned, and against MMA-Sim's model.
 
-The B200's words are from SF Tensor's tcgen05 project (MIT), which draws their operands from these seeds.
+The B200's words are from github.com/sf-tensor/tcgen05, which draws their operands from these seeds.
 """
 
 import random
@@ -43,7 +43,8 @@ M, N = 128, 8
 # Thread t copies row t's 32 bytes of a, and some of b, and sets lane t of tensor memory.
 KERNEL = """
     mad.wide.u32 %d0, thread, 16, image; mad.lo.u32 %r0, thread, 16, base;
-    cp.async.cg.shared.global [%r0], [%d0], 16; cp.async.cg.shared.global [%r0+2048], [%d0+2048], 16;
+    cp.async.cg.shared.global [%r0], [%d0], 16;
+    cp.async.cg.shared.global [%r0+2048], [%d0+2048], 16;
     cp.async.cg.shared.global [%r0+4096], [%d0+4096], 16; cp.async.wait_all;
     setp.lt.u32 %p0, thread, 32; setp.eq.u32 %p1, thread, 0;
     @%p0 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [base+6152], 32;

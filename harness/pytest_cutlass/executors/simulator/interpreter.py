@@ -76,7 +76,9 @@ class Program:
         if report.not_simulated:
             raise Skipped(f"not simulated: {report.not_simulated.decode()}")
         if report.fault:
-            notes = (("waits", report.waits.decode()),)
+            notes = (
+                ("waits", report.waits.decode().replace("\n", "\n" + " " * 8)),
+            )  # under the first
             headline = f"simulated fault: {report.fault.decode()}"
             raise DeviceFault(Finding(headline, where=report.where.decode(), notes=notes))
 

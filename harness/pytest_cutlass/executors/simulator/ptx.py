@@ -45,7 +45,7 @@ class Instruction(NamedTuple):
     opcode: str
     operands: tuple[Operand, ...]
     line: str
-    """Its text, with the line's number."""
+    """Where it is, in words."""
     guard: Register | None = None
     guard_value: bool = True
 
@@ -133,10 +133,10 @@ class _Reader:
         # A branch may come before its label, so names are looked up only after all are known.
         for text, line, scopes, labels in [*self._statements(body, first_line)]:
             self._entry.labels |= dict.fromkeys(labels, len(self._entry.instructions))
-            self._line, self._scopes = f"line {line} of the PTX: {' '.join(text.split())}", scopes
             parts = _INSTRUCTION.match(text)
             assert parts
             negation, guard, opcode, rest = parts.groups()
+            self._line, self._scopes = f"line {line} of the PTX ({opcode})", scopes
             self._is_f64 = opcode.endswith(".f64")
             operands = tuple(self._operand(each.strip()) for each in _OPERAND.findall(rest))
             (register,) = self._values(guard) if guard else (None,)
