@@ -20,7 +20,7 @@ def run(*arguments):
 
 def test_list_selects_as_pytest_does(registry):
     own = f"--cutlass-cases={registry(REGISTRY)}"
-    assert run("list", own, "-m", "sm90").stdout.splitlines() == [
+    assert run("list", own, "-m", "sm90 and not sim").stdout.splitlines() == [
         "kernel                                            build  host  gpu",
         "gemm-sm90-f16-f16-f32-tnt-128x128x64-cooperative  1      1     2",
         "",

@@ -1,4 +1,4 @@
-"""What stands in for the hardware: the PTX, and CUTLASS's host reference. On the smoke kernel."""
+"""What stands in for the hardware: the PTX, CUTLASS's host reference and the simulator."""
 
 from dataclasses import dataclass, replace
 
@@ -33,9 +33,13 @@ def case(compiler):
 def test_the_kernel_with_everything_passes_without_a_gpu(case, suite, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     result = suite("-m", EVERYTHING, "--cutlass-level=smoke")
-    result.assert_outcomes(passed=2, skipped=18)
+    result.assert_outcomes(passed=17, skipped=18, xfailed=3)
     result.stdout.fnmatch_lines(
-        ["*needs a GPU that runs sm100 code*", "host: CUTLASS's reference agreed with ours in 12 *"]
+        [
+            "*needs a GPU that runs sm100 code*",
+            "host: CUTLASS's reference agreed with ours in 12 *",
+            "sim: simulated 1 kernel in * launches, which is no evidence from hardware",
+        ]
     )
 
 

@@ -21,10 +21,10 @@ def test_markers_and_keywords_select(suite):
     selection = "-m", "sm100 and dense and streamk", "-k", "not 16x8x24"
     found = collected(suite("--collect-only", "-q", *selection, cases=registry))
     kernel = "gemm-sm100-f16-f16-f32-tnt-128x128x64-1sm-streamk"
-    assert [line.partition("::")[2] for line in found] == [
+    assert [line.partition(".py::")[2] for line in found] == [
         f"test_compiles[{kernel}]",
         f"test_agrees[{kernel}]",
-        f"test_conforms[{kernel}/8x16x24]",
+        *2 * [f"test_conforms[{kernel}/8x16x24]"],  # simulated, and on a GPU
     ]
 
 

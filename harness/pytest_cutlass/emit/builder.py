@@ -81,7 +81,7 @@ class Builder:
         """The library of its interpreter. Raises `BadInput`."""
         if self.prebuilt is None:
             return interpreter.build_interpreter(self.cache, progress).library
-        if isinstance(found := Store(self.prebuilt).get(interpreter.key()), Binary):
+        if isinstance(found := _prebuilt(self.prebuilt).get(interpreter.key()), Binary):
             return found.library
         raise BadInput(
             f"--cutlass-prebuilt: {self.prebuilt} holds no intact simulator of this release of"
@@ -98,12 +98,7 @@ class Builder:
                 store.put(key(source, self.cutlass), result)
 
     def _load(self, kernels: Collection[Kernel], folder: Path) -> Binaries:
-        store, ours = Store(folder), processor_of(Path(sys.executable))
-        if (theirs := store.processors()) and ours not in theirs:
-            raise BadInput(
-                f"--cutlass-prebuilt: {folder} was built for {' and '.join(sorted(theirs))}, and"
-                f" this machine is {ours}; run `pytest-cutlass build` on a machine of its kind"
-            )
+        store = _prebuilt(folder)
         absent = NotBuilt(
             f"{folder} holds no intact build of it from these CUTLASS headers and this release of"
             " pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
@@ -127,6 +122,16 @@ class Builder:
                 except ChildError as error:
                     failures[kernel] = NotBuilt(f"CUTLASS's emitter failed: {error.cause}")
         return sources, failures
+
+
+def _prebuilt(folder: Path) -> Store:
+    store, ours = Store(folder), processor_of(Path(sys.executable))
+    if (theirs := store.processors()) and ours not in theirs:
+        raise BadInput(
+            f"--cutlass-prebuilt: {folder} was built for {' and '.join(sorted(theirs))}, and"
+            f" this machine is {ours}; run `pytest-cutlass build` on a machine of its kind"
+        )
+    return store
 
 
 def _compiler_for(kernels: Collection[Kernel]) -> Compiler:
