@@ -109,8 +109,13 @@ VECTOR void read_strip(Product const& product, Operands const& in, int column, S
   strip.is_zero = !any(contents.nonzero), strip.is_tame = !any(contents.wild | scales.wild);
 }
 
-template <bool IsTame>
-VECTOR Sum add_block(Adder const& adder, Factors const& c, Line const& a, uint8_t const* places,
+// The places of a dense row, which need no load.
+struct InOrder {
+  size_t operator[](size_t k) const { return k; }
+};
+
+template <bool IsTame, class Places>
+VECTOR Sum add_block(Adder const& adder, Factors const& c, Line const& a, Places places,
                      Strip const& b, size_t first, size_t end) {
   Ints top = larger(c.exponent, Ints{} + adder.least_exponent);
   for (size_t k = first; k < end; k += kUnrolled) {
@@ -200,10 +205,16 @@ FOR_EACH_PROCESSOR static void multiply_floats(Product const product, Operands c
       for (uint32_t left = rows; left; left &= left - 1) {
         int const row = __builtin_ctz(left);
         Line const& a = lines[row];
-        sums[row] = is_packed ? add_packed(product, c[row], a, in.places[row], b)
-                    : a.is_tame && b.is_tame
-                        ? add_block<true>(product.adder, c[row], a, in.places[row], b, first, end)
-                        : add_block<false>(product.adder, c[row], a, in.places[row], b, first, end);
+        uint8_t const* const places = in.places[row];
+        if (is_packed) {
+          sums[row] = add_packed(product, c[row], a, places, b);
+        } else if (!a.is_tame || !b.is_tame) {
+          sums[row] = add_block<false>(product.adder, c[row], a, places, b, first, end);
+        } else if (product.k == product.depth) {
+          sums[row] = add_block<true>(product.adder, c[row], a, InOrder(), b, first, end);
+        } else {
+          sums[row] = add_block<true>(product.adder, c[row], a, places, b, first, end);
+        }
       }
       for (uint32_t left = rows; left; left &= left - 1) {
         int const row = __builtin_ctz(left);
