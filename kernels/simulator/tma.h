@@ -1,7 +1,8 @@
 // The tensor memory accelerator: boxes of a tensor, to and from shared memory.
 //
 // A box is a list of lines along the tensor's first dimension, which lie end to end in shared
-// memory. A load fills what is outside the tensor with zeros, and a store leaves it out.
+// memory. A load fills what is outside the tensor with zeros, and a store leaves it out. But
+// a store writes whole chunks of 16 bytes, even where the tensor ends a line within one.
 #pragma once
 
 #include "copies.h"
@@ -44,7 +45,8 @@ struct Box {
   template <class Action>
   void each_line(Grid& grid, Use use, Action action) const {
     int64_t const from = std::max<int64_t>(start[0], 0) * map.bits() / 8;
-    int64_t const to = std::min(start[0] + map.box[0], int64_t(map.last[0]) + 1) * map.bits() / 8;
+    int64_t to = std::min(start[0] + map.box[0], int64_t(map.last[0]) + 1) * map.bits() / 8;
+    if (use == Use::kWrite) to = (to + kChunk - 1) / kChunk * kChunk;
     Coordinates at = start;
     for (int line = 0, count = lines(); line < count; ++line, advance(at)) {
       Word address = map.address + from;
