@@ -21,6 +21,8 @@ class Change:
     new: str
     check: str
     cause: str = ""
+    stray: str = ""
+    """Words of an illegal access that comes first, and that only the simulator sees."""
 
 
 CHANGES = {
@@ -118,6 +120,7 @@ CHANGES = {
         "int64_t(layout.stride()[1]) * problem_size.dilation_h\n",
         "int64_t(layout.stride()[1]) * problem_size.dilation_w\n",
         "exact",
+        stray="illegal address: it reads",
     ),
     "cutlass_conv_takes_a_column_of_padding_for_the_image": Change(
         CONV,
@@ -145,7 +148,12 @@ CHANGES = {
         "exact",
     ),
     "fused_stores_whole_pieces_past_a_row": Change(
-        FUSED, "ops/fused/call.cuh", " && call.n % (kPiece / sizeof(Element)) == 0", "", "guards"
+        FUSED,
+        "ops/fused/call.cuh",
+        " && call.n % (kPiece / sizeof(Element)) == 0",
+        "",
+        "guards",
+        stray="illegal address: it writes 16 bytes",
     ),
     "fused_exp_has_a_short_constant": Change(
         FUSED, "ops/fused/transforms.cuh", "float(M_LOG2E)", "1.4424f", "*"
@@ -175,7 +183,7 @@ COMPRESSOR_CHANGES = {
         "non_zero_elt_log_idx[0] = 0;", "non_zero_elt_log_idx[0] = 3;", "exact", "with nibble f"
     ),
     "compressor_takes_negative_zero_for_a_value": _in_compressor(
-        "if (masked_elem_A != ", "if (elem_A != ", "exact", "it takes -0 for a value"
+        "if (masked_elem_A != ", "if (elem_A != ", "exact", "it takes -0 for a value", "local bytes"
     ),
     "compressor_leaves_its_padding": _in_compressor(
         "(GemmKAlignedAC_within_Cta / ElementASparsity::value));\n    }\n\n",

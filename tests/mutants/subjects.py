@@ -61,7 +61,9 @@ def on_hopper():
 def simulated():
     """The simulator has no streams. The other suites' rules need a GPU."""
     hoppers = {
-        name: it for name, it in (CHANGES | COMPRESSOR_CHANGES).items() if it.check != "stream"
+        name: replace(it, check="completes", cause=it.stray) if it.stray else it
+        for name, it in (CHANGES | COMPRESSOR_CHANGES).items()
+        if it.check != "stream"
     }
     return _headers(hoppers | blackwell.CHANGES, is_simulated=True)
 
