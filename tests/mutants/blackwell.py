@@ -10,6 +10,7 @@ NVFP4 = {"op": "blockscaled_gemm", "arch": "sm100", "a": "nvfp4", "d": "nvfp4"}
 CONV = {"op": "conv2d", "arch": "sm100", "x": "f16"}
 DESKTOP = {"op": "gemm", "arch": "sm120", "a": "e4m3", "d": "bf16"}
 DESKTOP_NVFP4 = {"op": "blockscaled_gemm", "arch": "sm120", "a": "nvfp4", "d": "bf16"}
+VOXEL = {"op": "voxel_conv", "arch": "sm100", "features": "tf32", "backend": "pred_gather_igemm"}
 
 MAINLOOP = "gemm/collective/sm100_mma_warpspecialized.hpp"
 EPILOGUE = "epilogue/collective/sm100_epilogue_tma_warpspecialized.hpp"
@@ -105,6 +106,9 @@ CHANGES = {
         "++k_tile_iter;",
         "",
         "exact",
+    ),
+    "sm100_voxel_waits_for_one_stage_too_few": Change(
+        VOXEL, "ops/voxel/leaf.cuh", "cp_async_wait<kStages - 2>", "cp_async_wait<kStages - 1>", "*"
     ),
     "sm120_reads_a_stage_before_it_is_loaded": Change(
         DESKTOP,

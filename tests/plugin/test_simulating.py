@@ -83,3 +83,16 @@ def test_compare_judges_an_upgrade_by_simulated_results(compiler, suite, pyteste
     assert "output bits unchanged: 1" in same.output
     assert "note: the results of 1 kernel are only simulated" in same.output
     assert "/136x136x72 (simulated): " in worse.output
+
+
+def test_the_voxel_product_runs_on_grids_that_the_host_has_made(compiler, suite):
+    registry = """
+        [[kernels]]
+        op = "voxel_conv"
+        arch = "sm100"
+        features = "tf32"
+        backend = "pred_gather_igemm"
+        shapes = ["extremes*32x32x3", "200of1024*32x64x3", "empty*32x32x3"]
+        ld_pad = 1
+    """
+    suite(*SIMULATED, CACHE, cases=registry).assert_outcomes(passed=2, skipped=1)

@@ -70,7 +70,9 @@ class CompiledKernel(Subject):
         return int(self._query(problem, options).workspace_bytes)
 
     def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
-        call = self.call(problem, options, addresses_of(tensors))
+        self.run(self.call(problem, options, addresses_of(tensors)), tensors)
+
+    def run(self, call: ctypes.Structure, tensors: Tensors) -> None:
         with self.context(tensors) as context:
             context.stream = self.executor.stream
             answer = library.run(self.binary, call, context)

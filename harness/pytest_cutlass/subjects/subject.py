@@ -37,7 +37,7 @@ class Capability(enum.Flag):
     FOREIGN = enum.auto()
     """It is a Python function, which may use any stream or device, and may be slow."""
     SIMULATED = enum.auto()
-    """It is a `CompiledKernel` whose host code does all of a launch, so it has a `sim` stage."""
+    """It is a `CompiledKernel` that can launch on the simulator, so it has a `sim` stage."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,7 @@ from pytest_cutlass.toolchain.cutlass import find_cutlass
 FILE = Path(__file__).with_name("h100_outputs.json")
 SM_COUNT = 132  # Stream-K's partitions, and so its sums, depend on it
 APPROXIMATED = "transformexp", "transformsigmoid"  # the simulator lacks the bits of ex2.approx
-MOST_PRODUCTS, MOST_CASES = 2**27, 4
+MOST_PRODUCTS, MOST_CASES = 2**28, 4
 
 
 @cache
@@ -70,7 +70,7 @@ def recorded(report):
     passed = (it for it in report.tests if it.ran_on and it.outcome is Outcome.PASSED)
     bits = {each.id: " ".join(each.bits) for each in passed if each.bits}
     cases = [x for x in cases_by_id().values() if x.id in bits and Stage.SIM in stages_of(x)]
-    cases = [x for x in cases if not any(name in x.id for name in APPROXIMATED)]
+    cases = [x for x in cases if not (x.problem.is_empty or any(y in x.id for y in APPROXIMATED))]
     small = (each for each in cases if each.subject.products(each.problem) <= MOST_PRODUCTS)
     by_kernel = grouped(small, lambda case: case.subject.id).values()
     chosen = [case for each in by_kernel for case in each[:: -(len(each) // MOST_CASES + 1)]]

@@ -6,19 +6,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pytest_cutlass import ops
 from pytest_cutlass.arch import ARCHITECTURES, MODEL_CONFIRMED_ON, modelled_unit
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.deferred import Tensor, Tensors, torch
-from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.shapes import MNK, round_up
 from pytest_cutlass.core.spelling import pick
-from pytest_cutlass.core.terms import Target
+from pytest_cutlass.core.terms import Stage, Target
 from pytest_cutlass.emit.configure import Keys
 from pytest_cutlass.executors.cpu import Cpu
-from pytest_cutlass.executors.executor import LaunchError
+from pytest_cutlass.executors.executor import LaunchError, Skipped
 from pytest_cutlass.families.voxel import candidate
 from pytest_cutlass.families.voxel.candidate import COORDS, VoxelCandidate, views
 from pytest_cutlass.families.voxel.problem import VoxelConv
+from pytest_cutlass.families.voxel.tables import grid_tables, leaves_of
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, TF32, Bytes
 from pytest_cutlass.numerics.summation import Narrowing, Summation
@@ -32,6 +35,7 @@ from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
 from pytest_cutlass.subjects.subject import Capability, Subject
 
 _ANY_CHANNELS = MNK(1, 1, 1)
+_LEAF_ROWS = 128  # of pred_gather_igemm's tile
 
 
 class VoxelKeys(Keys, frozen=True):
@@ -63,11 +67,14 @@ def configure_backend(keys: VoxelKeys) -> Subject:
         kernel = replace(kernel, instruction=igemm.instruction)
         tiling = replace(tiling, step=MNK(1, CHUNK, CHUNK), offered=igemm.offered)
     contract = Contract(TF32, TF32, F32, F32, PLAIN[F32])
+    capabilities = REPEATABLE | Capability.MULTIPLIES | Capability.DIFFERENTIABLE
+    if backend is Backend.PRED_GATHER_IGEMM:
+        capabilities |= Capability.SIMULATED
     return VoxelBackend(
         id=f"{kernel.id}-{contract.id}-{backend}",
         target=arch,
         families=VoxelConv.families,
-        capabilities=REPEATABLE | Capability.MULTIPLIES | Capability.DIFFERENTIABLE,
+        capabilities=capabilities,
         kernel=kernel,
         tiling=tiling,
         contract=contract,
@@ -91,10 +98,16 @@ class VoxelBackend(CompiledKernel):
     """That of its latest launch, for a graph to capture."""
 
     def call(self, problem: VoxelConv, options: Options, addresses: Mapping[str, int]) -> abi.Call:
-        """Enough to ask whether a product accepts the problem. `ops` makes the calls that run."""
+        """Without addresses: enough to ask whether a product accepts the problem."""
         topology = abi.Topology(kernel_size=problem.kernel_size, stride=problem.stride)
         operands = abi.Operands(in_channels=problem.in_channels, out_channels=problem.out_channels)
         return abi.Call(IGEMMS[self.backend].job, topology, operands=operands)
+
+    def products(self, problem: VoxelConv) -> int:
+        """Each leaf of the target has tiles of its own."""
+        voxels = np.bincount(leaves_of(problem.geometry.target)[1])
+        rows = sum(round_up(count, _LEAF_ROWS) for count in voxels.tolist())
+        return rows * problem.out_channels * problem.reduction_length.products
 
     def refusal(self, problem: Problem, options: Options) -> str:
         return super().refusal(problem, options) if self.backend in IGEMMS else ""
@@ -120,6 +133,8 @@ class VoxelBackend(CompiledKernel):
     def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
         """The topology is built anew, except in a graph, which cannot wait for its size."""
         given = views(problem, self.storage(problem, options), tensors)
+        if self.executor.stage is Stage.SIM:
+            return self._simulate(problem, options, given)
         try:
             if not self.last_plan or not torch.cuda.is_current_stream_capturing():
                 self.last_plan[:] = [self._plan(problem, given)]
@@ -137,6 +152,25 @@ class VoxelBackend(CompiledKernel):
         given = views(problem, self.storage(problem, options), tensors)
         convolve = self._plan(problem, given).execute
         return candidate.differentiate(convolve, given["a"], given["b"], upstream)
+
+    def _simulate(self, problem: VoxelConv, options: Options, given: Tensors) -> None:
+        """The product's launches alone, and not through `ops`, which only a GPU serves."""
+        if problem.is_empty:
+            raise Skipped("left to the GPU: torch computes an empty convolution")
+        call = self.call(problem, options, {})
+        buffers = {"features": given["a"].contiguous(), "weights": given["b"], "output": given["d"]}
+        for name, tensor in buffers.items():
+            setattr(call.operands, name, tensor.data_ptr())
+        for side, coords in zip(("source", "target"), problem.geometry, strict=False):
+            grid, tables = getattr(call.topology, side), grid_tables(coords)
+            grid.voxels, grid.slot_count = len(coords), len(tables["slots"])
+            grid.leaves = len(tables["words"]) // abi.LEAF_WORDS
+            for name, table in tables.items():
+                buffers[f"the {side}'s {name}"] = torch.from_numpy(table)
+                setattr(grid, name, table.ctypes.data)
+        size = super().workspace_bytes(problem, options)
+        buffers["workspace"] = torch.full([size], 0xFF, dtype=torch.uint8)
+        self.run(call, {name: x.view(-1).view(torch.uint8) for name, x in buffers.items()})
 
     def _plan(self, problem: VoxelConv, given: Tensors) -> "ops.ConvolutionPlan":
         from pytest_cutlass.ops.voxel.kernels import using

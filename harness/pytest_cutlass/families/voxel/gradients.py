@@ -5,6 +5,7 @@ import numpy as np
 from pytest_cutlass.checks.diagnosis.causes import describe_bound
 from pytest_cutlass.checks.driver import Checker, Context, Phase
 from pytest_cutlass.core.deferred import torch
+from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import Check, Finding, Verdict
 from pytest_cutlass.numerics.bounds import ReductionLength
 from pytest_cutlass.numerics.formats import Values
@@ -19,7 +20,12 @@ def check_gradients(context: Context) -> Verdict:
     return context.verdict(_examine(context, context.exact) or _examine(context, context.random))
 
 
-_NEEDS = Capability.DIFFERENTIABLE, lambda context: context.case.checked
+def _applies(context: Context) -> bool:
+    """A backend's gradients come from torch, so the simulator has nothing to show of them."""
+    return context.case.checked and context.case.subject.executor.stage is not Stage.SIM
+
+
+_NEEDS = Capability.DIFFERENTIABLE, _applies
 GRADIENTS = Checker(Check.GRADIENTS, check_gradients, Phase.AGAIN, _NEEDS)
 
 
