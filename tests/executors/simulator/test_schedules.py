@@ -83,3 +83,9 @@ def test_inline_assembly_reuses_names_in_scopes_of_its_own():
         out=out,
     )
     assert out[0] == 108
+
+
+def test_a_name_may_hold_a_dollar_sign():
+    body = "{ .reg .pred __$temp3; setp.eq.u32 __$temp3, 1, 1; @__$temp3 st.u32 [x], 7;}"
+    run(body, x=(x := np.zeros(1, np.uint32)))
+    assert x[0] == 7

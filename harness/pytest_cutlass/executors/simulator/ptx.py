@@ -201,7 +201,7 @@ class _Reader:
 
 def _declare(scope: _Scope, text: str) -> None:
     """A .b128 register is a vector of two."""
-    for name, count in re.findall(r"[\s,](%?\w+)(<\d+>)?", text):
+    for name, count in re.findall(r"[\s,](%?[\w$]+)(<\d+>)?", text):
         if count:
             scope.families.add(name)
         else:
