@@ -27,7 +27,9 @@ cudaError_t noted(int status) {
   return cudaError_t(status);
 }
 
-void copy(unsigned (&to)[3], unsigned x, unsigned y, unsigned z) { to[0] = x, to[1] = y, to[2] = z; }
+void copy(unsigned (&to)[3], unsigned x, unsigned y, unsigned z) {
+  to[0] = x, to[1] = y, to[2] = z;
+}
 
 cudaError_t simulate(cudaLaunchConfig_t const& config, void const* kernel, void** arguments) {
   Launch launch = kernels()[kernel];
@@ -122,7 +124,8 @@ extern "C" cudaError_t __wrap___cudaLaunchKernel(void const* kernel, dim3 grid, 
   return __wrap_cudaLaunchKernel(kernel, grid, block, arguments, shared_bytes, stream);
 }
 
-using Register = void(void**, char const*, char*, char const*, int, void*, void*, void*, void*, int*);
+using Register = void(void**, char const*, char*, char const*, int, void*, void*, void*, void*,
+                      int*);
 extern "C" Register __real___cudaRegisterFunction;
 extern "C" void __wrap___cudaRegisterFunction(void** module, char const* kernel, char* function,
                                               char const* name, int limit, void* thread,

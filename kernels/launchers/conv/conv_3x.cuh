@@ -2,7 +2,8 @@
 // TMA gathers the pixels behind each tap, and fills the padding with zeros.
 #pragma once
 
-#include "launchers/gemm/collective.cuh"  // first: the convolution headers use CuTe without including it
+// This goes first: the convolution headers use CuTe without including it.
+#include "launchers/gemm/collective.cuh"
 #include "launchers/conv/conv_call.cuh"
 
 #include "cutlass/conv/collective/collective_builder.hpp"

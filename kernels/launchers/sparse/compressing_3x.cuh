@@ -28,7 +28,8 @@ struct Compressing3x : Sparse3x<Kernel> {
     static constexpr int kStages = Gemm::Adapter::kStages;
 
     static cutlass::Status can_implement(Arguments const& both) {
-      auto const status = Packer::Adapter::can_implement(Packer::arguments(both.call, both.context));
+      auto const status =
+          Packer::Adapter::can_implement(Packer::arguments(both.call, both.context));
       return status != cutlass::Status::kSuccess
                  ? status
                  : Gemm::Adapter::can_implement(Gemm::arguments(both.call, both.context));

@@ -23,7 +23,8 @@ using MmaMetadata = cute::sparse_elem<cute::sizeof_bits_v<Element> == 32 ? 4 : 8
 template <class Element, class Layout, int TileK>
 using Sm90Config = cutlass::Sm90GemmSparseConfig<
     MmaValue<Element>,
-    std::is_same_v<Layout, cutlass::layout::RowMajor> ? cute::GMMA::Major::K : cute::GMMA::Major::MN,
+    std::is_same_v<Layout, cutlass::layout::RowMajor> ? cute::GMMA::Major::K
+                                                      : cute::GMMA::Major::MN,
     MmaMetadata<Element>, cute::Int<TileK>>;
 template <class Element, class Layout>
 using Sm1xxConfig = cutlass::Sm1xxGemmSparseConfig<MmaValue<Element>, Layout, MmaMetadata<Element>>;
