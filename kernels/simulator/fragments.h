@@ -27,6 +27,7 @@ template <class Put>
 void each_element(Warp& warp, Operand const& fragment, int bits, Put put) {
   with_width(bits, [&](auto width) {
     constexpr int kCount = 32 / width;
+    Put const own = put;  // no store can alias this copy, so its captures stay in registers
     for (size_t i = 0; i < fragment.size(); ++i) {
       Register const& values = warp[fragment[i]];
 #pragma GCC unroll 32
@@ -34,7 +35,7 @@ void each_element(Warp& warp, Operand const& fragment, int bits, Put put) {
         Word const word = values[lane];
 #pragma GCC unroll 8
         for (int j = 0; j < kCount; ++j)
-          put(i, lane / 4, lane % 4 * kCount + j, field(word, j * width, width));
+          own(i, lane / 4, lane % 4 * kCount + j, field(word, j * width, width));
       }
     }
   });
