@@ -19,10 +19,10 @@ from pytest_cutlass.toolchain.machine import usable_cores
 COLUMNS = "pytest-cutlass", *peers.RULES
 
 
-def peer_fails(name, cases, worker):
+def peer_fails(name, cases, child):
     problems = (case for case in cases if not isinstance(case.problem, SearchSpace))
     try:
-        return not all(worker.call(peers.passes, name, case) for case in problems)
+        return not all(child.call(peers.passes, name, case) for case in problems)
     except Fatal:
         return True
 
@@ -32,7 +32,7 @@ def examine(jobs):
     failures = {}
     with (
         contextlib.closing(Worker(60, None, in_process=False)) as worker,
-        contextlib.closing(Child()) as worker,
+        contextlib.closing(Child()) as child,
     ):
         for specimen, seed in jobs:
             cases = specimen.cases()
@@ -41,7 +41,7 @@ def examine(jobs):
                 if not specimen.check:
                     print(f"false alarm at seed {seed}: {ours}", file=sys.stderr)
             for name in peers.RULES:
-                if seed == 0 and peer_fails(name, cases, worker):
+                if seed == 0 and peer_fails(name, cases, child):
                     failures[specimen.name, name] = "fails"
     return failures
 

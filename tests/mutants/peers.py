@@ -91,10 +91,9 @@ def passes(name, case):
         a = np.where(kept[..., : problem.k], a, 0)
     operands = Operand(a), Operand(b)
     if isinstance(problem, FusedGemm):
-        b = draw(rng, contract.b, (1, *problem.y_shape))
+        b = draw(rng, contract.b, (1, *problem.padded.y_shape))
         operands = Operand(a), two_steps(problem, contract.b, b)
-    if hasattr(subject, "scale_padding"):  # theirs is zeros
-        subject = replace(subject, scale_padding=0)
+    subject = subject.with_scale_padding(0)  # theirs is zeros
     if contract.a.scale:
         operands = with_scales(rng, contract.a, a), with_scales(rng, contract.b, b.mT).transposed()
     inputs, storage = Inputs(*operands, c), subject.storage(problem, case.options)
