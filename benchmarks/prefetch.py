@@ -25,8 +25,8 @@ TITLES = "images", "shares", "tiles MB", "ms", "cameras MB", "ms", "speed-up", "
 
 def row(images, devices):
     memory, spans = ManagedImages(images), rivals(images, devices)
-    fault = memory.fault(spans[0])
-    assert not fault, fault
+    finding = memory.examine(spans[0])
+    assert finding is None, finding
     samples, ours, theirs = race(memory, *spans)
     cells = [devices]
     for size, seconds in (ours, samples.own), (theirs, samples.peer):

@@ -124,13 +124,13 @@ def measure(coords):
 
 def measure_afresh(coords, triton_cache):
     """The peer's autotuner ignores the size, and remembers in its process and on disk."""
-    import benchmark_voxel  # under a name that a child can import
+    import voxel  # this file, under a name that a child can import
 
     for choice in triton_cache.rglob("*.autotune.json"):
         choice.unlink()
     child = Child([Path(__file__).parent], variables={"TRITON_CACHE_DIR": str(triton_cache)})
     with contextlib.closing(child):
-        return child.call(benchmark_voxel.measure, coords)
+        return child.call(voxel.measure, coords)
 
 
 def cell(times, name):
