@@ -33,6 +33,12 @@ def measured_data():
 
 
 @pytest.fixture
+def helpers_on_the_path(monkeypatch):
+    """The runs that a test starts can import this folder's modules."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+
+
+@pytest.fixture
 def registry(tmp_path):
     """Writes a registry file from text."""
 

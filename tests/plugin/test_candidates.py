@@ -94,7 +94,7 @@ def test_a_relative_import_works_in_importlib_mode(pytester):
     pytester.makepyfile(**{"pkg/impl": "product = lambda a, b: a @ b", "pkg/sub/test_it": text})
     # pytester's own runner would put the working folder on the path.
     command = sys.executable, "-B", "-Pm", "pytest", SMOKE, "--import-mode=importlib"
-    assert subprocess.run(command, env={}, check=False).returncode == pytest.ExitCode.OK
+    assert subprocess.run(command, check=False).returncode == pytest.ExitCode.OK
 
 
 def test_wrong_results_say_what_to_change_and_a_crash_costs_one_case(run):

@@ -1,6 +1,4 @@
-import os
 import shutil
-from pathlib import Path
 
 import pytest
 from planting import edited_cutlass
@@ -87,11 +85,10 @@ def test_an_illegal_access_a_hang_and_a_wrong_result_each_cost_one_case(compiler
 
 
 def test_the_sanitizer_names_a_race_and_passes_the_kernel_without_it(
-    compiler, pytester, monkeypatch
+    compiler, pytester, helpers_on_the_path
 ):
     if not shutil.which("compute-sanitizer"):
         pytest.skip("needs compute-sanitizer")
-    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]), prepend=os.pathsep)
     pytester.makepyfile("from mutants.gpu import cuda_missing_barrier, cuda_plain")
     result = pytester.runpytest_subprocess("-k", "64x64x64", "--cutlass-sanitizer=racecheck")
     result.assert_outcomes(passed=1, failed=1)

@@ -22,8 +22,7 @@ def cases(*sizes):
 
 
 @pytest.fixture
-def planted(pytester, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath / "tests"))
+def planted(pytester, helpers_on_the_path):
     pytester.makeconftest(PLANT)
 
 

@@ -48,7 +48,8 @@ def test_collecting_the_suite_imports_nothing_slow(suite, pytester):
     suite("--collect-only", "-qq", "-p", "watcher").stdout.fnmatch_lines(["slow: [[]]"])
 
 
-def test_an_unrelated_run_imports_nothing_heavy_and_prints_nothing(pytester):
+def test_an_unrelated_run_imports_nothing_heavy_and_prints_nothing(pytester, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # other plugins may be heavy
     pytester.makepyfile("""
         import sys, pytest
 
@@ -57,7 +58,7 @@ def test_an_unrelated_run_imports_nothing_heavy_and_prints_nothing(pytester):
             heavy = {"numpy", "torch", "cuda", "rich", "msgspec", "psutil", "ml_dtypes"}
             assert not heavy & set(sys.modules)
     """)
-    result = pytester.runpytest_subprocess("-q", "-p", "no:hypothesispytest")
+    result = pytester.runpytest_subprocess("-q", "-p", "cutlass", "-p", "benchmark")
     result.assert_outcomes(passed=1, warnings=0)
     result.stdout.no_fnmatch_line("*shown*")
 

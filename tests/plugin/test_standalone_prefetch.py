@@ -48,8 +48,9 @@ def test_a_users_registry_replaces_them(suite):
     ]
 
 
-def test_a_failure_is_summed_up_and_reported_and_reruns_alike(pytester, monkeypatch, request):
-    monkeypatch.setenv("PYTHONPATH", str(request.config.rootpath / "tests"))
+def test_a_failure_is_summed_up_and_reported_and_reruns_alike(
+    pytester, monkeypatch, helpers_on_the_path
+):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     pytester.makeconftest(PLANT)
     selection = *MODULE, "--cutlass-seed=7", "-k", "per_tile or split"
