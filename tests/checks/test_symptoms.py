@@ -1,5 +1,6 @@
 """A known fault excuses the symptom that it describes, and no other."""
 
+import itertools
 from dataclasses import dataclass, replace
 
 import pytest
@@ -117,6 +118,17 @@ def test_a_failure_names_the_settings_that_it_needs():
 
     assert needs(alpha=2, beta=1, batch=2) == ["needs   `beta`: it is right at the default"]
     assert needs(alpha=1, beta=1) == []
+
+
+def test_a_race_needs_no_setting_for_a_known_fault_to_match():
+    launches = itertools.count()
+
+    def is_wrong_once(a, b, d, right):
+        d.copy_(right + (next(launches) == 0))
+
+    detail = failures(is_wrong_once, beta=1)[0].detail
+    assert "a race" in detail
+    assert "needs" not in detail
 
 
 def test_operands_that_pass_through_f16_are_named():

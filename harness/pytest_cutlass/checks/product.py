@@ -72,7 +72,7 @@ def judge(testbed: Testbed, sample: Sample, actual: Operand, diagnose: bool = Tr
         likely = causes.never_written(testbed, unwritten == actual.values.size)
     elif diagnose:
         likely = causes.likely_cause(testbed, sample, actual, comparison)
-    if diagnose:
+    if diagnose and likely != causes.RACE:  # a race may pass under any setting
         for name in causes.needed_settings(testbed, sample.check):
             finding = finding.noting("needs", f"`{name}`: it is right at the default")
     if unwritten:

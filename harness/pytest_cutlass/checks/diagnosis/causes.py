@@ -22,6 +22,7 @@ from pytest_cutlass.oracle.problem import Tiling
 from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.oracle.samples import PROBES, Sample
 
+RACE = "a race, or state kept from an earlier call: the same data was right another time"
 _MARK = 3.0  # any number that every format holds
 _GROSS = 1 / 8  # of the largest element: no loss of precision explains such an error
 
@@ -143,7 +144,7 @@ def _experiments(testbed: Testbed, sample: Sample, comparison: Comparison) -> It
 
     case = testbed.case
     if _passes(testbed, sample) or _passes(testbed.another(), sample):
-        yield "a race, or state kept from an earlier call: the same data was right another time"
+        yield RACE
     if cures(testbed, sample, MemoryFill(in_output=0)):
         yield "it reads d before writing it: the result is right if d starts as zeros"
     zeros = replace(sample.inputs, c=np.zeros(sample.problem.shapes.d))
