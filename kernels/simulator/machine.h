@@ -120,7 +120,7 @@ struct TensorMemory {
   static constexpr int kUnit = 32;              // the columns that are allocated together
   static constexpr int kPitch = kColumns + 16;  // which spreads lanes over the host's cache
   std::vector<uint32_t> cells;                  // empty until the first allocation
-  uint32_t allocated = 0;                       // a bit for each unit
+  uint32_t allocated = 0, freed = 0;            // a bit for each unit
   Word meetings = 0;                            // with the other block of its pair
   bool may_allocate = true;
   Origin allocation;

@@ -22,9 +22,11 @@ inline uint32_t* tmem_words(Block& block, Cell cell, int down, int across, int c
     fail("illegal address: it uses lane ", lane, " of tensor memory");
   for (int unit = column / TensorMemory::kUnit; unit * TensorMemory::kUnit < column + count;
        ++unit) {
-    if (unit >= 32 || !(block.tmem.allocated >> unit & 1)) {
+    uint32_t const bit = unit < 32 ? 1u << unit : 0;
+    if (!(block.tmem.allocated & bit)) {
       fail("illegal address: it uses column ", std::max(column, unit * TensorMemory::kUnit),
-           " of tensor memory, which is not allocated");
+           " of tensor memory, which ",
+           block.tmem.freed & bit ? "has been freed" : "is not allocated");
     }
   }
   return &block.tmem.cells[lane * TensorMemory::kPitch + column];
@@ -74,13 +76,15 @@ inline Action allocate_tmem(Instruction const& instruction) {
 }
 
 inline Action free_tmem(Instruction const& instruction) {
-  return with_peer(instruction,
-                   [address = instruction.slot(0), count = instruction.slot(1)](Warp& warp) {
-                     Cell const first(warp.uniform(address));
-                     uint32_t const columns = warp.uniform(count), units = units_of(columns);
-                     tmem_words(warp.block, first, 0, 0, columns);
-                     warp.block.tmem.allocated &= ~(units << first.column / TensorMemory::kUnit);
-                   });
+  Slot const address = instruction.slot(0), count = instruction.slot(1);
+  return with_peer(instruction, [=](Warp& warp) {
+    Cell const first(warp.uniform(address));
+    uint32_t const columns = warp.uniform(count), units = units_of(columns);
+    tmem_words(warp.block, first, 0, 0, columns);
+    uint32_t const placed = units << first.column / TensorMemory::kUnit;
+    warp.block.tmem.allocated &= ~placed;
+    warp.block.tmem.freed |= placed;
+  });
 }
 
 inline void check_tmem_is_free(Block& block) {

@@ -10,6 +10,7 @@ from pytest_cutlass.executors.simulator.interpreter import Pace
 INIT = "setp.eq.u32 %p0, thread, 0; @%p0 mbarrier.init.shared.b64 [base], 2; bar.sync 0;"
 WAIT = "AGAIN: mbarrier.try_wait.parity.shared.b64 %p1, [base], 0; @!%p1 bra AGAIN;"
 ALLOCATE = "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [base], 64;"
+FREE = "tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 64;"
 READ_TMEM = "tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r0}}, [{}];"
 MATRIX, SHAPE = 1 << 46 | 64, 8 << 24 | 1 << 17 | 1 << 4
 
@@ -38,6 +39,7 @@ def fault(body, **launch):
         (WAIT, "the mbarrier at shared byte 0 is not initialised"),
         (ALLOCATE, "leaked tensor memory: the block exits with 64 columns"),
         (ALLOCATE + READ_TMEM.format(64), "column 64 of tensor memory, which is not allocated"),
+        (ALLOCATE + FREE + READ_TMEM.format(0), "of tensor memory, which has been freed"),
         (ALLOCATE + READ_TMEM.format(32 << 16), "lane 32 of tensor memory is another warp's"),
         (mma(shape=SHAPE + (1 << 24)), "has invalid extents"),
         (mma(matrix=MATRIX | 3 << 61), "its matrix descriptor is 0x6000400000000040"),
