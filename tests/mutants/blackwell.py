@@ -7,12 +7,14 @@ PAIR |= {"cluster": "2x1", "schedule": "2sm"}
 STREAMK = {"op": "gemm", "arch": "sm100", "a": "f16", "tile": "128x64x64", "streamk": True}
 SPARSE = {"op": "sparse_gemm", "arch": "sm100", "a": "f16", "tile": "128x128x64"}
 NVFP4 = {"op": "blockscaled_gemm", "arch": "sm100", "a": "nvfp4", "d": "nvfp4"}
+MULTICAST_MX = NVFP4 | {"a": "mxfp8", "d": "bf16", "cluster": "2x2"}
 CONV = {"op": "conv2d", "arch": "sm100", "x": "f16"}
 DESKTOP = {"op": "gemm", "arch": "sm120", "a": "e4m3", "d": "bf16"}
 DESKTOP_NVFP4 = {"op": "blockscaled_gemm", "arch": "sm120", "a": "nvfp4", "d": "bf16"}
 VOXEL = {"op": "voxel_conv", "arch": "sm100", "features": "tf32", "backend": "pred_gather_igemm"}
 
 MAINLOOP = "gemm/collective/sm100_mma_warpspecialized.hpp"
+SCALED = "gemm/collective/sm100_blockscaled_mma_warpspecialized.hpp"
 EPILOGUE = "epilogue/collective/sm100_epilogue_tma_warpspecialized.hpp"
 QUANTISER = "epilogue/fusion/sm100_visitor_store_tma_warpspecialized.hpp"
 KERNEL = "gemm/kernel/sm100_gemm_tma_warpspecialized.hpp"
@@ -85,12 +87,11 @@ CHANGES = {
         "k_block",
         "exact",
     ),
+    "sm100_multicasts_the_scales_of_a_as_b": Change(
+        MULTICAST_MX, SCALED, "*tma_barrier, mcast_mask_sfa", "*tma_barrier, mcast_mask_b", "*"
+    ),
     "sm100_keeps_the_first_scales_of_b": Change(
-        NVFP4,
-        "gemm/collective/sm100_blockscaled_mma_warpspecialized.hpp",
-        "tBgSFB(_,*k_tile_iter)",
-        "tBgSFB(_,0)",
-        "exact",
+        NVFP4, SCALED, "tBgSFB(_,*k_tile_iter)", "tBgSFB(_,0)", "exact"
     ),
     "sm100_quantiser_forgets_the_global_scale": Change(
         NVFP4,
