@@ -6,6 +6,7 @@
 namespace pytest_cutlass {
 
 enum GemmDimension { kBatch, kRow, kColumn };  // indices into Tensor::strides
+enum class Raster { kHeuristic, kAlongM, kAlongN };
 
 struct GemmCall {
   Tensor a, b, c, d;  // [L, M, K], [L, K, N], [L, M, N], [L, M, N]
@@ -16,6 +17,8 @@ struct GemmCall {
   int m, n, k, batch;
   int promotion_interval;  // MMAs between Hopper's fp8 promotions; 0 where there are none
   int slices;              // of K, for serial split-K
+  Raster raster;           // with the largest swizzle, a persistent kernel's order of tiles
+  int swizzle;
 };
 
 }  // namespace pytest_cutlass

@@ -73,6 +73,13 @@ CHANGES = {
         "0, work_tile.is_valid(),",
         "exact",
     ),
+    "sm100_swizzles_the_clusters_that_are_left_over": Change(
+        PAIR,
+        "gemm/kernel/sm100_tile_scheduler.hpp",
+        "cluster_coord_major < first_residual_major_cluster_id && ",
+        "",
+        "exact",
+    ),
     "sm100_stream_k_drops_its_peers_sums": Change(
         STREAMK,
         "gemm/kernel/sm100_tile_scheduler_stream_k.hpp",

@@ -29,11 +29,27 @@ def test_the_sweep_splits_under_every_option_that_can(arch):
     assert any(each.sm_count for each in options)
 
 
+@pytest.mark.parametrize(
+    ("keys", "orders"),
+    [
+        ({"arch": "sm90", "schedule": "pingpong"}, 4),
+        ({"arch": "sm100", "op": "sparse_gemm"}, 4),
+        ({"arch": "sm120", "op": "blockscaled_gemm", "a": "nvfp4"}, 4),
+        ({"arch": "sm100", "raster": "along_n"}, 1),
+        ({"arch": "sm90", "schedule": "warpspecialized"}, 1),
+        ({"arch": "sm80"}, 1),
+    ],
+)
+def test_a_persistent_kernel_takes_its_tiles_in_several_orders(keys, orders):
+    cases = [x for x in cases_of({"op": "gemm", "a": "f16"} | keys) if not x.problem.is_search]
+    assert len({(case.options.raster, case.options.swizzle) for case in cases}) == orders
+
+
 def test_an_entrys_own_options_reach_every_edge_and_replace_the_sweep():
     cases = cases_of(STREAMK | {"decomposition": "Split-K", "splits": 3})
     listed = [case for case in cases if not isinstance(case.problem, SearchSpace)]
     assert all(case.id.endswith("-splitk-splits3") for case in listed)
-    plain = cases_of(STREAMK | {"streamk": False})
+    plain = cases_of(STREAMK | {"streamk": False, "swizzle": 1})
     assert sum(case.checked for case in listed) == sum(case.checked for case in plain) - 1
 
 
@@ -56,6 +72,7 @@ def test_a_drawn_case_is_listed_again_by_the_entry_that_is_printed_for_it(entry)
         (STREAMK | {"decomposition": "streamed"}, "did you mean stream_k"),
         (STREAMK | {"cluster": "2x2", "sm_count": 3}, "a cluster needs 4 SMs"),
         (STREAMK | {"must_split": "0x8x8"}, "nothing to split"),
+        (STREAMK | {"streamk": False, "schedule": "tma", "swizzle": 2}, "a persistent schedule"),
         (SM80 | {"swizzle": 2}, "no choice of `swizzle`"),
         (SM80 | {"decomposition": "stream_k"}, "only by its heuristic"),
         (SM80 | {"splits": 2, "shapes": "8x8x512x2"}, "neither batches nor data_parallel"),

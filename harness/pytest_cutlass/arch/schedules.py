@@ -23,6 +23,8 @@ class Schedule:
     """Takes operands with less alignment than that."""
     cluster_side: int = 8
     """The most thread blocks along either side of a cluster."""
+    persistent: bool = False
+    """A block takes tile after tile, in an order that the caller may choose."""
     streamk: bool = False
     promotes: bool = False
     """Moves narrow fp8 sums into fp32 as it goes, unless `fast_accum` turns that off."""
@@ -54,6 +56,7 @@ COOPERATIVE = Schedule(
     "TmaWarpSpecializedCooperative",
     TWO_GROUPS,
     (("tma", "TmaWarpSpecializedCooperative"), _DIRECT),
+    persistent=True,
     streamk=True,
     promotes=True,
 )
@@ -62,6 +65,7 @@ PINGPONG = Schedule(
     "TmaWarpSpecializedPingpong",
     ONE_GROUP,
     (("tma", "TmaWarpSpecialized"), _DIRECT),
+    persistent=True,
     promotes=True,
     tiles_at_once=2,
 )

@@ -20,11 +20,10 @@ def _schedules(prefix: str, *tile_m: tuple[int, ...], **limits: Any) -> tuple[Sc
     schedules = []
     for sms, heights in enumerate(tile_m, start=1):
         name = f"WarpSpecialized{sms}Sm"
+        mainloop = f"{prefix}Tma{name}Sm100"
         epilogues = ("tma", f"Tma{name}"), ("direct", f"NoSmem{name}")
-        usual = Schedule(
-            f"{sms}sm", f"{prefix}Tma{name}Sm100", heights, epilogues, streamk=True, sms=sms
-        )
-        schedules.append(replace(usual, **limits))
+        usual = Schedule(f"{sms}sm", mainloop, heights, epilogues, persistent=True, streamk=True)
+        schedules.append(replace(usual, sms=sms, **limits))
     return tuple(schedules)
 
 

@@ -41,7 +41,11 @@ def _fp8(schedules: tuple[Schedule, ...]) -> dict[Format, TensorCore]:
 
 
 _ONE_TILE = replace(
-    PINGPONG, name="warpspecialized", mainloop="TmaWarpSpecialized", tiles_at_once=1
+    PINGPONG,
+    name="warpspecialized",
+    mainloop="TmaWarpSpecialized",
+    persistent=False,
+    tiles_at_once=1,
 )
 _DENSE = (
     COOPERATIVE,

@@ -37,8 +37,10 @@ class Raster(enum.StrEnum):
     ALONG_N = enum.auto()
 
 
-SCHEDULING = "decomposition", "splits", "reduction", "raster", "swizzle", "sm_count"
-"""The options that only a Stream-K kernel takes."""
+TILE_ORDER = "raster", "swizzle"
+"""The options that any persistent GEMM kernel takes."""
+SCHEDULING = "decomposition", "splits", "reduction", *TILE_ORDER, "sm_count"
+"""Those that a Stream-K kernel takes."""
 
 
 @dataclass(frozen=True)

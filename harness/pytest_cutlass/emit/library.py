@@ -29,7 +29,7 @@ class GemmCall(ctypes.Structure):
     _fields_ = (
         *((name, Tensor) for name in "abcd"),
         *fields(void_p="metadata scale_a scale_b", double="alpha beta"),
-        *fields(int="m n k batch promotion_interval slices"),
+        *fields(int="m n k batch promotion_interval slices raster swizzle"),
     )
 
 

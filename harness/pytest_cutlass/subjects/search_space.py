@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NamedTuple
 
-from pytest_cutlass.core.cases import Case, Expect, Options
+from pytest_cutlass.core.cases import TILE_ORDER, Case, Expect, Options
 from pytest_cutlass.core.shapes import spell_extents, spell_setting
 from pytest_cutlass.core.terms import Level
 from pytest_cutlass.oracle.problem import Choose, Edge, Problem, one_of
@@ -21,6 +21,8 @@ def why_unsupported(case: AnyCase) -> str:
     if case.expect is Expect.SPLIT:
         names.append("must_split")
     if lacking := next((name for name in names if name not in case.subject.scheduling), None):
+        if lacking in TILE_ORDER:
+            return f"`{lacking}` needs a GEMM kernel with a persistent schedule"
         serial = ", or split_k = true" if lacking == "splits" else ""
         return f"`{lacking}` needs a kernel with streamk = true{serial}"
     if case.expect is Expect.SPLIT and case.problem.is_empty:

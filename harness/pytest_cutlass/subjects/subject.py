@@ -67,7 +67,7 @@ class Subject(Component, abc.ABC):
     tiling: Tiling
     contract: Contract
     scheduling: tuple[str, ...] = ()
-    """The registry's keys for splitting K that it takes."""
+    """The registry's keys for ordering tiles and splitting K that it takes."""
 
     def skip_reason(self) -> str:
         """Why it cannot run on this machine; empty if it can."""

@@ -67,6 +67,10 @@ struct Gemm3x {
     set_stride(arguments.mainloop.dB, call.b, kColumn, kRow);  // CUTLASS indexes b as (N, K, L)
     set_stride(arguments.epilogue.dC, call.c);
     set_stride(arguments.epilogue.dD, call.d);
+    using Order = decltype(arguments.scheduler.raster_order);
+    constexpr Order kOrders[] = {Order::Heuristic, Order::AlongM, Order::AlongN};
+    arguments.scheduler.raster_order = kOrders[int(call.raster)];
+    arguments.scheduler.max_swizzle_size = call.swizzle;
     if constexpr (kPromotes<typename Mainloop::Arguments>) {
       if (call.promotion_interval > 0) {
         arguments.mainloop.mma_promotion_interval = call.promotion_interval;

@@ -12,7 +12,9 @@ void order_tiles(Arguments& arguments, GemmCall const& call) {
   constexpr int64_t kFarLarger = 96 << 20;  // bytes
   constexpr int kBand = 4;
   int64_t const bytes = (int64_t(call.m) + call.n) * call.k * sizeof(typename Kernel::ElementA);
-  arguments.scheduler.max_swizzle_size = bytes > kFarLarger ? kBand : 1;
+  if (call.swizzle <= 1 && bytes > kFarLarger) {
+    arguments.scheduler.max_swizzle_size = kBand;
+  }
 }
 
 }  // namespace pytest_cutlass

@@ -9,12 +9,10 @@ namespace pytest_cutlass {
 
 // Python mirrors these.
 enum class Decomposition { kHeuristic, kDataParallel, kSplitK, kStreamK };
-enum class Raster { kHeuristic, kAlongM, kAlongN };
 
 struct StreamKCall : GemmCall {
   Decomposition decomposition;
-  Raster raster;
-  int splits, swizzle, deterministic;
+  int splits, deterministic;
   int sm_count;  // how many SMs to use; 0 for all
 };
 

@@ -24,16 +24,12 @@ struct StreamK3x : Gemm<Kernel> {
     auto arguments = Gemm<Kernel>::arguments(call, context);
     auto& scheduler = arguments.scheduler;
     using Mode = decltype(scheduler.decomposition_mode);
-    using Order = decltype(scheduler.raster_order);
     using Reduction = decltype(scheduler.reduction_mode);
     constexpr Mode kModes[] = {Mode::Heuristic, Mode::DataParallel, Mode::SplitK, Mode::StreamK};
-    constexpr Order kOrders[] = {Order::Heuristic, Order::AlongM, Order::AlongN};
     scheduler.decomposition_mode = kModes[int(call.decomposition)];
-    scheduler.raster_order = kOrders[int(call.raster)];
     scheduler.reduction_mode =
         call.deterministic ? Reduction::Deterministic : Reduction::Nondeterministic;
     scheduler.splits = call.splits;
-    scheduler.max_swizzle_size = call.swizzle;
     if (call.sm_count > 0) {
       arguments.hw_info.sm_count = call.sm_count;
     }

@@ -10,11 +10,11 @@ from pytest_cutlass.families.blockscaled import blockwise, kernel, problem
 from pytest_cutlass.families.blockscaled.host_reference import REFERENCE
 from pytest_cutlass.families.gemm.candidate import GemmCandidate
 from pytest_cutlass.families.gemm.peer import gemm_peers
+from pytest_cutlass.families.gemm.sweep import scheduling_sweep
 from pytest_cutlass.families.operation import Operation
 from pytest_cutlass.families.sparse.layout import LAYOUT
 from pytest_cutlass.families.sparse.peer import sparse_peers
 from pytest_cutlass.families.streamk.partition import PARTITION
-from pytest_cutlass.families.streamk.sweep import splitting_sweep
 from pytest_cutlass.subjects.candidate import Signature
 from pytest_cutlass.subjects.subject import Subject
 
@@ -35,7 +35,7 @@ BLOCK_SCALED_GEMM = Operation(
         GemmCandidate.declared, ("scale_layout", "scale_padding"), scales=("scale_a", "scale_b")
     ),
     checkers=(LAYOUT, PARTITION, REFERENCE),
-    sweep=splitting_sweep,
+    sweep=scheduling_sweep,
     generator=kernel.generator("BlockScaledUniversal3x", kernel.DENSE_KIND),
 )
 OPERATIONS = (

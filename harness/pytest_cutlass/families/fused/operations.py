@@ -9,9 +9,9 @@ from pytest_cutlass.families.fused.problem import FusedGemm
 from pytest_cutlass.families.fused.rowwise import RowwiseGemm, configure_rowwise
 from pytest_cutlass.families.fused.subjects import FusedKeys, configure_fused
 from pytest_cutlass.families.gemm.peer import gemm_peers
+from pytest_cutlass.families.gemm.sweep import scheduling_sweep
 from pytest_cutlass.families.operation import Operation
 from pytest_cutlass.families.streamk.partition import PARTITION
-from pytest_cutlass.families.streamk.sweep import splitting_sweep
 from pytest_cutlass.subjects.candidate import Signature
 
 OPERATIONS = (
@@ -28,6 +28,6 @@ OPERATIONS = (
         make=configure_rowwise,
         oracle=product_oracle(partial(gemm_peers, has_row_scales=True)),
         checkers=(PARTITION,),
-        sweep=splitting_sweep,
+        sweep=scheduling_sweep,
     ),
 )

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
-from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.cases import TILE_ORDER, Options, Raster
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.emit import library
 from pytest_cutlass.emit.configure import MmaKeys, MmaKind
@@ -42,6 +42,7 @@ class GemmLauncher(Launcher):
             *(m, n, problem.k, problem.batch),
             mma.promotion_interval,
             options.splits,
+            *(list(Raster).index(options.raster), options.swizzle),
         )
 
 
@@ -58,7 +59,8 @@ def gemm_subject(problem: type[Problem], mma: Mma, kernel: Kernel) -> MmaKernel:
     for extents, major, alignment in zip(tensors, majors, mma.alignments, strict=True):
         contiguous = extents[major == "t"]
         steps[contiguous] = math.lcm(steps[contiguous], alignment)
-    return MmaKernel.of(problem, mma, kernel, GemmLauncher(), MNK(**steps))
+    subject = MmaKernel.of(problem, mma, kernel, GemmLauncher(), MNK(**steps))
+    return replace(subject, scheduling=TILE_ORDER) if mma.schedule.persistent else subject
 
 
 def with_features(subject: MmaKernel, keys: MmaKeys | None = None) -> MmaKernel:

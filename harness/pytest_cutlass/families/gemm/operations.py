@@ -8,10 +8,10 @@ from pytest_cutlass.families.gemm.candidate import GemmCandidate
 from pytest_cutlass.families.gemm.kernel import DENSE, dense_kernel, gemm_subject, with_features
 from pytest_cutlass.families.gemm.peer import gemm_peers
 from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.gemm.sweep import scheduling_sweep
 from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
 from pytest_cutlass.families.operation import Generator, Operation
 from pytest_cutlass.families.streamk.partition import PARTITION
-from pytest_cutlass.families.streamk.sweep import splitting_sweep
 from pytest_cutlass.subjects.candidate import Signature
 from pytest_cutlass.subjects.mma import MmaKernel
 from pytest_cutlass.subjects.subject import Subject
@@ -34,7 +34,7 @@ GEMM = Operation(
     oracle=product_oracle(gemm_peers),
     signature=Signature(GemmCandidate.declared),
     checkers=(PARTITION,),
-    sweep=splitting_sweep,
+    sweep=scheduling_sweep,
     generator=Generator(("Universal", "Universal3x"), DENSE, lambda mma, _: _subject(mma)),
 )
 OPERATIONS = (GEMM,)

@@ -5,6 +5,7 @@ from pytest_cutlass.checks.product import product_oracle
 from pytest_cutlass.emit.configure import MmaKeys, configure
 from pytest_cutlass.families.gemm.candidate import GemmCandidate
 from pytest_cutlass.families.gemm.kernel import with_features
+from pytest_cutlass.families.gemm.sweep import scheduling_sweep
 from pytest_cutlass.families.operation import Generator, Operation
 from pytest_cutlass.families.sparse.compress import Compress
 from pytest_cutlass.families.sparse.compressor import Compressor, CompressorKeys
@@ -14,7 +15,6 @@ from pytest_cutlass.families.sparse.packing import PACKING, Packing
 from pytest_cutlass.families.sparse.peer import compress_peers, sparse_peers
 from pytest_cutlass.families.sparse.problem import SparseGemm
 from pytest_cutlass.families.streamk.partition import PARTITION
-from pytest_cutlass.families.streamk.sweep import splitting_sweep
 from pytest_cutlass.subjects.candidate import Signature
 from pytest_cutlass.subjects.subject import Subject
 
@@ -30,7 +30,7 @@ SPARSE_GEMM = Operation(
     oracle=product_oracle(sparse_peers),
     signature=Signature(GemmCandidate.declared),
     checkers=(LAYOUT, PARTITION),
-    sweep=splitting_sweep,
+    sweep=scheduling_sweep,
     generator=Generator(
         ("Sparse", "SparseUniversal3x"),
         SPARSE,

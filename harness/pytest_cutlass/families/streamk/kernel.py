@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 from typing import Any, Self
 
-from pytest_cutlass.core.cases import SCHEDULING, Decomposition, Options, Raster, Reduction
+from pytest_cutlass.core.cases import SCHEDULING, TILE_ORDER, Decomposition, Options, Reduction
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.structures import fields
 from pytest_cutlass.core.terms import Family
@@ -16,7 +16,7 @@ from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.subjects.mma import Addresses, MmaKernel, Wrapper
 
-_NUMBERS = "decomposition raster splits swizzle deterministic sm_count"
+_NUMBERS = "decomposition splits deterministic sm_count"
 
 
 class StreamKCall(ctypes.Structure):
@@ -27,9 +27,7 @@ class StreamKCall(ctypes.Structure):
         return cls(
             gemm,
             list(Decomposition).index(options.decomposition),
-            list(Raster).index(options.raster),
             options.splits,
-            options.swizzle,
             options.reduction is Reduction.DETERMINISTIC,
             options.sm_count,
         )
@@ -114,7 +112,7 @@ def _why_unsupported(mma: Mma, batch: int, options: Options) -> str:
     if not mma.schedule.is_2x:
         return ""
     where = "the multistage Stream-K kernel"
-    if lacking := [it for it in ("reduction", "raster", "swizzle") if it in options.scheduling]:
+    if lacking := [it for it in ("reduction", *TILE_ORDER) if it in options.scheduling]:
         return f"{where} has no choice of `{lacking[0]}`"
     if options.decomposition is Decomposition.STREAM_K:
         return f"{where} chooses stream_k only by its heuristic"

@@ -147,8 +147,6 @@ class PartitionSpace(SplitSpace):
 
 def splitting_sweep(subject: Any, operation: type[Any]) -> Sweep:
     """What a GEMM's "edges" gain from its way of splitting K."""
-    if not subject.scheduling:
-        return Sweep()
     if not subject.mma.streamk:
         return Sweep((SerialSpace,), [*_serial_edges(subject, operation)], ("batch", "splits"))
     timed = [
