@@ -1,5 +1,4 @@
 from dataclasses import replace
-from fnmatch import fnmatchcase
 
 import numpy as np
 import pytest
@@ -7,7 +6,7 @@ import pytest
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
 from pytest_cutlass.oracle.samples import Sample
-from pytest_cutlass.registry.faults import apply_faults
+from pytest_cutlass.registry.faults import apply_faults, covering
 from pytest_cutlass.registry.files import BUILT_IN, load_cases, load_faults
 
 FAULT = """
@@ -85,8 +84,7 @@ def test_a_user_can_declare_a_listed_fault_fixed(registry, outcome):
 
 def test_a_strict_fault_in_nan_and_inf_meets_plenty_of_them_at_any_seed():
     """A case with a few passes at some seeds, which a strict entry turns into a false alarm."""
-    faults = (x for x in load_faults([BUILT_IN]) if x.strict and Check.SPECIALS in x.check)
-    globs = [glob for fault in faults for glob in fault.cases]
-    cases = [x for x in load_cases(BUILT_IN) if any(fnmatchcase(x.id, glob) for glob in globs)]
+    strict = [fault for fault in load_faults([BUILT_IN]) if fault.strict]
+    cases = [x for x in load_cases(BUILT_IN) if covering(strict, x.id, Check.SPECIALS, "4.2.0")]
     samples = [Sample.draw(replace(x, run_seed=n), Check.SPECIALS) for x in cases for n in range(5)]
     assert min(np.count_nonzero(~np.isfinite(x.inputs.a.values)) for x in samples) > 100
