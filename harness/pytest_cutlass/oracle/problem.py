@@ -48,13 +48,17 @@ class Tiling:
         """One step less than a tile, unless the tile is one step."""
         return MNK(*(tile - step or step for tile, step in zip(self.tile, self.step, strict=True)))
 
+    def ragged(self, rows: int, columns: int) -> tuple[int, int]:
+        """An M and an N of that many tiles, the last one short."""
+        short = self.short_of_a_tile
+        return (rows - 1) * self.tile.m + short.m, (columns - 1) * self.tile.n + short.n
+
     @property
     def past_one_wave(self) -> tuple[int, int]:
         """An M and an N of more than one wave: odd, unequal tile counts, the last tile short."""
         columns = math.isqrt(self.wave) | 1
         rows = max((self.wave // columns + 1) | 1, columns + 2)
-        short = self.short_of_a_tile
-        return (rows - 1) * self.tile.m + short.m, (columns - 1) * self.tile.n + short.n
+        return self.ragged(rows, columns)
 
     def drawn_setting(self, name: str, usual: Sequence[Any], choose: Choose) -> Any:
         return one_of(self.offered.get(name, usual), choose)

@@ -21,13 +21,12 @@ def scheduling_sweep(subject: Subject, operation: type[Any]) -> Sweep:
 
 def _tile_orders(tiling: Tiling, operation: type[Any]) -> Iterator[tuple[Level, Edge]]:
     """Blackwell swizzles clusters, and leaves the rest in order. Hopper pads the count of tiles."""
-    (tm, tn, _), (cm, cn), short = tiling.tile, tiling.cluster, tiling.short_of_a_tile
-    for level, (down, across), batch, options in (
+    (cm, cn), k = tiling.cluster, tiling.short_of_a_tile.k
+    for level, tiles, batch, options in (
         # One cluster is left over along the raster, and then one across it.
         (Level.STANDARD, (5 * cm, 4 * cn), 1, Options(raster=Raster.ALONG_M, swizzle=2)),
         (Level.STANDARD, (5 * cm, 4 * cn), 1, Options(raster=Raster.ALONG_N, swizzle=4)),
         # Hopper needs 6 tiles each way for the largest swizzle.
         (Level.NIGHTLY, (6, 7), 2, Options(swizzle=8)),
     ):
-        m, n = (down - 1) * tm + short.m, (across - 1) * tn + short.n
-        yield level, Edge(operation(m, n, short.k, batch), options)
+        yield level, Edge(operation(*tiling.ragged(*tiles), k, batch), options)

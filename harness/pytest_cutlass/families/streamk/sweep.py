@@ -25,7 +25,7 @@ _UNEVEN = {Level.SMOKE: (256, 512, 16384), Level.STANDARD: (1536, 1536, 4096)}
 def _edges(subject: MmaKernel, operation: type[Any]) -> Iterator[tuple[Level, Edge]]:
     """Every option, in pairs. The caller leaves out those that the kernel lacks."""
     mma, tiling, blocks = subject.mma, subject.tiling, math.prod(subject.mma.cluster)
-    (tm, tn, tk), (cm, cn), short = tiling.tile, tiling.cluster, tiling.short_of_a_tile
+    tk, (cm, cn), short = tiling.tile.k, tiling.cluster, tiling.short_of_a_tile
     never_splits = mma.tile.n in mma.architecture.unsplit_widths
 
     def edge(
@@ -37,9 +37,8 @@ def _edges(subject: MmaKernel, operation: type[Any]) -> Iterator[tuple[Level, Ed
         **options: Any,
     ) -> Edge:
         """The last tiles are short, and so is K's where their count is odd."""
-        m, n = (tiles[0] - 1) * tm + short.m, (tiles[1] - 1) * tn + short.n
         k = k_tiles * tk - (tk - short.k if k_tiles % 2 else 0)
-        problem = operation(m, n, k, batch, alpha=-1, beta=2)
+        problem = operation(*tiling.ragged(*tiles), k, batch, alpha=-1, beta=2)
         sm_count = clusters * blocks
         # Of each 18 SMs, Hopper's scheduler leaves 2 idle under a larger cluster.
         if mma.architecture.instruction is Instruction.WGMMA and blocks > 2:
@@ -90,11 +89,11 @@ def _edges(subject: MmaKernel, operation: type[Any]) -> Iterator[tuple[Level, Ed
 
 def _serial_edges(subject: Subject, operation: type[Any]) -> Iterator[tuple[Level, Edge]]:
     """Slices of equal length, a shorter last one, one K tile each, and more slices than those."""
-    (tm, tn, tk), short = subject.tiling.tile, subject.tiling.short_of_a_tile
+    tk, short = subject.tiling.tile.k, subject.tiling.short_of_a_tile
     ragged = (_K_TILES - 1) * tk + short.k
     for k, splits in (4 * tk, 2), *((ragged, each) for each in (2, 3, _K_TILES, _K_TILES + 2)):
         for alpha, beta in (1, 0), (-1, 2):
-            problem = operation(tm + short.m, 2 * tn + short.n, k, alpha=alpha, beta=beta)
+            problem = operation(*subject.tiling.ragged(2, 3), k, alpha=alpha, beta=beta)
             yield Level.SMOKE, Edge(problem, Options(splits=splits))
 
 
