@@ -42,6 +42,7 @@ class Family(enum.StrEnum):
     DENSE = "dense"
     SPARSE = "sparse"
     BLOCKSCALED = "blockscaled"
+    GROUPED = "grouped"
     STREAMK = "streamk"
     CONV = "conv"
     COMPRESS = "compress"

@@ -22,6 +22,8 @@ class Generator(NamedTuple):
     kind: MmaKind
     make: Callable[[Mma, Any], MmaKernel]
     """From our description of one, and its own."""
+    plain: Callable[[Any], Any] = lambda operation: operation
+    """What is described: the kernel without the features that `make` adds. None if not ours."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,4 +39,4 @@ class Operation:
     checkers: tuple[Checker, ...] = ()
     """Besides the generic ones."""
     sweep: Callable[[Any, type[Any]], Sweep] = lambda subject, problem: Sweep()
-    generator: Generator | None = None
+    generators: tuple[Generator, ...] = ()

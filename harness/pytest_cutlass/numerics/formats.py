@@ -16,6 +16,8 @@ Codes = NDArray[np.unsignedinteger[Any]]
 """The bits of each element. An element narrower than a byte still has a byte of its own."""
 
 EXPONENT_MASK = np.uint64(0x7FF << 52)
+WHOLE = 2**31
+"""As a side of a block: all of that extent shares one scale, even if it is empty."""
 
 
 def binade(values: Values) -> Values:
@@ -25,7 +27,7 @@ def binade(values: Values) -> Values:
 
 @cache
 def _limits(dtype_name: str) -> Any:
-    info = ml_dtypes.iinfo if dtype_name.startswith("int") else ml_dtypes.finfo
+    info = ml_dtypes.iinfo if "int" in dtype_name else ml_dtypes.finfo
     return info(np.dtype(dtype_name))
 
 
@@ -47,13 +49,19 @@ class Format:
     """How many elements of a line share one scale."""
     scale_lines: int = 1
     """How many lines share their scales."""
+    zero: "Format | None" = None
+    """The type of its zero points, of which it has one for each scale."""
 
     def __repr__(self) -> str:
         return self.name
 
     @property
     def is_integer(self) -> bool:
-        return self.dtype_name.startswith("int")
+        return "int" in self.dtype_name
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.dtype_name.startswith("uint")
 
     @property
     def element(self) -> "Format":
@@ -63,9 +71,14 @@ class Format:
         return next(each for each in FORMATS if each.dtype_name == self.dtype_name)
 
     @property
+    def is_block_scaled(self) -> bool:
+        """It has its scales by definition, as NVFP4 does. Any other may be given some."""
+        return self.scale is not None and self.name != self.element.name
+
+    @property
     def is_paired(self) -> bool:
         """Block-scaled FP4, whose sparsity keeps or drops two elements at a time."""
-        return self.bits == 4 and self.scale is not None
+        return self.bits == 4 and self.is_block_scaled
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -93,6 +106,10 @@ class Format:
         return float(self._info.max)
 
     @property
+    def lowest(self) -> float:
+        return float(self._info.min)
+
+    @property
     def least_normal(self) -> float:
         return 0.0 if self.is_integer else float(self._info.smallest_normal)
 
@@ -110,13 +127,13 @@ class Format:
     def precision(self) -> int:
         """The significant bits that a multiplier must read."""
         if self.is_integer:
-            return self.bits - 1
+            return self.top_exponent
         return round(-math.log2(self.input_error / 2 or self.roundoff))
 
     @property
     def top_exponent(self) -> int:
         """Every finite magnitude is at most 2 to this power."""
-        return self.bits - 1 if self.is_integer else int(self._info.maxexp)
+        return int(self.largest).bit_length() if self.is_integer else int(self._info.maxexp)
 
     @property
     def non_finite(self) -> Values:
@@ -157,7 +174,7 @@ class Format:
         np.rint(rounded, out=rounded)
         rounded *= spacing
         if self.is_integer:
-            return np.clip(rounded, -self.largest - 1, self.largest)
+            return np.clip(rounded, self.lowest, self.largest)
         beyond = np.abs(rounded) > self.largest
         rounded[beyond] = np.copysign(self.largest if self.saturates else np.inf, rounded[beyond])
         return rounded
@@ -180,6 +197,9 @@ E2M1 = Format(
 )
 S32 = Format("s32", "int32", 32, ("i32", "int32"))
 S8 = Format("s8", "int8", 8, ("i8", "int8"))
+U8 = Format("u8", "uint8", 8, ("uint8",))
+S4 = Format("s4", "int4", 4, ("i4", "int4"))
+U4 = Format("u4", "uint4", 4, ("uint4",))
 UE4M3 = Format("ue4m3", "float8_e4m3fn", 8, saturates=True)
 UE8M0 = Format("ue8m0", "float8_e8m0fnu", 8, saturates=True, rounds_up=True)
 
@@ -202,5 +222,5 @@ MXFP8_E5M2 = _scaled(E5M2, UE8M0, 32, "mxfp8_e5m2", "mx_e5m2")
 FP8 = (E4M3, E5M2)
 MX = (MXFP4, MXFP6_E2M3, MXFP6_E3M2, MXFP8_E4M3, MXFP8_E5M2)
 BLOCK_SCALED = (NVFP4, *MX)
-FORMATS = (F16, BF16, TF32, F32, F64, E4M3, E5M2, E3M2, E2M3, E2M1, S8, S32, *BLOCK_SCALED)
+FORMATS = (F16, BF16, TF32, F32, F64, *FP8, E3M2, E2M3, E2M1, S8, U8, S4, U4, S32, *BLOCK_SCALED)
 """The formats that a registry can name."""

@@ -24,7 +24,7 @@ from pytest_cutlass.subjects.mma import MmaKernel
 T = TypeVar("T")
 
 _CUDA = "13.0.0"  # whichever nvcc is here, so that a sample is the same on every machine
-_GENERATORS = {x: it for each in OPERATIONS.values() if (it := each.generator) for x in it.names}
+_GENERATORS = [generator for each in OPERATIONS.values() for generator in each.generators]
 _FAST_2X = "multiply_add_fast_accum"
 _PLAIN = {each.name: each for each in FORMATS if not each.scale}
 _SCALED = {(each.element.name, str(each.scale)): each for each in BLOCK_SCALED}
@@ -64,7 +64,9 @@ def _generate(capability: int) -> list[Any]:
 
 def describe(operation: Any) -> Mma:
     """Raises `Unsupported`."""
-    kind, tiles = _generator(operation).kind, operation.tile_description
+    generator = _generator(operation)
+    operation = generator.plain(operation)
+    kind, tiles = generator.kind, operation.tile_description
     arch, is_2x = f"sm{operation.arch}", not getattr(operation, "is_3x", False)
     target = _known((each for each in kind.targets if each == arch), f"{kind.operation} for {arch}")
     architecture = ARCHITECTURES[target]
@@ -126,12 +128,12 @@ def _generator(operation: Any) -> Generator:
     if hasattr(operation, "conv_kind"):
         if getattr(operation, "group_mode", cutlass().GroupMode.NoneGroup).name != "NoneGroup":
             raise Unsupported("grouped convolution")
-        return _GENERATORS[f"{family} {operation.conv_kind.name}"]
-    if family != "Gemm":
+        name = lacking = f"{family} {operation.conv_kind.name}"
+    elif family == "Gemm":
+        name, lacking = operation.gemm_kind.name, cutlass().GemmKindNames[operation.gemm_kind]
+    else:
         raise Unsupported(cutlass().OperationKindNames[operation.operation_kind])
-    if operation.gemm_kind.name not in _GENERATORS:
-        raise Unsupported(cutlass().GemmKindNames[operation.gemm_kind])
-    return _GENERATORS[operation.gemm_kind.name]
+    return _known((it for it in _GENERATORS if name in it.names and it.plain(operation)), lacking)
 
 
 def _types(operation: Any, kind: MmaKind, architecture: Architecture) -> tuple[Format, ...]:

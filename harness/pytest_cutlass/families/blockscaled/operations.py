@@ -36,7 +36,7 @@ BLOCK_SCALED_GEMM = Operation(
     ),
     checkers=(LAYOUT, PARTITION, REFERENCE),
     sweep=scheduling_sweep,
-    generator=kernel.generator("BlockScaledUniversal3x", kernel.DENSE_KIND),
+    generators=(kernel.generator("BlockScaledUniversal3x", kernel.DENSE_KIND),),
 )
 OPERATIONS = (
     BLOCK_SCALED_GEMM,
@@ -46,7 +46,7 @@ OPERATIONS = (
         make=partial(_make, kernel.SPARSE_KIND),
         oracle=product_oracle(sparse_peers),
         signature=None,
-        generator=kernel.generator("BlockScaledSparseUniversal3x", kernel.SPARSE_KIND),
+        generators=(kernel.generator("BlockScaledSparseUniversal3x", kernel.SPARSE_KIND),),
     ),
     replace(
         BLOCK_SCALED_GEMM,
@@ -54,6 +54,6 @@ OPERATIONS = (
         keys=blockwise.BlockwiseKeys,
         make=blockwise.configure_blockwise,
         signature=None,
-        generator=blockwise.GENERATOR,
+        generators=(blockwise.GENERATOR,),
     ),
 )

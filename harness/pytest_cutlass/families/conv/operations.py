@@ -57,7 +57,7 @@ def _operation(problem: type[Conv]) -> Operation:
             ConvCandidate.declared, ("memory_format", *DECLARABLE), (*GEOMETRY, "shape")
         ),
         checkers=(EXTENTS,),
-        generator=Generator((name,), kind, lambda mma, _: conv_subject(problem, mma)),
+        generators=(Generator((name,), kind, lambda mma, _: conv_subject(problem, mma)),),
     )
 
 

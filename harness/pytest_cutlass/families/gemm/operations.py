@@ -35,6 +35,6 @@ GEMM = Operation(
     signature=Signature(GemmCandidate.declared),
     checkers=(PARTITION,),
     sweep=scheduling_sweep,
-    generator=Generator(("Universal", "Universal3x"), DENSE, lambda mma, _: _subject(mma)),
+    generators=(Generator(("Universal", "Universal3x"), DENSE, lambda mma, _: _subject(mma)),),
 )
 OPERATIONS = (GEMM,)

@@ -3,6 +3,7 @@
 from pytest_cutlass.checks.driver import Oracle
 from pytest_cutlass.checks.product import product_oracle
 from pytest_cutlass.emit.configure import MmaKeys, configure
+from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.families.gemm.candidate import GemmCandidate
 from pytest_cutlass.families.gemm.kernel import with_features
 from pytest_cutlass.families.gemm.sweep import scheduling_sweep
@@ -16,11 +17,16 @@ from pytest_cutlass.families.sparse.peer import compress_peers, sparse_peers
 from pytest_cutlass.families.sparse.problem import SparseGemm
 from pytest_cutlass.families.streamk.partition import PARTITION
 from pytest_cutlass.subjects.candidate import Signature
+from pytest_cutlass.subjects.mma import MmaKernel
 from pytest_cutlass.subjects.subject import Subject
 
 
 def _make(keys: MmaKeys) -> Subject:
     return with_features(sparse_subject(SparseGemm, configure(SPARSE, keys), keys.compressor), keys)
+
+
+def _generated(mma: Mma, operation: object) -> MmaKernel:
+    return with_features(sparse_subject(SparseGemm, mma))
 
 
 SPARSE_GEMM = Operation(
@@ -31,11 +37,7 @@ SPARSE_GEMM = Operation(
     signature=Signature(GemmCandidate.declared),
     checkers=(LAYOUT, PARTITION),
     sweep=scheduling_sweep,
-    generator=Generator(
-        ("Sparse", "SparseUniversal3x"),
-        SPARSE,
-        lambda mma, _: with_features(sparse_subject(SparseGemm, mma)),
-    ),
+    generators=(Generator(("Sparse", "SparseUniversal3x"), SPARSE, _generated),),
 )
 COMPRESS = Operation(
     problem=Compress,
