@@ -13,7 +13,9 @@ from pytest_cutlass.core.terms import Family
 from pytest_cutlass.families.conv.geometry import Conv
 from pytest_cutlass.families.conv.problem import Conv2d
 from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.grouped.problem import GroupedGemm
 from pytest_cutlass.families.voxel.problem import Outputs, VoxelConv
+from pytest_cutlass.numerics.formats import WHOLE
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs, Product
 from pytest_cutlass.oracle.reference import exact_reference, skipping_reference
@@ -62,7 +64,15 @@ def voxel_terms(problem):
             yield (out, k), None if row is None else (row, c), (k, c, *tap)
 
 
-TERMS = {Gemm: gemm_terms, Conv: conv_terms, VoxelConv: voxel_terms}
+def grouped_terms(problem):
+    rows = itertools.count()
+    for group in range(problem.groups or len(problem.rows)):
+        for m in itertools.islice(rows, problem.rows[group % len(problem.rows)]):
+            for n, k in np.ndindex(problem.n, problem.k):
+                yield (0, m, n), (0, m, k), (group, k, n)
+
+
+TERMS = {Gemm: gemm_terms, GroupedGemm: grouped_terms, Conv: conv_terms, VoxelConv: voxel_terms}
 
 
 def value(operand, place):
@@ -71,8 +81,9 @@ def value(operand, place):
     if operand.scales is None:
         return float(operand.values[place])
     batch, row, column = place
-    scale = operand.scales[batch, row // operand.block[0], column // operand.block[1]]
-    return float(operand.values[place]) * float(scale)
+    block = batch, row // operand.block[0], column // operand.block[1]
+    zero = 0 if operand.zeros is None else operand.zeros[block]
+    return float(operand.values[place] - zero) * float(operand.scales[block])
 
 
 def naive(problem, inputs, skips_zeros=False):
@@ -81,10 +92,13 @@ def naive(problem, inputs, skips_zeros=False):
     for d, a, b in terms(problem):
         if value(inputs.a, a) or not skips_zeros:
             sums[d] += value(inputs.a, a) * value(inputs.b, b)
+    groups = {d: b[0] for d, _, b in terms(problem)} if inputs.bias is not None else {}
     result = np.zeros(problem.shapes.d)
     for d in np.ndindex(result.shape):
         addend = problem.beta * float(inputs.c[d]) if problem.beta else 0
         result[d] = problem.alpha * sums[d] + addend
+        if groups:  # batches share their bias, and groups do not
+            result[d] += inputs.bias[groups[d] % len(inputs.bias), d[-1]]
     return result
 
 
@@ -101,6 +115,9 @@ def problems(draw, kind):
     scalars = {"alpha": draw(st.sampled_from([1, -2])), "beta": draw(st.sampled_from([0, 3]))}
     if issubclass(kind, Gemm):
         return kind(*several(EXTENTS | st.just(0), 3), batch=draw(st.integers(1, 2)), **scalars)
+    if issubclass(kind, GroupedGemm):
+        rows = several(EXTENTS | st.just(0), draw(st.integers(1, 3)))
+        return kind(rows, *several(EXTENTS, 2), groups=draw(st.integers(0, 4)), **scalars)
     small = st.sampled_from([1, 1, 1, 2, 3][: 7 - kind.rank])
     problem = kind(
         several(small, kind.rank + 2),
@@ -123,12 +140,12 @@ def tensors(draw, shape):
 
 
 @st.composite
-def operands(draw, shape, block):
+def operands(draw, shape, block, has_zeros=False):
     if not block:
         return Operand(draw(tensors(shape)))
     blocks = shape[0], *(-(-extent // size) for extent, size in zip(shape[1:], block, strict=True))
     scales = np.random.default_rng(draw(st.integers(0, 99))).choice([0.5, 1, 4], blocks)
-    return Operand(draw(tensors(shape)), scales, block)
+    return Operand(draw(tensors(shape)), scales, block, zeros=2 * scales - 3 if has_zeros else None)
 
 
 @pytest.mark.parametrize("kind", PRODUCTS, ids=lambda kind: kind.operation)
@@ -145,6 +162,23 @@ def test_the_reference_is_what_a_loop_gives(kind, data):
         reference = skipping_reference(problem, None, inputs)
         np.testing.assert_array_equal(reference.values, naive(problem, inputs, skips_zeros=True))
         np.testing.assert_array_equal(reference.or_nan, np.isnan(multiplied))
+
+
+@pytest.mark.parametrize("kind", [Gemm, GroupedGemm], ids=lambda kind: kind.operation)
+@given(data=st.data())
+def test_scales_zero_points_and_a_bias_are_applied_as_in_a_loop(kind, data):
+    problem = data.draw(problems(kind))
+    assume(problem.k)
+    blocks = st.sampled_from([None, (1, 2), (2, 1), (1, WHOLE), (WHOLE, 1), (WHOLE, WHOLE)])
+    a, b = (
+        data.draw(operands(shape, data.draw(blocks), data.draw(st.booleans())))
+        for shape in problem.shapes[:2]
+    )
+    c = data.draw(tensors(problem.shapes.d)) if problem.beta else None
+    inputs = Inputs(a, b, c, data.draw(tensors(problem.bias_shape)))
+    with np.errstate(invalid="ignore"):
+        expected = naive(problem, inputs)
+    np.testing.assert_array_equal(exact_reference(problem, None, inputs).values, expected)
 
 
 @given(data=st.data())

@@ -10,9 +10,8 @@ from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.verdicts import Check, Finding, Verdict
 from pytest_cutlass.executors.executor import Skipped
 from pytest_cutlass.executors.guards import download
-from pytest_cutlass.numerics.formats import Bytes, Values
+from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.oracle.operand import Operand
-from pytest_cutlass.oracle.product import Inputs
 from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.subjects.subject import ProductCase
 
@@ -27,7 +26,9 @@ def check_huge(context: Context) -> Verdict:
     sample = Sample.draw(replace(case, problem=case.problem.with_outer(period)), Check.EXACT)
     once, twice = (_encoded(case, sample, count) for count in (1, 2))
     whole = replace(sample, problem=sample.problem.with_outer(extent))
-    runs = {name: _runs(once[name], twice[name]) for name in once}
+    indices = subject.storage(whole.problem, case.options).indices
+    runs = {name: _runs(once[name], twice[name]) for name in once} | dict.fromkeys(indices, 0)
+    once |= indices
     sizes = {name: len(once[name]) * (times if runs[name] else 1) for name in once}
     if workspace := subject.workspace_bytes(whole.problem, case.options):
         sizes["workspace"] = workspace
@@ -60,17 +61,14 @@ def check_huge(context: Context) -> Verdict:
 
 def _encoded(case: ProductCase, sample: Sample, count: int) -> dict[str, Bytes]:
     """The inputs and the right output of `count` periods."""
-    axis, a, c = sample.problem.outer_axis, sample.inputs.a, sample.inputs.c
-
-    def repeated(values: Values) -> Values:
-        return np.concatenate([values] * count, axis)
-
-    a = Operand(repeated(a.values), None if a.scales is None else repeated(a.scales), a.block)
-    inputs = Inputs(a, sample.inputs.b, c if c is None else repeated(c))
     problem = sample.problem.with_outer(count * case.options.period)
-    output = repeated(sample.contract.d.round(sample.reference.values))
-    buffers = case.subject.pack(problem, case.options, inputs)
-    return buffers | {"d": case.subject.storage(problem, case.options).d.encode(output)}
+    storage, right = case.subject.storage(problem, case.options), sample.reference.values
+    output = np.concatenate([sample.contract.d.round(right)] * count, problem.outer_axis)
+    buffers = case.subject.pack(
+        problem, case.options, sample.problem.repeated(sample.inputs, count)
+    )
+    data = {name: memory for name, memory in buffers.items() if name not in storage.indices}
+    return data | {"d": storage.d.encode(output)}
 
 
 def _runs(once: Bytes, twice: Bytes) -> int:

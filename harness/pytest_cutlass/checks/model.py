@@ -22,7 +22,7 @@ _MOST_BATCHES = 3
 def check_model(case: ProductCase, sample: Sample, actual: Values) -> Verdict | None:
     """None where the order of summation is unknown, or an operand's bits are."""
     summation = case.subject.summation(sample.problem, case.options)
-    if not summation or sample.inputs.b.slack is not None:
+    if not summation or sample.inputs.b.slack is not None or sample.contract.activation.rounds:
         return None
     batches, rows, columns = _elements(case)
     places = np.ravel_multi_index(np.ix_(batches, rows, columns), sample.problem.view)
@@ -53,28 +53,36 @@ def predict(
     addend = np.zeros_like(product)
     if c is not None:
         addend = problem.beta * c.reshape(problem.view)[np.ix_(batches, rows, columns)]
-    return [contract.d.round(each) for each in epilogues(product, problem.alpha, addend)]
+    if (bias := sample.inputs.bias) is not None:
+        bias = bias[np.ix_(problem.groups_of(rows), columns)]
+    results = epilogues(product, problem.alpha, addend, bias)
+    return [contract.d.round(contract.activation.of(each)) for each in results]
 
 
 def _sums(
     summation: Summation, sample: Sample, batch: int, rows: Indices, columns: Indices
 ) -> Values:
     """Tile by tile, since each may have its K cut elsewhere."""
-    problem, operands = sample.problem, (sample.inputs.a, sample.inputs.b)
-    elements = Inputs(Operand(operands[0].values), Operand(operands[1].values), None)
+    problem, contract = sample.problem, sample.contract
+    operands = [sample.inputs.a, sample.inputs.b]
+    for side, format in enumerate((contract.a, contract.b)):
+        if summation.dequantize and contract.widened(format):
+            operands[side] = Operand(summation.dequantize(operands[side]))
+    elements = Inputs(Operand(operands[0].centred), Operand(operands[1].centred), None)
     spread = Inputs(Operand(operands[0].element_scales), Operand(operands[1].element_scales), None)
 
     def in_tile(rows: Indices, columns: Indices) -> Values:
         tile = batch, rows[0] // summation.tile[0], columns[0] // summation.tile[1]
         (a, b), scales = problem.lines(elements, batch, rows, columns), None
-        if vector := sample.contract.a.scale_vector:
+        if vectors := [it.block[-1 - i] for i, it in enumerate(operands) if it.scales is not None]:
             x, y = problem.lines(spread, batch, rows, columns)
-            scales = x[:, 0, ::vector], y[:, 0, ::vector]
-        return summation.product(sample.contract, a, b, summation.cuts.get(tile, ()), scales)
+            scales = x[:, 0, :: vectors[0]], y[:, 0, :: vectors[0]]
+        return summation.product(contract, a, b, summation.cuts.get(tile, ()), scales)
 
+    parts = rows // summation.tile[0] + problem.groups_of(rows), columns // summation.tile[1]
     down, across = (
-        np.split(indices, np.flatnonzero(np.diff(indices // size)) + 1)
-        for indices, size in zip((rows, columns), summation.tile, strict=True)
+        np.split(indices, np.flatnonzero(np.diff(part)) + 1)
+        for indices, part in zip((rows, columns), parts, strict=True)
     )
     return np.block([[in_tile(these, those) for those in across] for these in down])
 

@@ -12,9 +12,8 @@ from pytest_cutlass.checks.needs import ordered
 from pytest_cutlass.checks.testbed import AT_START, Testbed
 from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Symptom, Verdict
 from pytest_cutlass.numerics.formats import Bytes
-from pytest_cutlass.oracle.comparison import zeros_would_pass
 from pytest_cutlass.oracle.operand import Operand
-from pytest_cutlass.oracle.samples import Sample
+from pytest_cutlass.oracle.samples import Sample, probes_for
 from pytest_cutlass.subjects.peers import Recipe
 
 _DAMAGE = {Check.GUARDS: Symptom.STRAY_WRITE, Check.INPUTS: Symptom.CHANGED_INPUT}
@@ -44,7 +43,7 @@ def check_bound(context: Context) -> Verdict | None:
         context.model = check_model(context.case, sample, actual.values)
     # A bound that says little is made up for where the model has predicted every bit.
     is_predicted = context.model and context.model.outcome is Outcome.PASSED
-    if not is_predicted and zeros_would_pass(sample.reference, sample.contract.d):
+    if not is_predicted and sample.zeros_would_pass:
         reason = "the error bound is so wide that zeros would meet it; only exact data decided"
         return replace(verdict, outcome=Outcome.INCONCLUSIVE, finding=Finding(reason))
     return verdict
@@ -53,6 +52,8 @@ def check_bound(context: Context) -> Verdict | None:
 def check_probe(context: Context) -> Verdict | None:
     if context.check == Check.SCALARS and context.exact.problem == context.random.problem:
         return None  # exact data has had these very scalars
+    if context.check not in probes_for(context.subject.contract):
+        return None
     testbed, sample = context.testbed, Sample.draw(context.case, context.check)
     return judge(testbed, sample, testbed.multiply(sample, AT_START))
 

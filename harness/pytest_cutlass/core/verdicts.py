@@ -27,6 +27,8 @@ class Check(enum.StrEnum):
     OPERANDS = "operands"
     SPECIALS = "specials"
     SCALARS = "scalars"
+    SCALES = "scales"
+    BIAS = "bias"
     MODEL = "model"
     GUARDS = "guards"
     INPUTS = "inputs"
@@ -45,7 +47,7 @@ class Check(enum.StrEnum):
 
 _OF_THE_OUTPUT = {
     *(Check.EXACT, Check.BOUND, Check.ACCUMULATOR, Check.ROUNDING, Check.OPERANDS),
-    *(Check.SPECIALS, Check.SCALARS, Check.MODEL, Check.GRADIENTS),
+    *(Check.SPECIALS, Check.SCALARS, Check.SCALES, Check.BIAS, Check.MODEL, Check.GRADIENTS),
 }
 _LOUD = Check.COMPILES, Check.ACCEPTS, Check.COMPLETES
 

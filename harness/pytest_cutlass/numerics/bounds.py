@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pytest_cutlass.core.shapes import ceil_div
+from pytest_cutlass.numerics.activations import Activation
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, S32, Format, Values
 
 
@@ -60,7 +61,8 @@ class Accumulator:
         if self.chain:
             partial_sums += ceil_div(steps, self.chain)
             steps = min(steps, self.chain)
-        return steps * each_step + (partial_sums + self.scalings) * self.format.roundoff
+        scaling = self.scalings * max(self.format.roundoff, F32.roundoff)
+        return steps * each_step + partial_sums * self.format.roundoff + scaling
 
 
 _KEPT_BITS = {BF16: 7, F16: 10, F32: 23, F64: 52, S32: math.inf}
@@ -68,14 +70,14 @@ PLAIN = {format: Accumulator(format, kept_bits=bits) for format, bits in _KEPT_B
 """Ordinary arithmetic in each type. In any order, fused or not, a product costs under one ulp."""
 
 Addend = Values | float
-"""beta * c, which is 0 where c is not read."""
+"""beta * c + bias, which is 0 where there is neither."""
 
 _EPILOGUE_ROUNDINGS = 4  # a conversion, a product and a sum, and one for their second-order terms
 
 
 @dataclass(frozen=True)
 class Contract:
-    """The arithmetic that a subject promises for d = alpha * (a . b) + beta * c."""
+    """The arithmetic that a subject promises for activation(alpha * (a . b) + beta * c + bias)."""
 
     a: Format
     b: Format
@@ -83,7 +85,9 @@ class Contract:
     d: Format
     accumulator: Accumulator
     open_epilogue: bool = False
-    """beta * c may join the sum at any point, and an fp8 output need not saturate."""
+    """An addend may join the sum at any point, and an fp8 output need not saturate."""
+    bias: Format | None = None
+    activation: Activation = Activation.NONE
 
     @property
     def id(self) -> str:
@@ -96,6 +100,12 @@ class Contract:
             return self.d
         return min(F32, self.accumulator.format, key=lambda format: format.bits)
 
+    def widened(self, operand: Format) -> Format | None:
+        """The other's type, if that operand may be dequantised to it before it is multiplied."""
+        wide = max(self.a, self.b, key=lambda format: format.bits)
+        is_mixed = operand.bits < wide.bits and not (wide.is_integer or wide.is_block_scaled)
+        return wide.element if is_mixed else None
+
     def bound(
         self,
         reduction: ReductionLength,
@@ -104,9 +114,9 @@ class Contract:
         alpha: float,
         addend: Addend,
     ) -> Values:
-        """The largest error of each output before its one rounding to `d`.
+        """The largest error of each output before its activation and its one rounding to `d`.
 
-        `product` is a . b in float64, `magnitude` is |a| . |b|, and `addend` is beta * c.
+        `product` is a . b in float64, `magnitude` is |a| . |b|, and `addend` |beta * c| + |bias|.
         """
         if self.epilogue.is_integer and self.accumulator.format.is_integer:
             return np.zeros_like(product)
@@ -118,6 +128,7 @@ class Contract:
         if self.open_epilogue:
             summation += self.accumulator.error(reduction) * np.abs(addend)
         operands = abs(alpha) * np.abs(product) + summation + np.abs(addend)
-        epilogue = _EPILOGUE_ROUNDINGS * (self.epilogue.roundoff + F64.roundoff) * operands
+        roundings = _EPILOGUE_ROUNDINGS + bool(self.bias)
+        epilogue = roundings * (self.epilogue.roundoff + F64.roundoff) * operands
         bound: Values = summation + epilogue + self.epilogue.least_normal
         return bound

@@ -68,7 +68,8 @@ class Format:
         """The same format without its scales."""
         if self.scale is None:
             return self
-        return next(each for each in FORMATS if each.dtype_name == self.dtype_name)
+        alike = [it for it in FORMATS if it.dtype_name == self.dtype_name and not it.scale]
+        return next((each for each in alike if each.name == self.name), alike[0])
 
     @property
     def is_block_scaled(self) -> bool:

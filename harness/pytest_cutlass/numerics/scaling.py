@@ -23,11 +23,20 @@ class Interleaved:
     format: Format
     shape: tuple[int, ...]
     """Batches, rows and blocks."""
+    gap: int = 0
+    """Unused atoms between two batches."""
+
+    @property
+    def batch_bytes(self) -> tuple[int, int]:
+        """The size of one batch, with its padding, and the stride."""
+        size = math.prod(self._atoms[1:]) * _ATOM_BYTES
+        return size, size + self.gap * _ATOM_BYTES
 
     @property
     def size(self) -> int:
         """The size in bytes, with the padding."""
-        return math.prod(self._atoms) * _ATOM_BYTES
+        size, stride = self.batch_bytes
+        return (self.shape[0] - 1) * stride + size
 
     def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
         memory = np.full(max(self.size, 1), gaps, np.uint8)
@@ -48,8 +57,8 @@ class Interleaved:
 
     @property
     def _offsets(self) -> NDArray[np.intp]:
-        (batches, rows, blocks), (_, down, across) = self.shape, self._atoms
+        (batches, rows, blocks), (*_, across) = self.shape, self._atoms
         batch, row, block = np.ogrid[:batches, :rows, :blocks]
-        atom = (batch * down + row // _ATOM_ROWS) * across + block // _ATOM_BLOCKS
+        atom = row // _ATOM_ROWS * across + block // _ATOM_BLOCKS
         within = 16 * (row % 32) + 4 * (row % _ATOM_ROWS // 32) + block % _ATOM_BLOCKS
-        return np.asarray(atom * _ATOM_BYTES + within)
+        return np.asarray(batch * self.batch_bytes[1] + atom * _ATOM_BYTES + within)

@@ -131,8 +131,8 @@ class Strided:
 
 
 @dataclass(frozen=True)
-class Indexed(Strided):
-    """A tensor whose lines are scattered in a larger one. The unused lines count as gaps."""
+class Leading(Strided):
+    """A tensor that is the first lines of a larger one. The unused lines count as gaps."""
 
     axis: int
     lines: int
@@ -144,9 +144,13 @@ class Indexed(Strided):
         return cls(larger.format, shape, larger.strides, axis, larger.shape[axis])
 
     @property
+    def larger(self) -> Strided:
+        return Strided(self.format, self._allocated, self.strides)
+
+    @property
     def index(self) -> NDArray[np.intp]:
         """The position of each line in the larger tensor."""
-        return np.random.default_rng(self.lines).permutation(self.lines)[: self.shape[self.axis]]
+        return np.arange(self.shape[self.axis])
 
     @property
     def _allocated(self) -> tuple[int, ...]:
@@ -155,3 +159,11 @@ class Indexed(Strided):
     @property
     def _used(self) -> Any:
         return *[slice(None)] * self.axis, self.index
+
+
+class Indexed(Leading):
+    """A tensor whose lines are scattered in a larger one."""
+
+    @property
+    def index(self) -> NDArray[np.intp]:
+        return np.random.default_rng(self.lines).permutation(self.lines)[super().index]

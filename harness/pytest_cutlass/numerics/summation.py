@@ -2,8 +2,9 @@
 
 import enum
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -75,6 +76,8 @@ class Summation:
     """The rows and columns of a tile that `cuts` names."""
     scaling: Scaling = Scaling.TOGETHER
     walk: Walk = Walk.RUN_BY_RUN
+    dequantize: Callable[[Any], Values] | None = None
+    """What the tensor cores get of the narrower `Operand`, if that is widened first."""
 
     def product(
         self,
@@ -91,13 +94,16 @@ class Summation:
         """
         from pytest_cutlass.numerics.tensor_core import multiply
 
-        formats, last_part = (contract.a, contract.b), max(cuts, default=0) * self.tile_k
+        first, second = (contract.widened(each) or each for each in (contract.a, contract.b))
+        formats, last_part = (first, second), max(cuts, default=0) * self.tile_k
         rows, columns = map(self._as_read, (a, b), formats, [last_part] * 2)
 
         is_apart, at_the_end = self.scaling is Scaling.APART, self.scaling is Scaling.AT_THE_END
 
         def summed(first: int, stop: int) -> Values:
             part = slice(first * self.tile_k, stop * self.tile_k)
+            if self.unit.format.is_integer:
+                return rows[:, part] @ columns.T[part]
             return multiply(rows[:, part], columns.T[part], formats, self.unit)
 
         def scaled(first: int, stop: int) -> Values:
@@ -132,12 +138,17 @@ class Summation:
         return self.narrowing.apply(filled.reshape(len(lines), -1), format)
 
 
-def epilogues(product: Values, alpha: float, addend: Values) -> list[Values]:
-    """Compute alpha * product + addend in fp32, where `addend` is beta * c, not yet rounded.
+def epilogues(
+    product: Values, alpha: float, addend: Values, bias: Values | None = None
+) -> list[Values]:
+    """Compute (alpha * product + bias) + addend in fp32. `addend` is beta * c, not yet rounded.
 
     The compiler may fuse either multiplication into the addition, or neither: one result for each.
     """
     scaled = alpha * product
+    if bias is not None:
+        firsts = (_add(each, bias) for each in (scaled, F32.round(scaled)))
+        return [_add(x, y) for x in firsts for y in (addend, F32.round(addend))]
     pairs = (F32.round(scaled), addend), (scaled, F32.round(addend))
     return [_add(x, y) for x, y in (*pairs, (pairs[0][0], pairs[1][1]))]
 

@@ -1,11 +1,12 @@
 """A tensor's elements, with their scales if its format has any."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pytest_cutlass.core.shapes import ceil_div
-from pytest_cutlass.numerics.formats import Format, Values
+from pytest_cutlass.numerics.formats import WHOLE, Format, Values
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,20 @@ class Operand:
     """What the subject is given, if it derives the values itself."""
     slack: Values | None = None
     """How far from each value that derivation may lead; None if it is exact."""
+    zeros: Values | None = None
+    """A zero point for each scale."""
 
     @classmethod
     def in_format(cls, format: Format, lines: Values, scales: Values | None) -> "Operand":
         return cls(lines, scales, (format.scale_lines, format.scale_vector))
 
+    def mapped(self, change: Callable[[Values], Values]) -> "Operand":
+        """With that change to its values, its scales and its zero points."""
+        scales, zeros = (None if it is None else change(it) for it in (self.scales, self.zeros))
+        return Operand(change(self.values), scales, self.block, zeros=zeros)
+
     def transposed(self) -> "Operand":
-        scales = None if self.scales is None else self.scales.mT
-        return Operand(self.values.mT, scales, self.block[::-1])
+        return replace(self.mapped(np.matrix_transpose), block=self.block[::-1])
 
     @property
     def stored(self) -> Values:
@@ -36,20 +43,36 @@ class Operand:
         """In the shape of the values."""
         if self.scales is None:
             return np.broadcast_to(1.0, self.values.shape)
-        rows, columns = self.values.shape[-2:]
-        down, across = map(min, self.block, (rows, columns))
-        return self.scales.repeat(down, -2).repeat(across, -1)[..., :rows, :columns]
+        return self.spread(self.scales)
+
+    @property
+    def centred(self) -> Values:
+        """The values less their zero points."""
+        return self.values if self.zeros is None else self.values - self.spread(self.zeros)
 
     @property
     def scaled(self) -> Values:
         """The numbers that it stands for."""
-        return self.values if self.scales is None else self.values * self.element_scales
+        return self.values if self.scales is None else self.centred * self.element_scales
+
+    def spread(self, by_block: Values) -> Values:
+        """From one number for each block to one for each value."""
+        rows, columns = self.values.shape[-2:]
+        down, across = map(min, self.block, (rows, columns))
+        return by_block.repeat(down, -2).repeat(across, -1)[..., :rows, :columns]
+
+    def sizes(self, least: float = 0) -> "Operand":
+        """What errors are proportional to. A value that is not zero counts as at least `least`."""
+        sizes = np.maximum(np.abs(self.values), least) * (self.values != 0)
+        zeros = None if self.zeros is None else -np.abs(self.zeros)
+        return replace(self, values=sizes, zeros=zeros)
 
 
 def scales_shape(format: Format, lines: tuple[int, ...]) -> tuple[int, int, int]:
     """For [L, count, length] elements."""
-    batch, count, length = lines
-    return batch, ceil_div(count, format.scale_lines), ceil_div(length, format.scale_vector)
+    sides = zip(lines[1:], (format.scale_lines, format.scale_vector), strict=True)
+    count, blocks = (1 if side == WHOLE else ceil_div(extent, side) for extent, side in sides)
+    return lines[0], count, blocks
 
 
 def block_maxima(format: Format, lines: Values) -> Values:

@@ -5,13 +5,13 @@ Patterns see each operation as dot products: a line of a with a line of b.
 
 import abc
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pytest_cutlass.numerics.bounds import Contract, ReductionLength
-from pytest_cutlass.numerics.formats import F32, Format, Values
+from pytest_cutlass.numerics.formats import Format, Values
 from pytest_cutlass.oracle.operand import Operand, scales_shape
 
 Shape = tuple[int, ...]
@@ -44,6 +44,11 @@ class Extents:
         return self.batch, self.runs, self.columns, self.length
 
 
+def representable(format: Format, values: Values) -> Values:
+    """Patterns draw with signs, which an unsigned format drops."""
+    return np.abs(values) if format.is_unsigned else values
+
+
 class Pattern(abc.ABC):
     def __init__(self, contract: Contract, extents: Extents, rng: np.random.Generator) -> None:
         self.contract = contract
@@ -65,8 +70,23 @@ class Pattern(abc.ABC):
         return Operand.in_format(format, lines, scales)
 
     @abc.abstractmethod
-    def addends(self, shape: Shape) -> Values:
+    def zeros(self, format: Format, shape: Shape, side: int) -> Values:
+        """Zero points for elements of that format, which are within its range."""
+
+    def operand(self, format: Format, lines: Values, side: int) -> Operand:
+        """Like `with_scales`, for any format."""
+        lines = representable(format, lines)
+        if not format.scale:
+            return Operand(lines)
+        zeros = self.zeros(format, scales_shape(format, lines.shape), side) if format.zero else None
+        return replace(self.with_scales(format, lines, side), zeros=zeros)
+
+    @abc.abstractmethod
+    def addends(self, format: Format, shape: Shape) -> Values:
         """Elements of c."""
+
+    def bias(self, format: Format, shape: Shape) -> Values:
+        return self.addends(format, shape)
 
     def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
         """What to use for the problem's own."""
@@ -78,21 +98,39 @@ class Random(Pattern):
     """Values that use every bit of their format."""
 
     _INTEGER_RANGE = 2**20  # leaves an int32 epilogue room for alpha and beta
+    _EXPONENTS = -3, 1  # of the scales
 
     def factors(self) -> tuple[Values, Values]:
         contract, extents = self.contract, self.extents
-        return self._draw(contract.a, extents.a), self._draw(contract.b, extents.b)
+        limit = math.inf
+        if contract.d.is_integer and contract.d.bits == 8:  # or every sum would saturate
+            products = max(extents.reduction_length.products, 1)
+            limit = math.ceil(math.sqrt(3 * contract.d.largest / math.sqrt(products)))
+        a, b = (math.inf if each.scale else limit for each in (contract.a, contract.b))
+        return self._draw(contract.a, extents.a, a), self._draw(contract.b, extents.b, b)
 
     def scales(self, format: Format, shape: Shape) -> Values:
-        return format.round(2 ** self.rng.uniform(-3, 1, shape))
+        return format.round(2 ** self.rng.uniform(*self._EXPONENTS, shape))
 
-    def addends(self, shape: Shape) -> Values:
-        return self._draw(self.contract.c, shape)
+    def with_scales(self, format: Format, lines: Values, side: int) -> Operand:
+        """Integers stand for numbers of about 1, as they do in a model."""
+        operand = super().with_scales(format, lines, side)
+        if not format.is_integer:
+            return operand
+        assert format.scale is not None and operand.scales is not None  # noqa: PT018
+        scales = format.scale.round(operand.scales * 2.0 ** (2 - format.top_exponent))
+        return replace(operand, scales=scales)
 
-    def _draw(self, format: Format, shape: Shape) -> Values:
+    def zeros(self, format: Format, shape: Shape, side: int) -> Values:
+        return self._draw(format, shape)
+
+    def addends(self, format: Format, shape: Shape) -> Values:
+        return self._draw(format, shape)
+
+    def _draw(self, format: Format, shape: Shape, limit: float = math.inf) -> Values:
         if format.is_integer:
-            limit = int(min(format.largest + 1, self._INTEGER_RANGE))
-            return self.rng.integers(-limit, limit, shape).astype(np.float64)
+            stop = int(min(format.largest + 1, self._INTEGER_RANGE, limit))
+            return self.rng.integers(max(-stop, int(format.lowest)), stop, shape).astype(np.float64)
         # Unit-normal values would hardly reach the top codes of a 4-bit format.
         spread = format.largest / 2 if format.bits < 8 else 1
         return format.round(self.rng.normal(0, spread, shape))
@@ -104,36 +142,80 @@ class Exact(Pattern):
     LARGEST_ADDEND = 8
     _SCALAR_LIMIT = 4  # alpha and beta are multiples of its inverse, up to it
     _LARGEST_SCALE = 4
+    _LARGEST_ZERO = 3
+    _LEAST_PRODUCTS = 8
 
     def factors(self) -> tuple[Values, Values]:
         contract, extents = self.contract, self.extents
         products = max(extents.reduction_length.products, 1)
-        gain = self._LARGEST_SCALE**2 if contract.a.scale else 1
+        gain = self._gain(contract.a) * self._gain(contract.b)
         # Such a sum, times such a scalar, plus c, is still exact in the epilogue.
         epilogue_room = min(contract.epilogue.largest_count, 2**24) / (2 * self._SCALAR_LIMIT**2)
         sum_room = contract.accumulator.exact_below - self._SCALAR_LIMIT * self.LARGEST_ADDEND
-        sum_room *= gain if contract.a.scale == F32 else 1  # applied after the narrow sums
+        sum_room -= self.LARGEST_ADDEND if contract.bias else 0
+        for format in contract.a, contract.b:
+            if format.scale and not (format.is_block_scaled or contract.widened(format)):
+                sum_room *= self._LARGEST_SCALE  # it is applied after the narrow sums
         room = (min(sum_room, epilogue_room) - 1) / gain
+        if contract.a.is_unsigned and contract.b.is_unsigned:  # no product cancels another
+            room = min(room, max(2 * contract.d.largest_count / gain, self._LEAST_PRODUCTS))
         # Outputs that d holds without rounding show a single wrong product.
         unrounded = contract.d.largest_count / (gain * math.sqrt(products))
         largest = math.sqrt(min(room / products, unrounded))
-        a = self._nonzero(min(largest, contract.a.largest_count), extents.a)
-        b = self._nonzero(min(largest, contract.b.largest_count), extents.b)
+        a = self._elements(contract.a, largest, extents.a)
+        b = self._elements(contract.b, largest, extents.b)
         if products > room:  # even ones would overflow
             kept = self._scattered(self.rng.permutation(extents.length), room / extents.runs)
             a = self._lines(kept, np.take_along_axis(a, kept, axis=1))
         return a, b
 
     def scales(self, format: Format, shape: Shape) -> Values:
-        return format.round(np.abs(self._nonzero(self._LARGEST_SCALE, shape)))
+        if self.contract.a.is_block_scaled:
+            return format.round(np.abs(self._nonzero(self._LARGEST_SCALE, shape)))
+        levels = np.arange(2.0, self._LARGEST_SCALE + 1)
+        for each in filter(None, (format, *map(self.contract.widened, self._formats))):
+            levels = levels[each.round(levels * levels) == levels * levels]  # e5m2 has no 9
+        # A lone scale is never 1.
+        return self._unlike_neighbours(np.append(self.rng.permutation(levels), 1), shape)
 
-    def addends(self, shape: Shape) -> Values:
+    def zeros(self, format: Format, shape: Shape, side: int) -> Values:
+        levels = [1, 2, self._LARGEST_ZERO, 0 if format.is_unsigned else -1]
+        return self._unlike_neighbours(np.array(levels, np.float64), shape)
+
+    def addends(self, format: Format, shape: Shape) -> Values:
         return self._nonzero(self.LARGEST_ADDEND, shape)
 
     def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
         limit = self._SCALAR_LIMIT
         steps = (math.copysign(min(math.ceil(abs(x) * limit), limit**2), x) for x in (alpha, beta))
         return super().scalars(*(each / limit for each in steps))
+
+    @property
+    def _formats(self) -> tuple[Format, Format]:
+        return self.contract.a, self.contract.b
+
+    def _gain(self, format: Format) -> int:
+        """By how much an element may stand for more than `_elements` is asked for."""
+        scale = self._LARGEST_SCALE if format.scale else 1
+        return scale * (1 + self._LARGEST_ZERO if format.zero else 1) * (1 + format.is_unsigned)
+
+    def _elements(self, format: Format, largest: float, shape: Shape) -> Values:
+        """An unsigned format has as many values as a signed one, and so goes twice as far."""
+        most = format.largest_count
+        if wide := self.contract.widened(format):  # dequantising must not round
+            scale = self._LARGEST_SCALE if format.scale else 1
+            most = min(most, wide.largest_count / scale - self._LARGEST_ZERO * bool(format.zero))
+        if not format.is_unsigned:
+            return self._nonzero(min(largest, most), shape)
+        return np.abs(self._nonzero(max(min(2 * largest, most), 2), shape))
+
+    def _unlike_neighbours(self, levels: Values, shape: Shape) -> Values:
+        """The first level comes first, and each step along any axis leads to another."""
+        index = np.zeros(shape, np.intp)
+        for axis, extent in enumerate(reversed(shape)):
+            steps = self.rng.integers(1, len(levels), extent)
+            index += (steps.cumsum() - steps).reshape(extent, *[1] * axis)
+        return levels[index % len(levels)]
 
     def _nonzero(self, largest: float, shape: Shape) -> Values:
         """No zeros, so that every product counts."""

@@ -1,6 +1,7 @@
 """Data with one exact answer, each kind made so that one loss of precision changes that answer.
 
-An error bound widens with K. These stay as sharp at any K, for any order of summation.
+An error bound widens with K. These stay as sharp at any K, for any order of summation. The last two
+have the bound of one product.
 """
 
 import math
@@ -11,16 +12,24 @@ import numpy as np
 from pytest_cutlass.core.shapes import ceil_div, round_up
 from pytest_cutlass.numerics.formats import BF16, F32, UE4M3, Format, Values, binade
 from pytest_cutlass.oracle.operand import Operand, block_maxima, scales_shape
-from pytest_cutlass.oracle.patterns import Exact, Indices, Shape
+from pytest_cutlass.oracle.patterns import Exact, Indices, Random, Shape
 
 
 class Probe(Exact):
     def scales(self, format: Format, shape: Shape) -> Values:
         return np.ones(shape)
 
+    def zeros(self, format: Format, shape: Shape, side: int) -> Values:
+        return np.zeros(shape)
+
     def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
         """-1 takes a subject's path for any scalar, and rounds nothing."""
         return 1.0 if alpha == 1 else -1.0, float(beta) if beta in (0, 1) else -1.0
+
+    def _largest(self, format: Format) -> float:
+        """Of the values that stay as they are if the subject widens them."""
+        wide = self.contract.widened(format) if format.is_integer else None
+        return min(format.largest, wide.largest_count) if wide else format.largest
 
 
 class _HeavyAndLight(Probe):
@@ -42,7 +51,7 @@ class _HeavyAndLight(Probe):
     @property
     def _has_block_scales(self) -> bool:
         """Scales that the tensor cores apply, and so a part of the range of their sums."""
-        return self.contract.a.scale not in (None, F32)
+        return self.contract.a.is_block_scaled
 
     @property
     def _block(self) -> int:
@@ -51,7 +60,9 @@ class _HeavyAndLight(Probe):
 
     def _budget(self, limit: float) -> float:
         """What the magnitudes in one run may add up to. The light ones take a quarter."""
-        return (limit - 1 - self.LARGEST_ADDEND) / self.extents.runs
+        return (
+            limit - 1 - self.LARGEST_ADDEND * (1 + bool(self.contract.bias))
+        ) / self.extents.runs
 
     def _exponents(self, total: float) -> tuple[int, int, int]:
         """The exponents of a heavy a and b, and how many such products stay within `total`."""
@@ -68,7 +79,7 @@ class _HeavyAndLight(Probe):
         """[lines, 1]. Half of them have the full exponent, and the others up to `spread` less."""
         shape = lines, 1
         less = self.rng.integers(spread + 1, size=shape) * self.rng.integers(2, size=shape)
-        largest = format.largest if format.is_integer else np.inf
+        largest = self._largest(format) if format.is_integer else np.inf
         return np.minimum(2.0 ** (exponent - less), largest) * self._nonzero(1, shape)
 
     def _lights(self, heavy_places: int, count: float) -> tuple[Values, Values, Indices]:
@@ -88,7 +99,10 @@ class Cancelling(_HeavyAndLight):
 
     def factors(self) -> tuple[Values, Values]:
         contract, extents = self.contract, self.extents
-        budget = self._budget(contract.accumulator.exact_below)
+        limit = contract.accumulator.exact_below
+        if contract.a.is_unsigned:  # nothing cancels, so the epilogue must hold the sum as well
+            limit = min(limit, contract.epilogue.largest_count)
+        budget = self._budget(limit)
         exponent_a, exponent_b, count = self._exponents(budget * 3 / 8)
         pairs = min(max(count, self._LEAST_PLACES), extents.length // 3)
         unrounded = max(contract.d.largest_count * 3 / 4 / extents.runs, self._LARGEST_LIGHT)
@@ -153,6 +167,11 @@ class Singles(Probe):
 
         So it stays in fp32's range, and the blocks of zeros cannot shift the one term's alignment.
         """
+        contract = self.contract
+        has_room = contract.a.precision + contract.b.precision + 2 * BF16.precision <= F32.precision
+        is_late = format.scale == F32 and has_room and not contract.widened(format)
+        if not (contract.a.is_block_scaled or is_late):
+            return super().with_scales(format, lines, side)
         batch, count, blocks = scales_shape(format, lines.shape)
         exponents, shifts = np.arange(-self._SPREAD, self._SPREAD + 1.0), np.zeros(blocks)
         if format.scale == UE4M3:
@@ -167,10 +186,13 @@ class Singles(Probe):
         is_extreme = np.abs(shifts[block]) > self._SPREAD
         return Operand.in_format(format, np.where(is_extreme, np.sign(lines), lines), scales)
 
-    def addends(self, shape: Shape) -> Values:
+    def bias(self, format: Format, shape: Shape) -> Values:
+        return np.zeros(shape)
+
+    def addends(self, format: Format, shape: Shape) -> Values:
         c = np.full(shape, -0.0)
         columns = self._is_addend(np.arange(shape[-1]))
-        c[..., columns] = self._any(self.contract.c, c[..., columns].shape)
+        c[..., columns] = self._any(format, c[..., columns].shape)
         return c
 
     def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
@@ -202,12 +224,14 @@ class Singles(Probe):
         # Where d has the wider range, what an overflow inside the subject gives is not specified.
         if self._top_exponent < self.contract.d.top_exponent:
             top = min(top, self._top_exponent // 2)
+        if self.contract.activation.rounds:  # x + x, on the way, must not overflow
+            top = min(top, F32.top_exponent // 2 - 1)
         sizes = np.exp2(self.rng.uniform(least, top, size)) * self.rng.uniform(0.5, 1, size)
         if format.is_integer:
             sizes = self.rng.uniform(0, 2.0**top, size)
         step = np.maximum(format.read_spacing(sizes), binade(sizes) * 2.0 ** (1 - self._bits))
         pool = np.trunc(sizes / step) * step * self._nonzero(1, (size,))
-        pool = pool.clip(-format.largest, format.largest)
+        pool = pool.clip(-self._largest(format), self._largest(format))
         return np.asarray(pool[self.rng.integers(max(size, 1), size=shape, dtype=np.uint16)])
 
 
@@ -234,12 +258,13 @@ class Specials(Probe):
 
     def scales(self, format: Format, shape: Shape) -> Values:
         scales = super().scales(format, shape)
-        self._replace(scales, self._LINES_A_NAN_SCALE * max(shape[-1], 1), np.array([np.nan]))
+        if self.extents.length:
+            self._replace(scales, self._LINES_A_NAN_SCALE * shape[-1], np.array([np.nan]))
         return scales
 
-    def addends(self, shape: Shape) -> Values:
-        c = super().addends(shape)
-        self._replace(c, self._ADDENDS_A_SPECIAL, np.append(self.contract.c.non_finite, -0.0))
+    def addends(self, format: Format, shape: Shape) -> Values:
+        c = super().addends(format, shape)
+        self._replace(c, self._ADDENDS_A_SPECIAL, np.append(format.non_finite, -0.0))
         return c
 
     def _replace(self, values: Values, one_in: int, choices: Values) -> None:
@@ -256,3 +281,38 @@ class Specials(Probe):
         length = self.extents.length
         places = self.rng.integers(-length, 2 * length, len(chosen)).clip(0, length - 1)
         lines[chosen, places] = self.rng.choice(specials, len(chosen))
+
+
+class _OneTerm(Random):
+    """Each output is one product of random values, so that only a few roundings make its bound."""
+
+    def scalars(self, alpha: float, beta: float) -> tuple[float, float]:
+        return 1.0, 0.0
+
+    def factors(self) -> tuple[Values, Values]:
+        a, b = super().factors()
+        places = self.rng.integers(max(self.extents.length, 1), size=(len(a), 1))
+        return np.where(np.arange(self.extents.length) == places, a, 0), b
+
+    def zeros(self, format: Format, shape: Shape, side: int) -> Values:
+        """A zero point of a would bring back the other products."""
+        return np.zeros(shape) if side > 0 else super().zeros(format, shape, side)
+
+    def bias(self, format: Format, shape: Shape) -> Values:
+        return np.zeros(shape)
+
+
+class Scales(_OneTerm):
+    """Scales that use every bit of their format."""
+
+    _EXPONENTS = -4, 4
+
+
+class Bias(_OneTerm):
+    """A bias that uses every bit of its format, beside products of about its size."""
+
+    def scales(self, format: Format, shape: Shape) -> Values:
+        return np.ones(shape)
+
+    def bias(self, format: Format, shape: Shape) -> Values:
+        return self._draw(format, shape)

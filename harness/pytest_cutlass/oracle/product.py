@@ -10,11 +10,11 @@ import numpy as np
 
 from pytest_cutlass.core.values import Scalar
 from pytest_cutlass.numerics.bounds import Addend, Contract, ReductionLength
-from pytest_cutlass.numerics.formats import Bytes, Format, Values
+from pytest_cutlass.numerics.formats import WHOLE, Bytes, Format, Values
 from pytest_cutlass.numerics.scaling import Interleaved
 from pytest_cutlass.numerics.storage import POISON, Strided
 from pytest_cutlass.oracle.operand import Operand, scales_shape
-from pytest_cutlass.oracle.patterns import Extents, Indices, Pattern
+from pytest_cutlass.oracle.patterns import Extents, Indices, Pattern, representable
 from pytest_cutlass.oracle.problem import Problem
 
 HUGE_ELEMENTS = 2**31 + 2**24
@@ -29,6 +29,7 @@ class Inputs:
     b: Operand
     c: Values | None
     """None where beta is 0: it must not be read then."""
+    bias: Values | None = None
 
 
 class Shapes(NamedTuple):
@@ -55,8 +56,11 @@ class Storage:
     c: Strided
     d: Strided
     scales: Mapping[str, Layout] = field(default_factory=dict)
-    """By the name of their buffer. Each is [L, lines, blocks], where b's lines are its columns."""
+    """With the zero points, by name. Each is [L, lines, blocks]; b's lines are its columns."""
     scale_padding: int = POISON
+    bias: Strided | None = None
+    indices: Mapping[str, Bytes] = field(default_factory=dict)
+    """The buffers that the problem alone fills, whatever the data."""
 
     @property
     def matrices(self) -> dict[str, Strided]:
@@ -75,9 +79,10 @@ class Storage:
     ) -> Self:
         (a, (batch, k, n), d), formats = problem.shapes, (contract.a, contract.b, contract.d)
         scales = {
-            f"scale_{name}": lay_out(name, format.scale, scales_shape(format, lines))
+            f"{role}_{name}": lay_out(name, kind, scales_shape(format, lines))
             for name, format, lines in zip("abd", formats, (a, (batch, n, k), d), strict=True)
-            if format.scale
+            for role, kind in (("scale", format.scale), ("zero", format.zero))
+            if kind
         }
         return replace(self, scales=scales, scale_padding=padding)
 
@@ -86,12 +91,15 @@ class Storage:
 
     def encode_all_but_a(self, inputs: Inputs) -> dict[str, Bytes]:
         buffers = {"b": self.b.encode(inputs.b.stored), "c": self.c.encode(inputs.c)}
-        for name, lines in ("scale_a", inputs.a), ("scale_b", inputs.b.transposed()):
-            if name in self.scales:
-                buffers[name] = self.scales[name].encode(lines.scales, self.scale_padding)
+        for side, lines in ("a", inputs.a), ("b", inputs.b.transposed()):
+            for name, values in (f"scale_{side}", lines.scales), (f"zero_{side}", lines.zeros):
+                if name in self.scales:
+                    buffers[name] = self.scales[name].encode(values, self.scale_padding)
+        if self.bias:
+            buffers["bias"] = self.bias.encode(inputs.bias)
         if "scale_d" in self.scales:
             buffers["norm"] = np.array([NORM], np.float32).view(np.uint8)
-        return buffers
+        return buffers | dict(self.indices)
 
     def decode(self, buffers: Mapping[str, Bytes]) -> Operand:
         """The output."""
@@ -101,7 +109,7 @@ class Storage:
 
 @dataclass(frozen=True, kw_only=True)
 class Product(Problem):
-    """d = alpha * (a . b) + beta * c, where each operation has its own product."""
+    """activation(alpha * (a . b) + beta * c + bias), where each operation has its own product."""
 
     settings: ClassVar[tuple[str, ...]] = ("alpha", "beta")
     implicit_zeros: ClassVar[bool] = False
@@ -163,7 +171,39 @@ class Product(Problem):
         return () if self.beta else ("c",)
 
     def addend(self, inputs: Inputs) -> Addend:
-        return 0.0 if inputs.c is None else self.beta * inputs.c
+        return sum(self.addends(inputs), 0.0)
+
+    def addends(self, inputs: Inputs) -> Iterator[Values]:
+        """beta * c and the bias, as far as there are any."""
+        if inputs.c is not None:
+            yield self.beta * inputs.c
+        if inputs.bias is not None:
+            yield self.spread_bias(inputs.bias)
+
+    @property
+    def bias_shape(self) -> tuple[int, int]:
+        """A row for each group."""
+        return 1, self.view.columns
+
+    def bias_storage(self, contract: Contract) -> Strided | None:
+        shape = self.bias_shape
+        return Strided(contract.bias, shape, (shape[1], 1)) if contract.bias else None
+
+    def spread_bias(self, bias: Values) -> Values:
+        """In the shape of d."""
+        return np.broadcast_to(bias[self.groups_of(np.arange(self.view.rows))], self.shapes.d)
+
+    def groups_of(self, rows: Indices) -> Indices:
+        """Which b each of those rows of the view meets, if that varies within a batch."""
+        return np.zeros_like(rows)
+
+    def repeated(self, inputs: Inputs, count: int) -> Inputs:
+        """Those of a problem that is `count` times as long along its outer axis."""
+        a, c, axis = inputs.a, inputs.c, self.outer_axis
+        longer = a.mapped(lambda values: np.concatenate([values] * count, axis))
+        if a.block[0] == WHOLE:
+            longer = replace(a, values=longer.values)
+        return replace(inputs, a=longer, c=c if c is None else np.concatenate([c] * count, axis))
 
     def magnitude(self, a: Operand, b: Operand) -> Values:
         """What the error of each output is proportional to, given non-negative operands."""
@@ -185,10 +225,16 @@ class Product(Problem):
 
     def draw(self, pattern: Pattern) -> Inputs:
         (a, b), contract = self.operands(pattern), pattern.contract
-        if contract.a.scale:
-            a = pattern.with_scales(contract.a, a.values, side=1)
-            b = pattern.with_scales(contract.b, b.values.mT, side=-1).transposed()
-        return Inputs(a, b, pattern.addends(self.shapes.d) if self.beta else None)
+        if contract.a.scale or contract.a.is_unsigned:
+            a = pattern.operand(contract.a, a.values, side=1)
+        if contract.b.scale or contract.b.is_unsigned:
+            b = pattern.operand(contract.b, b.values.mT, side=-1).transposed()
+        c = bias = None
+        if self.beta:
+            c = representable(contract.c, pattern.addends(contract.c, self.shapes.d))
+        if contract.bias:
+            bias = pattern.bias(contract.bias, self.bias_shape)
+        return Inputs(a, b, c, bias)
 
     def with_scalars_for(self, pattern: Pattern) -> Self:
         alpha, beta = pattern.scalars(self.alpha, self.beta)

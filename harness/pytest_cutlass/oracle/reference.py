@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pytest_cutlass.numerics.bounds import PLAIN, Contract
+from pytest_cutlass.numerics.activations import Activation
+from pytest_cutlass.numerics.bounds import PLAIN, Contract, ReductionLength
 from pytest_cutlass.numerics.formats import F32, Format, Values
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs, Product
@@ -28,14 +29,17 @@ def exact_reference(problem: Product, contract: Contract, inputs: Inputs) -> Ref
         values = problem.product(inputs.a, inputs.b)
         if problem.alpha != 1:
             values *= problem.alpha
-        if inputs.c is not None:
-            values += problem.addend(inputs)
+        for addend in problem.addends(inputs):
+            values += addend
     return Reference(values, np.zeros(values.shape))
 
 
 def skipping_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
     """Like `exact_reference`, but an implicit zero times Inf or NaN may count as 0 or as NaN."""
     multiplied = exact_reference(problem, contract, inputs)
+    if inputs.a.zeros is not None or inputs.b.zeros is not None:
+        # Inf * b - Inf * zero is NaN, for a subject that keeps the two sums apart.
+        return replace(multiplied, or_nan=np.isinf(multiplied.values))
     if not problem.implicit_zeros:
         return multiplied
     a, b = inputs.a.values, inputs.b.values
@@ -62,25 +66,27 @@ def flushing_reference(problem: Product, contract: Contract, inputs: Inputs) -> 
     sizes = np.abs(values)
     bound = np.where((sizes < least) & (sizes > 0), least, 0.0)
     a, b = contract.a, contract.b
-    if a.scale or min(a.least_normal, b.least_normal) <= F32.least_normal:
+    if a.is_block_scaled or min(a.least_normal, b.least_normal) <= F32.least_normal:
         flushed = replace(inputs, a=_flushed(inputs.a, a), b=_flushed(inputs.b, b))
         bound = np.where(exact_reference(problem, contract, flushed).values, bound, sizes + bound)
     return Reference(values, bound)
 
 
 def bounded_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
-    product = problem.product(inputs.a, inputs.b)
-    magnitude = problem.magnitude(_size(inputs.a, contract.a), _size(inputs.b, contract.b))
-    addend = problem.addend(inputs)
-    bound = contract.bound(problem.reduction_length, product, magnitude, problem.alpha, addend)
-    return Reference(problem.alpha * product + addend, bound)
+    return _dequantizing(problem, contract, inputs, problem.reduction_length)
+
+
+def one_term_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
+    """For random data with one product an output, which no tensor core rounds."""
+    plain = replace(PLAIN[contract.epilogue], scalings=contract.accumulator.scalings)
+    return _dequantizing(problem, replace(contract, accumulator=plain), inputs, ReductionLength(1))
 
 
 def scaled_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
     """For exact data under any scalars: only arithmetic in the epilogue's type can round."""
     a, b = (replace(format, input_error=0) for format in (contract.a, contract.b))
     exact = replace(contract, a=a, b=b, accumulator=PLAIN[contract.epilogue])
-    return bounded_reference(problem, exact, inputs)
+    return _bounded(problem, exact, inputs, problem.reduction_length)
 
 
 def with_slack(reference: Reference, problem: Product, inputs: Inputs) -> Reference:
@@ -91,10 +97,53 @@ def with_slack(reference: Reference, problem: Product, inputs: Inputs) -> Refere
     return replace(reference, bound=reference.bound + abs(problem.alpha) * slack)
 
 
-def _size(operand: Operand, format: Format) -> Operand:
-    """Tensor cores align a subnormal factor as if it were its format's least normal number."""
-    sizes = np.maximum(np.abs(operand.values), format.least_normal)
-    return replace(operand, values=sizes * (operand.values != 0))
+def activated(reference: Reference, contract: Contract) -> Reference:
+    """Libraries differ on NaN and Inf: relu may drop a NaN, and gelu may make one of an Inf."""
+    activation, x = contract.activation, reference.values
+    if activation is Activation.NONE:
+        return reference
+    or_nan = np.isnan(x)
+    if activation.rounds:
+        or_nan |= np.abs(x) > contract.epilogue.largest
+    else:
+        x = np.where(or_nan, 0, x)
+    if reference.or_nan is not None:
+        or_nan |= reference.or_nan
+    bound = activation.bound(np.nan_to_num(x), reference.bound, contract.epilogue)
+    return Reference(activation.of(x), bound, or_nan)
+
+
+def _bounded(
+    problem: Product, contract: Contract, inputs: Inputs, length: ReductionLength
+) -> Reference:
+    product = problem.product(inputs.a, inputs.b)
+    # Tensor cores align a subnormal factor as if it were its format's least normal number.
+    sizes = inputs.a.sizes(contract.a.least_normal), inputs.b.sizes(contract.b.least_normal)
+    addends = sum(map(np.abs, problem.addends(inputs)), 0.0)
+    bound = contract.bound(length, product, problem.magnitude(*sizes), problem.alpha, addends)
+    return Reference(problem.alpha * product + problem.addend(inputs), bound)
+
+
+def _dequantizing(
+    problem: Product, contract: Contract, inputs: Inputs, length: ReductionLength
+) -> Reference:
+    """Like `_bounded`, and a narrow operand may be scaled into the other's type first."""
+    reference, operands = _bounded(problem, contract, inputs, length), [inputs.a, inputs.b]
+    for side, format in enumerate((contract.a, contract.b)):
+        wide, scale = contract.widened(format), format.scale
+        if not (wide and scale) or (format.is_block_scaled and wide.bits >= 16):
+            continue
+        # It rounds the products with the scale, their difference, and once between the two types.
+        types = [wide, scale] if scale.bits >= 16 else [wide]
+        roundings = 1 + bool(format.zero) + (scale != wide)
+        share = (1 + max(each.roundoff for each in types)) ** roundings - 1
+        share *= 1 + contract.accumulator.error(length)
+        least, sizes = max(each.least_normal for each in types), [it.sizes() for it in operands]
+        narrow = sizes[side].centred * np.maximum(sizes[side].element_scales, least)
+        sizes[side] = Operand(share * np.maximum(narrow, least))
+        slack = abs(problem.alpha) * problem.product(*sizes)
+        reference = replace(reference, bound=reference.bound + slack)
+    return reference
 
 
 def _flushed(operand: Operand, format: Format) -> Operand:

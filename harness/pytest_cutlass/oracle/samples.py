@@ -10,7 +10,7 @@ from pytest_cutlass.core.cases import Case
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.oracle import probes, reference
-from pytest_cutlass.oracle.comparison import Comparison, compare
+from pytest_cutlass.oracle.comparison import Comparison, compare, zeros_would_pass
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Exact, Pattern, Random
 from pytest_cutlass.oracle.product import Inputs, Product
@@ -27,6 +27,16 @@ class _Recipe(NamedTuple):
     """Joins the case's seed. It never changes, or old reports would hold other data."""
     pattern: type[Pattern]
     reference: Callable[[Product, Contract, Inputs], Reference]
+    suits: Callable[[Contract], object] = lambda contract: True
+
+    def refer(self, problem: Product, contract: Contract, inputs: Inputs) -> Reference:
+        linear = reference.with_slack(self.reference(problem, contract, inputs), problem, inputs)
+        return reference.activated(linear, contract)
+
+
+def _has_own_scales(contract: Contract) -> bool:
+    """Those that the tensor cores apply have each of their codes tried by `operands`."""
+    return bool(contract.a.scale or contract.b.scale) and not contract.a.is_block_scaled
 
 
 _RECIPES: Mapping[str, _Recipe] = {
@@ -37,9 +47,15 @@ _RECIPES: Mapping[str, _Recipe] = {
     Check.OPERANDS: _Recipe(4, probes.Singles, reference.flushing_reference),
     Check.SPECIALS: _Recipe(5, probes.Specials, reference.skipping_reference),
     Check.SCALARS: _Recipe(6, _ExactUnderAnyScalars, reference.scaled_reference),
+    Check.SCALES: _Recipe(7, probes.Scales, reference.one_term_reference, _has_own_scales),
+    Check.BIAS: _Recipe(8, probes.Bias, reference.one_term_reference, lambda it: it.bias),
 }
-PROBES = Check.ACCUMULATOR, Check.ROUNDING, Check.OPERANDS, Check.SPECIALS, Check.SCALARS
+PROBES = tuple(name for name in _RECIPES if name not in (Check.EXACT, Check.BOUND))
 """In this order, since each probe is blind to the faults that the later ones look for."""
+
+
+def probes_for(contract: Contract) -> list[str]:
+    return [name for name in PROBES if _RECIPES[name].suits(contract)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,19 +69,30 @@ class Sample:
 
     @classmethod
     def draw(cls, case: Case[Any, Any], check: str) -> Self:
-        stream, kind, refer = _RECIPES[check]
-        contract = case.subject.contract
-        rng = np.random.default_rng([case.seed, stream])
-        pattern = kind(contract, case.problem.extents, rng)
+        recipe, contract = _RECIPES[check], case.subject.contract
+        rng = np.random.default_rng([case.seed, recipe.stream])
+        pattern = recipe.pattern(contract, case.problem.extents, rng)
         problem = case.problem.with_scalars_for(pattern)
         inputs = problem.draw(pattern)
-        right = reference.with_slack(refer(problem, contract, inputs), problem, inputs)
-        return cls(check, contract, problem, inputs, right)
+        return cls(check, contract, problem, inputs, recipe.refer(problem, contract, inputs))
+
+    def with_inputs(self, **changes: Any) -> Self:
+        inputs, refer = replace(self.inputs, **changes), _RECIPES[self.check].refer
+        return replace(self, inputs=inputs, reference=refer(self.problem, self.contract, inputs))
 
     def with_unit_scales(self) -> Self:
-        a, b = (replace(x, scales=np.ones_like(x.scales)) for x in (self.inputs.a, self.inputs.b))
-        inputs, refer = replace(self.inputs, a=a, b=b), _RECIPES[self.check].reference
-        return replace(self, inputs=inputs, reference=refer(self.problem, self.contract, inputs))
+        operands = {"a": self.inputs.a, "b": self.inputs.b}
+        scaled = {name: it for name, it in operands.items() if it.scales is not None}
+        ones = {name: replace(it, scales=np.ones_like(it.scales)) for name, it in scaled.items()}
+        return self.with_inputs(**ones)
+
+    @property
+    def zeros_would_pass(self) -> bool:
+        """An activation takes what is negative to about zero, so that does not count."""
+        right = self.reference
+        if self.contract.activation.rounds:
+            right = replace(right, values=right.values.clip(0))
+        return zeros_would_pass(right, self.contract.d)
 
     def compare(self, output: Operand) -> Comparison:
         d, reference, actual = self.contract.d, self.reference, output.values
@@ -75,6 +102,9 @@ class Sample:
             overflows = np.abs(reference.values) + reference.bound > d.largest
             saturated = np.copysign(d.largest, reference.values)
             actual = np.where(overflows & ~np.isfinite(actual), saturated, actual)
+        if d.is_integer:  # what becomes of a NaN is not specified
+            actual = np.where(np.isnan(reference.values), np.nan, actual)
         if reference.or_nan is not None:
-            actual = np.where(reference.or_nan & np.isnan(actual), reference.values, actual)
+            is_nan = reference.or_nan & (np.isnan(actual) | d.is_integer)
+            actual = np.where(is_nan, reference.values, actual)
         return compare(actual, reference, d)

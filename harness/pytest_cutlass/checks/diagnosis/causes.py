@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from pytest_cutlass.checks.diagnosis.location import element, where
+from pytest_cutlass.checks.diagnosis.location import among_groups, element, where
 from pytest_cutlass.checks.diagnosis.signatures import SIGNATURES, Symptoms
 from pytest_cutlass.checks.testbed import USUAL, MemoryFill, Testbed
 from pytest_cutlass.core.cases import Decomposition
@@ -18,9 +18,10 @@ from pytest_cutlass.core.verdicts import Check, Finding, Symptom
 from pytest_cutlass.executors.executor import LaunchError, Skipped
 from pytest_cutlass.oracle.comparison import Comparison
 from pytest_cutlass.oracle.operand import Operand
+from pytest_cutlass.oracle.patterns import Indices
 from pytest_cutlass.oracle.problem import Tiling
 from pytest_cutlass.oracle.product import Product
-from pytest_cutlass.oracle.samples import PROBES, Sample
+from pytest_cutlass.oracle.samples import Sample, probes_for
 
 RACE = "a race, or state kept from an earlier call: the same data was right another time"
 _MARK = 3.0  # any number that every format holds
@@ -45,8 +46,14 @@ def describe(tiling: Tiling, sample: Sample, actual: Operand, comparison: Compar
         f"{len(comparison.wrong):,} of {actual.values.size:,} elements wrong",
         first=f"{element(sample.problem, first)} {comparison.finding or finding}",
         worst=f"{comparison.share:,.2f} times its bound" if has_share(sample, comparison) else "",
-        where=where(sample.problem.view, tiling.tile, comparison.wrong),
+        where=_where(sample.problem, tiling, comparison.wrong),
     )
+
+
+def _where(problem: Product, tiling: Tiling, wrong: Indices) -> str:
+    if problem.extents.batch == problem.view.batch:
+        return where(problem.view, tiling.tile, wrong)
+    return among_groups(problem, wrong)
 
 
 def count_unwritten(
@@ -109,7 +116,9 @@ def _causes(
         with np.errstate(all="ignore"):
             cause = signature(Symptoms(sample, actual.values, comparison.wrong, tile))
         yield cause
-    if sample.check == Check.EXACT and (scale := sample.contract.a.scale):
+    if sample.check == Check.EXACT and (
+        scale := sample.contract.a.scale or sample.contract.b.scale
+    ):
         level = sample.with_unit_scales()
         ones = _with_scale_padding(testbed, int(scale.codes(np.ones(1))[0]))
         if _passes(ones, level):
@@ -124,7 +133,7 @@ def _causes(
         error = np.abs(actual.values - sample.reference.values).take(comparison.wrong).max()
         if not error < _GROSS * np.abs(sample.reference.values).max():
             yield "small integers are right: it mishandles some value, or keeps an earlier call's"
-        for probe in (Sample.draw(testbed.case, check) for check in PROBES):
+        for probe in (Sample.draw(testbed.case, check) for check in probes_for(sample.contract)):
             found = testbed.multiply(probe)
             if (result := probe.compare(found)).wrong.size:
                 yield likely_cause(testbed, probe, found, result)

@@ -45,6 +45,21 @@ def where(view: View, tile: MNK, wrong: Indices) -> str:
     return f"{by_tile}: {', '.join(spans)}"
 
 
+def among_groups(problem: Product, wrong: Indices) -> str:
+    """Tiles start anew in each group, so this counts rows from the start of the first wrong one."""
+    view = problem.view
+    _, rows, columns = np.unravel_index(wrong, view)
+    groups = problem.groups_of(np.arange(view.rows))
+    group = groups[rows[0]]
+    own, first = np.flatnonzero(groups == group), groups[rows] == group
+    inside = _span("row", "rows", rows[first] - own[0], len(own))
+    across = _span("column", "columns", columns[first], view.columns)
+    text = f"group {group}, which is {_span('row', 'rows', own, -1)} of d: {inside}, {across}"
+    if first.all():
+        return f"only in {text}"
+    return f"{_span('group', 'groups', groups[rows], len(np.unique(groups)))}; first in {text}"
+
+
 def picture(view: View, tile: MNK, wrong: Indices) -> WrongTiles:
     _, *places = np.unravel_index(wrong, view)
     cell = _cell(view.rows, tile.m), _cell(view.columns, tile.n)

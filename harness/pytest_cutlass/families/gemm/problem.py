@@ -143,6 +143,10 @@ class Gemm(Product):
     def with_outer(self, extent: int) -> Self:
         return replace(self, m=extent)
 
+    def in_steps(self, step: MNK) -> Self:
+        m, n, k = map(round_up, (self.m, self.n, self.k), step)
+        return replace(self, m=m, n=n, k=k)
+
     @property
     def view(self) -> View:
         return View(self.batch, self.m, self.n)
@@ -182,4 +186,4 @@ class Gemm(Product):
             Strided.in_order(format, shape, major == "t", alignment, options.padding(name))
             for name, format, shape, major, alignment in tensors
         )
-        return Storage(a, b, c, d)
+        return Storage(a, b, c, d, bias=self.bias_storage(contract))

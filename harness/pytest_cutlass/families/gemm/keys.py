@@ -1,0 +1,101 @@
+"""The keys for scales, zero points, bias and activation, which registries and candidates share."""
+
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pytest_cutlass.core import values
+from pytest_cutlass.core.shapes import spell_extents
+from pytest_cutlass.core.spelling import lookup, pick
+from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.core.values import Parsed
+from pytest_cutlass.emit.configure import MmaKeys
+from pytest_cutlass.numerics import formats
+from pytest_cutlass.numerics.activations import Activation
+from pytest_cutlass.numerics.bounds import Contract
+from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32, F64, S32, UE8M0, WHOLE, Format
+from pytest_cutlass.numerics.types import Type
+
+_LARGEST_BLOCK = 4096
+_NAMED = {"tensor": (WHOLE, WHOLE), "row": (1, WHOLE), "column": (1, WHOLE)}
+_SCALE_TYPES = formats.by_spelling(F32, F16, BF16, E4M3, UE8M0) | {UE8M0.dtype_name: UE8M0}
+
+
+def _granularity(line: str, form: str) -> Parsed:
+    def parse(value: Any) -> str:
+        if isinstance(value, str) and value.strip()[:1].isalpha():
+            name = lookup("scale", value.lower().replace("per", "", 1), {x: x for x in _NAMED})
+            if name not in ("tensor", line):
+                raise BadInput(f'a scale for each {name} would run along K; did you mean "{line}"?')
+            return name
+        sides = values.extents(value, form)
+        return spell_extents(tuple(values.count(1, _LARGEST_BLOCK, each) for each in sides))
+
+    return Parsed(parse)
+
+
+def _parse_scale_type(value: Any) -> Format:
+    return lookup("type of scales", str(value), _SCALE_TYPES)
+
+
+class ScaleKeys(MmaKeys, frozen=True):
+    scale_a: Annotated[str, _granularity("row", "MxK")] = ""
+    scale_b: Annotated[str, _granularity("column", "KxN")] = ""
+    scale_type: Annotated[Format, Parsed(_parse_scale_type)] | None = None
+    zero_a: bool = False
+    zero_b: bool = False
+    bias: Type | None = None
+    activation: Activation = Activation.NONE
+
+    def block(self, operand: str) -> tuple[int, int] | None:
+        """The lines of "a" or "b", and the stretch of K, that share a scale."""
+        if not (text := getattr(self, f"scale_{operand}")) or text in _NAMED:
+            return _NAMED.get(text)
+        rows, columns = map(int, text.split("x"))
+        return (rows, columns) if operand == "a" else (columns, rows)
+
+    @property
+    def details(self) -> list[str]:
+        """For an id."""
+        given = {name: getattr(self, name) for name in SCALE_KEYS}
+        return [
+            name.replace("_", "") + ("" if value is True else f"_{value}")
+            for name, value in given.items()
+            if value not in ("", None, False, Activation.NONE)
+        ]
+
+    def applied_to(self, where: str, plain: Contract) -> Contract:
+        """Raises `BadInput`."""
+        a, b = self._scaled("a", plain.a), self._scaled("b", plain.b)
+        scalings = bool(self.scale_a) + bool(self.scale_b)
+        if self.scale_type and not scalings:
+            raise BadInput("`scale_type` needs `scale_a` or `scale_b`")
+        into = f"{where} into {plain.d}"
+        if scalings and plain.d in (S32, F64):
+            raise BadInput(f"{into} has no scales; give it a d such as bf16")
+        if self.bias:
+            pick(into, "bias", self.bias, [plain.d] if plain.d in (S32, F64) else [F32, F16, BF16])
+        if plain.d == S32:
+            pick(into, "activation", self.activation, [it for it in Activation if not it.rounds])
+        accumulator = replace(plain.accumulator, scalings=scalings)
+        return replace(
+            plain, a=a, b=b, accumulator=accumulator, bias=self.bias, activation=self.activation
+        )
+
+    def _scaled(self, name: str, format: Format) -> Format:
+        block, has_zeros = self.block(name), getattr(self, f"zero_{name}")
+        if block and format.scale:
+            raise BadInput(f"{format} has scales of its own; leave `scale_{name}` out")
+        if has_zeros and not (block and format.is_integer):
+            raise BadInput(f"`zero_{name}` needs an integer {name}, and `scale_{name}`")
+        if not block:
+            return format
+        scale = self.scale_type or F32
+        zero = S32 if name == "a" else scale
+        if has_zeros and zero.largest_count < format.largest:
+            raise BadInput(f"`zero_b` has the scales' type, and {scale} cannot hold a {format}")
+        lines, vector = block
+        scaled = replace(format, scale=scale, scale_lines=lines, scale_vector=vector)
+        return replace(scaled, zero=zero) if has_zeros else scaled
+
+
+SCALE_KEYS = ScaleKeys.__struct_fields__[len(MmaKeys.__struct_fields__) :]
