@@ -42,6 +42,11 @@ struct TensorMap {
   // Each 16 elements then take 16 bytes of shared memory.
   bool is_padded() const { return type >= kMapPaddedU4; }
   int line_bytes() const { return box[0] * (is_padded() ? 8 : bits()) / 8; }
+  bool is_aligned() const {
+    Word bits = address;
+    for (int i = 1; i < rank; ++i) bits |= strides[i - 1];
+    return bits % (interleave == kInterleave32 || is_padded() ? 32 : 16) == 0;
+  }
   int swizzle_bytes() const { return 16 << std::min<int>(swizzle, kSwizzle128); }
 
   Word address;
@@ -53,6 +58,7 @@ struct TensorMap {
   int16_t lower[kMostRank - 2], upper[kMostRank - 2];
   uint8_t steps[kMostRank];
   uint8_t rank, type, swizzle, interleave, fills_with_nan, is_im2col;
+  uint8_t is_stale;  // a kernel has changed it, and no fence has acquired it since
 };
 static_assert(sizeof(TensorMap) <= 128);
 
@@ -69,17 +75,15 @@ int encode_map(void* out, TensorMap map, uint32_t type, uint32_t rank, Word addr
   map.address = address, map.mark = TensorMap::kMark, map.rank = rank, map.type = type;
   map.swizzle = swizzle, map.interleave = interleave, map.fills_with_nan = fill;
 
-  Word const alignment = interleave == kInterleave32 || map.is_padded() ? 32 : 16;
-  valid &= address % alignment == 0 && address < Word(1) << 57;
+  valid &= address < Word(1) << 57;
   Word elements = map.is_im2col ? map.box[0] * map.box[1] : 1;
   for (uint32_t i = 0; i < rank; ++i) {
     valid &= extents[i] - 1 < Word(1) << 32 && steps[i] - 1 < 8;
     map.last[i] = extents[i] - 1, map.steps[i] = steps[i];
     if (valid && !map.is_im2col) elements *= map.box[i] / steps[i];
-    if (i)
-      valid &= (map.strides[i - 1] = strides[i - 1]) % alignment == 0 && strides[i - 1] < Word(1)
-                                                                                              << 40;
+    if (i) valid &= (map.strides[i - 1] = strides[i - 1]) < Word(1) << 40;
   }
+  valid &= map.is_aligned();
   valid &= map.box[0] * map.bits() % 128 == 0 && elements * map.bits() / 8 <= kMostBoxBytes;
   if (swizzle && !interleave) valid &= map.line_bytes() <= map.swizzle_bytes();
   if (type == kMapU4) valid &= extents[0] % 2 == 0;

@@ -3,23 +3,34 @@
 // A box is a list of lines along the tensor's first dimension, which lie end to end in shared
 // memory. A load fills what is outside the tensor with zeros, and a store leaves it out. But
 // a store writes whole chunks of 16 bytes, even where the tensor ends a line within one.
+//
+// A copy may read its map until it ends, or until its thread waits for its bulk group, as loads
+// can too. A map that has changed by then is a fault.
 #pragma once
+
+#include <optional>
 
 #include "copies.h"
 #include "formats.h"
 #include "swizzle.h"
-#include "tensor_map.h"
+#include "tensor_map_updates.h"
 
 namespace simulator {
 
 using Coordinates = std::array<int64_t, TensorMap::kMostRank>;
 
 struct Box {
-  TensorMap map;
+  TensorMap map;  // as it was when the copy started
+  TensorMap const* original;
   Coordinates start;
   Coordinates offsets;  // im2col's, by dimension
 
   Swizzle swizzle() const { return {map.swizzle_bytes(), map.swizzle == kSwizzle128Atom32}; }
+
+  void check_map_is_unchanged() const {
+    if (std::memcmp(original, &map, offsetof(TensorMap, is_stale)))
+      fail("its tensor map was changed before it had read it");
+  }
 
   int lines() const {
     if (map.is_im2col) return map.box[1];
@@ -88,6 +99,7 @@ inline int load_box(Box const& box, SharedPlace to) {
 
 inline void store_box(Box const& box, SharedPlace from) {
   int const chunks = box.map.line_bytes() / kChunk;
+  box.check_map_is_unchanged();
   box.each_line(
       from.block->cluster.grid, Use::kWrite, [&](int line, uint8_t* inside, int first, int count) {
         uint8_t bytes[kMostLineBytes];
@@ -120,18 +132,16 @@ inline auto box_reader(Instruction const& instruction, int index, Use use) {
   return [=, address = Address(instruction, index), is_im2col = instruction.has("im2col*")](
              Warp& warp, int lane) {
     Box box{};
-    for (size_t half = 0; half < sizeof box.map; half += 64) {  // a map is aligned to 64 bytes
-      auto const bytes =
-          locate(warp, lane, Space::kGeneric, address(warp, lane) + half, 64, Use::kRead);
-      std::memcpy(reinterpret_cast<uint8_t*>(&box.map) + half, bytes,
-                  std::min<size_t>(64, sizeof box.map - half));
-    }
+    box.original = map_at(warp, lane, Space::kGeneric, address(warp, lane), Use::kRead);
+    std::memcpy(&box.map, box.original, sizeof box.map);
     if (box.map.mark != TensorMap::kMark)
       fail("illegal instruction: its tensor map was never encoded");
     if (box.map.rank != rank || box.map.is_im2col != is_im2col) {
       fail("illegal instruction: its tensor map is ", box.map.is_im2col ? "im2col" : "tiled",
            ", of rank ", +box.map.rank);
     }
+    if (box.map.is_stale) fail("its tensor map has changed, and no fence has acquired it since");
+    if (!box.map.is_aligned()) fail("misaligned address: its tensor map's base or a stride");
     check_modelled(box.map, use);
     for (int i = 0; i < rank; ++i) {
       box.start[i] = int32_t(warp[tensor[2 + i]][lane]);
@@ -150,6 +160,16 @@ inline auto box_reader(Instruction const& instruction, int index, Use use) {
 
 constexpr int kBoxAlignment = 128;
 
+// Returns what reads a load's map: the first call does, which a wait for the bulk group may be.
+inline std::function<void()> start_reading_map(Warp& warp, int lane, Box const& box) {
+  auto const unread = std::make_shared<std::optional<Box>>(box);
+  auto const read = [unread] {
+    if (auto const box = std::exchange(*unread, std::nullopt)) box->check_map_is_unchanged();
+  };
+  start_copy(warp, warp.bulk_copies, lane, true, read);
+  return read;
+}
+
 inline Action load_tensor(Instruction const& instruction) {
   bool const multicasts = instruction.has("multicast::cluster"),
              is_for_pair = instruction.has("cta_group::2");
@@ -164,10 +184,12 @@ inline Action load_tensor(Instruction const& instruction) {
           shared_place(warp, Space::kCluster, signal(warp, lane), sizeof(Mbarrier));
       if ((place.block->rank ^ barrier.block->rank) > is_for_pair)
         fail("its barrier is in another block than its data");
+      auto const read_map = start_reading_map(warp, lane, box);
       each(multicasts ? uint16_t(warp[mask][lane]) : 1 << place.block->rank, [&](int rank) {
         // In a pair, the signal goes to the block with the parity of the barrier's.
         int const signalled = is_for_pair ? (rank & ~1) | (barrier.block->rank & 1) : rank;
         warp.block.loads.push_back({warp.grid.doing, [=] {
+                                      read_map();
                                       update_mbarrier(barrier.in_rank(signalled),
                                                       -load_box(box, place.in_rank(rank)), 0);
                                     }});
@@ -223,6 +245,14 @@ inline Rows const kTmaRows = {
      "L2::cache_hint?",
      store_tensor},
     {"cp async bulk prefetch tensor [1-5]d L2 global tile|im2col? L2::cache_hint?", no_effect},
+    {"tensormap replace tile global_address|global_dim|global_stride global|shared|shared::cta? "
+     "b1024 b32|b64",
+     replace_field},
+    {"tensormap cp_fenceproxy global shared::cta tensormap::generic release cta|cluster|gpu|sys "
+     "sync aligned",
+     publish_map},
+    {"fence proxy tensormap::generic acquire cta|cluster|gpu|sys", acquire_map},
+    {"fence proxy tensormap::generic release cta|cluster|gpu|sys", no_effect},
 };
 
 }  // namespace simulator

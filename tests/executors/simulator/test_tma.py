@@ -3,8 +3,10 @@
 import ctypes
 
 import numpy as np
+import pytest
 from simulated import interpreter, run
 
+from pytest_cutlass.executors.executor import DeviceFault
 from pytest_cutlass.executors.simulator.interpreter import load
 
 COPY = "cp.async.bulk.tensor.2d"
@@ -42,3 +44,66 @@ def test_a_store_writes_whole_chunks_as_an_h100_does():
     x = np.zeros(96, np.uint8)
     run(body, threads=1, x=x, map=map_of(x))
     assert np.flatnonzero(x).tolist() == [*range(32)]
+
+
+TAKE = "".join(
+    f"ld.u64 %d0, [map+{i}]; st.shared.u64 [base+{256 + i}], %d0;" for i in range(0, 128, 8)
+)
+REPLACE = "@%p0 tensormap.replace.tile.global_{}.shared::cta.b1024.b{} [base+256], {};"
+PUBLISH = (
+    "tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned"
+    " [map], [base+256], 128;"
+)
+ACQUIRE = "fence.proxy.tensormap::generic.acquire.gpu [map], 128;"
+WAIT = "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
+STORE = f"@%p0 {COPY}.global.shared::cta.bulk_group [map, {{0, 0}}], [base];"
+LOAD = f"""
+    @%p0 mbarrier.init.shared.b64 [base+512], 1;
+    @%p0 mbarrier.arrive.expect_tx.shared.b64 _, [base+512], 96;
+    @%p0 {COPY}.shared::cluster.global.mbarrier::complete_tx::bytes
+        [base+640], [map, {{0, 0}}], [base+512];
+"""
+LANDED = "AGAIN: mbarrier.try_wait.parity.shared.b64 %p1, [base+512], 0; @!%p1 bra AGAIN;"
+TO_Y = REPLACE.format("address", 64, "y")
+
+
+def written(*lines):
+    """The bytes that a warp stores in x and in y, with a copy of x's map in shared memory."""
+    x, y = np.zeros(96, np.uint8), np.zeros(96, np.uint8)
+    run("\n".join(["setp.eq.u32 %p0, thread, 0;", TAKE, *lines]), x=x, y=y, map=map_of(x))
+    return np.flatnonzero(x).tolist(), np.flatnonzero(y).tolist()
+
+
+def test_a_kernel_replaces_the_address_extents_and_stride_of_a_map():
+    fields = ("dim", 32, "0, 16"), ("dim", 32, "1, 2"), ("stride", 64, "0, 64")
+    changes = (REPLACE.format(*each) for each in fields)
+    assert written(TO_Y, *changes, PUBLISH, ACQUIRE, STORE) == ([], [*range(16), *range(64, 80)])
+
+
+def test_a_map_is_replaced_in_global_memory_too():
+    replace = "@%p0 tensormap.replace.tile.global_address.global.b1024.b64 [map], y;"
+    release = "fence.proxy.tensormap::generic.release.gpu;"
+    assert written(replace, release, ACQUIRE, STORE) == ([], [*range(32)])
+
+
+@pytest.mark.parametrize(("copy", "end", "in_x"), [(STORE, WAIT, [*range(32)]), (LOAD, LANDED, [])])
+def test_a_map_may_change_only_after_a_wait_for_the_copies_that_read_it(copy, end, in_x):
+    for wait, rest in (WAIT, end), (end, ""):
+        assert written(copy, TO_Y, wait, PUBLISH, rest, ACQUIRE, STORE) == (in_x, [*range(32)])
+    with pytest.raises(DeviceFault, match="its tensor map was changed before it had read it"):
+        written(copy, TO_Y, PUBLISH, end)
+
+
+@pytest.mark.parametrize(
+    ("lines", "fault"),
+    [
+        ((TO_Y, PUBLISH, STORE), "no fence has acquired it"),
+        ((TO_Y, ACQUIRE, PUBLISH, LOAD), "no fence has acquired it"),
+        ((REPLACE.format("stride", 64, "0, 40"), PUBLISH, ACQUIRE, STORE), "misaligned"),
+        ((REPLACE.format("stride", 64, "4, 16"),), "no such field 4"),
+        ((PUBLISH.replace("128", "64"),), "gives a tensor map 64 bytes"),
+    ],
+)
+def test_a_bad_update_is_a_fault(lines, fault):
+    with pytest.raises(DeviceFault, match=fault):
+        written(*lines)
