@@ -2,6 +2,8 @@
 
 import torch
 
+E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+
 
 def product(a, b):
     return a.float() @ b.float()
@@ -37,3 +39,17 @@ def flushed(values, dtype):
 def beyond(matrix, rows=0, columns=0):
     """The view that a kernel has when it forgets a bounds check."""
     return matrix.as_strided((len(matrix) + rows, matrix.shape[1] + columns), matrix.stride())
+
+
+def nibbles(packed):
+    return torch.stack([packed & 15, packed >> 4], dim=-1).flatten(1).long()
+
+
+def fp4(packed, table=E2M1):
+    return table[nibbles(packed)]
+
+
+def spread(by_block, like, rows, columns):
+    """From one number for each block to a float32 for each element."""
+    each = by_block.float().repeat_interleave(rows, 0).repeat_interleave(columns, 1)
+    return each[: like.shape[0], : like.shape[1]]

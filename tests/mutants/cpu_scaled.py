@@ -5,15 +5,10 @@ from functools import partial
 import torch
 
 from mutants import mutant
-from mutants.arithmetic import finish
+from mutants.arithmetic import E2M1, finish, fp4
 
 scaled = partial(mutant, operation="blockscaled_gemm", a="nvfp4")
 swizzled = partial(scaled, scale_layout="swizzled")
-E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
-
-
-def fp4(packed, table=E2M1):
-    return table[torch.stack([packed & 15, packed >> 4], dim=-1).flatten(1).long()]
 
 
 def e2m3(packed):

@@ -15,7 +15,10 @@ from mutants import (
     cpu_conv,
     cpu_correct,
     cpu_fused,
+    cpu_grouped,
+    cpu_mixed,
     cpu_precision,
+    cpu_quantized,
     cpu_scaled,
     cpu_sparse,
     cpu_structure,
@@ -49,8 +52,8 @@ class Specimen:
 
 
 def on_cpu():
-    families = cpu_scaled, cpu_sparse, cpu_conv, cpu_voxel, cpu_fused
-    modules = cpu_structure, cpu_precision, *families, cpu_correct
+    families = cpu_scaled, cpu_sparse, cpu_conv, cpu_voxel, cpu_fused, cpu_grouped
+    modules = cpu_structure, cpu_precision, cpu_quantized, cpu_mixed, *families, cpu_correct
     return [each for module in modules for each in _functions(module)]
 
 

@@ -12,10 +12,14 @@ T = TypeVar("T")
 _MOST_LISTED = 16
 
 
+def is_spelling(text: str, name: str) -> bool:
+    return _fold(text) == _fold(name)
+
+
 def lookup(what: str, text: str, choices: Mapping[str, T]) -> T:
     """The choice that `text` names, whatever its case and separators."""
     for name, choice in choices.items():
-        if _fold(name) == _fold(text):
+        if is_spelling(text, name):
             return choice
     # Each choice is listed under its first name.
     names = {choice: name for name, choice in reversed(list(choices.items()))}
@@ -31,7 +35,7 @@ def pick(where: str, what: str, value: T | None, choices: Collection[T]) -> T:
     if value is None:
         return next(iter(choices))
     for choice in choices:
-        if choice == value or (isinstance(value, str) and _fold(value) == _fold(str(choice))):
+        if choice == value or (isinstance(value, str) and is_spelling(value, str(choice))):
             return choice
     nearest = min(choices, key=lambda choice: _distance(value, choice))
     advice = f"the nearest valid value is {_spell(nearest)}" if nearest != "" else "leave it out"

@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_
 import msgspec
 
 from pytest_cutlass.core.shapes import parse_extents
-from pytest_cutlass.core.spelling import lookup
+from pytest_cutlass.core.spelling import is_spelling, lookup
 from pytest_cutlass.core.terms import BadInput
 
 _EXPECTED = {bool: "true or false without quotes", str: "text in quotes"}
@@ -104,6 +104,14 @@ def known_keys(table: Mapping[str, Any], valid: Iterable[str]) -> dict[str, Any]
             raise BadInput(f"`{name}` is given twice")
         result[name] = value
     return result
+
+
+def refuse_foreign(owner: str, table: Iterable[str], keys: Mapping[str, Iterable[str]]) -> None:
+    """`keys` has those of each operation. Another's key is no misspelling of `owner`'s."""
+    for key in table:
+        owners = [name for name, its in keys.items() if any(is_spelling(key, it) for it in its)]
+        if owners and owner not in owners:
+            raise BadInput(f"{owner} has no `{key}`; that is a key of {', '.join(owners)}")
 
 
 def as_list(value: Any) -> list[Any]:

@@ -120,6 +120,15 @@ class Ties(_HeavyAndLight):
     """Sums a few bits longer than d holds, so that many fall on a tie or beside one."""
 
     _EXTRA_BITS = 6
+    _ODD_SCALE = 0.75
+
+    def scales(self, format: Format, shape: Shape) -> Values:
+        """Where fp32 has room for it, one that shows a sum that is rounded before it is scaled."""
+        contract = self.contract
+        is_plain = contract.a.bits == contract.b.bits and not contract.a.is_block_scaled
+        if is_plain and format.bits >= 16 >= contract.d.bits and contract.epilogue == F32:
+            return self._unlike_neighbours(np.array([self._ODD_SCALE, 1]), shape)
+        return super().scales(format, shape)
 
     def factors(self) -> tuple[Values, Values]:
         contract, extents = self.contract, self.extents

@@ -4,35 +4,44 @@ import functools
 import inspect
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, cast
 
-from pytest_cutlass.arch.accumulators import ADA_8
 from pytest_cutlass.core import values
 from pytest_cutlass.core.cases import Case, Options
 from pytest_cutlass.core.declaration import Declaration
-from pytest_cutlass.core.spelling import lookup, pick
+from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import within
 from pytest_cutlass.executors import EXECUTORS
 from pytest_cutlass.numerics import formats
-from pytest_cutlass.numerics.bounds import PLAIN, Contract
-from pytest_cutlass.numerics.formats import Format
-from pytest_cutlass.numerics.types import parse_type, partners, pick_type
+from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.registry.catalogue import OPERATIONS
+from pytest_cutlass.registry.contracts import declared_contract
 from pytest_cutlass.registry.workloads import timed_case, workloads
 from pytest_cutlass.subjects.candidate import Declared, Function, Signature
 from pytest_cutlass.subjects.search_space import Search, SearchSpace
 from pytest_cutlass.subjects.subject import AnyCase, Capability
 
 _OPERATIONS = {name: each for name, each in OPERATIONS.items() if each.signature}
-_FLOATS = formats.F32, formats.F16, formats.BF16, *formats.FP8
 _FLAGS = "contiguous", "deterministic", "capturable"
-_KEYS = "c", "d", "device", "accumulate", "multiple_of", "timed", *_FLAGS
+_COMMON = "c", "d", "device", "accumulate", "multiple_of", "timed", *_FLAGS
+_KEYS = {
+    name: (*each.problem.operand_names, *_COMMON, *each.signature.keys)
+    for name, each in OPERATIONS.items()
+    if each.signature
+}
 _PARAMETERS = "c", "d", "alpha", "beta"
+_EXAMPLES = {
+    "scale_a": 'scale_a="row"',
+    "scale_b": 'scale_b="column"',
+    "zero_a": "zero_a=True",
+    "zero_b": "zero_b=True",
+    "bias": 'bias="f32"',
+}
 
 
 def candidate_cases(
@@ -41,31 +50,33 @@ def candidate_cases(
     """Every case of every level. Raises `BadInput`."""
     operation = lookup("operation", str(declaration.operation), _OPERATIONS)
     kind, signature = cast(type[Product], operation.problem), cast(Signature, operation.signature)
-    keys = *kind.operand_names, *_KEYS, *signature.keys
-    arguments = values.known_keys(declaration.arguments, keys)
-    for flag in _FLAGS:
-        if not isinstance(arguments[flag], bool):
-            raise BadInput(f"`{flag}` is True or False, and not {arguments[flag]!r}")
+    values.refuse_foreign(kind.operation, declaration.arguments, _KEYS)
+    arguments = values.known_keys(declaration.arguments, _KEYS[kind.operation])
     executor = lookup("device", str(arguments["device"]), EXECUTORS)
-    if arguments["capturable"] and not executor.is_gpu:
-        raise BadInput('a CUDA graph needs device="cuda"; leave `capturable` out')
-    promises = (Capability[x.upper()] for x in ("deterministic", "capturable") if arguments[x])
+    contract, details = declared_contract(
+        arguments, kind, formats.BLOCK_SCALED if signature.scales else signature.types
+    )
     declared = Declared(
         operation=kind,
         function=where,
-        contract=_contract(arguments, kind, bool(signature.scales)),
-        parameters=_parameters(function, kind, signature),
+        contract=contract,
+        parameters=_parameters(function, kind, signature, contract),
         executor=executor,
-        capabilities=functools.reduce(operator.or_, promises, Capability(0)),
         arguments=arguments,
+        details=details,
     )
-    subject = signature.make(declared)
-    settings: dict[str, Any] = {"batch": 1} if "batch" in kind.settings else {}
+    if declared.flag("capturable") and not executor.is_gpu:
+        raise BadInput('a CUDA graph needs device="cuda"; leave `capturable` out')
+    promises = (Capability[x.upper()] for x in ("deterministic", "capturable") if declared.flag(x))
+    capabilities = functools.reduce(operator.or_, promises, Capability(0))
+    subject = signature.make(replace(declared, capabilities=capabilities))
+    has_one_batch = "batch" in kind.settings and not subject.is_batched
+    settings: dict[str, Any] = {"batch": 1} if has_one_batch else {}
     if "alpha" not in subject.parameters:
         settings["alpha"] = 1
     if "beta" not in subject.parameters:
         settings["beta"] = 0
-    options: dict[str, Any] = {"ld_pad": 0} if arguments["contiguous"] else {}
+    options: dict[str, Any] = {"ld_pad": 0} if declared.flag("contiguous") else {}
 
     def case(level: Level, edge: Edge) -> AnyCase:
         problem = subject.fitted(edge.problem)
@@ -97,7 +108,7 @@ def _whole(scalar: float) -> float:
 
 
 def _parameters(
-    function: Callable[..., Any], kind: type[Product], signature: Signature
+    function: Callable[..., Any], kind: type[Product], signature: Signature, contract: Contract
 ) -> tuple[str, ...]:
     """Like fixtures: by name, and one with a default or a star may be unknown."""
     a, b = kind.operand_names
@@ -107,7 +118,15 @@ def _parameters(
         advice = f"wrap it in a function that names {a} and {b}"
         raise BadInput(f"it has no signature; {advice}") from None
     epilogue = _PARAMETERS if "alpha" in kind.settings else ()
-    named, valid = [], (a, b, *epilogue, *signature.scales, *signature.parameters)
+    tensors = {
+        "scale_a": contract.a.scale,
+        "scale_b": contract.b.scale,
+        "zero_a": contract.a.zero,
+        "zero_b": contract.b.zero,
+        "bias": contract.bias,
+    }
+    required = *signature.required, *filter(tensors.get, tensors)
+    named, valid = [], (a, b, *epilogue, *required, *signature.parameters)
     for each in parameters:
         if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
             continue
@@ -115,6 +134,8 @@ def _parameters(
             named.append(each.name)
         elif each.name in valid:
             raise BadInput(f"`{each.name}` is passed by name; remove the `/` after it")
+        elif each.default is each.empty and each.name in tensors.keys() & signature.keys:
+            raise BadInput(f"it names `{each.name}`, so declare that too: {_EXAMPLES[each.name]}")
         elif each.default is each.empty:
             raise BadInput(
                 f"unknown parameter `{each.name}`; rename it to one of {', '.join(valid)},"
@@ -122,35 +143,8 @@ def _parameters(
             )
     if not {a, b} <= set(named):
         raise BadInput(f"the function must name its operands `{a}` and `{b}`")
-    if not set(signature.scales) <= set(named):
-        raise BadInput("the function must name its operands' scales, `scale_a` and `scale_b`")
+    if missing := [f"`{name}`" for name in required if name not in named]:
+        raise BadInput(f"the function must name {' and '.join(missing)}, or it cannot be right")
     if "beta" in named and "c" not in named:
         raise BadInput("`beta` scales `c`, so name that too; to work in place, copy c into d first")
     return tuple(named)
-
-
-def _contract(arguments: Mapping[str, Any], kind: type[Product], has_scales: bool) -> Contract:
-    def given(name: str) -> Format | None:
-        with within(name):
-            return None if arguments.get(name) is None else parse_type(str(arguments[name]))
-
-    first, second = kind.operand_names
-    if (a := given(first)) is None:
-        example = "nvfp4" if has_scales else "f16"
-        raise BadInput(f'the type of `{first}` is missing, as in {first}="{example}"')
-    s8, s32, f32, f64 = formats.S8, formats.S32, formats.F32, formats.F64
-    narrow = formats.TF32, *_FLOATS, s8
-    plain = narrow if kind.sparsity > 1 else (*narrow, f64)
-    pick_type(kind.operation, first, a, formats.BLOCK_SCALED if has_scales else plain)
-    others = narrow if a in narrow else partners(a)
-    b = pick(f"{a} {kind.operation}", second, given(second) or a, others)
-    where, integers = f"{a} by {b} {kind.operation}", [s32] if a == b == s8 else []
-    outputs = (f64,) if a == f64 else (*integers, *_FLOATS)
-    d = pick(where, "d", f32 if given("d") == formats.TF32 else given("d"), outputs)
-    c = pick(f"{where} into {d}", "c", given("c") or d, (d,) if d in (f64, s32) else _FLOATS)
-    floats = (f32, f64) if s8 in (a, b) else (f32, f64, formats.F16, formats.BF16)
-    sums = (f64,) if a == f64 else (*integers, *floats)
-    accumulator = PLAIN[pick(where, "accumulate", given("accumulate"), sums)]
-    if a in formats.FP8 and b in formats.FP8 and given("accumulate") is None:
-        accumulator = ADA_8  # like Hopper's, with a bound that covers both
-    return Contract(a, b, c, d, accumulator, open_epilogue=True)

@@ -19,7 +19,7 @@ from pytest_cutlass.core.terms import BadInput, Level, Target
 from pytest_cutlass.core.values import within
 from pytest_cutlass.executors.executor import Executor, Skipped
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import Bytes
+from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, TF32, U8, Bytes, Format
 from pytest_cutlass.oracle.problem import Edge, Tiling
 from pytest_cutlass.oracle.product import Inputs, Product, Storage
 from pytest_cutlass.subjects.subject import Capability, Raised, Subject
@@ -27,6 +27,7 @@ from pytest_cutlass.subjects.subject import Capability, Raised, Subject
 ProblemT = TypeVar("ProblemT", bound=Product)
 T = TypeVar("T")
 
+PLAIN_TYPES = TF32, F32, F16, BF16, *FP8, S8, U8, F64
 _MAX_MULTIPLE = 512
 _NOMINAL_TILE = 32
 _TRACEBACK_FRAMES = 3
@@ -71,6 +72,8 @@ class Declared:
     capabilities: Capability = Capability(0)
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """All of the declaration's, as they were given."""
+    details: tuple[str, ...] = ()
+    """Its scales, bias and activation, for an id."""
 
     @property
     def step(self) -> MNK:
@@ -84,6 +87,12 @@ class Declared:
             steps = values.known_keys(table, filter(None, names))
             return MNK(*(values.count(1, _MAX_MULTIPLE, steps.get(name, 1)) for name in names))
 
+    def flag(self, key: str) -> bool:
+        """Raises `BadInput`."""
+        if not isinstance(value := self.arguments.get(key, False), bool):
+            raise BadInput(f"`{key}` is True or False, and not {value!r}")
+        return value
+
     def choice(self, key: str, choices: Mapping[str, T]) -> T:
         """The first is the default. Raises `BadInput`."""
         return lookup(key, str(self.arguments.get(key, next(iter(choices)))), choices)
@@ -96,8 +105,11 @@ class Signature:
     make: "Callable[[Declared], AnyCandidate]"
     keys: tuple[str, ...] = ()
     parameters: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()
+    """Parameters that the function must name, besides the tensors that it declares."""
+    types: tuple[Format, ...] = PLAIN_TYPES
+    """Those of the first operand."""
     scales: tuple[str, ...] = ()
-    """Parameters that the function must name. With any, its operands' types are block-scaled."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +121,7 @@ class Candidate(Subject, Generic[ProblemT]):
     parameters: tuple[str, ...]
     variant: str
     """What tells one function's declarations apart."""
+    is_batched: bool = False
 
     @classmethod
     def of(
@@ -125,7 +138,7 @@ class Candidate(Subject, Generic[ProblemT]):
         parts = [declared.executor.device, contract.id]
         if declared.arguments.get("accumulate") is not None:
             parts.append(f"acc_{contract.accumulator.format}")
-        variant = "-".join([*parts, *details])
+        variant = "-".join([*parts, *declared.details, *details])
         tile = MNK(*(round_up(_NOMINAL_TILE, each) for each in step))
         nominal = Tiling(tile, step, cluster=(4, 4), stages=8, wave=16)
         return cls(
@@ -151,6 +164,8 @@ class Candidate(Subject, Generic[ProblemT]):
         """Raises `BadInput` if the function cannot take it."""
         kind, fixed = self.operation, self.tiling.fixed
         problem = kind.parse(shape, **{name: fixed[name] for name in fixed.keys() & kind.settings})
+        if "batch" in problem.changed_settings and not self.is_batched:
+            raise BadInput(f"{shape} ends in a batch count, which needs batched=True")
         if problem.why_invalid:
             raise BadInput(f"{shape}: {problem.why_invalid}")
         if (nearest := self.fitted(problem)).shape_id != problem.shape_id:
@@ -193,7 +208,10 @@ class Candidate(Subject, Generic[ProblemT]):
                 raise Raised(f"changed the shape or the strides of {name} in place; use a view")
         if "d" not in self.parameters:
             _validate(result, offered["d"], self.explain_shape)
-            offered["d"].copy_(result.detach())
+            self.store(problem, result.detach(), offered["d"])
+
+    def store(self, problem: ProblemT, result: Tensor, d: Tensor) -> None:
+        d.copy_(result)
 
     def _known(self, buffer: str) -> str:
         """Its name among the function's parameters."""

@@ -1,15 +1,15 @@
 """The marks that known kinds of fault leave on an output. A reader returns a cause, or ""."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pytest_cutlass.checks.diagnosis import mistakes
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.verdicts import Check
-from pytest_cutlass.numerics.formats import BF16, F16, Format, Values
+from pytest_cutlass.numerics.formats import BF16, F16, Values
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Indices
 from pytest_cutlass.oracle.reference import exact_reference
@@ -60,24 +60,14 @@ def _misplaced(s: Symptoms) -> str:
     return "the values are right, and in each other's places" if moved else ""
 
 
-def _misread_operand(s: Symptoms) -> str:
-    sample = s.sample
-    for name, operand in ("a", sample.inputs.a), ("b", sample.inputs.b):
-        for cause, misread in _misreadings(name, operand, getattr(sample.contract, name)):
-            inputs = replace(sample.inputs, **{name: misread})  # type: ignore[arg-type]
-            result = exact_reference(sample.problem, sample.contract, inputs).values
-            if np.array_equal(sample.contract.d.round(result), s.actual):
-                return cause
-    return ""
+def _one_of(known: Callable[[Sample], mistakes.Mistakes]) -> Callable[[Symptoms], str]:
+    def signature(s: Symptoms) -> str:
+        output = Operand(s.actual)
+        return next(
+            (cause for cause, it in known(s.sample) if not it.compare(output).wrong.size), ""
+        )
 
-
-def _known_mistake(s: Symptoms) -> str:
-    problem, inputs = s.sample.problem, s.sample.inputs
-    for cause, product in problem.known_mistakes(inputs.a, inputs.b):
-        result = s.sample.contract.d.round(problem.alpha * product + problem.addend(inputs))
-        if np.array_equal(result, s.actual):
-            return cause
-    return ""
+    return signature
 
 
 def _at_the_border(s: Symptoms) -> str:
@@ -87,23 +77,6 @@ def _at_the_border(s: Symptoms) -> str:
     has_fewer = counts < counts.max()
     fits = has_fewer.take(s.wrong).all() and has_fewer.mean() ** len(s.wrong) < _BY_CHANCE
     return "the padding is not taken for zeros: only sums that reach it are wrong" if fits else ""
-
-
-def _misreadings(name: str, operand: Operand, format: Format) -> Iterator[tuple[str, Operand]]:
-    values, scales, along_k = operand.values, operand.scales, -1 if name == "a" else -2
-    if values.ndim == 3:
-        # Stored as its transpose, or its memory read in the other order.
-        for other in values.mT.reshape(values.shape), values.reshape(values.mT.shape).mT:
-            yield f"{name} is read transposed", replace(operand, values=other)
-    if format.bits == 4:
-        swapped = values.take(np.arange(values.shape[along_k]) ^ 1, along_k)
-        cause = f"the nibbles of {name} are swapped: the even element is the low one"
-        yield cause, replace(operand, values=swapped)
-    if scales is not None:
-        yield f"the scales of {name} are ignored", Operand(values)
-        for shift, mode in itertools.product((-1, 1), ("wrap", "clip")):
-            others = scales.take(np.arange(scales.shape[along_k]) + shift, along_k, mode=mode)  # type: ignore[call-overload]
-            yield f"the scales of {name} are off by one block", replace(operand, scales=others)
 
 
 def _scaled(s: Symptoms) -> str:
@@ -132,7 +105,8 @@ def _stretch_of_k(s: Symptoms) -> str:
     batches, rows, columns = np.unravel_index(s.unrounded, problem.view)
     if not len(rows) or not problem.alpha:
         return ""
-    tiles = np.stack([batches, rows // s.tile.m, columns // s.tile.n], axis=1)
+    groups = problem.groups_of(rows)
+    tiles = np.stack([batches, groups, rows // s.tile.m, columns // s.tile.n], axis=1)
     alike = np.flatnonzero((tiles == tiles[0]).all(axis=1))
     alike = alike[:: math.ceil(len(alike) / _SAMPLE_SIZES[1])]
     if len(alike) < _SAMPLE_SIZES[0]:
@@ -189,16 +163,6 @@ def _narrow_output(s: Symptoms) -> str:
     return ""
 
 
-def _rounded_before_c(s: Symptoms) -> str:
-    problem, inputs, d = s.sample.problem, s.sample.inputs, s.sample.contract.d
-    if inputs.c is None:
-        return ""
-    product = d.round(problem.alpha * problem.product(inputs.a, inputs.b))
-    if not np.array_equal(d.round(product + problem.addend(inputs)), s.actual):
-        return ""
-    return f"it is rounded twice: the product is rounded to {d} before c is added"
-
-
 def _one_step_off(s: Symptoms) -> str:
     is_neighbour = (np.abs(s.found - s.true) < s.sample.contract.d.spacing(s.true)).all()
     return _wrong_rounding(s) if is_neighbour else ""
@@ -237,23 +201,30 @@ def _narrow_scalars(s: Symptoms) -> str:
     return "alpha or beta is narrowed or misapplied: simpler scalars are right on such data"
 
 
+def _one_term(s: Symptoms) -> str:
+    return "with one product an output, a value is misread or rounded on its way to d"
+
+
 SIGNATURES: Mapping[str, tuple[Callable[[Symptoms], str], ...]] = {
     Check.EXACT: (
         _zeros,
-        _known_mistake,
+        _one_of(mistakes.of_the_operation),
+        _one_of(mistakes.in_the_epilogue),
         _misplaced,
         _narrow_output,
-        _rounded_before_c,
+        _one_of(mistakes.early_roundings),
         _one_step_off,
+        _one_of(mistakes.in_the_operands),
         _scaled,
         _stretch_of_k,
-        _misread_operand,
         _slightly_off,
         _at_the_border,
     ),
     Check.ACCUMULATOR: (_narrow_accumulator,),
-    Check.ROUNDING: (_rounded_before_c, _wrong_rounding),
+    Check.ROUNDING: (_one_of(mistakes.early_roundings), _wrong_rounding),
     Check.OPERANDS: (_operands_in_f16, _narrow_operands),
     Check.SPECIALS: (_lost_specials,),
     Check.SCALARS: (_narrow_scalars,),
+    Check.SCALES: (_one_of(mistakes.narrowings), _one_term),
+    Check.BIAS: (_one_of(mistakes.narrowings), _one_term),
 }

@@ -8,89 +8,131 @@ from typing import Any, Self
 
 from pytest_cutlass.arch import modelled_unit
 from pytest_cutlass.core.cases import Options
-from pytest_cutlass.core.deferred import Tensor, Tensors
-from pytest_cutlass.core.shapes import parse_extents, round_up
-from pytest_cutlass.core.terms import Level
-from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.core.deferred import Tensor, Tensors, torch
+from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.families.gemm.keys import SCALE_KEYS
 from pytest_cutlass.families.gemm.shapes import default_shapes
-from pytest_cutlass.numerics.formats import Format
+from pytest_cutlass.numerics.formats import WHOLE, Format
 from pytest_cutlass.numerics.scaling import Interleaved
 from pytest_cutlass.numerics.sparsity import group_size
-from pytest_cutlass.numerics.storage import POISON, Strided
+from pytest_cutlass.numerics.storage import POISON, Leading, Strided
 from pytest_cutlass.numerics.summation import Summation
+from pytest_cutlass.oracle.patterns import Shape
 from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Layout, Storage
-from pytest_cutlass.subjects.candidate import Candidate, Declared
+from pytest_cutlass.subjects.candidate import Candidate, Declared, Signature
 from pytest_cutlass.subjects.tensors import dtype, view
+
+_BLOCK_SCALE_KEYS = "scale_layout", "scale_padding"
+_SCALES_A_GAP = 8  # so that each batch of them is aligned to 16 bytes, if the first is
 
 
 @dataclass(frozen=True, kw_only=True)
-class GemmCandidate(Candidate[Gemm]):
+class GemmCandidate(Candidate[Any]):
     swizzled: bool = False
-    """It takes its scales, if it has any, in Blackwell's layout."""
+    """It takes its block scales, if it has any, in Blackwell's layout."""
     scale_padding: int = POISON
 
     @classmethod
     def declared(cls, declared: Declared) -> Self:
-        a, step = declared.contract.a, declared.step
-        whole = group_size(a) if declared.operation.sparsity > 1 else a.scale_vector or 1
+        (a, b), step = (declared.contract.a, declared.contract.b), declared.step
+        whole = [it.scale_vector if it.is_block_scaled else 8 // min(it.bits, 8) for it in (a, b)]
+        whole.append(group_size(a) if declared.operation.sparsity > 1 else 1)
+        given = [key for key in _BLOCK_SCALE_KEYS if key in declared.arguments]
+        if given and not b.is_block_scaled:
+            raise BadInput(f"`{given[0]}` is for the scales of nvfp4 and the MX types")
         swizzled = declared.choice("scale_layout", {"plain": False, "swizzled": True})
         padding = declared.choice("scale_padding", {"poisoned": POISON, "zero": 0, "zeros": 0})
-        details = itertools.compress(("swizzled", "zeros"), (swizzled, padding == 0))
-        step = step._replace(k=math.lcm(step.k, whole))
-        return cls.of(declared, step, details, swizzled=swizzled, scale_padding=padding)
+        is_batched = declared.flag("batched")
+        features = {"swizzled": swizzled, "zeros": padding == 0, "batched": is_batched}
+        return cls.of(
+            declared,
+            step._replace(k=math.lcm(step.k, *whole)),
+            itertools.compress(features, features.values()),
+            is_batched=is_batched,
+            swizzled=swizzled,
+            scale_padding=padding,
+        )
+
+    @property
+    def has_transposed_b(self) -> bool:
+        """Narrow elements are packed along K, and block scales follow them."""
+        return self.contract.b.is_block_scaled or self.contract.b.bits < 8
 
     def with_scale_padding(self, byte: int) -> Self:
-        return replace(self, scale_padding=byte)
+        return replace(self, scale_padding=byte) if self.contract.b.is_block_scaled else self
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
-        return default_shapes(self.operation, self.tiling.step, self.executor.is_gpu)
+        on_gpu = self.executor.is_gpu
+        return default_shapes(self.operation, self.tiling.step, on_gpu, self.is_batched)
 
-    def timed_problem(self, shape: str) -> Gemm:
-        parse_extents(shape, "MxNxK")  # a function has no batches
-        return super().timed_problem(shape)
+    def fitted(self, problem: Any) -> Any:
+        return super().fitted(problem).in_steps(self.tiling.step)
 
-    def fitted(self, problem: Gemm) -> Gemm:
-        m, n, k = map(round_up, (problem.m, problem.n, problem.k), self.tiling.step)
-        return replace(super().fitted(problem), m=m, n=n, k=k)
-
-    def summation(self, problem: Gemm, options: Options) -> Summation | None:
+    def summation(self, problem: Any, options: Options) -> Summation | None:
         """That of a plain loop over K on this GPU's tensor cores, which the function may be."""
-        gpu = self.executor.gpu
-        unit = modelled_unit(gpu.capability, self.contract.a) if gpu else None
-        if unit is None:
+        gpu, contract = self.executor.gpu, self.contract
+        unit = modelled_unit(gpu.capability, contract.a) if gpu else None
+        if unit is None or contract.b.scale:
             return None
         block = unit.block * self.operation.sparsity
         return Summation(replace(unit, block=block), block)
 
-    def storage(self, problem: Gemm, options: Options) -> Storage:
+    def storage(self, problem: Any, options: Options) -> Storage:
         """A leading dimension is a multiple of whatever its row's length is a multiple of."""
         _, n, k = self.tiling.step
-        if not self.contract.a.scale:
-            return problem.storage(self.contract, "ttt", (k, n, n, n), options)
+        layout, b = ("tnt", k) if self.has_transposed_b else ("ttt", n)
+        storage: Storage = problem.storage(self.contract, layout, (k, b, n, n), options)
+        if not (self.contract.a.scale or self.contract.b.scale):
+            return storage
 
-        def lay_out(tensor: str, format: Format, shape: tuple[int, ...]) -> Layout:
-            if self.swizzled:
-                return Interleaved(format, shape)
-            blocks = k // self.contract.a.scale_vector
-            return Strided.row_major(format, shape, blocks, options.padding(tensor))
+        def lay_out(tensor: str, format: Format, shape: Shape) -> Layout:
+            return self._scale_layout(problem, tensor, format, shape, options)
 
-        storage = problem.storage(self.contract, "tnt", (k, k, n, n), options)
         return storage.with_scales(problem, self.contract, lay_out, self.scale_padding)
 
-    def offer(self, problem: Gemm, options: Options, tensors: Tensors) -> dict[str, Any]:
+    def offer(self, problem: Any, options: Options, tensors: Tensors) -> dict[str, Any]:
         storage = self.storage(problem, options)
-        places: dict[str, Layout] = {**storage.matrices, **storage.scales}
-        if storage.scales:
-            places["b"] = storage.b.transposed()
-        return {name: _matrix(buffer, places[name]) for name, buffer in tensors.items()}
+        places: dict[str, Any] = {**storage.matrices, **storage.scales, "bias": storage.bias}
+        # Storage has b as [K, N], and its scales as [N, blocks].
+        turned = ["b"] if self.has_transposed_b else []
+        turned += [] if self.contract.b.is_block_scaled else ["scale_b", "zero_b"]
+        places |= {name: places[name].transposed() for name in places.keys() & turned}
+        offered = {
+            name: tensors[name].view(torch.int32) for name in tensors.keys() & storage.indices
+        }
+        for name in tensors.keys() - offered.keys():
+            stack = _stack(tensors[name], places[name])
+            offered[name] = stack if self._is_stacked(name) else stack[0]
+        return offered
 
     def explain_shape(self, shape: list[int]) -> str:
-        b = "[N, K]" if self.contract.a.scale else "[K, N]"
-        return f"[M, N] = {shape}; a is [M, K], and b is {b}"
+        first, b = "L, " * self.is_batched, "N, K" if self.has_transposed_b else "K, N"
+        return f"[{first}M, N] = {shape}; a is [{first}M, K], and b is [{first}{b}]"
+
+    def _is_stacked(self, name: str) -> bool:
+        """The function takes that tensor with its leading extent."""
+        return self.is_batched and name != "bias"
+
+    def _scale_layout(
+        self, problem: Any, tensor: str, format: Format, shape: Shape, options: Options
+    ) -> Layout:
+        operand, padding = getattr(self.contract, tensor), options.padding(tensor)
+        if operand.is_block_scaled:
+            if self.swizzled:
+                return Interleaved(format, shape, padding)
+            blocks = self.tiling.step.k // operand.scale_vector
+            return Strided.row_major(format, shape, blocks, padding)
+        is_vector = WHOLE in (operand.scale_lines, operand.scale_vector)
+        steps = 1, 0 if is_vector else padding, _SCALES_A_GAP * padding
+        return Strided.in_order(format, shape, tensor == "a", *steps)
 
 
-def _matrix(buffer: Tensor, place: Layout) -> Tensor:
+def _stack(buffer: Tensor, place: Layout) -> Tensor:
     if isinstance(place, Interleaved):
-        return buffer[: place.size].view(dtype(place.format))
-    return view(buffer, place)[0]
+        size, stride = place.batch_bytes
+        return buffer.view(dtype(place.format)).as_strided((place.shape[0], size), (stride, 1))
+    return view(buffer, place.larger if isinstance(place, Leading) else place)
+
+
+SIGNATURE = Signature(GemmCandidate.declared, (*SCALE_KEYS, *_BLOCK_SCALE_KEYS, "batched"))

@@ -4,7 +4,7 @@ from pytest_cutlass.checks.product import product_oracle
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.emit.configure import MmaKeys, configure
 from pytest_cutlass.emit.mma import Mma
-from pytest_cutlass.families.gemm.candidate import GemmCandidate
+from pytest_cutlass.families.gemm.candidate import SIGNATURE
 from pytest_cutlass.families.gemm.kernel import DENSE, dense_kernel, gemm_subject, with_features
 from pytest_cutlass.families.gemm.peer import gemm_peers
 from pytest_cutlass.families.gemm.problem import Gemm
@@ -12,7 +12,6 @@ from pytest_cutlass.families.gemm.sweep import scheduling_sweep
 from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
 from pytest_cutlass.families.operation import Generator, Operation
 from pytest_cutlass.families.streamk.partition import PARTITION
-from pytest_cutlass.subjects.candidate import Signature
 from pytest_cutlass.subjects.mma import MmaKernel
 from pytest_cutlass.subjects.subject import Subject
 
@@ -32,7 +31,7 @@ GEMM = Operation(
     keys=MmaKeys,
     make=_make,
     oracle=product_oracle(gemm_peers),
-    signature=Signature(GemmCandidate.declared),
+    signature=SIGNATURE,
     checkers=(PARTITION,),
     sweep=scheduling_sweep,
     generators=(Generator(("Universal", "Universal3x"), DENSE, lambda mma, _: _subject(mma)),),

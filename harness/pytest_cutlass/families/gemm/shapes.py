@@ -1,13 +1,15 @@
 """GEMM problems for a subject whose tiles are unknown, such as a user's function."""
 
 import itertools
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pytest_cutlass.core.cases import Expect, Options
-from pytest_cutlass.core.shapes import MNK, round_up
+from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.terms import Level
 from pytest_cutlass.families.gemm.problem import Gemm
-from pytest_cutlass.oracle.problem import Edge
+from pytest_cutlass.oracle.problem import Edge, Problem
 
 Row = tuple[int, int, int, float, float, Options]
 """M, N, K, alpha and beta."""
@@ -69,13 +71,18 @@ _EMPTY: list[Row] = [
 
 _QUICK_ELEMENTS = {False: 5 * 2**19, True: 2**24}
 """In a, b and d together, by whether the subject is on a GPU."""
+_BATCHES = 2, 3, 2, 300, 1, 5, 2, 3, 17
+_BATCHED_ELEMENTS = 2**20  # a problem gets no more batches than keep it below that
 _REMAINDERS = 32
 _SCALARS = (1, 0), (-1.7, 0.3), (1, 1), (0.3, 0), (2, -1), (1, -0.7), (-0.6, 1)
 _PADDINGS = _PACKED, _PADDED, *(Options(ld_pad=2, padded=name) for name in "abcd")
 
 
-def default_shapes(kind: type[Gemm], step: MNK, on_gpu: bool) -> Iterator[tuple[Level, Edge]]:
-    """Extents are rounded up to `step`. A problem that is then large is left to nightly."""
+def default_shapes(
+    kind: type[Gemm], step: MNK, on_gpu: bool, is_batched: bool = False
+) -> Iterator[tuple[Level, Edge]]:
+    """Extents are rounded up to `step`."""
+    batches = itertools.cycle(_BATCHES if is_batched else [1])
     for level, rows, expect in (
         (Level.SMOKE, _SMOKE, Expect.ACCEPT),
         (Level.STANDARD, [*_remainders(), *_STANDARD], Expect.ACCEPT),
@@ -83,10 +90,19 @@ def default_shapes(kind: type[Gemm], step: MNK, on_gpu: bool) -> Iterator[tuple[
         (Level.NIGHTLY, _NIGHTLY, Expect.ACCEPT),
     ):
         for m, n, k, alpha, beta, options in rows:
-            m, n, k = map(round_up, (m, n, k), step)
-            edge = Edge(kind(m, n, k, alpha=alpha, beta=beta), options, expect)
-            is_slow = m * n + (m + n) * k > _QUICK_ELEMENTS[on_gpu]
-            yield Level.NIGHTLY if is_slow else level, edge
+            problem = kind(m, n, k, alpha=alpha, beta=beta).in_steps(step)
+            most = max(_BATCHED_ELEMENTS // _elements(problem), 1)
+            problem = replace(problem, batch=min(next(batches), most))
+            yield level_for_size(level, problem, on_gpu), Edge(problem, options, expect)
+
+
+def level_for_size(level: Level, problem: Problem, on_gpu: bool) -> Level:
+    """A large problem is left to nightly."""
+    return Level.NIGHTLY if _elements(problem) > _QUICK_ELEMENTS[on_gpu] else level
+
+
+def _elements(problem: Problem) -> int:
+    return sum(map(math.prod, problem.shapes))
 
 
 def _remainders() -> Iterator[Row]:

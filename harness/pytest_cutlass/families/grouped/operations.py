@@ -2,6 +2,7 @@
 
 from pytest_cutlass.checks.product import product_oracle
 from pytest_cutlass.families.grouped import kernel
+from pytest_cutlass.families.grouped.candidate import SIGNATURE
 from pytest_cutlass.families.grouped.peer import grouped_peers
 from pytest_cutlass.families.grouped.problem import GroupedGemm
 from pytest_cutlass.families.operation import Operation
@@ -12,6 +13,7 @@ OPERATIONS = (
         keys=kernel.GroupedKeys,
         make=kernel.configure_grouped,
         oracle=product_oracle(grouped_peers),
+        signature=SIGNATURE,
         generators=kernel.GENERATORS,
     ),
 )

@@ -4,7 +4,7 @@ from pytest_cutlass.checks.driver import Oracle
 from pytest_cutlass.checks.product import product_oracle
 from pytest_cutlass.emit.configure import MmaKeys, configure
 from pytest_cutlass.emit.mma import Mma
-from pytest_cutlass.families.gemm.candidate import GemmCandidate
+from pytest_cutlass.families.gemm.candidate import SIGNATURE
 from pytest_cutlass.families.gemm.kernel import with_features
 from pytest_cutlass.families.gemm.sweep import scheduling_sweep
 from pytest_cutlass.families.operation import Generator, Operation
@@ -16,7 +16,6 @@ from pytest_cutlass.families.sparse.packing import PACKING, Packing
 from pytest_cutlass.families.sparse.peer import compress_peers, sparse_peers
 from pytest_cutlass.families.sparse.problem import SparseGemm
 from pytest_cutlass.families.streamk.partition import PARTITION
-from pytest_cutlass.subjects.candidate import Signature
 from pytest_cutlass.subjects.mma import MmaKernel
 from pytest_cutlass.subjects.subject import Subject
 
@@ -34,7 +33,7 @@ SPARSE_GEMM = Operation(
     keys=MmaKeys,
     make=_make,
     oracle=product_oracle(sparse_peers),
-    signature=Signature(GemmCandidate.declared),
+    signature=SIGNATURE,
     checkers=(LAYOUT, PARTITION),
     sweep=scheduling_sweep,
     generators=(Generator(("Sparse", "SparseUniversal3x"), SPARSE, _generated),),
