@@ -24,11 +24,21 @@ struct Tensor {
   int64_t strides[kMaxRank];  // in elements, outermost dimension first
 };
 
+enum class NarrowFloat { kE4m3, kE5m2, kE3m2, kE2m3, kE2m1 };
+
+// What a kernel's type may leave open. Each is 0 where it does not, or for CUTLASS's own choice.
+struct Choices {
+  int max_active_clusters;
+  int cluster[2], fallback_cluster[2];
+  NarrowFloat a, b;
+};
+
 struct Context {
   void* workspace;
   cudaStream_t stream;
   int sm_count;
   Runtime const* runtime;  // null for CUDA's own
+  Choices choices;
 };
 
 struct Traits {

@@ -44,7 +44,8 @@ cudaError_t simulate(cudaLaunchConfig_t const& config, void const* kernel, void*
       copy(launch.cluster, size.x, size.y, size.z);
 #if CUDART_VERSION >= 12080
     } else if (each->id == cudaLaunchAttributePreferredClusterDimension) {
-      // A GPU may always fall back to the other size.
+      auto const& larger = each->val.preferredClusterDim;
+      copy(launch.preferred_cluster, larger.x, larger.y, larger.z);
 #endif
     } else if (each->id != cudaLaunchAttributeProgrammaticStreamSerialization) {
       launch.unknown_attribute = each->id;

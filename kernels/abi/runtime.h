@@ -10,6 +10,7 @@ struct Launch {
   char const* name;  // of the kernel's entry in the PTX
   void** arguments;
   unsigned grid[3], block[3], cluster[3];
+  unsigned preferred_cluster[3];  // a larger one, for where the GPU has room; zeros for none
   int shared_bytes;
   int shared_limit;       // what the host code has asked for; 0 if it has not
   int large_clusters;     // it has allowed clusters of more than 8 blocks

@@ -25,9 +25,9 @@ inline void start_warp(Block& block, Mask lanes) {
 
 inline void start_blocks(Cluster& cluster) {
   Job const& job = cluster.grid.job;
-  Triple const first = cluster.grid.take_cluster();
-  for (uint32_t rank = 0; rank < volume(job.cluster); ++rank) {
-    Triple index = unravel(rank, job.cluster);
+  Triple const first = cluster.grid.take_cluster(cluster.shape);
+  for (uint32_t rank = 0; rank < volume(cluster.shape); ++rank) {
+    Triple index = unravel(rank, cluster.shape);
     for (int axis = 0; axis < 3; ++axis) index[axis] += first[axis];
     Block& block = cluster.blocks.emplace_back(Block{cluster, int(rank), index});
     block.shared.assign(job.shared_end + sizeof(Word), kPoison);  // `unpack` reads past an element

@@ -46,11 +46,11 @@ inline Action map_address(Instruction const& instruction) {
 
 inline Rows const kClusterRows = {
     {"%cluster_ctarank", SPECIAL(warp.block.rank)},
-    {"%cluster_nctarank", SPECIAL(volume(job.cluster))},
-    {"%cluster_ctaid x|y|z", SPECIAL(warp.block.index[axis] % job.cluster[axis])},
-    {"%cluster_nctaid x|y|z", SPECIAL(job.cluster[axis])},
-    {"%clusterid x|y|z", SPECIAL(warp.block.index[axis] / job.cluster[axis])},
-    {"%nclusterid x|y|z", SPECIAL(warp.grid.extents[axis])},
+    {"%cluster_nctarank", SPECIAL(volume(warp.block.cluster.shape))},
+    {"%cluster_ctaid x|y|z", SPECIAL(warp.block.index[axis] % warp.block.cluster.shape[axis])},
+    {"%cluster_nctaid x|y|z", SPECIAL(warp.block.cluster.shape[axis])},
+    {"%clusterid x|y|z", SPECIAL(warp.block.index[axis] / warp.block.cluster.shape[axis])},
+    {"%nclusterid x|y|z", SPECIAL(job.grid[axis] / warp.block.cluster.shape[axis])},
     {"mapa shared::cluster? u32|u64", map_address},
     {"barrier cluster arrive relaxed|release? aligned?",
      [](auto&) -> Action { return arrive_at_cluster_barrier; }},

@@ -1,4 +1,4 @@
-// Cluster launch control: a running cluster takes over one that has not started.
+// Cluster launch control: a running cluster takes over one of its own shape that has not started.
 //
 // The answer is opaque, so its layout is ours: x, y and z of the first block, and whether it is
 // valid.
@@ -17,10 +17,10 @@ inline Action try_cancel(Instruction const& instruction) {
                         Mask const ranks = is_for_all ? low_bits(warp.block.cluster.blocks.size())
                                                       : 1 << warp.block.rank;
                         warp.block.loads.push_back(
-                            {warp.grid.doing, [=, &grid = warp.grid] {
+                            {warp.grid.doing, [=, &grid = warp.grid, shape = warp.block.cluster.shape] {
                                std::array<uint32_t, 4> answer = {};
-                               if (grid.has_waiting_clusters()) {
-                                 Triple const first = grid.take_cluster();
+                               if (grid.has_waiting_cluster(shape)) {
+                                 Triple const first = grid.take_cluster(shape);
                                  answer = {first[0], first[1], first[2], true};
                                }
                                each(ranks, [&](int rank) {

@@ -32,10 +32,11 @@ struct Job {
   Word seed;
   int64_t budget;  // of steps
   uint32_t grid[3], block[3], cluster[3];
+  uint32_t preferred_cluster[3];  // a multiple of `cluster`, or zeros
   uint32_t parameter_bytes, local_bytes;
   uint32_t shared_start, shared_end;  // the offsets that a block may use
   int buffer_count;
-  int resident_clusters;
+  int resident_clusters;  // of the shape `cluster`
   int capability;  // 90 for compute capability 9.0
   Pace pace;
 };
@@ -45,6 +46,15 @@ inline uint32_t volume(uint32_t const* extents) { return extents[0] * extents[1]
 inline Triple unravel(Word index, uint32_t const* extents) {
   return {uint32_t(index % extents[0]), uint32_t(index / extents[0] % extents[1]),
           uint32_t(index / extents[0] / extents[1])};
+}
+inline Triple divide(uint32_t const* whole, uint32_t const* part) {
+  return {whole[0] / part[0], whole[1] / part[1], whole[2] / part[2]};
+}
+// Of one of the parts of a box of blocks that starts at `corner`.
+inline Triple first_block(Triple corner, Word index, uint32_t const* whole, uint32_t const* part) {
+  Triple const place = unravel(index, divide(whole, part).data());
+  for (int axis = 0; axis < 3; ++axis) corner[axis] += place[axis] * part[axis];
+  return corner;
 }
 
 struct Grid;
@@ -147,6 +157,7 @@ struct Actor {
 
 struct Cluster {
   Grid& grid;
+  uint32_t const* shape;
   std::deque<Block> blocks = {};
   std::vector<Actor> actors = {};
   bool is_slow = false;
@@ -157,21 +168,31 @@ struct Grid {
   Program& program;
   Job const& job;
   std::mt19937_64 random;
-  Triple extents;  // in clusters
+  // The grid is cut into clusters of the largest shape, and some of those into smaller ones.
+  uint32_t const* largest = volume(job.preferred_cluster) ? job.preferred_cluster : job.cluster;
   Word next_cluster = 0;
+  std::deque<Triple> pieces = {};  // the first blocks of the smaller ones that have not started
   Origin doing = {};
   Word changes = 0;  // counts whatever could end another warp's wait
   int idle_rounds = 0;
   int64_t steps = 0;
   std::vector<std::vector<Register>> spare_registers = {};  // of warps that have exited
 
-  bool has_waiting_clusters() const {
-    return next_cluster < Word(extents[0]) * extents[1] * extents[2];
+  bool has_waiting_cluster(uint32_t const* shape) const {
+    Triple const count = divide(job.grid, largest);
+    return next_cluster < Word(count[0]) * count[1] * count[2] ||
+           (shape == job.cluster && !pieces.empty());
   }
-  // Takes a cluster that has not started, and gives the index of its first block.
-  Triple take_cluster() {
-    Triple first = unravel(next_cluster++, extents.data());
-    for (int axis = 0; axis < 3; ++axis) first[axis] *= job.cluster[axis];
+  // Takes a cluster of that shape that has not started, and gives the index of its first block.
+  Triple take_cluster(uint32_t const* shape) {
+    if (shape != job.cluster || pieces.empty()) {
+      Triple const first = first_block({}, next_cluster++, job.grid, largest);
+      if (shape == largest) return first;
+      for (Word i = 0; i < volume(largest) / volume(shape); ++i)
+        pieces.push_back(first_block(first, i, largest, shape));
+    }
+    Triple const first = pieces.front();
+    pieces.pop_front();
     return first;
   }
   bool coin() { return random() & 1; }

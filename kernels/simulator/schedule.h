@@ -86,13 +86,24 @@ inline std::string wait_of(Warp const& warp) {
   throw Fault{"a deadlock: every warp that has not exited is waiting", waits};
 }
 
+// A GPU may give any cluster its preferred shape if there is room, and need give it to none.
+inline void fill(Grid& grid, std::list<Cluster>& clusters) {
+  Job const& job = grid.job;
+  while (grid.has_waiting_cluster(job.cluster)) {
+    int64_t room = int64_t(job.resident_clusters) * volume(job.cluster);
+    for (Cluster const& each : clusters) room -= each.blocks.size();
+    if (room <= 0) return;
+    bool const is_preferred = grid.largest != job.cluster && grid.pieces.empty() &&
+                              room >= volume(grid.largest) && !grid.delays(Pace::kLateWarps);
+    start(clusters.emplace_back(Cluster{grid, is_preferred ? grid.largest : job.cluster}));
+  }
+}
+
 // The caller owns the clusters, so that it can tell where a fault happened.
 inline void run(Grid& grid, std::list<Cluster>& clusters) {
   std::vector<Actor> actors;
-  while (!clusters.empty() || grid.has_waiting_clusters()) {
-    while (int(clusters.size()) < grid.job.resident_clusters && grid.has_waiting_clusters()) {
-      start(clusters.emplace_back(Cluster{grid}));
-    }
+  while (!clusters.empty() || grid.has_waiting_cluster(grid.job.cluster)) {
+    fill(grid, clusters);
     actors.clear();
     for (Cluster& each : clusters)
       actors.push_back({[&] { take_turns(grid, each.actors); }, each.is_slow});

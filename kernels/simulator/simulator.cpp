@@ -72,8 +72,7 @@ void simulator_destroy(Program* program) { delete program; }
 Report simulator_run(Program* program, Job const* job) {
   thread_local std::string fault, unknown, where, waits;
   fault = unknown = where = waits = "";
-  Grid grid{*program, *job, std::mt19937_64(job->seed), {}};
-  for (int axis = 0; axis < 3; ++axis) grid.extents[axis] = job->grid[axis] / job->cluster[axis];
+  Grid grid{*program, *job, std::mt19937_64(job->seed)};
   std::list<Cluster> clusters;
   std::fenv_t callers;  // another library may have made the processor flush subnormals
   std::fegetenv(&callers);

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 from pytest_cutlass.arch.accumulators import BLACKWELL_4, BLACKWELL_8
 from pytest_cutlass.arch.schedules import Schedule
-from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.shapes import MNK, spell_extents
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.numerics.bounds import Accumulator
 from pytest_cutlass.numerics.formats import MX, MXFP4, NVFP4, Format
@@ -38,6 +38,28 @@ class TensorCore:
     """The instruction's, where the 2.x API must be told."""
     kind: str = ""
     """As Blackwell's PTX names it."""
+    others: tuple["TensorCore", ...] = ()
+    """The instructions that a kernel may have in its place."""
+
+    @property
+    def name(self) -> str:
+        """As the registry's `mma` has it. Empty where CUTLASS derives it from the tile."""
+        return spell_extents(self.shape) if all(self.shape) else self.kind
+
+    @property
+    def widens(self) -> bool:
+        """It takes 4- and 6-bit elements in a byte each, and so mixes them with fp8."""
+        return self.kind.endswith("f8f6f4")
+
+    def also_shaped(self, *shapes: MNK) -> Self:
+        """With others, whose mnemonics differ only in the shape."""
+        joint = "x" if "x" in self.instruction else ""
+        ours, *theirs = (joint.join(map(str, each)) for each in (self.shape, *shapes))
+        others = (
+            replace(self, instruction=self.instruction.replace(ours, name), shape=shape)
+            for name, shape in zip(theirs, shapes, strict=True)
+        )
+        return replace(self, others=tuple(others))
 
 
 Cores = Mapping[Format, TensorCore]
@@ -117,8 +139,9 @@ def scaled_cores(
 ) -> Cores:
     """From three mnemonics. `schedules` takes CUTLASS's name for one, and whether it is FP4's."""
     any_width = TensorCore(mxf8f6f4, BLACKWELL_8, schedules("Mxf8f6f4", False), kind="mxf8f6f4")
+    packed = TensorCore(mxf4, BLACKWELL_4, schedules("Mxf4", True), kind="mxf4")
     return {
         NVFP4: TensorCore(nvf4, BLACKWELL_4, schedules("Nvf4", True), kind="mxf4nvf4"),
         **dict.fromkeys(MX, any_width),
-        MXFP4: TensorCore(mxf4, BLACKWELL_4, schedules("Mxf4", True), kind="mxf4"),
+        MXFP4: replace(packed, others=(any_width,)),
     }

@@ -11,8 +11,9 @@ from pytest_cutlass.arch.accumulators import BLACKWELL_8, HOPPER_16, HOPPER_32
 from pytest_cutlass.arch.record import Architecture, Cores, Instruction, TensorCore, Variant
 from pytest_cutlass.arch.schedules import ONE_GROUP, Schedule, sparse
 from pytest_cutlass.numerics.bounds import PLAIN
-from pytest_cutlass.numerics.formats import BF16, F16, FP8, S8, S32, TF32, Format
+from pytest_cutlass.numerics.formats import BF16, F16, FP8, NVFP4, S32, TF32, Format
 from pytest_cutlass.numerics.sparsity import Metadata
+from pytest_cutlass.numerics.types import INT8, MXFP4_16, NARROW_FLOATS
 
 
 def _schedules(prefix: str, *tile_m: tuple[int, ...], **limits: Any) -> tuple[Schedule, ...]:
@@ -34,11 +35,15 @@ def _floats(schedules: tuple[Schedule, ...]) -> dict[Format, TensorCore]:
     }
 
 
+def _narrow(schedules: tuple[Schedule, ...]) -> TensorCore:
+    return TensorCore("UTCQMMA", BLACKWELL_8, schedules, kind="f8f6f4")
+
+
 def _plain(schedules: tuple[Schedule, ...]) -> Cores:
     return {
         **_floats(schedules),
-        **dict.fromkeys(FP8, TensorCore("UTCQMMA", BLACKWELL_8, schedules, kind="f8f6f4")),
-        S8: TensorCore("UTCIMMA", PLAIN[S32], schedules, kind="i8"),
+        **dict.fromkeys(NARROW_FLOATS, _narrow(schedules)),
+        **dict.fromkeys(INT8, TensorCore("UTCIMMA", PLAIN[S32], schedules, kind="i8")),
     }
 
 
@@ -66,6 +71,11 @@ _ANY, _FULL = ((64, 128), (128, 256)), ((128,), (256,))
 _SPARSE = (replace(it, epilogues=it.epilogues[:1]) for it in _schedules("Sparse", *_FULL))
 _CONV = _schedules("Implicit", *_ANY, epilogues=(("tma", "ScheduleAuto"),), streamk=False)
 _SCALED = "UTCQMMA", "UTCOMMA", "UTCOMMA.4X"
+_DENSE_SCALED = record.scaled_cores(_scaled_schedules, *_SCALED)
+_BLOCKWISE = tuple(
+    replace(each, epilogues=each.epilogues[:1], tile_k_bits=(1024, 2048), streamk=False)
+    for each in _schedules("Blockwise", *_ANY)
+)
 
 ARCHITECTURE = Architecture(
     capability=100,
@@ -80,8 +90,9 @@ ARCHITECTURE = Architecture(
     cores={
         "dense": _plain(_schedules("", *_ANY)),
         "sparse": _plain(sparse(*_SPARSE, tile_n=ONE_GROUP)),
-        "blockscaled": record.scaled_cores(_scaled_schedules, *_SCALED),
+        "blockscaled": {**_DENSE_SCALED, MXFP4_16: _DENSE_SCALED[NVFP4]},
         "sparse_blockscaled": record.scaled_cores(_sparse_scaled_schedules, *_SCALED),
+        "blockwise": dict.fromkeys(FP8, _narrow(_BLOCKWISE)),
         "conv": _floats(_CONV),
     },
     unsplit_widths=(192,),

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from pytest_cutlass.arch import record
 from pytest_cutlass.arch.accumulators import BLACKWELL_8
-from pytest_cutlass.arch.record import Architecture, Cores, Instruction, TensorCore, Variant
+from pytest_cutlass.arch.record import Architecture, Instruction, TensorCore, Variant
 from pytest_cutlass.arch.schedules import COOPERATIVE, PINGPONG, TWO_GROUPS, Schedule, sparse
 from pytest_cutlass.numerics.formats import FP8
 from pytest_cutlass.numerics.sparsity import Metadata
+from pytest_cutlass.numerics.types import NARROW_FLOATS
 
 _DENSE = tuple(
     replace(
@@ -20,10 +21,14 @@ _DENSE = tuple(
     for each in (COOPERATIVE, PINGPONG)
 )
 _SPARSE = sparse(_DENSE[0], mainloop="F8f6f4SparseTmaWarpSpecializedCooperativeSm120")
+_BLOCKWISE = tuple(
+    replace(each, mainloop=f"Blockwise{each.mainloop}Sm120", tile_k_bits=(1024,)) for each in _DENSE
+)
+_QMMA = "QMMA.16832.F32.{a}.{b}"
 
 
-def _fp8(instruction: str, schedules: tuple[Schedule, ...]) -> Cores:
-    return dict.fromkeys(FP8, TensorCore(instruction, BLACKWELL_8, schedules, kind="f8f6f4"))
+def _narrow(instruction: str, schedules: tuple[Schedule, ...]) -> TensorCore:
+    return TensorCore(instruction, BLACKWELL_8, schedules, kind="f8f6f4")
 
 
 def _scaled_schedules(name: str, is_fp4: bool) -> tuple[Schedule, ...]:
@@ -60,8 +65,9 @@ ARCHITECTURE = Architecture(
     has_tma=True,
     metadata=Metadata.SM100,
     cores={
-        "dense": _fp8("QMMA.16832.F32.{a}.{b}", _DENSE),
-        "sparse": _fp8("QMMA.SP.16864.F32.{a}.{b}", _SPARSE),
+        "dense": dict.fromkeys(NARROW_FLOATS, _narrow(_QMMA, _DENSE)),
+        "sparse": dict.fromkeys(NARROW_FLOATS, _narrow("QMMA.SP.16864.F32.{a}.{b}", _SPARSE)),
+        "blockwise": dict.fromkeys(FP8, _narrow(_QMMA, _BLOCKWISE)),
         "blockscaled": record.scaled_cores(
             _scaled_schedules,
             "QMMA.SF.16832.F32.{a}.{b}.E8",

@@ -9,6 +9,7 @@ from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.numerics.bounds import PLAIN
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, S8, S32, TF32
 from pytest_cutlass.numerics.sparsity import Metadata
+from pytest_cutlass.numerics.types import INT8
 
 _SIDES = 64, 128, 256
 _DENSE = (MULTISTAGE,)
@@ -19,6 +20,7 @@ _FLOATS = {
     BF16: TensorCore("HMMA.16816.F32.BF16", AMPERE_16, _DENSE, MNK(16, 8, 16)),
     TF32: TensorCore("HMMA.1688.F32.TF32", AMPERE_32, _DENSE, MNK(16, 8, 8)),
 }
+_INTEGERS = TensorCore("IMMA.16832.{a}.{b}*", PLAIN[S32], _DENSE, MNK(16, 8, 32))
 
 ARCHITECTURE = Architecture(
     capability=80,
@@ -32,8 +34,10 @@ ARCHITECTURE = Architecture(
     metadata=Metadata.SM80,
     cores={
         "dense": {
-            **_FLOATS,
-            S8: TensorCore("IMMA.16832.S8.S8*", PLAIN[S32], _DENSE, MNK(16, 8, 32)),
+            **{
+                a: it.also_shaped(it.shape._replace(k=it.shape.k // 2)) for a, it in _FLOATS.items()
+            },
+            **dict.fromkeys(INT8, _INTEGERS.also_shaped(MNK(8, 8, 16))),
             F64: TensorCore("DMMA.884", PLAIN[F64], _DENSE, MNK(8, 8, 4)),
             F32: TensorCore("", PLAIN[F32], _SIMT, MNK(1, 1, 1)),
         },

@@ -7,8 +7,9 @@ from pytest_cutlass.arch.record import Architecture, Instruction, TensorCore
 from pytest_cutlass.arch.schedules import COOPERATIVE, MULTISTAGE, PINGPONG, Schedule, sparse
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.numerics.bounds import PLAIN
-from pytest_cutlass.numerics.formats import BF16, F16, F64, FP8, S8, S32, TF32, Format
+from pytest_cutlass.numerics.formats import BF16, F16, F64, FP8, S32, TF32, Format
 from pytest_cutlass.numerics.sparsity import Metadata
+from pytest_cutlass.numerics.types import INT8
 
 _ONLY_DIRECT = PINGPONG.epilogues[1:]
 
@@ -72,6 +73,7 @@ _OVERLAPPED = replace(
     tile_k_bits=(1024,),
     streamk=False,
 )
+_DOUBLES = TensorCore("DMMA.16x8x4", PLAIN[F64], (MULTISTAGE,), MNK(16, 8, 4))
 _CONV = Schedule(
     "warpspecialized", "ImplicitTmaWarpSpecializedSm90", (64, 128, 256), PINGPONG.epilogues[:1]
 )
@@ -90,15 +92,15 @@ ARCHITECTURE = Architecture(
         "dense": {
             **_floats(_DENSE),
             **_fp8(_DENSE),
-            S8: TensorCore("IGMMA.64x*x32.S8.S8*", PLAIN[S32], _DENSE),
-            F64: TensorCore("DMMA.16x8x4", PLAIN[F64], (MULTISTAGE,), MNK(16, 8, 4)),
+            **dict.fromkeys(INT8, TensorCore("IGMMA.64x*x32.{a}.{b}*", PLAIN[S32], _DENSE)),
+            F64: _DOUBLES.also_shaped(MNK(16, 8, 8), MNK(16, 8, 16)),
         },
         "sparse": {
             F16: TensorCore("HGMMA.SP.64x*x32.F32", HOPPER_16, _SPARSE),
             BF16: TensorCore("HGMMA.SP.64x*x32.F32.BF16", HOPPER_16, _SPARSE),
             TF32: TensorCore("HGMMA.SP.64x*x16.F32.TF32", HOPPER_32, _SPARSE),
             **dict.fromkeys(FP8, TensorCore("QGMMA.SP.64x*x64.F32.{a}.{b}", HOPPER_8, _SPARSE)),
-            S8: TensorCore("IGMMA.SP.64x*x64.S8.S8*", PLAIN[S32], _SPARSE),
+            **dict.fromkeys(INT8, TensorCore("IGMMA.SP.64x*x64.{a}.{b}*", PLAIN[S32], _SPARSE)),
         },
         "blockwise": _fp8(_BLOCKWISE),
         "rowwise": _fp8((*_ROWWISE, _OVERLAPPED)),

@@ -5,8 +5,9 @@ import hashlib
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
 
-from pytest_cutlass.core.terms import Level
-from pytest_cutlass.core.values import between
+from pytest_cutlass.core.shapes import spell_setting
+from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.core.values import Parsed, between, extents
 
 
 class Expect(enum.Enum):
@@ -41,6 +42,18 @@ TILE_ORDER = "raster", "swizzle"
 """The options that any persistent GEMM kernel takes."""
 SCHEDULING = "decomposition", "splits", "reduction", *TILE_ORDER, "sm_count"
 """Those that a Stream-K kernel takes."""
+CLUSTERING = "max_active_clusters", "fallback_cluster"
+"""Those of a persistent kernel with clusters, and of one that is told its cluster as it runs."""
+
+
+def _parse_cluster(value: Any) -> tuple[int, int]:
+    m, n, *k = extents(value, "MxN", "MxNx1")
+    if k not in ([], [1]):
+        raise BadInput(f"clusters do not span K; did you mean {m}x{n}?")
+    return m, n
+
+
+Cluster = Annotated[tuple[int, int], Parsed(_parse_cluster)]
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,10 @@ class Options:
     swizzle: Annotated[int, between(1, 8)] = 1
     sm_count: Annotated[int, between(1, 1024)] = 0
     """How many SMs to use; 0 for all."""
+    max_active_clusters: Annotated[int, between(1, 1024)] = 0
+    """How many clusters the kernel is told that the GPU holds at once; 0 leaves it to guess."""
+    fallback_cluster: Cluster | None = None
+    """What the GPU launches where it has no room for the kernel's cluster; None for the least."""
 
     def padding(self, tensor: str) -> int:
         """The steps for a, b, c or d. They differ, so that no stride can stand for another."""
@@ -67,14 +84,15 @@ class Options:
 
     @property
     def scheduling(self) -> dict[str, Any]:
-        """Those of `SCHEDULING` that differ from their defaults."""
-        values = {name: getattr(self, name) for name in SCHEDULING}
+        """Those of `SCHEDULING` and `CLUSTERING` that differ from their defaults."""
+        values = {name: getattr(self, name) for name in (*SCHEDULING, *CLUSTERING)}
         return {name: value for name, value in values.items() if value != getattr(Options, name)}
 
     @property
     def id(self) -> str:
         parts = [f"ldpad{self.ld_pad}{self.padded}"] if self.ld_pad else []
-        parts += (v if isinstance(v, str) else f"{name}{v}" for name, v in self.scheduling.items())
+        for name, value in self.scheduling.items():
+            parts.append(value if isinstance(value, str) else spell_setting(name, value))
         return "".join(f"-{part}" for part in parts).replace("_", "")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pytest_cutlass.arch.record import Instruction
 from pytest_cutlass.emit.mma import Mma
-from pytest_cutlass.numerics.formats import S8, TF32, Format
+from pytest_cutlass.numerics.formats import TF32, Format
 
 _LAYOUTS = {"t": "RowMajor", "n": "ColumnMajor"}
 _WARP_TILE = 64
@@ -78,13 +78,14 @@ def arguments_2x(mma: Mma, *layouts: str) -> list[Any]:
 
 
 def element(format: Format, at_run_time: bool = False) -> str:
-    """The C++ type. One that is chosen at run time names only its width."""
-    kind = cutlass().DataType[f"f{format.bits}"] if at_run_time else data_type(format)
-    return str(cutlass().DataTypeTag[kind])
+    """The C++ type."""
+    return str(cutlass().DataTypeTag[data_type(format, at_run_time)])
 
 
-def data_type(format: Format) -> Any:
-    return cutlass().DataType["f32" if format == TF32 else format.element.name]
+def data_type(format: Format, at_run_time: bool = False) -> Any:
+    """One that is chosen at run time names only its width."""
+    is_erased = at_run_time or format == TF32
+    return cutlass().DataType[f"f{format.bits}" if is_erased else format.element.name]
 
 
 def operands(mma: Mma, a: str, b: str, d: str) -> list[Any]:
@@ -93,24 +94,28 @@ def operands(mma: Mma, a: str, b: str, d: str) -> list[Any]:
     if a == "t" and not mma.schedule.is_2x:  # the 3.x API counts a's alignment before compression
         alignments[0] *= mma.sparsity
     layouts = (library.LayoutType[_LAYOUTS.get(each, each)] for each in (a, b, d, d))
-    types = map(data_type, (contract.a, contract.b, contract.c, contract.d))
+    types = [data_type(each, mma.runtime_type) for each in (contract.a, contract.b)]
+    types += map(data_type, (contract.c, contract.d))
     return list(map(library.TensorDescription, types, layouts, alignments))
 
 
 def tile(mma: Mma, opcode_class: str, instruction: Any = None, warps: Any = None) -> Any:
     (m, n, k), library, contract = mma.tile, cutlass(), mma.contract
-    operation = "multiply_add_saturate" if contract.a == S8 else "multiply_add"
+    operation = "multiply_add_saturate" if contract.a.is_integer else "multiply_add"
     if mma.fast_accum and mma.schedule.is_2x:
         operation += "_fast_accum"
     math = library.MathInstruction(
         list(instruction or (m, n, k)),
-        *map(data_type, (contract.a, contract.b, contract.accumulator.format)),
+        *(data_type(each, mma.runtime_type) for each in (contract.a, contract.b)),
+        data_type(contract.accumulator.format),
         library.OpcodeClass[opcode_class],
         library.MathOperation[operation],
     )
-    if mma.architecture.instruction is Instruction.TCGEN05:  # there, its "tile" is the cluster's
-        m, n = m * mma.cluster[0] // mma.schedule.sms, n * mma.cluster[1]
     arch, cluster = mma.architecture.capability, [*mma.cluster, 1]
+    if mma.runtime_cluster:
+        cluster = [0, 0, 1]
+    elif mma.architecture.instruction is Instruction.TCGEN05:  # there, its "tile" is the cluster's
+        m, n = m * mma.cluster[0] // mma.schedule.sms, n * mma.cluster[1]
     return library.TileDescription([m, n, k], mma.stages, warps, math, arch, arch, cluster)
 
 

@@ -33,8 +33,20 @@ class GemmCall(ctypes.Structure):
     )
 
 
+class Choices(ctypes.Structure):
+    _fields_ = (
+        *fields(int="max_active_clusters"),
+        *((name, ctypes.c_int * 2) for name in ("cluster", "fallback_cluster")),
+        *fields(int="a b"),
+    )
+
+
 class Context(ctypes.Structure):
-    _fields_ = (*fields(void_p="workspace stream", int="sm_count"), *fields(void_p="runtime"))
+    _fields_ = (
+        *fields(void_p="workspace stream", int="sm_count"),
+        *fields(void_p="runtime"),
+        ("choices", Choices),
+    )
 
 
 class Traits(ctypes.Structure):

@@ -23,12 +23,13 @@ VECTOR_BITS = 128
 """What TMA needs, and the widest access of cp.async."""
 DEFAULT_2X_STAGES = 3
 _WIDENED_ALIGNMENT = 128  # elements, where TMA widens each to a byte
+_ALGORITHMS_FIRST = "launchers/gemm/algorithms_first.cuh"
 _2X_SECONDS = 4  # to compile
 
 
 def widest_alignment(core: TensorCore, format: Format) -> int:
     """In elements. f32 and f64 kernels load one at a time."""
-    if format.bits < 8 and core.kind == "mxf8f6f4":
+    if format.bits < 8 and core.widens:
         return _WIDENED_ALIGNMENT
     return 1 if format in (F32, F64) else VECTOR_BITS // format.bits
 
@@ -68,6 +69,12 @@ class Mma:
     epilogue: str
     streamk: bool
     fast_accum: bool
+    has_other_core: bool = False
+    """`core` is one of the `others` of these types' usual one."""
+    runtime_type: bool = False
+    """The kernel's type names only the widths of a and b."""
+    runtime_cluster: bool = False
+    """The kernel's type names no cluster, and `cluster` is the one that its launches prefer."""
     generated: Generated = Generated()
 
     def __str__(self) -> str:
@@ -93,6 +100,12 @@ class Mma:
         """What one thread block computes, along the problem's M and N."""
         m, n, k = self.tile
         return MNK(n, m, k) if self.transposed else MNK(m // self.schedule.sms, n, k)
+
+    @property
+    def fallback_clusters(self) -> list[tuple[int, int]]:
+        """Those into which its cluster divides, the smallest first."""
+        down, across = ([x for x in range(1, it + 1) if it % x == 0] for it in self.cluster)
+        return [(m, n) for m in down for n in across if m % self.schedule.sms == 0]
 
     @cached_property
     def alignments(self) -> tuple[int, int, int, int]:
@@ -136,6 +149,8 @@ class Mma:
             residue, narrowing = Residue.ZEROS_FIRST, Narrowing.TRUNCATED
         if self.generated.takes_tf32:  # the tensor cores skip the last bits
             narrowing = Narrowing.TRUNCATED
+        if self.has_other_core and self.schedule.is_2x:  # no GPU has confirmed its steps
+            return None
         # A block counts stored products, and the zeros between them change no sum.
         unit = replace(unit, block=unit.block * self.sparsity, chain=self.promotion_interval)
         return Summation(unit, self.tile.k, residue, narrowing, capability == MODEL_CONFIRMED_ON)
@@ -154,12 +169,14 @@ class Mma:
         if schedule.sms == 2:
             instruction = re.sub(r"^\w+", r"\g<0>.2CTA", instruction)
         ptx = PtxMma(self.core.kind, self.sparsity > 1, a.scale_vector, schedule.sms)
+        is_mma_sync = self.architecture.instruction is Instruction.MMA_SYNC
+        shifts_fp4 = self.core.widens and 4 in (a.bits, b.bits) and is_mma_sync
         return Kernel(
             id=self._id(detail),
             target=self.target,
             define=partial(define, self),
             launcher=f"{launcher}<pytest_cutlass::BodyOnDevice<{{}}>>",
-            files=(file,),
+            files=(_ALGORITHMS_FIRST, file) if shifts_fp4 else (file,),
             hints=Hints(seconds * self.sparsity, str(likeness), unused),
             instruction=instruction,
             ptx=ptx if self.core.kind else None,
@@ -181,6 +198,9 @@ class Mma:
             and f"align{self.alignment}",
             self.epilogue != self.schedule.epilogues[0][0] and self.epilogue,
             self.fast_accum and "fastaccum",
+            self.has_other_core and f"mma{self.core.name}",
+            self.runtime_type and "runtimetype",
+            self.runtime_cluster and "runtimecluster",
         ]
         return "-".join(part for part in parts if part)
 
@@ -188,6 +208,8 @@ class Mma:
         if self.generated.output_bits:
             return max(self.generated.output_bits // format.bits, 1)
         if self.epilogue == "direct":
-            return 1
+            return max(8 // format.bits, 1)
+        if format.bits == 6:  # TMA packs them from bytes
+            return _WIDENED_ALIGNMENT
         widest = VECTOR_BITS // format.bits
         return min(widest, self.alignment) if self.schedule.is_2x else widest

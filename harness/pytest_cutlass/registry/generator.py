@@ -1,23 +1,24 @@
 """The kernels of CUTLASS's generator, described in our terms. This runs only in a child process."""
 
 import re
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
 from pytest_cutlass.arch import ARCHITECTURES
-from pytest_cutlass.arch.record import Architecture, Instruction
+from pytest_cutlass.arch.record import Architecture, Instruction, TensorCore
 from pytest_cutlass.arch.schedules import Schedule
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.terms import BadInput
-from pytest_cutlass.emit.configure import MmaKind
+from pytest_cutlass.emit.configure import MmaKind, preferred_cluster
 from pytest_cutlass.emit.emitter import cutlass, emit
 from pytest_cutlass.emit.mma import VECTOR_BITS, Generated, Mma, widest_alignment
 from pytest_cutlass.families.operation import Generator
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
-from pytest_cutlass.numerics.formats import BLOCK_SCALED, F16, F32, FORMATS, TF32, Format
-from pytest_cutlass.numerics.types import operand_types, partners
+from pytest_cutlass.numerics.formats import F16, F32, FORMATS, TF32, Format
+from pytest_cutlass.numerics.types import BLOCK_SCALED, operand_types, partners
 from pytest_cutlass.registry.catalogue import OPERATIONS
 from pytest_cutlass.subjects.mma import MmaKernel
 
@@ -27,7 +28,9 @@ _CUDA = "13.0.0"  # whichever nvcc is here, so that a sample is the same on ever
 _GENERATORS = [generator for each in OPERATIONS.values() for generator in each.generators]
 _FAST_2X = "multiply_add_fast_accum"
 _PLAIN = {each.name: each for each in FORMATS if not each.scale}
-_SCALED = {(each.element.name, str(each.scale)): each for each in BLOCK_SCALED}
+_SCALED = {(x.element.name, str(x.scale), x.scale_vector): x for x in BLOCK_SCALED}
+_ERASED = {"f8": ("e4m3", "e5m2"), "f6": ("e3m2", "e2m3"), "f4": ("e2m1", "e2m1")}
+"""What a kernel is given if it is told its operands' types as it runs."""
 _LAYOUTS = {"RowMajor": "t", "ColumnMajor": "n"}
 _CHANNELS_LAST = "TensorNHWC", "TensorNDHWC", "TensorKCSR", "TensorKCSRT"
 
@@ -71,14 +74,13 @@ def describe(operation: Any) -> Mma:
     target = _known((each for each in kind.targets if each == arch), f"{kind.operation} for {arch}")
     architecture = ARCHITECTURES[target]
     a, b, c, d = _types(operation, kind, architecture)
+    usual = kind.core(architecture, a, b)
+    core, schedule = _schedule(operation, usual, a)
+    has_other_core = core is not usual
     cluster = tiles.cluster_shape[0], tiles.cluster_shape[1]
-    if not all(cluster):
-        raise Unsupported("a cluster that is chosen at run time")
-    core = kind.core(architecture, a, b)
     if sums_in_f16 := tiles.math_instruction.element_accumulator.name == "f16":
         instruction = core.instruction.replace(".F32", ".F16")
         core = replace(core, instruction=instruction, accumulator=PLAIN[F16])
-    schedule = _schedule(operation, core.schedules, a)
     is_wgmma = architecture.instruction is Instruction.WGMMA
     is_direct = not is_2x and _stores_directly(operation, is_wgmma)
     takes_alignment = is_2x or (is_direct and not is_wgmma)  # of d, from the generator
@@ -90,7 +92,7 @@ def describe(operation: Any) -> Mma:
         contract=Contract(a, b, c, d, core.accumulator),
         layout=_layout(operation),
         tile=_tile(operation, architecture, schedule),
-        cluster=cluster,
+        cluster=cluster if all(cluster) else preferred_cluster(schedule),
         stages=tiles.stages,
         # TMA asks for the same alignment whatever the builder is told.
         alignment=widest_alignment(core, a) if schedule.tma else operation.B.alignment,
@@ -99,6 +101,9 @@ def describe(operation: Any) -> Mma:
         streamk=not is_2x and operation.tile_scheduler.name == "StreamK",
         fast_accum=tiles.math_instruction.math_operation.name == _FAST_2X
         or (not is_2x and operation.kernel_schedule.name.endswith("FP8FastAccum")),
+        has_other_core=has_other_core,
+        runtime_type=operation.A.element.name in _ERASED,
+        runtime_cluster=not all(cluster),
         generated=Generated(
             output_bits=_output_bits(operation) if takes_alignment else 0,
             has_c=operation.C.element.name != "void",
@@ -140,6 +145,9 @@ def _types(operation: Any, kind: MmaKind, architecture: Architecture) -> tuple[F
     math, name = operation.tile_description.math_instruction, kind.operation
     cores = kind.cores(architecture)
     a, b, c = (each.element.name for each in (operation.A, operation.B, operation.C))
+    if a in _ERASED:  # they differ, so that a swap shows, and the kernel's name decides which way
+        first = zlib.crc32(operation.procedural_name().encode()) % 2
+        a, b = _ERASED[a][first], _ERASED[b][1 - first]
     d = getattr(operation, "D", operation.C).element.name
     if a.startswith("c"):
         raise Unsupported("complex numbers")
@@ -147,21 +155,22 @@ def _types(operation: Any, kind: MmaKind, architecture: Architecture) -> tuple[F
         raise Unsupported(math.math_operation.name.removeprefix("multiply_add_"))
     inputs, output = [_PLAIN.get(a), _PLAIN.get(b)], _PLAIN.get(d)
     if any(each.scale for each in cores):
-        inputs = [_SCALED.get((each, operation.ScaleFactorA.name)) for each in (a, b)]
+        vector = 16 if "Nvf4" in operation.kernel_schedule.name else 32
+        inputs = [_SCALED.get((each, operation.ScaleFactorA.name, vector)) for each in (a, b)]
         if (scale := operation.ScaleFactorD.element.name) != "void":
-            output = _SCALED.get((d, scale))
+            output = _SCALED.get((d, scale, operation.ScaleFactorVectorSize // kind.sparsity))
     if math.opcode_class.name != "Simt":
         inputs = [TF32 if each == F32 else each for each in inputs]
     elif inputs[0] != F32:
         raise Unsupported(f"{a} without tensor cores")
     x, y = inputs
-    if not x or not y or x not in cores or y not in partners(x):
+    if not x or not y or x not in cores or y not in partners(x, cores):
         raise Unsupported(f"{name} of {a if a == b else 'mixed types'} on {architecture.target}")
     lacking = Unsupported(f"{name} into {d}")
     if not output or c not in (*_PLAIN, "void"):
         raise lacking
     try:
-        return x, *operand_types(name, x, y, _PLAIN.get(c), output)
+        return x, *operand_types(name, x, y, _PLAIN.get(c), output, offered=cores)
     except BadInput:
         raise lacking from None
 
@@ -173,12 +182,14 @@ def _layout(operation: Any) -> str:
     return "".join(_LAYOUTS.get(each, "") for each in layouts)
 
 
-def _schedule(operation: Any, schedules: tuple[Schedule, ...], a: Format) -> Schedule:
+def _schedule(operation: Any, usual: TensorCore, a: Format) -> tuple[TensorCore, Schedule]:
+    """With the instruction that it stands for."""
+    pairs = [(core, each) for core in (usual, *usual.others) for each in core.schedules]
     if hasattr(operation, "iterator_algorithm"):
         mainloop = operation.iterator_algorithm.name
         if operation.conv_kind.name == "Dgrad":
             is_strided = operation.stride_support.name == "Strided"
-            schedules = tuple(x for x in schedules if x.name.endswith("_strided") == is_strided)
+            pairs = [(core, x) for core, x in pairs if x.name.endswith("_strided") == is_strided]
     else:
         mainloop = operation.kernel_schedule.name.removesuffix("FP8FastAccum")
     if mainloop == "ScheduleAuto" and operation.is_3x:  # as sm90's builders choose
@@ -187,7 +198,7 @@ def _schedule(operation: Any, schedules: tuple[Schedule, ...], a: Format) -> Sch
     tag = cutlass().KernelScheduleTag.get(getattr(operation, "kernel_schedule", None), "")
     names = mainloop, tag.rpartition("::")[2]
     lacking = f"the {mainloop} schedule with {a.element}"
-    return _known([each for each in schedules if each.mainloop in names], lacking)
+    return _known([(core, each) for core, each in pairs if each.mainloop in names], lacking)
 
 
 def _tile(operation: Any, architecture: Architecture, schedule: Schedule) -> MNK:
@@ -195,7 +206,7 @@ def _tile(operation: Any, architecture: Architecture, schedule: Schedule) -> MNK
         return MNK(*operation.get_collective_tile_shape())
     m, n, k = operation.tile_description.tile_shape
     cluster = operation.tile_description.cluster_shape
-    if architecture.instruction is not Instruction.TCGEN05:
+    if architecture.instruction is not Instruction.TCGEN05 or not all(cluster):
         return MNK(m, n, k)
     return MNK(m // cluster[0] * schedule.sms, n // cluster[1], k)  # it names the cluster's tile
 
@@ -221,6 +232,5 @@ def _compare(operation: Any, mma: Mma) -> None:
         raise Unsupported("operands of unequal alignments")
     if mma.schedule.is_2x and mma.sparsity == 1 and mma.layout.endswith("t"):
         raise Unsupported("a row-major d in the 2.x API")
-    vector = getattr(operation, "ScaleFactorVectorSize", 0)
-    if d.scale and (vector, mma.layout) != (d.scale_vector * mma.sparsity, "tnt"):
-        raise Unsupported("other blocks of d's scales")
+    if d.scale and operation.ScaleFactorD.layout.name != "RowMajor":
+        raise Unsupported("blocks of d's scales along M")

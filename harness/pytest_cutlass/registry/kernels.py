@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 from pytest_cutlass.core import values
-from pytest_cutlass.core.cases import SCHEDULING, Case, Expect, Options
+from pytest_cutlass.core.cases import CLUSTERING, SCHEDULING, Case, Expect, Options
 from pytest_cutlass.core.spelling import lookup, parse_level
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import Parsed, within
@@ -22,7 +22,7 @@ MOST_EDGES = 20
 """The most cases that "edges" stands for, besides its search."""
 _MAX_INTEGER_SCALAR = 16  # a larger one could overflow an int32 output
 
-_OPTIONS = {name: values.schema(Options)[name] for name in ("ld_pad", *SCHEDULING)}
+_OPTIONS = {name: values.schema(Options)[name] for name in ("ld_pad", *SCHEDULING, *CLUSTERING)}
 _SHAPE_KEYS = {"shapes": Expect.ACCEPT, "must_split": Expect.SPLIT, "refused": Expect.REFUSE}
 _LEVEL = {"level": Annotated[Level, Parsed(lambda value: parse_level(values.text(value)))]}
 

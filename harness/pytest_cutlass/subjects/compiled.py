@@ -20,6 +20,7 @@ from pytest_cutlass.subjects.subject import Capability, Subject
 
 REPEATABLE = Capability.DETERMINISTIC | Capability.CAPTURABLE
 _PRODUCTS_A_MOVE = 32
+_USUAL = Options()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,9 @@ class CompiledKernel(Subject):
     ) -> ctypes.Structure:
         """The launcher's `Call`. A buffer without an address is null."""
 
+    def choices(self, options: Options) -> library.Choices:
+        return library.Choices()
+
     def skip_reason(self) -> str:
         if not (gpu := self.executor.gpu):
             return ""
@@ -70,25 +74,25 @@ class CompiledKernel(Subject):
         return int(self._query(problem, options).workspace_bytes)
 
     def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
-        self.run(self.call(problem, options, addresses_of(tensors)), tensors)
+        self.run(self.call(problem, options, addresses_of(tensors)), tensors, options)
 
-    def run(self, call: ctypes.Structure, tensors: Tensors) -> None:
-        with self.context(tensors) as context:
+    def run(self, call: ctypes.Structure, tensors: Tensors, options: Options = _USUAL) -> None:
+        with self.context(tensors, options) as context:
             context.stream = self.executor.stream
             answer = library.run(self.binary, call, context)
         if answer.message:
             raise LaunchError(f"accepted, then failed to launch: {answer.message}")
 
     def _query(self, problem: Any, options: Options) -> library.Answer:
-        with self.context({}) as context:
+        with self.context({}, options) as context:
             return library.query(self.binary, self.call(problem, options, {}), context)
 
     @contextlib.contextmanager
-    def context(self, tensors: Tensors) -> Iterator[library.Context]:
+    def context(self, tensors: Tensors, options: Options) -> Iterator[library.Context]:
         """Wrap each call of the host code. Raises `DeviceFault` or `Skipped`."""
         workspace = addresses_of(tensors).get("workspace")
         with self.executor.runtime(self.binary, tensors) as runtime:
-            yield library.Context(workspace, None, self.sm_count, runtime)
+            yield library.Context(workspace, None, self.sm_count, runtime, self.choices(options))
 
 
 def addresses_of(tensors: Tensors) -> dict[str, int]:

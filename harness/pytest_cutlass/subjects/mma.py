@@ -11,13 +11,15 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pytest_cutlass.core.cases import Options
-from pytest_cutlass.core.shapes import MNK, round_up
+from pytest_cutlass.core.shapes import MNK, round_up, spell_extents
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.emit.configure import MmaKeys
 from pytest_cutlass.emit.kernel import Kernel
+from pytest_cutlass.emit.library import Choices
 from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.numerics.summation import Summation
+from pytest_cutlass.numerics.types import NARROW_FLOATS
 from pytest_cutlass.oracle.problem import Problem, Tiling
 from pytest_cutlass.oracle.product import Inputs, Storage
 from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
@@ -58,6 +60,7 @@ class MmaKernel(CompiledKernel):
             contract=replace(mma.contract, accumulator=accumulator),
             mma=mma,
             launcher=launcher,
+            scheduling=("fallback_cluster",) if mma.runtime_cluster else (),
         )
 
     def extended(self, name: str, kernel: Kernel | None = None, **fields: Any) -> Self:
@@ -77,7 +80,20 @@ class MmaKernel(CompiledKernel):
         return int(outputs * length.blocks(k) * k)
 
     def why_unsupported(self, problem: Any, options: Options) -> str:
+        if options.fallback_cluster not in (None, *self.mma.fallback_clusters):
+            valid = ", ".join(map(spell_extents, self.mma.fallback_clusters))
+            return f"`fallback_cluster` must divide the cluster, in whole tiles (valid: {valid})"
         return self.launcher.why_unsupported(self, problem, options)
+
+    def choices(self, options: Options) -> Choices:
+        mma, choices = self.mma, Choices(options.max_active_clusters)
+        if mma.runtime_cluster:
+            choices.cluster = mma.cluster
+            choices.fallback_cluster = options.fallback_cluster or mma.fallback_clusters[0]
+        if mma.runtime_type:
+            operands = mma.contract.a, mma.contract.b
+            choices.a, choices.b = (NARROW_FLOATS.index(each.element) for each in operands)
+        return choices
 
     def storage(self, problem: Any, options: Options) -> Storage:
         return self.launcher.storage(self, problem, options)

@@ -13,6 +13,13 @@ from pytest_cutlass.subjects.subject import AnyCase, Subject
 
 _PADS = 0, 0, 1, 3
 _SCALARS = 1, 0, -1, 2, 0.3, -1.7
+_STREAMK = "a kernel with streamk = true"
+_NEEDS = {
+    **dict.fromkeys(TILE_ORDER, "a GEMM kernel with a persistent schedule"),
+    "splits": f"{_STREAMK}, or split_k = true",
+    "max_active_clusters": "a persistent kernel with a cluster, and on sm100 with streamk = true",
+    "fallback_cluster": "a kernel with runtime_cluster = true",
+}
 
 
 def why_unsupported(case: AnyCase) -> str:
@@ -21,10 +28,7 @@ def why_unsupported(case: AnyCase) -> str:
     if case.expect is Expect.SPLIT:
         names.append("must_split")
     if lacking := next((name for name in names if name not in case.subject.scheduling), None):
-        if lacking in TILE_ORDER:
-            return f"`{lacking}` needs a GEMM kernel with a persistent schedule"
-        serial = ", or split_k = true" if lacking == "splits" else ""
-        return f"`{lacking}` needs a kernel with streamk = true{serial}"
+        return f"`{lacking}` needs {_NEEDS.get(lacking, _STREAMK)}"
     if case.expect is Expect.SPLIT and case.problem.is_empty:
         return "an empty problem has nothing to split"
     return case.problem.why_invalid or case.subject.why_unsupported(case.problem, case.options)

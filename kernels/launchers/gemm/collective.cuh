@@ -1,7 +1,7 @@
 // Arguments that every kernel of CUTLASS's 3.x API takes, GEMM or convolution.
 #pragma once
 
-#include "abi/entry.cuh"
+#include "launchers/gemm/choices.cuh"
 
 #include "cutlass/epilogue/collective/collective_builder.hpp"
 
@@ -22,7 +22,7 @@ void fill_collective(Arguments& arguments, Call const& call, Context const& cont
   using Scalar = decltype(arguments.epilogue.thread.alpha);
   arguments.epilogue.thread.alpha = Scalar(call.alpha);
   arguments.epilogue.thread.beta = Scalar(call.beta);
-  arguments.hw_info.sm_count = context.sm_count;
+  fill_choices(arguments, context);
 }
 
 }  // namespace pytest_cutlass

@@ -31,7 +31,7 @@ class Launch(ctypes.Structure):
     _fields_ = (
         *fields(char_p="name"),
         ("arguments", ctypes.POINTER(ctypes.c_void_p)),
-        *((name, Triple) for name in ("grid", "block", "cluster")),
+        *((name, Triple) for name in ("grid", "block", "cluster", "preferred_cluster")),
         *fields(int="shared_bytes shared_limit large_clusters unknown_attribute"),
     )
 
@@ -112,6 +112,7 @@ class Host:
             grid=launch.grid,
             block=launch.block,
             cluster=launch.cluster,
+            preferred_cluster=launch.preferred_cluster,
             parameter_bytes=len(parameters),
             local_bytes=program.local.end,
             shared_start=SHARED_START,
@@ -132,13 +133,12 @@ class Host:
         is_allowed = launch.shared_bytes <= (launch.shared_limit or _USUAL_SHARED_BYTES)
         if not is_allowed or shared_bytes > self.gpu.shared_bytes:
             return _INVALID_VALUE
-        if (
-            not 0
-            < math.prod(launch.cluster)
-            <= _USUAL_CLUSTER * (2 if launch.large_clusters else 1)
-        ):
+        largest = launch.preferred_cluster if any(launch.preferred_cluster) else launch.cluster
+        most = _USUAL_CLUSTER * (2 if launch.large_clusters else 1)
+        if not 0 < math.prod(launch.cluster) <= math.prod(largest) <= most:
             return _INVALID_CLUSTER_SIZE
-        is_whole = not any(x % y for x, y in zip(launch.grid, launch.cluster, strict=True))
+        sides = zip(launch.grid, largest, launch.cluster, strict=True)
+        is_whole = not any(grid % large or large % small for grid, large, small in sides)
         return 0 if is_whole else _INVALID_CLUSTER_SIZE
 
     def fill(self, address: int | None, byte: int, count: int) -> int:

@@ -1,16 +1,17 @@
-"""Hopper's fp8 GEMM kernels that apply f32 scales as they move each K tile's sum into fp32."""
+"""fp8 GEMM kernels that apply f32 scales as they move each K tile's sum into fp32."""
 
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from pytest_cutlass.arch.record import Instruction
 from pytest_cutlass.core.shapes import MNK, spell_extents
 from pytest_cutlass.core.spelling import pick
-from pytest_cutlass.emit.configure import MmaKeys, Tile, configure
+from pytest_cutlass.emit.configure import MmaKeys, MmaKind, Tile, configure
 from pytest_cutlass.emit.emitter import gemm_3x
 from pytest_cutlass.emit.mma import VECTOR_BITS, Mma
 from pytest_cutlass.families.blockscaled.problem import BlockwiseGemm
-from pytest_cutlass.families.blockscaled.scales import ScaledKind, with_float_scales, with_scales
+from pytest_cutlass.families.blockscaled.scales import with_float_scales, with_scales
 from pytest_cutlass.families.gemm.kernel import dense_kernel, gemm_subject, with_features
 from pytest_cutlass.families.operation import Generator
 from pytest_cutlass.numerics.formats import F32, Format
@@ -19,10 +20,9 @@ from pytest_cutlass.numerics.summation import Scaling
 from pytest_cutlass.oracle.patterns import Shape
 from pytest_cutlass.subjects.mma import MmaKernel, refuse
 
-BLOCKWISE = ScaledKind(BlockwiseGemm.operation, "blockwise")
+BLOCKWISE = MmaKind(BlockwiseGemm.operation, "blockwise")
 _SIZES = [f"ScaleFactor{axis}VecSize" for axis in "MNK"]  # as the emitter names a block's
-_TMA_SCALES = 32
-"""With that many along one side of a tile, and fewer along the other, TMA loads the former."""
+_WARP = 32
 
 
 class BlockwiseKeys(MmaKeys, frozen=True):
@@ -36,7 +36,8 @@ def configure_blockwise(keys: BlockwiseKeys) -> MmaKernel:
     refuse(mma, keys, "fast_accum")
     tile, where = mma.tile, f"blockwise_gemm with a {spell_extents(mma.tile)} tile"
     wanted = keys.scale_block or tile._replace(m=1)
-    m, n = ([size for size in range(1, side + 1) if side % size == 0] for side in tile[:2])
+    sides = mma.block_tile[:2]
+    m, n = ([size for size in range(1, side + 1) if side % size == 0] for side in sides)
     block = MNK(
         pick(where, "scale_block M", wanted.m, m),
         pick(where, "scale_block N", wanted.n, n),
@@ -57,13 +58,27 @@ def _subject(mma: Mma, block: MNK, keys: MmaKeys | None = None) -> MmaKernel:
     kernel = dense_kernel(mma, f"block{spell_extents(block)}")
     kernel = replace(kernel, define=partial(gemm_3x, mma, "BlockwiseUniversal3x", **sizes))
     subject = with_features(gemm_subject(BlockwiseGemm, mma, kernel), keys)
+    subject = with_float_scales(subject, block, scaling(mma, block))
+    return with_scales(subject, subject.contract, scale_steps(mma, block), _column_major)
+
+
+def scaling(mma: Mma, block: MNK) -> Scaling:
     is_apart = block.m < mma.tile.m and block.n < mma.tile.n
-    subject = with_float_scales(subject, block, Scaling.APART if is_apart else Scaling.TOGETHER)
-    many_m, many_n = (mma.tile[axis] // block[axis] >= _TMA_SCALES for axis in (0, 1))
-    aligned = VECTOR_BITS // F32.bits
-    m = aligned * block.m if many_m and not many_n else 1
-    n = aligned * block.n if many_n and not many_m else 1
-    return with_scales(subject, subject.contract, MNK(m, n, 1), _column_major)
+    is_tcgen05 = mma.architecture.instruction is Instruction.TCGEN05
+    return Scaling.APART if is_apart and not is_tcgen05 else Scaling.TOGETHER
+
+
+def scale_steps(mma: Mma, block: MNK) -> MNK:
+    """What the extents must be multiples of, for the way in which the kernel loads its scales."""
+    if mma.architecture.instruction is Instruction.MMA_SYNC:
+        return block
+    counts = [side // size for side, size in zip(mma.block_tile[:2], block, strict=False)]
+    widest = VECTOR_BITS // F32.bits
+    if mma.architecture.instruction is Instruction.TCGEN05:  # one warp copies each side's at once
+        m, n = (min(count // _WARP, widest) for count in counts)
+    else:  # TMA loads those of one side, if only that side has a warp's worth
+        m, n = (widest * (x >= _WARP > y) for x, y in (counts, counts[::-1]))
+    return MNK(m * block.m if m > 1 else 1, n * block.n if n > 1 else 1, 1)
 
 
 def _column_major(format: Format, shape: Shape) -> Strided:

@@ -11,17 +11,17 @@ from pytest_cutlass.emit.emitter import cutlass, data_type, gemm_3x
 from pytest_cutlass.emit.kernel import swapped
 from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.families.blockscaled.problem import BlockScaledGemm, SparseBlockScaledGemm
-from pytest_cutlass.families.blockscaled.scales import ScaledKind, with_scales
+from pytest_cutlass.families.blockscaled.scales import with_scales
 from pytest_cutlass.families.gemm.kernel import dense_kernel, gemm_subject, with_features
 from pytest_cutlass.families.operation import Generator
-from pytest_cutlass.families.sparse.kernel import sparse_subject
+from pytest_cutlass.families.sparse.kernel import SparseKind, sparse_subject
 from pytest_cutlass.numerics.formats import BF16, F16, NVFP4
 from pytest_cutlass.numerics.scaling import Interleaved
 from pytest_cutlass.numerics.sparsity import SPARSITY
 from pytest_cutlass.subjects.mma import MmaKernel, refuse
 
-DENSE_KIND = ScaledKind(BlockScaledGemm.operation, "blockscaled")
-SPARSE_KIND = ScaledKind(SparseBlockScaledGemm.operation, "sparse_blockscaled", sparsity=SPARSITY)
+DENSE_KIND = MmaKind(BlockScaledGemm.operation, "blockscaled")
+SPARSE_KIND = SparseKind(SparseBlockScaledGemm.operation, "sparse_blockscaled", sparsity=SPARSITY)
 
 
 def configure_block_scaled(kind: MmaKind, keys: MmaKeys) -> MmaKernel:
@@ -29,13 +29,16 @@ def configure_block_scaled(kind: MmaKind, keys: MmaKeys) -> MmaKernel:
     mma = configure(kind, keys)
     a, b, c, d = mma.contract.a, mma.contract.b, mma.contract.c, mma.contract.d
     into = f"{mma} and a {d} output"
-    if d.scale:
-        pick(into, "layout", mma.layout, ["tnt"])
+    if d.bits < 8 or d.scale:
         pick(into, "epilogue", mma.epilogue, ["tma"])
+    is_tcgen05 = mma.architecture.instruction is Instruction.TCGEN05
+    if d.scale and (d.bits == 4 or mma.sparsity > 1 or not is_tcgen05):
+        pick(into, "layout", mma.layout, [mma.layout[:2] + "t"])
     if mma.sparsity > 1:
         refuse(mma, keys, "compressor")
         if a.is_paired:  # beside another type, FP4 is not sparse in pairs
             pick(str(mma), "b", b, [a])
+            pick(str(mma), "mma", keys.mma, [kind.core(mma.architecture, a, b).name])
         if d.scale:  # otherwise CUTLASS's epilogue tile is narrower than a block of d
             pick(str(mma), "d", d, [NVFP4])
             pick(into, "c", c, [F16, BF16])
@@ -53,9 +56,6 @@ def _subject(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
         plain, define = gemm_subject(BlockScaledGemm, mma, dense_kernel(mma)), _define
     subject = with_features(plain, keys)
     kernel, contract = replace(subject.kernel, define=partial(define, mma)), subject.contract
-    if mma.architecture.instruction is Instruction.MMA_SYNC and contract.a != contract.b:
-        files = "launchers/blockscaled/algorithms_first.cuh", *kernel.files
-        kernel = replace(kernel, files=files)
     a, b, d = (
         replace(each, scale_vector=each.scale_vector * mma.sparsity)
         for each in (contract.a, contract.b, contract.d)

@@ -2,16 +2,14 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from pytest_cutlass.arch.record import Architecture
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.structures import fields
-from pytest_cutlass.emit.configure import MmaKind
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import F32, Format
 from pytest_cutlass.numerics.summation import Scaling, Summation
@@ -20,20 +18,17 @@ from pytest_cutlass.oracle.product import Layout, Storage
 from pytest_cutlass.subjects.mma import Addresses, MmaKernel, Wrapper
 
 
-class ScaledKind(MmaKind):
-    def layouts(self, architecture: Architecture, a: Format) -> Sequence[str]:
-        return "tnt", "tnn"
-
-
 def with_scales(
     subject: MmaKernel, contract: Contract, step: MNK, lay_out: Callable[[Format, Shape], Layout]
 ) -> MmaKernel:
     """`contract` has the scales' blocks, and `lay_out` places one tensor's [L, lines, blocks]."""
+    # CUTLASS's host reference cannot read an element whose type it does not know.
+    queries = () if subject.mma.runtime_type else ("reference",)
     kernel = replace(
         subject.kernel,
         launcher=f"Scaled<pytest_cutlass::{subject.kernel.launcher}>",
         files=(*subject.kernel.files, "launchers/blockscaled/scaled.cuh"),
-        queries=(*subject.kernel.queries, "reference"),
+        queries=(*subject.kernel.queries, *queries),
     )
     tiling = replace(subject.tiling, step=MNK(*map(math.lcm, subject.tiling.step, step)))
     launcher = _Scales(subject.launcher, lay_out)

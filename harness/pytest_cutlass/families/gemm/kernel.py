@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from pytest_cutlass.arch.record import Instruction
 from pytest_cutlass.core.cases import TILE_ORDER, Options, Raster
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.emit import library
@@ -60,7 +61,12 @@ def gemm_subject(problem: type[Problem], mma: Mma, kernel: Kernel) -> MmaKernel:
         contiguous = extents[major == "t"]
         steps[contiguous] = math.lcm(steps[contiguous], alignment)
     subject = MmaKernel.of(problem, mma, kernel, GemmLauncher(), MNK(**steps))
-    return replace(subject, scheduling=TILE_ORDER) if mma.schedule.persistent else subject
+    if not mma.schedule.persistent:
+        return subject
+    # Under launch control, the grid has every tile. Only Stream-K then counts clusters.
+    counts = mma.streamk or mma.architecture.instruction is not Instruction.TCGEN05
+    clusters = ("max_active_clusters",) if counts and mma.cluster != (1, 1) else ()
+    return replace(subject, scheduling=(*subject.scheduling, *TILE_ORDER, *clusters))
 
 
 def with_features(subject: MmaKernel, keys: MmaKeys | None = None) -> MmaKernel:
@@ -71,7 +77,8 @@ def with_features(subject: MmaKernel, keys: MmaKeys | None = None) -> MmaKernel:
             refuse(mma, keys, "split_k", "gather", "scatter")
         if mma.sparsity > 1:
             refuse(mma, keys, "gather", "scatter")
-        if mma.sparsity == 1 or mma.schedule.is_2x or mma.streamk:
+        is_bytes = mma.contract.a.bits >= 8 and not mma.runtime_type
+        if mma.sparsity == 1 or mma.schedule.is_2x or mma.streamk or not is_bytes:
             refuse(mma, keys, "compressor")
         if keys.split_k:
             subject = with_split_k(subject)

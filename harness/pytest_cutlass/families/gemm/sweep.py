@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_cutlass.core.cases import TILE_ORDER, Options, Raster
+from pytest_cutlass.core.cases import CLUSTERING, TILE_ORDER, Options, Raster
 from pytest_cutlass.core.terms import Level
 from pytest_cutlass.families.streamk.sweep import splitting_sweep
 from pytest_cutlass.oracle.problem import Edge, Tiling
@@ -12,11 +12,26 @@ from pytest_cutlass.subjects.subject import Subject
 
 
 def scheduling_sweep(subject: Subject, operation: type[Any]) -> Sweep:
+    sweep = Sweep()
     if "splits" in subject.scheduling:
-        return splitting_sweep(subject, operation)
-    if subject.scheduling:
-        return Sweep(edges=[*_tile_orders(subject.tiling, operation)], varies=TILE_ORDER)
-    return Sweep()
+        sweep = splitting_sweep(subject, operation)
+    elif "raster" in subject.scheduling:
+        sweep = Sweep(edges=[*_tile_orders(subject.tiling, operation)], varies=TILE_ORDER)
+    edges = [*sweep.edges, *_clusterings(subject, operation)]
+    return sweep._replace(edges=edges, varies=(*sweep.varies, *CLUSTERING))
+
+
+def _clusterings(subject: Any, operation: type[Any]) -> Iterator[tuple[Level, Edge]]:
+    """Fewer clusters than the GPU holds, in a count that divides nothing; and each fallback."""
+    tiling, options = subject.tiling, list[Options]()
+    if "max_active_clusters" in subject.scheduling:
+        options += (Options(max_active_clusters=3, raster=each) for each in list(Raster)[1:])
+    if "fallback_cluster" in subject.scheduling:
+        options += (Options(fallback_cluster=each) for each in subject.mma.fallback_clusters[1:])
+    (cm, cn), k_tiles = tiling.cluster, 17 if "splits" in subject.scheduling else 2
+    k = (k_tiles - 1) * tiling.tile.k + tiling.short_of_a_tile.k
+    for each in options:
+        yield Level.STANDARD, Edge(operation(*tiling.ragged(2 * cm, 4 * cn), k), each)
 
 
 def _tile_orders(tiling: Tiling, operation: type[Any]) -> Iterator[tuple[Level, Edge]]:

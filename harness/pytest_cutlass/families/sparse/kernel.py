@@ -23,15 +23,16 @@ from pytest_cutlass.oracle.product import Inputs, Storage
 from pytest_cutlass.subjects.mma import MmaKernel, Wrapper
 
 
-class _SparseKind(MmaKind):
+class SparseKind(MmaKind):
     def layouts(self, architecture: Architecture, a: Format) -> Sequence[str]:
         dense = super().layouts(architecture, a)
         if not architecture.has_tma:
             return [each for each in dense if each.endswith("t")]
-        return dense[:2] if architecture.instruction is Instruction.WGMMA and a == TF32 else dense
+        is_tf32_wgmma = architecture.instruction is Instruction.WGMMA and a == TF32
+        return dense[:2] if is_tf32_wgmma or a.bits < 8 or a.scale else dense
 
 
-SPARSE = _SparseKind(SparseGemm.operation, "sparse", sparsity=SPARSITY)
+SPARSE = SparseKind(SparseGemm.operation, "sparse", sparsity=SPARSITY)
 
 
 def sparse_subject(problem: type[Problem], mma: Mma, compressor: bool = False) -> MmaKernel:

@@ -49,7 +49,7 @@ def with_streamk(subject: MmaKernel) -> MmaKernel:
         kernel,
         families=(*subject.families, Family.STREAMK),
         contract=_in_parts(subject),
-        scheduling=(*SCHEDULING, "must_split"),
+        scheduling=(*subject.scheduling, *SCHEDULING, "must_split"),
         launcher=_StreamK(subject.launcher),
     )
 

@@ -57,7 +57,7 @@ def walk(subject: MmaKernel, problem: Problem, options: Options, occupancy: int 
     """With that many blocks an SM; 0 for as many as the GPU holds."""
     call = subject.call(problem, options, {})
     function = library.function(subject.binary, "partition", _Answer)
-    with subject.context({}) as context:
+    with subject.context({}, options) as context:
         answer = function(ctypes.byref(call), ctypes.byref(context), occupancy)
     swapped = {"row": "column", "column": "row"} if subject.mma.transposed else {}
     dtype = np.dtype([(swapped.get(name, name), kind) for name, kind in _Piece._fields_])

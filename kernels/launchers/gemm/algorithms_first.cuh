@@ -1,4 +1,4 @@
-// For FP4 beside another type, mma_traits_sm120.hpp calls cute::transform without including it.
+// For FP4 in whole bytes, mma_traits_sm120.hpp calls cute::transform without including it.
 // That compiles only if cute/tensor.hpp is the first of CuTe's headers. A unit includes our headers
 // in the order of their file names, so this one leads.
 #pragma once
