@@ -22,7 +22,7 @@ from pytest_cutlass.subjects.subject import Subject
 
 def _make(kind: ConvKind, keys: MmaKeys) -> Subject:
     mma = configure(kind, keys)
-    refuse(mma, keys, "compressor", "split_k", "gather", "scatter")
+    refuse(mma, keys, "compressor", "split_k", "gather", "scatter", "runtime_cluster")
     return with_flags(conv_subject(kind.problem, mma), keys.flags)
 
 

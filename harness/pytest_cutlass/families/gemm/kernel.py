@@ -40,7 +40,7 @@ class GemmLauncher(Launcher):
             *map(library.Tensor.at, map(addresses.get, matrices), matrices.values()),
             *map(addresses.get, ("metadata", "scale_a", "scale_b")),
             *(problem.alpha, problem.beta),
-            *(m, n, problem.k, problem.batch),
+            *(m, n, problem.k, problem.shapes.b[0]),
             mma.promotion_interval,
             options.splits,
             *(list(Raster).index(options.raster), options.swizzle),
