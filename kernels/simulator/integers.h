@@ -80,6 +80,12 @@ inline Action move(Instruction const& instruction) {
 inline std::string const kIntegers = " s16|s32|s64|u16|u32|u64", kBits = " b16|b32|b64";
 inline std::string const kAnyWidth = kIntegers + "|b16|b32|b64|f32|f64";
 
+inline Word reversed(Word bits) {
+  Word result = 0;
+  for (int i = 0; i < 64; ++i) result = result << 1 | (bits >> i & 1);
+  return result;
+}
+
 inline Rows const kIntegerRows = {
     {"mov" + kAnyWidth + "|pred|b128", move},
     {"selp" + kAnyWidth, TERNARY(c & 1 ? a : b)},
@@ -112,6 +118,8 @@ inline Rows const kIntegerRows = {
     {"prmt b32", TERNARY(permute(joined(a, b), c))},
     {"popc" + kBits, UNARY(__builtin_popcountll(type(a)))},
     {"clz" + kBits, UNARY(type.bits - width(type(a)))},
+    {"brev" + kBits, UNARY(reversed(a) >> (64 - type.bits))},
+    {"bfind shiftamt u32|u64", UNARY(type(a) ? type.bits - width(type(a)) : ~uint32_t(0))},
 };
 
 }  // namespace simulator

@@ -1,5 +1,5 @@
 // Adds scales to the launcher of a dense or sparse 3.x GEMM, under any tile scheduler: Blackwell's
-// block scales of a, b and perhaps d, or the float scales of Hopper's blockwise kernels.
+// block scales of a, b and perhaps d, or the float scales of a blockwise kernel.
 #pragma once
 
 #include "launchers/gemm/gemm_3x.cuh"

@@ -75,7 +75,9 @@ struct Conv3x {
   static typename Adapter::Arguments arguments(Call const& call, Context const& context) {
     typename Adapter::Arguments arguments{};
     arguments.problem_shape = shape(call);
-    fill_collective(arguments, call, context);
+    fill_pointers(arguments, call);
+    fill_scalars(arguments, call);
+    fill_choices(arguments, context);
     set_stride(arguments.epilogue.dC, call.c);
     set_stride(arguments.epilogue.dD, call.d);
     return arguments;

@@ -12,17 +12,19 @@ void point(Pointer& pointer, void* data) {
   pointer = static_cast<Pointer>(data);
 }
 
-// Fills all but the problem shape and the strides.
 template <class Arguments, class Call>
-void fill_collective(Arguments& arguments, Call const& call, Context const& context) {
+void fill_pointers(Arguments& arguments, Call const& call) {
   point(arguments.mainloop.ptr_A, call.a.data);
   point(arguments.mainloop.ptr_B, call.b.data);
   point(arguments.epilogue.ptr_C, call.c.data);
   point(arguments.epilogue.ptr_D, call.d.data);
+}
+
+template <class Arguments, class Call>
+void fill_scalars(Arguments& arguments, Call const& call) {
   using Scalar = decltype(arguments.epilogue.thread.alpha);
   arguments.epilogue.thread.alpha = Scalar(call.alpha);
   arguments.epilogue.thread.beta = Scalar(call.beta);
-  fill_choices(arguments, context);
 }
 
 }  // namespace pytest_cutlass

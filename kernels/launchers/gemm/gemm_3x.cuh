@@ -35,6 +35,22 @@ template <class Arguments>
 constexpr bool kPromotes<Arguments, std::void_t<decltype(Arguments::mma_promotion_interval)>> =
     true;
 
+// Fills all but the problem shape, the pointers and the strides.
+template <class Arguments>
+void fill_options(Arguments& arguments, GemmCall const& call, Context const& context) {
+  fill_scalars(arguments, call);
+  fill_choices(arguments, context);
+  using Order = decltype(arguments.scheduler.raster_order);
+  constexpr Order kOrders[] = {Order::Heuristic, Order::AlongM, Order::AlongN};
+  arguments.scheduler.raster_order = kOrders[int(call.raster)];
+  arguments.scheduler.max_swizzle_size = call.swizzle;
+  if constexpr (kPromotes<decltype(arguments.mainloop)>) {
+    if (call.promotion_interval > 0) {
+      arguments.mainloop.mma_promotion_interval = call.promotion_interval;
+    }
+  }
+}
+
 struct Dense {
   template <class Mainloop, class Shape>
   static void fill(typename Mainloop::Arguments& mainloop, GemmCall const& call, Shape) {
@@ -62,20 +78,12 @@ struct Gemm3x {
     typename Adapter::Arguments arguments{};
     arguments.mode = cutlass::gemm::GemmUniversalMode::kGemm;
     arguments.problem_shape = cute::make_shape(call.m, call.n, call.k, call.batch);
-    fill_collective(arguments, call, context);
+    fill_pointers(arguments, call);
+    fill_options(arguments, call, context);
     Operands::template fill<Mainloop>(arguments.mainloop, call, arguments.problem_shape);
     set_stride(arguments.mainloop.dB, call.b, kColumn, kRow);  // CUTLASS indexes b as (N, K, L)
     set_stride(arguments.epilogue.dC, call.c);
     set_stride(arguments.epilogue.dD, call.d);
-    using Order = decltype(arguments.scheduler.raster_order);
-    constexpr Order kOrders[] = {Order::Heuristic, Order::AlongM, Order::AlongN};
-    arguments.scheduler.raster_order = kOrders[int(call.raster)];
-    arguments.scheduler.max_swizzle_size = call.swizzle;
-    if constexpr (kPromotes<typename Mainloop::Arguments>) {
-      if (call.promotion_interval > 0) {
-        arguments.mainloop.mma_promotion_interval = call.promotion_interval;
-      }
-    }
     return arguments;
   }
 };

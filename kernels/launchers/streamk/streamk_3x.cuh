@@ -4,6 +4,8 @@
 #include "launchers/gemm/gemm_3x.cuh"
 #include "launchers/streamk/streamk.cuh"
 
+#include "cutlass/detail/cluster.hpp"
+
 namespace pytest_cutlass {
 
 // A mainloop or an epilogue that makes no TMA descriptors, since those need the driver.
@@ -41,7 +43,6 @@ struct StreamK3x : Gemm<Kernel> {
     using OnHost = cutlass::gemm::kernel::GemmUniversal<
         typename Kernel::ProblemShape, WithoutDescriptors<typename Kernel::CollectiveMainloop>,
         WithoutDescriptors<typename Kernel::CollectiveEpilogue>, typename Kernel::TileSchedulerTag>;
-    using Cluster = typename Kernel::ClusterShape;
     using Tile = typename Kernel::TileShape;
     auto const params = OnHost::to_underlying_arguments(
         StreamK3x<Gemm, OnHost>::arguments(call, context), nullptr);
@@ -60,7 +61,9 @@ struct StreamK3x : Gemm<Kernel> {
     note_clearing(
         [&](void* workspace) { Kernel::initialize_workspace(arguments(call, context), workspace); },
         partition);
-    walk(params.scheduler, dim3(cute::size<0>(Cluster{}), cute::size<1>(Cluster{})), partition);
+    auto const cluster = cutlass::detail::select_cluster_shape(
+        typename Kernel::ClusterShape{}, arguments(call, context).hw_info.cluster_shape);
+    walk(params.scheduler, dim3(cute::size<0>(cluster), cute::size<1>(cluster)), partition);
     return partition;
   }
 };

@@ -58,17 +58,19 @@ def _subject(mma: Mma, block: MNK, keys: MmaKeys | None = None) -> MmaKernel:
     kernel = dense_kernel(mma, f"block{spell_extents(block)}")
     kernel = replace(kernel, define=partial(gemm_3x, mma, "BlockwiseUniversal3x", **sizes))
     subject = with_features(gemm_subject(BlockwiseGemm, mma, kernel), keys)
-    subject = with_float_scales(subject, block, scaling(mma, block))
-    return with_scales(subject, subject.contract, scale_steps(mma, block), _column_major)
+    sums = subject.contract.accumulator
+    contract = replace(subject.contract, accumulator=replace(sums, chain=block.k // sums.block))
+    subject = with_float_scales(replace(subject, contract=contract), block, _scaling(mma, block))
+    return with_scales(subject, subject.contract, _steps(mma, block), _column_major)
 
 
-def scaling(mma: Mma, block: MNK) -> Scaling:
+def _scaling(mma: Mma, block: MNK) -> Scaling:
     is_apart = block.m < mma.tile.m and block.n < mma.tile.n
     is_tcgen05 = mma.architecture.instruction is Instruction.TCGEN05
     return Scaling.APART if is_apart and not is_tcgen05 else Scaling.TOGETHER
 
 
-def scale_steps(mma: Mma, block: MNK) -> MNK:
+def _steps(mma: Mma, block: MNK) -> MNK:
     """What the extents must be multiples of, for the way in which the kernel loads its scales."""
     if mma.architecture.instruction is Instruction.MMA_SYNC:
         return block

@@ -8,14 +8,14 @@ from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.emit.configure import MmaKeys, MmaKind
 from pytest_cutlass.families.blockscaled import blockwise, kernel, problem
 from pytest_cutlass.families.blockscaled.host_reference import REFERENCE
-from pytest_cutlass.families.gemm.candidate import GemmCandidate
+from pytest_cutlass.families.gemm.candidate import SIGNATURE
 from pytest_cutlass.families.gemm.peer import gemm_peers
 from pytest_cutlass.families.gemm.sweep import scheduling_sweep
 from pytest_cutlass.families.operation import Operation
 from pytest_cutlass.families.sparse.layout import LAYOUT
 from pytest_cutlass.families.sparse.peer import sparse_peers
 from pytest_cutlass.families.streamk.partition import PARTITION
-from pytest_cutlass.subjects.candidate import Signature
+from pytest_cutlass.numerics.formats import BLOCK_SCALED
 from pytest_cutlass.subjects.subject import Subject
 
 
@@ -31,9 +31,7 @@ BLOCK_SCALED_GEMM = Operation(
     keys=MmaKeys,
     make=partial(_make, kernel.DENSE_KIND),
     oracle=product_oracle(gemm_peers),
-    signature=Signature(
-        GemmCandidate.declared, ("scale_layout", "scale_padding"), scales=("scale_a", "scale_b")
-    ),
+    signature=replace(SIGNATURE, types=BLOCK_SCALED),
     checkers=(LAYOUT, PARTITION, REFERENCE),
     sweep=scheduling_sweep,
     generators=(kernel.generator("BlockScaledUniversal3x", kernel.DENSE_KIND),),
