@@ -53,11 +53,18 @@ inline Action publish_map(Instruction const& instruction) {
   };
 }
 
+// A fence is no access, and may name any address. Most of CUTLASS's epilogue warps give it null.
 inline Action acquire_map(Instruction const& instruction) {
   return [address = Address(instruction, 0)](Warp& warp) {
+    Job const& job = warp.grid.job;
     each(warp.active, [&](int lane) {
-      TensorMap* const map = map_at(warp, lane, Space::kGeneric, address(warp, lane), Use::kRead);
-      if (map->mark == TensorMap::kMark && map->is_stale) map->is_stale = false;
+      Word const start = address(warp, lane);
+      auto const holds = [&](Buffer const& it) {
+        return start >= it.start && start - it.start + kMapBytes <= it.size;
+      };
+      if (std::none_of(job.buffers, job.buffers + job.buffer_count, holds)) return;
+      TensorMap* const map = map_at(warp, lane, Space::kGlobal, start, Use::kRead);
+      if (map->mark == TensorMap::kMark) map->is_stale = false;
     });
   };
 }

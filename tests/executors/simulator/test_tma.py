@@ -107,3 +107,7 @@ def test_a_map_may_change_only_after_a_wait_for_the_copies_that_read_it(copy, en
 def test_a_bad_update_is_a_fault(lines, fault):
     with pytest.raises(DeviceFault, match=fault):
         written(*lines)
+
+
+def test_a_fence_may_name_no_map():
+    assert written("mov.u64 %d1, 0;", ACQUIRE.replace("[map]", "[%d1]"), STORE)[0] == [*range(32)]

@@ -14,6 +14,7 @@ OPERATIONS = (
         make=kernel.configure_grouped,
         oracle=product_oracle(grouped_peers),
         signature=SIGNATURE,
+        sweep=kernel.sweep,
         generators=kernel.GENERATORS,
     ),
 )

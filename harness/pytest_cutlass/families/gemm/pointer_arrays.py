@@ -1,0 +1,77 @@
+"""A plain GEMM kernel's twin that finds its tensors through arrays of pointers on the device."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from pytest_cutlass.arch.record import Instruction
+from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.emit.kernel import Kernel, swapped
+from pytest_cutlass.emit.mma import Mma
+from pytest_cutlass.numerics.formats import F32, TF32
+from pytest_cutlass.subjects.mma import MmaKernel
+
+Swaps = list[tuple[str, str]]
+PLAIN_SHAPE = "cute::Shape<int,int,int,int>"
+
+
+def with_pointer_array(subject: MmaKernel) -> MmaKernel:
+    """Each batch gets pointers of its own: CUTLASS's `kArray` mode. Raises `BadInput`."""
+    mma, contract = subject.mma, subject.contract
+    if mma.sparsity > 1 or contract != replace(mma.contract, accumulator=contract.accumulator):
+        raise BadInput("`pointer_array` needs a dense kernel with no scales, bias or activation")
+    shape = PLAIN_SHAPE, f"cutlass::gemm::ArrayProblemShape<{PLAIN_SHAPE}>"
+    return subject.extended("pointer_array", twin(subject, "PointerArrays", [shape]))
+
+
+def twin(subject: MmaKernel, launcher: str, swaps: Swaps) -> Kernel:
+    """Under that C++ launcher, with those further changes to its definition. Raises `BadInput`.
+
+    The emitter names only some of these kernels, so the plain one's tags are swapped.
+    """
+    mma, kernel = subject.mma, subject.kernel
+    _check(mma, bool(subject.contract.a.scale))
+    assert callable(kernel.define)
+    unused = tuple(glob for glob in kernel.hints.unused if "array" not in glob)
+    return replace(
+        kernel,
+        define=partial(_define, kernel.define, [*swaps, *_schedules(subject)]),
+        launcher=f"{launcher}<pytest_cutlass::{kernel.launcher}>",
+        files=(*kernel.files, "launchers/grouped/pointer_arrays.cuh"),
+        queries=(),
+        hints=kernel.hints._replace(unused=unused),
+    )
+
+
+def _check(mma: Mma, has_scales: bool) -> None:
+    where, instruction = f"{mma} and arrays of pointers", mma.architecture.instruction
+    usable = [each.name for each in mma.core.schedules if each.tma and each.persistent]
+    if not usable or (instruction is Instruction.MMA_SYNC and not has_scales):
+        scales = "" if has_scales else " without scales"
+        what = f"{mma.contract.a}{scales} on {mma.target}"
+        raise BadInput(f"CUTLASS has no grouped or pointer-array kernel for {what}")
+    pick(where, "schedule", mma.schedule.name, usable)
+    pick(where, "streamk", mma.streamk, [False])
+    if instruction is Instruction.WGMMA and mma.contract.a == TF32:  # no mainloop transposes it
+        pick(where, "layout", mma.layout, ["tnt", "tnn"])
+
+
+def _schedules(subject: MmaKernel) -> Swaps:
+    mma = subject.mma
+    name = mma.schedule.name.capitalize()
+    if mma.architecture.instruction is Instruction.MMA_SYNC:  # the layouts choose all else
+        mainloop = r"KernelTma\w+Sm120", f"KernelPtrArrayTmaWarpSpecialized{name}"
+        return [] if subject.contract.a.scale == F32 else [mainloop]
+    swaps = [
+        ("gemm::Kernel(?=Tma)", r"\g<0>PtrArray"),
+        ("epilogue::(?=Tma|NoSmem)", r"\g<0>PtrArray"),
+    ]
+    if name == "Pingpong" and mma.epilogue == "tma":
+        swaps.append((r"epilogue::PtrArrayTmaWarpSpecialized\b", r"\g<0>Pingpong"))
+    return swaps
+
+
+def _define(plain: Callable[[], tuple[str, str]], swaps: Swaps) -> tuple[str, str]:
+    name, text = plain()
+    return name, swapped(text, swaps)
