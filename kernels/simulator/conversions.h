@@ -74,8 +74,9 @@ inline Action real_to_integer(Instruction const& instruction) {
 inline Action real_to_real(Instruction const& instruction) {
   Real const to(instruction, 0), from(instruction, 1);
   bool const is_whole = instruction.has("r[nzmp]i"), is_relu = instruction.has("relu");
-  auto const one = [=](Word a) {
+  auto const one = [=, is_clamped = instruction.has("sat")](Word a) {
     double const x = is_whole ? round_to_integer(from.read(a), to.rounding) : from.read(a);
+    if (is_clamped) return to.write(x > 0 ? std::min(x, 1.0) : 0);  // and NaN gives 0
     return to.write(is_relu && x <= 0 ? 0 : x);
   };
   auto const two = [=](Word upper, Word lower) { return one(upper) << to.spacing() | one(lower); };
@@ -107,6 +108,7 @@ inline Rows const kConversionRows = {
     {"cvt r[nzmp]i ftz? sat?" + kConvertedIntegers + kReals, between_kinds},
     {"cvt r[nzmp]|r[nzmp]i|rna? ftz? satfinite? relu?" + kRealsOrPairs + kRealsOrPairs,
      real_to_real},
+    {"cvt r[nzmp]? ftz? sat f16|f32|f64 f16|f32|f64", real_to_real},
     {"cvt pack sat [su][48] s32 b32", pack_integers},
 };
 

@@ -1,12 +1,11 @@
-// Scalar arithmetic on floating-point numbers, rounded to nearest.
+// Scalar arithmetic on floating-point numbers, rounded to nearest but for one fma.
 //
 // ptxas may fuse a mul and an add that name no rounding, and here each is rounded. An .approx
 // instruction gives the rounded true result, which is within the ISA's error and may not be a
 // GPU's.
 #pragma once
 
-#include "formats.h"
-#include "lanes.h"
+#include "conversions.h"
 
 namespace simulator {
 
@@ -49,6 +48,15 @@ inline double narrow_fma(double a, double b, double c) {
   return is_off ? std::nextafter(sum, error * INFINITY) : sum;
 }
 
+// As exp and erf use it. Rounding down, a sum that cancels is -0.
+inline Action directed_fma(Instruction const& instruction) {
+  return lanewise<3>(instruction, [rounding = rounding_of(instruction)](Word a, Word b, Word c) {
+    double const x = bit_cast<float>(a), y = bit_cast<float>(b), z = bit_cast<float>(c);
+    double const sum = rounding == Rounding::kDown ? -narrow_fma(-x, y, -z) : narrow_fma(x, y, z);
+    return encode(kF32, sum, rounding);
+  });
+}
+
 // -0 is less than +0, and a NaN gives way to a number.
 template <class Real>
 Real least(Real a, Real b) {
@@ -61,6 +69,7 @@ inline std::string const kHalves = " f16|f16x2|bf16|bf16x2";
 inline Rows float_rows() {
   Rows rows = {
       {"fma rn ftz? f32|f32x2", FLOATS(3, (auto a, auto b, auto c), std::fma(a, b, c))},
+      {"fma rz|rm|rp f32", directed_fma},
       {"fma rn f64", FLOATS(3, (auto a, auto b, auto c), std::fma(a, b, c))},
       {"fma rn" + kHalves, FLOATS(3, (auto a, auto b, auto c), narrow_fma(a, b, c))},
   };
@@ -72,6 +81,7 @@ inline Rows float_rows() {
            {"rcp rn|approx", FLOATS(1, (auto a), 1 / a)},
            {"sqrt rn|approx", FLOATS(1, (auto a), std::sqrt(a))},
            {"ex2 approx", FLOATS(1, (auto a), decltype(a)(std::exp2(double(a))))},
+           {"tanh approx", FLOATS(1, (auto a), decltype(a)(std::tanh(double(a))))},
            {"neg", FLOATS(1, (auto a), -a)},
            {"abs", FLOATS(1, (auto a), std::abs(a))},
            {"copysign", FLOATS(2, (auto a, auto b), std::copysign(b, a))},

@@ -1,4 +1,4 @@
-"""Faulty and correct subjects, and how many of them the suite and three other rules tell apart.
+"""Faulty and correct subjects, and how many of them the suite and other suites' rules tell apart.
 
 make score
 """

@@ -1,4 +1,4 @@
-"""The rules of three other suites, each on its own kind of data.
+"""The rules of other suites, each on its own kind of data.
 
 They get the same problems and padding as ours, in ordinary memory that starts as zeros.
 """
@@ -25,16 +25,23 @@ SLACK_BYTES = 2**20  # an allocator's neighbouring blocks, which make a stray ac
 
 def small_integers(rng, format, shape):
     limit = 1 if format.bits <= 8 else 4
-    return rng.integers(-limit, limit + 1, shape).astype(float)
+    return format.round(rng.integers(-limit, limit + 1, shape).astype(float))
 
 
 def normal(rng, format, shape):
-    return format.round(rng.normal(0, 32 if format.is_integer else 1, shape))
+    return format.round(
+        rng.normal(0, min(format.largest / 4, 32) if format.is_integer else 1, shape)
+    )
 
 
-def with_scales(rng, format, lines):
-    scales = rng.uniform(1, 4, scales_shape(format, lines.shape))
-    return Operand.in_format(format, lines, format.scale.round(scales))
+def with_scales(rng, draw, format, lines):
+    """On their small integers, whole scales keep the answer exact."""
+    shape = scales_shape(format, lines.shape)
+    scales = rng.uniform(1, 4, shape) / (32 if format.bits == 8 and format.is_integer else 1)
+    if draw is small_integers and not format.is_block_scaled:
+        scales = rng.integers(1, 3, shape).astype(float)
+    operand = Operand.in_format(format, lines, format.scale.round(scales))
+    return replace(operand, zeros=draw(rng, format.element, shape)) if format.zero else operand
 
 
 def two_steps(problem, format, y):
@@ -69,11 +76,22 @@ def similarity(x, y, format):
     return x.equal(y) or bool(1 - 2 * (x * y).sum() / (x * x + y * y).sum() < 1e-3)
 
 
+def vllm(x, y, format):
+    """As in its tests of CUTLASS's scaled fp8 products."""
+    return assert_close(x, y, F64, rtol=5e-1, atol=1.5e-1)
+
+
+def flashinfer(x, y, format):
+    return x.equal(y) or bool(torch.cosine_similarity(x.ravel(), y.ravel(), dim=0, eps=0) > 0.99)
+
+
 RULES = {
     "testbed": (small_integers, testbed),
     "assert_close": (normal, assert_close),
     "at 1e-2": (normal, loosely_close),
     "similarity": (normal, similarity),
+    "vLLM": (normal, vllm),
+    "FlashInfer": (normal, flashinfer),
 }
 
 
@@ -89,14 +107,17 @@ def passes(name, case):
         masks = np.resize(np.arange(size) % 2, (*a.shape[:-1], -(-problem.k // size), size))
         kept = rng.permuted(masks, axis=-1).reshape(*a.shape[:-1], masks.shape[-2] * size)
         a = np.where(kept[..., : problem.k], a, 0)
-    operands = Operand(a), Operand(b)
+    operands = [Operand(a), Operand(b)]
     if isinstance(problem, FusedGemm):
         b = draw(rng, contract.b, (1, *problem.padded.y_shape))
-        operands = Operand(a), two_steps(problem, contract.b, b)
+        operands[1] = two_steps(problem, contract.b, b)
     subject = subject.with_scale_padding(0)  # theirs is zeros
     if contract.a.scale:
-        operands = with_scales(rng, contract.a, a), with_scales(rng, contract.b, b.mT).transposed()
-    inputs, storage = Inputs(*operands, c), subject.storage(problem, case.options)
+        operands[0] = with_scales(rng, draw, contract.a, a)
+    if contract.b.scale:
+        operands[1] = with_scales(rng, draw, contract.b, b.mT).transposed()
+    bias = contract.bias and draw(rng, contract.bias, problem.bias_shape)
+    inputs, storage = Inputs(*operands, c, bias), subject.storage(problem, case.options)
     packed = subject.pack(problem, case.options, inputs)
     buffers = packed | {
         name: getattr(storage, name).encode(values, gaps=0)
@@ -120,5 +141,6 @@ def passes(name, case):
         if subject.executor.is_gpu:
             synchronize()
     actual = storage.d.decode(tensors["d"].cpu().numpy())
-    expected = contract.d.round(problem.alpha * problem.product(*operands) + problem.beta * c)
+    linear = problem.alpha * problem.product(*operands) + problem.addend(inputs)
+    expected = contract.d.round(contract.activation.of(linear))
     return rule(torch.from_numpy(actual), torch.from_numpy(expected), contract.d)

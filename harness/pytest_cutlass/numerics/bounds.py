@@ -7,7 +7,7 @@ import numpy as np
 
 from pytest_cutlass.core.shapes import ceil_div
 from pytest_cutlass.numerics.activations import Activation
-from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, S32, Format, Values
+from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, S32, WHOLE, Format, Values
 
 
 @dataclass(frozen=True)
@@ -88,16 +88,29 @@ class Contract:
     """An addend may join the sum at any point, and an fp8 output need not saturate."""
     bias: Format | None = None
     activation: Activation = Activation.NONE
+    scalars: Format | None = None
+    """The type of alpha and beta, where it is not the usual one."""
 
     @property
     def id(self) -> str:
         return f"{self.a}-{self.b}-{self.d}" + (f"-c_{self.c}" if self.c != self.d else "")
 
     @property
+    def terms(self) -> list[str]:
+        """Its scales, zero points, bias and activation as parts of an id, in a registry's words."""
+        operands = {name: it for name, it in (("a", self.a), ("b", self.b)) if it.scale}
+        scaled = {name: it for name, it in operands.items() if not it.is_block_scaled}
+        parts = [f"scale{name}_{_spell_block(name, it)}" for name, it in scaled.items()]
+        parts += {f"scales_{it.scale}" for it in scaled.values() if it.scale != F32}
+        parts += (f"zero{name}" for name, it in scaled.items() if it.zero)
+        parts += [f"bias_{self.bias}"] if self.bias else []
+        return parts if self.activation is Activation.NONE else [*parts, self.activation]
+
+    @property
     def epilogue(self) -> Format:
         """The type of alpha and beta, and of the arithmetic on them."""
-        if self.d in (S32, F64):
-            return self.d
+        if self.scalars or self.d in (S32, F64):
+            return self.scalars or self.d
         return min(F32, self.accumulator.format, key=lambda format: format.bits)
 
     def widened(self, operand: Format) -> Format | None:
@@ -132,3 +145,10 @@ class Contract:
         epilogue = roundings * (self.epilogue.roundoff + F64.roundoff) * operands
         bound: Values = summation + epilogue + self.epilogue.least_normal
         return bound
+
+
+def _spell_block(operand: str, format: Format) -> str:
+    lines, vector = format.scale_lines, format.scale_vector
+    if vector == WHOLE:
+        return "tensor" if lines == WHOLE else "row" if operand == "a" else "column"
+    return f"{lines}x{vector}" if operand == "a" else f"{vector}x{lines}"

@@ -139,7 +139,9 @@ def _dequantizing(
         share = (1 + max(each.roundoff for each in types)) ** roundings - 1
         share *= 1 + contract.accumulator.error(length)
         least, sizes = max(each.least_normal for each in types), [it.sizes() for it in operands]
-        narrow = sizes[side].centred * np.maximum(sizes[side].element_scales, least)
+        # With zero points, a subject may count from the middle of the range, as torch does.
+        middle = 2 ** (format.bits - 1) if format.zero and format.is_integer else 0
+        narrow = (sizes[side].centred + middle) * np.maximum(sizes[side].element_scales, least)
         sizes[side] = Operand(share * np.maximum(narrow, least))
         slack = abs(problem.alpha) * problem.product(*sizes)
         reference = replace(reference, bound=reference.bound + slack)

@@ -15,7 +15,6 @@ from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import within
 from pytest_cutlass.executors import EXECUTORS
-from pytest_cutlass.numerics import formats
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Product
@@ -53,9 +52,7 @@ def candidate_cases(
     values.refuse_foreign(kind.operation, declaration.arguments, _KEYS)
     arguments = values.known_keys(declaration.arguments, _KEYS[kind.operation])
     executor = lookup("device", str(arguments["device"]), EXECUTORS)
-    contract, details = declared_contract(
-        arguments, kind, formats.BLOCK_SCALED if signature.scales else signature.types
-    )
+    contract = declared_contract(arguments, kind, signature.types)
     declared = Declared(
         operation=kind,
         function=where,
@@ -63,7 +60,6 @@ def candidate_cases(
         parameters=_parameters(function, kind, signature, contract),
         executor=executor,
         arguments=arguments,
-        details=details,
     )
     if declared.flag("capturable") and not executor.is_gpu:
         raise BadInput('a CUDA graph needs device="cuda"; leave `capturable` out')

@@ -23,8 +23,8 @@ _MIXING = TF32, *_FLOATS, S8, U8
 
 def declared_contract(
     arguments: Mapping[str, Any], kind: type[Product], types: Sequence[Format]
-) -> tuple[Contract, tuple[str, ...]]:
-    """With what its scales, bias and activation add to an id. Raises `BadInput`."""
+) -> Contract:
+    """`types` are those that the first operand may have. Raises `BadInput`."""
 
     def given(name: str) -> Format | None:
         with within(name):
@@ -54,7 +54,7 @@ def declared_contract(
     if a in FP8 and (b in FP8 or b.bits < 8) and given("accumulate") is None:
         accumulator = _fp8_sums(keys) if b in FP8 else ADA_8
     plain = Contract(a, b, c, d, accumulator, open_epilogue=True)
-    return keys.applied_to(where, plain), tuple(keys.details)
+    return keys.applied_to(where, plain)
 
 
 def _partners(a: Format, kind: type[Product]) -> Sequence[Format]:

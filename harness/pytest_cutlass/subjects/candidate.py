@@ -72,8 +72,6 @@ class Declared:
     capabilities: Capability = Capability(0)
     arguments: Mapping[str, Any] = field(default_factory=dict)
     """All of the declaration's, as they were given."""
-    details: tuple[str, ...] = ()
-    """Its scales, bias and activation, for an id."""
 
     @property
     def step(self) -> MNK:
@@ -109,7 +107,6 @@ class Signature:
     """Parameters that the function must name, besides the tensors that it declares."""
     types: tuple[Format, ...] = PLAIN_TYPES
     """Those of the first operand."""
-    scales: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +135,7 @@ class Candidate(Subject, Generic[ProblemT]):
         parts = [declared.executor.device, contract.id]
         if declared.arguments.get("accumulate") is not None:
             parts.append(f"acc_{contract.accumulator.format}")
-        variant = "-".join([*parts, *declared.details, *details])
+        variant = "-".join([*parts, *contract.terms, *details])
         tile = MNK(*(round_up(_NOMINAL_TILE, each) for each in step))
         nominal = Tiling(tile, step, cluster=(4, 4), stages=8, wave=16)
         return cls(

@@ -1,7 +1,7 @@
 """What a subject is timed beside: NVIDIA's library for the same problem, through torch.
 
 Where torch lacks the operation or the types, the nearest that it has stands in, under its own name.
-A peer has its own random data, and computes the plain product.
+A peer has its own random data.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ from functools import partial
 
 from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.executors.timing import Call
-from pytest_cutlass.numerics.formats import BF16, E4M3, F32, F64, TF32, Format
+from pytest_cutlass.numerics.formats import BF16, E4M3, F32, F64, S8, TF32, Format
 from pytest_cutlass.subjects.subject import AnyCase
 from pytest_cutlass.subjects.tensors import dtype
 
@@ -83,4 +83,5 @@ def nearest_types(format: Format) -> list[Format]:
     """Those that may stand in for it, the nearest first. torch has bf16 for every shape."""
     if format.bits > 8:
         return list(dict.fromkeys([format.element, BF16]))
-    return list(dict.fromkeys([format.element if format.bits == 8 else E4M3, E4M3, BF16]))
+    nearest = S8 if format.is_integer else format.element if format.bits == 8 else E4M3
+    return list(dict.fromkeys([nearest, E4M3, BF16]))

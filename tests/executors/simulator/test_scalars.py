@@ -96,6 +96,13 @@ def test_integers_at_their_borders(name, type):
         ("max.NaN.f32", (0xFFC00000, 0), 0x7FFFFFFF),
         ("mul.ftz.f32", (0x00000001, 0x7F000000), 0),
         ("fma.rn.bf16", (0x3FC0, 0x3F81, 0x8001), 0x3FC1),  # a tie, but for the tiny addend
+        ("fma.rm.f32", (0x3F800001, 0xBF800001, 0), 0xBF800003),
+        ("fma.rm.f32", (0x3F800000, 0x3F800000, 0xBF800000), 0x80000000),
+        ("fma.rz.f32", (0x3F800000, 0x3F800000, 0x80000001), 0x3F7FFFFF),
+        ("cvt.sat.f32.f32", (0x40000000,), 0x3F800000),
+        ("cvt.sat.f32.f32", (0x7FC00000,), 0),
+        ("tanh.approx.f32", (0xFF800000,), 0xBF800000),
+        ("xor  .b32", (6, 3), 5),
         ("setp.geu.f32", (0x7FC00000, 0), 1),
         ("setp.ne.f32", (0x7FC00000, 0), 0),
     ],

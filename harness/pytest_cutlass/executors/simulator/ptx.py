@@ -15,7 +15,7 @@ SHARED_START = 1024
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/|^\s*\.(?:loc|file)\b[^\n]*", re.DOTALL | re.MULTILINE)
 _STATEMENT = re.compile(r"\s*(?:(?P<brace>[{}])|(?P<label>[\w$]+) *:(?!:)|(?P<text>[^;]*);)")
-_INSTRUCTION = re.compile(r"(?:@(!?)\s*(\S+)\s+)?([\w.:]+)\s*(.*)", re.DOTALL)
+_INSTRUCTION = re.compile(r"(?:@(!?)\s*(\S+)\s+)?([\w:]+(?:\s*\.[\w:]+)*)\s*(.*)", re.DOTALL)
 _OPERAND = re.compile(r"\[[^\]]*\]|\{[^}]*\}|[^,\s][^,]*")
 _VARIABLE = re.compile(
     r"\.(?P<space>param|shared|local)\s+(?:\.align (?P<alignment>\d+)\s+)?\.[a-z]+(?P<bits>\d+)\s+"
@@ -135,7 +135,8 @@ class _Reader:
             self._entry.labels |= dict.fromkeys(labels, len(self._entry.instructions))
             parts = _INSTRUCTION.match(text)
             assert parts
-            negation, guard, opcode, rest = parts.groups()
+            negation, guard, words, rest = parts.groups()
+            opcode = "".join(words.split())  # inline assembly may say `xor .b32`
             self._line, self._scopes = f"line {line} of the PTX ({opcode})", scopes
             self._is_f64 = opcode.endswith(".f64")
             operands = tuple(self._operand(each.strip()) for each in _OPERAND.findall(rest))

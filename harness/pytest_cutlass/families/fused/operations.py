@@ -1,7 +1,5 @@
 """The records of `fused_gemm` and `rowwise_gemm`."""
 
-from functools import partial
-
 from pytest_cutlass.checks.product import product_oracle
 from pytest_cutlass.emit.configure import MmaKeys
 from pytest_cutlass.families.fused.candidate import FusedCandidate
@@ -26,7 +24,7 @@ OPERATIONS = (
         problem=RowwiseGemm,
         keys=MmaKeys,
         make=configure_rowwise,
-        oracle=product_oracle(partial(gemm_peers, has_row_scales=True)),
+        oracle=product_oracle(gemm_peers),
         checkers=(PARTITION,),
         sweep=scheduling_sweep,
     ),

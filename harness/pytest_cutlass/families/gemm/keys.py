@@ -53,16 +53,6 @@ class ScaleKeys(MmaKeys, frozen=True):
         rows, columns = map(int, text.split("x"))
         return (rows, columns) if operand == "a" else (columns, rows)
 
-    @property
-    def details(self) -> list[str]:
-        """For an id."""
-        given = {name: getattr(self, name) for name in SCALE_KEYS}
-        return [
-            name.replace("_", "") + ("" if value is True else f"_{value}")
-            for name, value in given.items()
-            if value not in ("", None, False, Activation.NONE)
-        ]
-
     def applied_to(self, where: str, plain: Contract) -> Contract:
         """Raises `BadInput`."""
         a, b = self._scaled("a", plain.a), self._scaled("b", plain.b)
@@ -99,3 +89,8 @@ class ScaleKeys(MmaKeys, frozen=True):
 
 
 SCALE_KEYS = ScaleKeys.__struct_fields__[len(MmaKeys.__struct_fields__) :]
+
+
+class GemmKeys(ScaleKeys, frozen=True):
+    shuffled: bool = False
+    """The narrow one of two mixed operands is reordered beforehand, for wider loads."""

@@ -36,7 +36,7 @@ class TorchGemm(Subject):
     def configure(cls, keys: MmaKeys) -> Self:
         """Raises `BadInput`."""
         where = "gemm on cpu"
-        plain = MmaKeys(keys.arch, keys.a, keys.b, keys.c, keys.d, keys.layout)
+        plain = type(keys)(keys.arch, keys.a, keys.b, keys.c, keys.d, keys.layout)
         for name in keys.__struct_fields__:
             if getattr(keys, name) != getattr(plain, name):
                 raise BadInput(f"torch's CPU product has no {name}; give `cpu` an entry of its own")

@@ -194,6 +194,16 @@ class GroupedGemm(Product):
         parts = (matmul(rows[span], each) for span, each in zip(self.spans, b.scaled, strict=True))
         return np.concatenate([*parts])[None]
 
+    def magnitude(self, a: Operand, b: Operand) -> Values:
+        """Tensor cores that apply scales align a block by those, however small its elements are."""
+        if a.scales is None or b.scales is None:
+            return self.product(a, b)
+        top_a, top_b = (
+            a.scales.max(-1, keepdims=True, initial=0),
+            b.element_scales.max(-2, initial=0),
+        )
+        return np.asarray(np.maximum(self.product(a, b), top_a * self.spread_bias(top_b)))
+
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
         a, b = pattern.factors()
         return Operand(a[None]), Operand(b[:, 0].mT)

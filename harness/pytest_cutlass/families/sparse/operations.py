@@ -2,10 +2,12 @@
 
 from pytest_cutlass.checks.driver import Oracle
 from pytest_cutlass.checks.product import product_oracle
-from pytest_cutlass.emit.configure import MmaKeys, configure
+from pytest_cutlass.emit.configure import configure
 from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.families.gemm.candidate import SIGNATURE
+from pytest_cutlass.families.gemm.fusion import with_fusion
 from pytest_cutlass.families.gemm.kernel import with_features
+from pytest_cutlass.families.gemm.keys import ScaleKeys
 from pytest_cutlass.families.gemm.sweep import scheduling_sweep
 from pytest_cutlass.families.operation import Generator, Operation
 from pytest_cutlass.families.sparse.compress import Compress
@@ -20,8 +22,9 @@ from pytest_cutlass.subjects.mma import MmaKernel
 from pytest_cutlass.subjects.subject import Subject
 
 
-def _make(keys: MmaKeys) -> Subject:
-    return with_features(sparse_subject(SparseGemm, configure(SPARSE, keys), keys.compressor), keys)
+def _make(keys: ScaleKeys) -> Subject:
+    plain = sparse_subject(SparseGemm, configure(SPARSE, keys), keys.compressor)
+    return with_fusion(with_features(plain, keys), keys)
 
 
 def _generated(mma: Mma, operation: object) -> MmaKernel:
@@ -30,7 +33,7 @@ def _generated(mma: Mma, operation: object) -> MmaKernel:
 
 SPARSE_GEMM = Operation(
     problem=SparseGemm,
-    keys=MmaKeys,
+    keys=ScaleKeys,
     make=_make,
     oracle=product_oracle(sparse_peers),
     signature=SIGNATURE,

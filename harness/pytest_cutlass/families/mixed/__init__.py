@@ -1,0 +1,1 @@
+"""Products of a wide operand and a narrow one, which the mainloop widens and scales."""
