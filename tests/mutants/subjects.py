@@ -24,6 +24,7 @@ from mutants import (
     cpu_structure,
     cpu_voxel,
     gpu,
+    grouped_headers,
 )
 from mutants.headers import CHANGES, COMPRESSOR_CHANGES
 from pytest_cutlass.checks.search import search
@@ -58,17 +59,17 @@ def on_cpu():
 
 
 def on_hopper():
-    return _headers(CHANGES) + _functions(gpu)
+    return _headers(CHANGES | grouped_headers.CHANGES) + _functions(gpu)
 
 
 def simulated():
     """The simulator has no streams. The other suites' rules need a GPU."""
     hoppers = {
         name: replace(it, check="completes", cause=it.stray) if it.stray else it
-        for name, it in (CHANGES | COMPRESSOR_CHANGES).items()
+        for name, it in (CHANGES | grouped_headers.CHANGES | COMPRESSOR_CHANGES).items()
         if it.check != "stream"
     }
-    return _headers(hoppers | blackwell.CHANGES, is_simulated=True)
+    return _headers(hoppers | blackwell.CHANGES | grouped_headers.SIMULATED, is_simulated=True)
 
 
 def compressors():

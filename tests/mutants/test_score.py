@@ -17,4 +17,12 @@ def test_the_loosest_rule_passes_each_correct_subject(specimen):
 def test_the_score_gives_each_rules_verdict():
     command = [sys.executable, "-m", "mutants", "--only", "zeroes_one_tile_of_many"]
     table = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
-    assert table.splitlines()[1].split()[1:] == ["exact", "fails", "fails", "fails", "-", "fails", "-"]
+    assert table.splitlines()[1].split()[1:] == [
+        "exact",
+        "fails",
+        "fails",
+        "fails",
+        "-",
+        "fails",
+        "-",
+    ]

@@ -196,14 +196,14 @@ def test_a_first_call_may_compile_and_a_function_that_keeps_hanging_is_given_up(
 def test_bad_declarations_are_collection_errors_that_name_the_cause(pytester):
     right = "def f(a, b): pass"
     mistakes = [
-        (CPU + "def f(a, b, bias): pass", "unknown parameter `bias`; rename it to one of a, b, *"),
+        (CPU + "def f(a, b, mask): pass", "unknown parameter `mask`; rename it to one of a, b, *"),
         (CPU + "def f(a): pass", "the function must name its operands `a` and `b`"),
         (CPU + "def f(a, b, /): pass", "`a` is passed by name*"),
         (CPU + "def f(a, b, d, beta): pass", "`beta` scales `c`, so name that too*"),
         (f"@pytest.mark.parametrize('x', [1])\n{CPU}{right}", "it cannot be parametrized*"),
         (CPU + CPU + right, "it is declared twice*"),
         (f'@candidate("gem", a="f16")\n{right}', "unknown operation 'gem'; did you mean gemm?*"),
-        (SCALED + ")\n" + right, "the function must name its operands' scales, `scale_a` *"),
+        (SCALED + ")\n" + right, "the function must name `scale_a` and `scale_b`*"),
         (
             SCALED + ', scale_layout="tiled")\ndef f(a, b, scale_a, scale_b): pass',
             "unknown scale_layout 'tiled'*",

@@ -54,6 +54,7 @@ def candidate(
 
     Args:
         operation: "gemm"; "sparse_gemm", whose dense `a` has zeros in its type's pattern;
+            "grouped_gemm", which also gets `offsets`, and a `b` for each group of rows;
             "blockscaled_gemm", which also gets `scale_a` and `scale_b`, and `b` as [N, K];
             "conv2d" or "conv3d", which get `x`, `w`, `stride`, `padding` and `dilation` as in
             `torch.nn.functional`; their gradients, such as "conv2d_dgrad" and "conv3d_wgrad";
@@ -68,7 +69,9 @@ def candidate(
         capturable: It can be captured in a CUDA graph.
         timed: Shapes such as "4096x4096x4096" for `--cutlass-speed`, in place of the usual ones.
         types: Of the operands, `c` and `d`, as names or torch dtypes. Only the first operand's is
-            required. "blockscaled_gemm" also takes `scale_layout="swizzled"` and
+            required. A GEMM takes `scale_a`, `scale_b`, `scale_type`, `zero_a`, `zero_b`, `bias`,
+            `activation` and `batched`, and gets a tensor under the name of each one that has any.
+            "blockscaled_gemm" also takes `scale_layout="swizzled"` and
             `scale_padding="zero"`. A convolution takes `memory_format="channels_last"`, and the
             one `filter`, `stride`, `padding` or `dilation` that the function is written for.
             "fused_gemm" takes its `transform`s.

@@ -94,3 +94,4 @@ SCALE_KEYS = ScaleKeys.__struct_fields__[len(MmaKeys.__struct_fields__) :]
 class GemmKeys(ScaleKeys, frozen=True):
     shuffled: bool = False
     """The narrow one of two mixed operands is reordered beforehand, for wider loads."""
+    pointer_array: bool = False

@@ -1,25 +1,25 @@
 """The record of `gemm`."""
 
 from pytest_cutlass.checks.product import product_oracle
-from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import BadInput, Target
 from pytest_cutlass.emit.configure import MmaKeys, configure
 from pytest_cutlass.emit.mma import Mma
-from pytest_cutlass.families.blockscaled.blockwise import BlockwiseKeys, configure_blockwise
 from pytest_cutlass.families.blockscaled.host_reference import REFERENCE
+from pytest_cutlass.families.gemm.blockwise import blockwise_by_scales
 from pytest_cutlass.families.gemm.candidate import SIGNATURE
 from pytest_cutlass.families.gemm.fusion import with_fusion
 from pytest_cutlass.families.gemm.kernel import DENSE, dense_kernel, gemm_subject, with_features
 from pytest_cutlass.families.gemm.keys import GemmKeys
 from pytest_cutlass.families.gemm.peer import gemm_peers
+from pytest_cutlass.families.gemm.pointer_arrays import with_pointer_array
 from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.families.gemm.sweep import scheduling_sweep
 from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
 from pytest_cutlass.families.mixed import kernel as mixed
 from pytest_cutlass.families.operation import Generator, Operation
 from pytest_cutlass.families.streamk.partition import PARTITION
-from pytest_cutlass.numerics.formats import F32, WHOLE
+from pytest_cutlass.numerics.formats import WHOLE
 from pytest_cutlass.subjects.mma import MmaKernel
 from pytest_cutlass.subjects.subject import Subject
 
@@ -31,25 +31,19 @@ def _subject(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
 def _make(keys: GemmKeys) -> Subject:
     if keys.arch is Target.CPU:
         return TorchGemm.configure(keys)
+    subject = with_fusion(_mainloop(keys), keys)
+    return with_pointer_array(subject) if keys.pointer_array else subject
+
+
+def _mainloop(keys: GemmKeys) -> MmaKernel:
     if mixed.is_mixed(keys):
-        return with_fusion(mixed.configure_mixed(keys), keys)
+        pick("a mixed-input kernel", "pointer_array", keys.pointer_array, [False])
+        return mixed.configure_mixed(keys)
     if keys.shuffled:
         raise BadInput("`shuffled` is for a narrow operand beside a wider one")
     if any(block and block[1] != WHOLE for block in map(keys.block, "ab")):
-        return with_fusion(configure_blockwise(_blockwise(keys)), keys)
-    return with_fusion(_subject(configure(DENSE, keys), keys), keys)
-
-
-def _blockwise(keys: GemmKeys) -> BlockwiseKeys:
-    a, b = keys.block("a"), keys.block("b")
-    if not (a and b and a[1] == b[1]):
-        raise BadInput(
-            "a blockwise kernel scales both operands by the same stretch of K,"
-            ' as in scale_a = "1x128" and scale_b = "128x128"'
-        )
-    pick("a blockwise kernel", "scale_type", keys.scale_type, [F32])
-    shared = {name: getattr(keys, name) for name in MmaKeys.__struct_fields__}
-    return BlockwiseKeys(**shared, scale_block=MNK(a[0], b[0], a[1]))
+        return blockwise_by_scales(keys)
+    return _subject(configure(DENSE, keys), keys)
 
 
 GEMM = Operation(
