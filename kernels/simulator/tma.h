@@ -97,6 +97,15 @@ inline int load_box(Box const& box, SharedPlace to) {
   return packed * box.lines();
 }
 
+// A store takes a 6-bit element from the low bits of each byte.
+inline void drop_padding(uint8_t* bytes, int count) {
+  for (int i = 0; i < count / 4; ++i) {
+    uint32_t word = 0;
+    for (int j = 0; j < 4; ++j) word |= field(bytes[4 * i + j], 0, 6) << 6 * j;
+    std::memcpy(bytes + 3 * i, &word, 3);
+  }
+}
+
 inline void store_box(Box const& box, SharedPlace from) {
   int const chunks = box.map.line_bytes() / kChunk;
   box.check_map_is_unchanged();
@@ -108,6 +117,7 @@ inline void store_box(Box const& box, SharedPlace from) {
           std::memcpy(bytes + i * kChunk, shared_bytes(*from.block, offset, kChunk, Use::kRead),
                       kChunk);
         }
+        if (box.map.type == kMapPaddedU6) drop_padding(bytes, chunks * kChunk);
         std::copy_n(bytes + first, count, inside);
       });
 }
@@ -119,7 +129,7 @@ inline void check_modelled(TensorMap const& map, Use use) {
   if (map.swizzle && map.line_bytes() < map.swizzle_bytes())
     not_simulated("a box narrower than its swizzle");
   bool const flushes = map.type == kMapTf32 - 1 || map.type == kMapTf32 + 1;
-  if (flushes || (use == Use::kWrite && map.is_padded()))
+  if (flushes || (use == Use::kWrite && map.type == kMapPaddedU4))
     not_simulated("a tensor map's type ", +map.type);
 }
 
