@@ -53,23 +53,28 @@ def _check(mma: Mma, has_scales: bool) -> None:
         raise BadInput(f"CUTLASS has no grouped or pointer-array kernel for {what}")
     pick(where, "schedule", mma.schedule.name, usable)
     pick(where, "streamk", mma.streamk, [False])
+    if instruction is Instruction.MMA_SYNC and mma.has_other_core:
+        raise BadInput(f"{where} leaves the instruction to CUTLASS; leave `mma` out")
     if instruction is Instruction.WGMMA and mma.contract.a == TF32:  # no mainloop transposes it
         pick(where, "layout", mma.layout, ["tnt", "tnn"])
 
 
 def _schedules(subject: MmaKernel) -> Swaps:
-    mma = subject.mma
-    name = mma.schedule.name.capitalize()
-    if mma.architecture.instruction is Instruction.MMA_SYNC:  # the layouts choose all else
-        mainloop = r"KernelTma\w+Sm120", f"KernelPtrArrayTmaWarpSpecialized{name}"
-        return [] if subject.contract.a.scale == F32 else [mainloop]
-    swaps = [
-        ("gemm::Kernel(?=Tma)", r"\g<0>PtrArray"),
-        ("epilogue::(?=Tma|NoSmem)", r"\g<0>PtrArray"),
+    mma, a = subject.mma, subject.contract.a
+    is_pingpong = mma.schedule.name == "pingpong"
+    if mma.architecture.instruction is not Instruction.MMA_SYNC:
+        swaps = [(r"gemm::Kernel(?=Tma)|epilogue::(?=Tma|NoSmem)", r"\g<0>PtrArray")]
+        if is_pingpong and mma.epilogue == "tma":
+            swaps.append((r"epilogue::PtrArrayTmaWarpSpecialized\b", r"\g<0>Pingpong"))
+        return swaps
+    if a.scale == F32:  # sm120's blockwise builder goes by the layouts alone
+        return []
+    # Its other tags do not say how long a block is, so the operands' types must.
+    tag = "KernelPtrArrayTmaWarpSpecializedPingpong"
+    return [
+        (r"KernelTma\w+Sm120", tag if is_pingpong else "collective::KernelScheduleAuto"),
+        (r"float_ue\dm\d_t(?=>, cutlass::layout)", rf"\g<0>, cute::Int<{a.scale_vector}>"),
     ]
-    if name == "Pingpong" and mma.epilogue == "tma":
-        swaps.append((r"epilogue::PtrArrayTmaWarpSpecialized\b", r"\g<0>Pingpong"))
-    return swaps
 
 
 def _define(plain: Callable[[], tuple[str, str]], swaps: Swaps) -> tuple[str, str]:

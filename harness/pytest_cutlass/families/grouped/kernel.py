@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
+from pytest_cutlass.arch.record import Instruction
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.structures import fields
@@ -102,6 +103,8 @@ def _grouped(plain: MmaKernel, device_shapes: bool = False) -> MmaKernel:
     ]
     if plain.contract.a.scale == F32:
         swaps.append((r"_LayoutSF[AB](?=>)", r"\g<0>*"))
+        if plain.mma.architecture.instruction is Instruction.WGMMA:  # no scale goes through TMA
+            plain = replace(plain, tiling=_dense(plain.mma).tiling)
     # sm100's too have a grid of one wave, where the plain ones leave that to launch control.
     clusters = ("max_active_clusters",) if plain.cluster_blocks > 1 else ()
     return replace(
