@@ -25,6 +25,7 @@ from mutants import (
     cpu_voxel,
     gpu,
     grouped_headers,
+    quantized_headers,
 )
 from mutants.headers import CHANGES, COMPRESSOR_CHANGES
 from pytest_cutlass.checks.search import search
@@ -41,6 +42,8 @@ from pytest_cutlass.subjects.candidate import Function
 from pytest_cutlass.subjects.search_space import SearchSpace
 from pytest_cutlass.toolchain.binary import Binary
 from pytest_cutlass.toolchain.cutlass import find_cutlass
+
+HOPPER = CHANGES | grouped_headers.CHANGES | quantized_headers.CHANGES
 
 
 @dataclass(frozen=True)
@@ -59,14 +62,14 @@ def on_cpu():
 
 
 def on_hopper():
-    return _headers(CHANGES | grouped_headers.CHANGES) + _functions(gpu)
+    return _headers(HOPPER) + _functions(gpu)
 
 
 def simulated():
     """The simulator has no streams. The other suites' rules need a GPU."""
     hoppers = {
         name: replace(it, check="completes", cause=it.stray) if it.stray else it
-        for name, it in (CHANGES | grouped_headers.CHANGES | COMPRESSOR_CHANGES).items()
+        for name, it in (HOPPER | COMPRESSOR_CHANGES).items()
         if it.check != "stream"
     }
     return _headers(hoppers | blackwell.CHANGES | grouped_headers.SIMULATED, is_simulated=True)
