@@ -86,6 +86,14 @@ inline Word reversed(Word bits) {
   return result;
 }
 
+inline Action dot_bytes(Instruction const& instruction) {
+  Integer const x(8, instruction.types()[0] == "s32"), y(8, instruction.types()[1] == "s32");
+  return lanewise<3>(instruction, [=](Word a, Word b, Word sum) {
+    for (int i = 0; i < 32; i += 8) sum += x(a >> i) * y(b >> i);
+    return sum;
+  });
+}
+
 inline Rows const kIntegerRows = {
     {"mov" + kAnyWidth + "|pred|b128", move},
     {"selp" + kAnyWidth, TERNARY(c & 1 ? a : b)},
@@ -97,6 +105,7 @@ inline Rows const kIntegerRows = {
     {"mad lo" + kIntegers, TERNARY(a * b + c)},
     {"mad hi" + kIntegers, TERNARY(high_half(type, a, b) + c)},
     {"mad wide" + kIntegers, TERNARY(type(a) * type(b) + c)},
+    {"dp4a s32|u32 s32|u32", dot_bytes},
     {"div" + kIntegers, BINARY(divide(type, a, b))},
     {"rem" + kIntegers, BINARY(a - divide(type, a, b) * b)},
     {"neg" + kIntegers, UNARY(-a)},

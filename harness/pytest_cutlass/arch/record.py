@@ -51,15 +51,11 @@ class TensorCore:
         """It takes 4- and 6-bit elements in a byte each, and so mixes them with fp8."""
         return self.kind.endswith("f8f6f4")
 
-    def also_shaped(self, *shapes: MNK) -> Self:
-        """With others, whose mnemonics differ only in the shape."""
-        joint = "x" if "x" in self.instruction else ""
-        ours, *theirs = (joint.join(map(str, each)) for each in (self.shape, *shapes))
-        others = (
-            replace(self, instruction=self.instruction.replace(ours, name), shape=shape)
-            for name, shape in zip(theirs, shapes, strict=True)
-        )
-        return replace(self, others=tuple(others))
+    def also_shaped(self, shape: MNK) -> Self:
+        """With another, whose mnemonic differs only in the shape."""
+        ours, theirs = ("".join(map(str, each)) for each in (self.shape, shape))
+        other = replace(self, instruction=self.instruction.replace(ours, theirs), shape=shape)
+        return replace(self, others=(other,))
 
 
 Cores = Mapping[Format, TensorCore]

@@ -8,7 +8,10 @@ from typing import Any
 class Schedule:
     name: str
     mainloop: str
-    """A member of `cutlass_library.KernelScheduleType`; for a 2.x convolution, its iterators."""
+    """A member of `cutlass_library.KernelScheduleType`; for a 2.x convolution, its iterators.
+
+    Empty for a kernel that has nothing of CUTLASS's but the instruction.
+    """
     tile_m: tuple[int, ...]
     epilogues: tuple[tuple[str, str], ...]
     """Our name and the member of `EpilogueScheduleType`, the default first."""

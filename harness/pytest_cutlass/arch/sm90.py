@@ -41,6 +41,13 @@ def _fp8(schedules: tuple[Schedule, ...]) -> dict[Format, TensorCore]:
     return dict.fromkeys(FP8, TensorCore("QGMMA.64x*x32.F32.{a}.{b}", HOPPER_8, schedules))
 
 
+def _alone(k: int) -> TensorCore:
+    """No mainloop of CUTLASS has the fragments of a longer f64 MMA, so a warp runs just that."""
+    schedule = Schedule("instruction", "", (16,), _ONLY_DIRECT, (8,), tile_k=(k,), tma=False)
+    schedules = (replace(schedule, cluster_side=1),)
+    return TensorCore(f"DMMA.16x8x{k}", PLAIN[F64], schedules, MNK(16, 8, k))
+
+
 _ONE_TILE = replace(
     PINGPONG,
     name="warpspecialized",
@@ -93,7 +100,7 @@ ARCHITECTURE = Architecture(
             **_floats(_DENSE),
             **_fp8(_DENSE),
             **dict.fromkeys(INT8, TensorCore("IGMMA.64x*x32.{a}.{b}*", PLAIN[S32], _DENSE)),
-            F64: _DOUBLES.also_shaped(MNK(16, 8, 8), MNK(16, 8, 16)),
+            F64: replace(_DOUBLES, others=(_alone(8), _alone(16))),
         },
         "sparse": {
             F16: TensorCore("HGMMA.SP.64x*x32.F32", HOPPER_16, _SPARSE),

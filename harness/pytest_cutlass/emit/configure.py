@@ -191,9 +191,11 @@ def _tile(
     lengths = schedule.tile_k or [bits // spacing for bits in schedule.tile_k_bits]
     if tile is None:
         side = 64 if a == F64 else 128
+        n = min(side, schedule.tile_n[-1])
         m = schedule.tile_m[0] if schedule.tiles_at_once == 2 else side * schedule.sms
+        m = min(m, schedule.tile_m[-1])
         bits = 1024 * (sparsity if spacing > a.bits else 1)  # see `_check_widened_lines`
-        return MNK(m, side, next((k for k in lengths if k * spacing >= bits), lengths[-1]))
+        return MNK(m, n, next((k for k in lengths if k * spacing >= bits), lengths[-1]))
     return MNK(
         pick(where, "tile M", tile.m, schedule.tile_m),
         pick(where, "tile N", tile.n, schedule.tile_n),

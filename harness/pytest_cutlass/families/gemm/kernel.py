@@ -50,6 +50,8 @@ class GemmLauncher(Launcher):
 def dense_kernel(mma: Mma, detail: str = "") -> Kernel:
     if mma.schedule.is_2x:
         return mma.kernel("Gemm2x", "launchers/gemm/gemm_2x.cuh", _define_2x, detail)
+    if not mma.schedule.mainloop:
+        return mma.kernel("BareMma", "launchers/gemm/bare_mma.cuh", _define_bare, detail)
     return mma.kernel("DenseGemm", "launchers/gemm/gemm_3x.cuh", gemm_3x, detail)
 
 
@@ -86,6 +88,11 @@ def with_features(subject: MmaKernel, keys: MmaKeys | None = None) -> MmaKernel:
             subject = with_index(subject, keys.gather, keys.scatter)
         subject = with_flags(subject, keys.flags)
     return with_streamk(subject) if mma.streamk else subject
+
+
+def _define_bare(mma: Mma) -> tuple[str, str]:
+    shape = ", ".join(map(str, mma.core.shape))
+    return "Kernel", f"struct Kernel : pytest_cutlass::DoubleMma<{shape}> {{}};"
 
 
 def _define_2x(mma: Mma) -> tuple[str, str]:
