@@ -17,8 +17,8 @@ from pytest_cutlass.core.terms import BadInput, Target
 from pytest_cutlass.core.values import Parsed, between
 from pytest_cutlass.emit.mma import DEFAULT_2X_STAGES, Mma, widest_alignment
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import F64, FP8, MXFP8_E4M3, Format
-from pytest_cutlass.numerics.types import NARROW_FLOATS, Type, operand_types, pick_type
+from pytest_cutlass.numerics.formats import F64, FP8, MXFP8_E4M3, S32, Format
+from pytest_cutlass.numerics.types import INT8, NARROW_FLOATS, Type, operand_types, pick_type
 
 LAYOUTS = ("tnt", "tnn", "ttt", "ttn", "nnt", "nnn", "ntt", "ntn")
 """For a, b and d, where t is row-major and n column-major. c is like d."""
@@ -55,6 +55,7 @@ class MmaKeys(Keys, frozen=True):
     scatter: bool = False
     flags: str = ""
     mma: str | None = None
+    scalars: Type | None = None
     runtime_type: bool = False
     runtime_cluster: bool = False
 
@@ -116,7 +117,7 @@ def configure(kind: MmaKind, keys: MmaKeys) -> Mma:
         target=keys.arch,
         core=core,
         sparsity=kind.sparsity,
-        contract=Contract(a, b, c, d, core.accumulator),
+        contract=_with_scalars(where, Contract(a, b, c, d, core.accumulator), keys.scalars),
         layout=layout,
         streamk=pick(where, "streamk", keys.streamk, {False, schedule.streamk}),
         fast_accum=pick(where, "fast_accum", keys.fast_accum, {False, promotes}),
@@ -152,6 +153,13 @@ def _needed_stage_bytes(mma: Mma) -> int:
     elements = (m // mma.sparsity + n) * k * bits // 8
     scales = vector and (m + n) * k // (vector * mma.sparsity)
     return (elements + scales) // mma.schedule.sms
+
+
+def _with_scalars(where: str, contract: Contract, scalars: Format | None) -> Contract:
+    """An 8-bit integer d may come of integer arithmetic too."""
+    usual, integers = contract.epilogue, [S32] if contract.d in INT8 else []
+    scalars = pick(f"{where} and a {contract.d} output", "scalars", scalars, [usual, *integers])
+    return contract if scalars == usual else replace(contract, scalars=scalars)
 
 
 def _core(where: str, usual: TensorCore, name: str | None, a: Format, layout: str) -> TensorCore:

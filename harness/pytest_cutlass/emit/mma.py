@@ -198,6 +198,7 @@ class Mma:
             and f"align{self.alignment}",
             self.epilogue != self.schedule.epilogues[0][0] and self.epilogue,
             self.fast_accum and "fastaccum",
+            self.contract.scalars and f"scalars_{self.contract.scalars}",
             self.has_other_core and f"mma{self.core.name}",
             self.runtime_type and "runtimetype",
             self.runtime_cluster and "runtimecluster",

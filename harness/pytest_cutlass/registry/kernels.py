@@ -182,7 +182,7 @@ def _valid(case: AnyCase) -> AnyCase:
             nearest = max(-_MAX_INTEGER_SCALAR, min(round(value), _MAX_INTEGER_SCALAR))
             if value != nearest:
                 raise BadInput(
-                    f"an s32 output takes a whole {name} up to {_MAX_INTEGER_SCALAR} in size,"
+                    f"an s32 epilogue takes a whole {name} up to {_MAX_INTEGER_SCALAR} in size,"
                     f" and not {value:g}; the nearest valid value is {nearest}"
                 )
     return case
