@@ -8,6 +8,9 @@ STREAMK = {"op": "gemm", "arch": "sm100", "a": "f16", "tile": "128x64x64", "stre
 SPARSE = {"op": "sparse_gemm", "arch": "sm100", "a": "f16", "tile": "128x128x64"}
 NVFP4 = {"op": "blockscaled_gemm", "arch": "sm100", "a": "nvfp4", "d": "nvfp4"}
 MULTICAST_MX = NVFP4 | {"a": "mxfp8", "d": "bf16", "cluster": "2x2"}
+AT_RUN_TIME = {"op": "gemm", "arch": "sm100", "a": "e4m3", "b": "e5m2", "tile": "128x64x128"}
+AT_RUN_TIME |= {"runtime_type": True, "runtime_cluster": True}
+BLOCKWISE = {"op": "blockwise_gemm", "arch": "sm100", "a": "e4m3", "tile": "128x64x128"}
 CONV = {"op": "conv2d", "arch": "sm100", "x": "f16"}
 DESKTOP = {"op": "gemm", "arch": "sm120", "a": "e4m3", "d": "bf16"}
 DESKTOP_NVFP4 = {"op": "blockscaled_gemm", "arch": "sm120", "a": "nvfp4", "d": "bf16"}
@@ -107,6 +110,19 @@ CHANGES = {
         "{}(ElementCompute(1), scale_down_factor);",
         "exact",
         "has the scale",
+    ),
+    "sm100_gives_b_the_type_of_a": Change(
+        AT_RUN_TIME, MAINLOOP, "(runtime_data_type_b_)", "(runtime_data_type_a_)", "exact"
+    ),
+    "sm100_falls_back_with_the_preferred_clusters_tensor_map": Change(
+        AT_RUN_TIME, MAINLOOP, "? &params.tma_load_a_fallback", "? &params.tma_load_a", "*"
+    ),
+    "sm100_blockwise_keeps_the_first_scales_of_b": Change(
+        BLOCKWISE,
+        "gemm/collective/sm100_mma_warpspecialized_blockwise_scaling.hpp",
+        "tSFBgSFB_k_compact(_,_,_,*k_tile_iter)",
+        "tSFBgSFB_k_compact(_,_,_,0)",
+        "exact",
     ),
     "sm100_conv_repeats_its_first_k_tile": Change(
         CONV,

@@ -50,6 +50,14 @@ CHANGES = {
         "exact",
         "is missing",
     ),
+    "cutlass_counts_active_clusters_along_the_wrong_side": Change(
+        FP8 | {"cluster": "2x1"},
+        "gemm/kernel/tile_scheduler_params.h",
+        "max_active_clusters * cluster_shape.m(),",
+        "max_active_clusters * cluster_shape.n(),",
+        "completes",
+        "failed to launch",
+    ),
     "cutlass_batch_stride_of_d_for_c": Change(
         SM80,
         "gemm/kernel/gemm_universal.h",

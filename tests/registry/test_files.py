@@ -13,6 +13,7 @@ ROOT = Path(__file__).parents[2]
 SCALED = {"op": '"blockscaled_gemm"', "arch": '"sm100"', "a": '"nvfp4"'}
 SPARSE_SCALED = SCALED | {"op": '"sparse_blockscaled_gemm"'}
 BLOCKWISE = {"op": '"blockwise_gemm"', "a": '"e4m3"'}
+PAIRS = {"arch": '"sm100"', "schedule": '"2sm"', "runtime_cluster": "true"}
 
 
 @pytest.fixture
@@ -38,6 +39,19 @@ def test_lists_multiply_out_into_readable_ids(load):
         "gemm-sm100-f16-f16-f32-tnt-128x128x64-1sm/8x16x24-batch3",
         "gemm-sm100-f16-f16-f32-tnt-128x128x64-1sm/8x16x24-batch3-beta-0.5",
     ]
+
+
+def test_the_edges_try_each_fallback_and_the_kernel_is_told_it(load):
+    cases = load(**PAIRS, a='"e2m3"', b='"e5m2"', runtime_type="true", shapes=None)
+    told = [case.subject.choices(case.options) for case in cases]
+    assert {tuple(each.fallback_cluster) for each in told} == {(2, 1), (2, 2), (4, 1), (4, 2)}
+    assert {(*each.cluster, each.a, each.b) for each in told} == {(4, 2, 3, 1)}
+
+
+def test_the_edges_of_a_persistent_kernel_with_a_cluster_limit_its_clusters(load):
+    for cluster, limits in ('"2x1"', {0, 3}), (None, {0}):
+        cases = load(cluster=cluster, shapes=None)
+        assert {it.subject.choices(it.options).max_active_clusters for it in cases} == limits
 
 
 def test_a_convolution_names_its_operands_and_settings(load):
@@ -158,6 +172,23 @@ def test_an_entrys_settings_override_those_of_its_edges(load):
         (BLOCKWISE | {"scale_block": '"1x96x128"'}, "scale_block N = 96; the nearest valid"),
         (BLOCKWISE | {"scale_block": '"1x128x64"'}, "nearest valid value is 128"),
         (BLOCKWISE | {"fast_accum": "true"}, "cannot have fast_accum"),
+        ({"a": '"e4m3"', "b": '"e2m1"'}, "cannot have b = e2m1"),
+        ({"a": '"e4m3"', "runtime_type": "true"}, "cannot have runtime_type"),
+        ({"arch": '"sm100"', "runtime_type": "true"}, "cannot have runtime_type"),
+        ({"runtime_cluster": "true"}, "cannot have runtime_cluster"),
+        ({"fallback_cluster": '"1x1"'}, "needs a kernel with runtime_cluster = true"),
+        (PAIRS | {"fallback_cluster": '"1x2"'}, "(valid: 2x1, 2x2, 4x1, 4x2)"),
+        ({"max_active_clusters": 3}, "needs a persistent kernel with a cluster"),
+        ({"mma": '"16x8x8"'}, "cannot have mma = 16x8x8; leave it out"),
+        ({"arch": '"sm80"', "mma": '"16x8x4"'}, "(valid: 16x8x16, 16x8x8)"),
+        ({"scalars": '"s32"'}, "f32 output cannot have scalars = s32"),
+        (SCALED | {"layout": '"ntt"'}, "cannot have layout = ntt"),
+        (SCALED | {"a": '"mxfp4"', "layout": '"ntt"', "mma": '"mxf4"'}, "value is mxf8f6f4"),
+        (
+            PAIRS | {"a": '"e2m1"', "layout": '"ttt"'},
+            "tile N = 128; the nearest valid value is 256",
+        ),
+        (BLOCKWISE | {"arch": '"sm100"', "streamk": "true"}, "cannot have streamk"),
         ({"emulated": "true"}, "unknown key 'emulated'"),
         ({"shapes": '["edges", "EDGES"]'}, "duplicate id gemm-sm90-f16"),
         ({"a": '["f16", "half"]'}, "duplicate id gemm-sm90-f16"),
@@ -209,7 +240,7 @@ def test_the_built_in_levels_keep_their_budgets_and_smoke_has_every_family_and_t
     cases = [case for case in load_cases(BUILT_IN) if case.subject.target is not Target.CPU]
     smoke, standard = ({c.subject.kernel for c in cases if c.level <= n} for n in list(Level)[:2])
     assert len(smoke) <= 12
-    assert len(standard) <= 87
+    assert len(standard) <= 91
     assert Counter(each.target for each in standard)[Target.SM100] <= 24
     assert {each.target for each in smoke} == {each for each in Target if each.is_architecture}
     assert {it for c in cases if c.level is Level.SMOKE for it in c.subject.families} == set(

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 import pytest
+from simulated import slow
 
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.verdicts import Check, Finding, Outcome, Verdict
@@ -12,6 +13,7 @@ from pytest_cutlass.registry.files import BUILT_IN_FAULTS, load_cases, load_faul
 from pytest_cutlass.registry.names import find_kernels, sample
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
+INTEGER_CONV = "conv2d of s8 on sm90"
 SPARSE = "cutlass3x_sm120_sptensorop_spgemm_e4m3_e4m3_f32_{}_128x128x256_1x1x1_0_tnt_align256_q"
 
 
@@ -22,10 +24,11 @@ def hopper():
 
 def test_a_description_says_what_the_name_does(hopper):
     gemms = [each for each in hopper.kernels if "gemm" in each.id]
+    gemms = [each for each in gemms if not re.search("_cvt|_scl", each.id)]  # mixed inputs
     assert len(gemms) > 200
     for kernel in gemms:
         mma, types = kernel.mma, kernel.mma.contract
-        name = re.sub(r"\d+x\d+f32x", "", kernel.id)  # a blockwise kernel's scales
+        name = re.sub(r"\d+x\d+f32x|_grouped", "", kernel.id)  # a blockwise kernel's scales
         a, b, sums, c, d, tile, cluster, _, layout = name.split("gemm_")[1].split("_")[:9]
         stored = [str(each).replace("tf32", "f32") for each in (types.a, types.b, types.d)]
         assert stored == [each.replace("tf32", "f32") for each in (a, b, d)]
@@ -44,20 +47,33 @@ def test_a_description_says_what_the_name_does(hopper):
 
 
 def test_every_match_is_supported_or_counted_under_its_kind(hopper):
-    assert hopper.unsupported["gemm_grouped"] > 0
+    assert hopper.unsupported[INTEGER_CONV] > 0
     first, second = str(hopper).splitlines()
     assert f"matches {hopper.supported + hopper.unsupported.total():,} " in first
     assert first.endswith(f", {hopper.supported:,} supported: taking a sample of 400")
-    assert f"gemm_grouped ({hopper.unsupported['gemm_grouped']:,})" in second
+    assert f"{INTEGER_CONV} ({hopper.unsupported[INTEGER_CONV]:,})" in second
+
+
+@pytest.mark.parametrize("target", ["sm90", pytest.param("sm100", marks=slow), "sm120"])
+def test_most_of_a_targets_kernels_are_supported(target):
+    match = find_kernels(find_cutlass(), f"*{target}*", 1, 0)
+    assert match.supported >= 0.85 * (match.supported + match.unsupported.total())
+
+
+def test_a_kernel_that_is_told_its_types_gets_unlike_ones_both_ways_round():
+    glob = "*sm100_tensorop_gemm_f8_f8_f32_void_f32_*_0x0x1_0_tnt_*"
+    mmas = [each.mma for each in find_kernels(find_cutlass(), glob, 16, 0).kernels]
+    assert all(each.runtime_type and each.runtime_cluster for each in mmas)
+    assert {each.contract.id[:9] for each in mmas} == {"e4m3-e5m2", "e5m2-e4m3"}
 
 
 def test_a_sample_is_seeded_and_even_among_the_families(hopper):
     kernels = {each.id: each.mma for each in hopper.kernels}
     families = {each.id: each.families[0] for each in hopper.kernels}
-    first, again, other = (sample(kernels, 12, seed) for seed in (0, 0, 1))
+    first, again, other = (sample(kernels, 15, seed) for seed in (0, 0, 1))
     assert first == again != other
     assert set(Counter(families[name] for name in first).values()) == {3}
-    assert sample(dict(reversed(kernels.items())), 12, 0) == first
+    assert sample(dict(reversed(kernels.items())), 15, 0) == first
 
 
 def test_no_match_offers_the_nearest_names():
@@ -72,8 +88,8 @@ def test_part_of_a_name_is_told_to_become_a_glob():
 
 
 def test_a_match_with_nothing_supported_says_what_it_holds():
-    with pytest.raises(BadInput, match=r"not supported: gemm_grouped \(\d+\)$"):
-        find_kernels(find_cutlass(), "*sm120*grouped*", 1, 0)
+    with pytest.raises(BadInput, match=r"not supported: complex numbers \(\d+\)$"):
+        find_kernels(find_cutlass(), "*sm90*gemm_cf64*", 1, 0)
 
 
 def test_a_registry_names_a_kernel_and_one_without_c_gets_no_beta(registry):
@@ -110,7 +126,7 @@ def test_a_fault_of_a_description_can_exclude_a_name():
 
 def test_the_option_replaces_the_registry_and_says_what_it_took(suite):
     result = suite("--cutlass-kernels", "*sm120*", "--cutlass-sample=3", "--collect-only", "-q")
-    result.stdout.fnmatch_lines(["*sm120* matches * taking a sample of 3", "* not supported:*"])
+    result.stdout.fnmatch_lines(["*sm120* matches * taking a sample of 3"])
     tests = [line for line in result.outlines if "::" in line]
     assert all("[cutlass3x_sm120_" in line for line in tests)
     assert sum("test_compiles" in line for line in tests) == 3

@@ -62,8 +62,9 @@ class Entry:
     ) -> Self:
         problem = operation.problem
         spelled = dict(zip("ab", problem.operand_names, strict=False))
-        keys = {} if named else values.schema(operation.keys)
-        describing = {spelled.get(key, key): annotation for key, annotation in keys.items()}
+        owned = {name: [*_describing(it), *it.problem.settings] for name, it in OPERATIONS.items()}
+        values.refuse_foreign(problem.operation, table, owned)
+        describing = {} if named else _describing(operation)
         settings = {name: values.schema(problem)[name] for name in problem.settings}
         shape_keys = dict.fromkeys((*_SHAPE_KEYS, "timed"), str)
         groups: list[Mapping[str, Any]] = [describing, settings, _OPTIONS, shape_keys, _LEVEL]
@@ -156,6 +157,12 @@ class Entry:
         timed = expect is not Expect.REFUSE and not problem.is_empty
         case = Case(subject, problem, Options(**options), expect, self.level, timed=timed)
         return case.id, [_valid(case)]
+
+
+def _describing(operation: Operation) -> dict[str, Any]:
+    """The keys that choose a subject, with the operation's own names for a and b."""
+    spelled = dict(zip("ab", operation.problem.operand_names, strict=False))
+    return {spelled.get(key, key): kind for key, kind in values.schema(operation.keys).items()}
 
 
 def _axes(table: Mapping[str, Any], schema: Mapping[str, Any]) -> Axes:

@@ -155,3 +155,14 @@ def test_conversions_of_every_code_and_around_every_tie(name):
     pairs = evaluate(f"cvt.rn.satfinite.{name}x2.f32", codes(x), [0] * len(x))
     expected = codes(x.clip(finite[0], finite[-1]).astype(dtype))
     np.testing.assert_array_equal(pairs >> np.uint64(8 if info.bits == 6 else info.bits), expected)
+
+
+@pytest.mark.parametrize("types", ["s32.s32", "s32.u32", "u32.s32", "u32.u32"])
+def test_a_dot_product_of_bytes(types):
+    a, b, c = np.random.default_rng(0).integers(2**32, size=(3, 200), dtype=np.uint32)
+    x, y = (
+        words.view("i1" if type == "s32" else "u1").reshape(-1, 4).astype(int)
+        for words, type in zip((a, b), types.split("."), strict=True)
+    )
+    expected = ((x * y).sum(axis=1) + c) % 2**32
+    assert (evaluate(f"dp4a.{types}", a, b, c) % 2**32 == expected).all()

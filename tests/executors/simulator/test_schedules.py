@@ -48,6 +48,24 @@ def test_a_late_copy_shows_a_missing_wait(wait, pace, expected):
     assert x[1] == expected
 
 
+@pytest.mark.parametrize(
+    ("pace", "sizes"), [(Pace.LATE_COPIES, {4}), (Pace.LATE_WARPS, {2}), (Pace.MIXED, {2, 4})]
+)
+def test_the_paces_give_the_preferred_cluster_the_fallback_and_both(pace, sizes):
+    out = np.zeros((64, 4), np.uint32)
+    body = """
+        mov.u32 %r0, %ctaid.x; mad.wide.u32 %d0, %r0, 16, out; atom.global.add.u32 %r1, [%d0], 1;
+        mov.u32 %r1, %cluster_nctaid.x; st.global.u32 [%d0+4], %r1;
+        mov.u32 %r1, %cluster_ctarank; st.global.u32 [%d0+8], %r1;
+    """
+    run(body, threads=1, blocks=64, cluster=2, preferred_cluster=4, pace=pace, out=out)
+    starts, size, rank, _ = out.T
+    assert (starts == 1).all()
+    assert set(size) == sizes
+    assert (rank == np.arange(64) % size).all()
+    assert (size.reshape(-1, 4) == size[::4, None]).all()
+
+
 def test_lanes_that_have_split_meet_again_for_a_shuffle():
     out = np.zeros(32, np.uint32)
     body = f"""
