@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from pytest_cutlass.core.cases import Expect
-from pytest_cutlass.core.terms import BadInput, Family, Level, Target
+from pytest_cutlass.core.terms import BadInput, Level, Target
 from pytest_cutlass.registry.files import BUILT_IN, load_cases, load_faults
 
 ROOT = Path(__file__).parents[2]
@@ -236,16 +236,15 @@ def test_a_huge_product_is_refused_before_it_is_made(load):
         load(alpha=many, beta=many, batch=many)
 
 
-def test_the_built_in_levels_keep_their_budgets_and_smoke_has_every_family_and_target():
+def test_the_built_in_levels_keep_their_budgets_and_smoke_has_the_main_families_and_every_target():
     cases = [case for case in load_cases(BUILT_IN) if case.subject.target is not Target.CPU]
     smoke, standard = ({c.subject.kernel for c in cases if c.level <= n} for n in list(Level)[:2])
     assert len(smoke) <= 12
     assert len(standard) <= 91
     assert Counter(each.target for each in standard)[Target.SM100] <= 24
     assert {each.target for each in smoke} == {each for each in Target if each.is_architecture}
-    assert {it for c in cases if c.level is Level.SMOKE for it in c.subject.families} == set(
-        list(Family)[:6]
-    )
+    families = {it for c in cases if c.level is Level.SMOKE for it in c.subject.families}
+    assert families == {"dense", "sparse", "blockscaled", "streamk", "conv", "compress"}
 
 
 def test_every_registry_in_the_manual_and_the_examples_loads(registry):
