@@ -102,11 +102,7 @@ def configure_mixed(keys: GemmKeys) -> MmaKernel:
     pick(where, narrow, types[narrow], [it for it in _NARROW if it.bits < types[wide].bits])
     plain = configure(DENSE, msgspec.structs.replace(keys, a=types[wide], b=None))
     pick(where, "schedule", plain.schedule.name, _SCHEDULES)
-    k_major = {"a": "t", "b": "n"}[narrow]
-    possible = DENSE.layouts(plain.architecture, types[wide])
-    pick(
-        where, "layout", plain.layout, [it for it in possible if it["ab".index(narrow)] == k_major]
-    )
+    pick(where, "layout", plain.layout, ["tnt", "tnn"])  # the builder has only K-major MMAs
     refuse(plain, keys, "fast_accum")
     mma = _mixed(plain, a, b)
     format = getattr(keys.applied_to(where, mma.contract), narrow)
@@ -183,7 +179,7 @@ def _subject(
     )
     subject = gemm_subject(Gemm, mma, kernel)
     if is_shuffled:  # whole atoms are aligned, whatever K is
-        subject = _with_step(subject, k=VECTOR_BITS // wide.bits if mma.layout[:2] == "tn" else 1)
+        subject = _with_step(subject, k=VECTOR_BITS // wide.bits)
     form = Form(side, is_shuffled, has_tables)
     subject = with_features(replace(subject, launcher=MixedLauncher(form)), keys)
     if not narrow.scale:
