@@ -15,7 +15,7 @@ from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.emit.builder import Builder
 from pytest_cutlass.emit.configure import MmaKeys
-from pytest_cutlass.families.gemm.operations import GEMM
+from pytest_cutlass.families.dense.operations import GEMM
 from pytest_cutlass.numerics.formats import BF16
 from pytest_cutlass.registry.files import load_cases
 from pytest_cutlass.runner.stages import check_binary, check_kernel, check_on_host

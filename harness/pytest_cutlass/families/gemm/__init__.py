@@ -1,1 +1,1 @@
-"""Dense matrix products, and what the other families' products take from them."""
+"""What the matrix products of every family share."""

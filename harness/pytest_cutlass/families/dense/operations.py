@@ -5,8 +5,8 @@ from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import BadInput, Target
 from pytest_cutlass.emit.configure import MmaKeys, configure
 from pytest_cutlass.emit.mma import Mma
+from pytest_cutlass.families.blockscaled.by_scales import blockwise_by_scales
 from pytest_cutlass.families.blockscaled.host_reference import REFERENCE
-from pytest_cutlass.families.gemm.blockwise import blockwise_by_scales
 from pytest_cutlass.families.gemm.candidate import SIGNATURE
 from pytest_cutlass.families.gemm.fusion import with_fusion
 from pytest_cutlass.families.gemm.kernel import DENSE, dense_kernel, gemm_subject, with_features

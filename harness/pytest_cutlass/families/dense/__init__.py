@@ -1,0 +1,1 @@
+"""Dense matrix products, whose keys choose among the plain, blockwise and mixed-input kernels."""
