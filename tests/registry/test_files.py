@@ -7,6 +7,7 @@ import pytest
 
 from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.terms import BadInput, Level, Target
+from pytest_cutlass.executors.executor import Gpu
 from pytest_cutlass.registry.files import BUILT_IN, load_cases, load_faults
 
 ROOT = Path(__file__).parents[2]
@@ -52,6 +53,13 @@ def test_the_edges_of_a_persistent_kernel_with_a_cluster_limit_its_clusters(load
     for cluster, limits in ('"2x1"', {0, 3}), (None, {0}):
         cases = load(cluster=cluster, shapes=None)
         assert {it.subject.choices(it.options).max_active_clusters for it in cases} == limits
+
+
+def test_stream_k_is_told_of_no_more_clusters_than_a_real_gpu_surely_holds(load, monkeypatch):
+    (case,) = load(cluster='"4x1"', streamk="true", max_active_clusters=33)
+    for gpu, told in (None, 33), (Gpu("H100", 90, 132, 227 * 1024, (13, 0)), 27):
+        monkeypatch.setattr(type(case.subject.executor), "gpu", gpu)
+        assert case.subject.choices(case.options).max_active_clusters == told
 
 
 def test_a_convolution_names_its_operands_and_settings(load):

@@ -13,6 +13,7 @@ from typing import Any, Self
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.shapes import MNK, round_up, spell_extents
 from pytest_cutlass.core.spelling import pick
+from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.emit.configure import MmaKeys
 from pytest_cutlass.emit.kernel import Kernel
 from pytest_cutlass.emit.library import Choices
@@ -26,6 +27,7 @@ from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
 from pytest_cutlass.subjects.subject import Capability
 
 MAX_BLOCKS_AN_SM = 4
+_MOST_GPCS = 8  # a cluster lies within one, so each may have SMs left over
 Addresses = Mapping[str, int]
 _FLAGS = {
     "": (),
@@ -87,6 +89,11 @@ class MmaKernel(CompiledKernel):
 
     def choices(self, options: Options) -> Choices:
         mma, choices = self.mma, Choices(options.max_active_clusters)
+        if mma.streamk and self.executor.gpu and self.executor.stage is Stage.GPU:
+            # Blocks that wait for each other must all be running.
+            usable = self.sm_count - _MOST_GPCS * (self.cluster_blocks - 1)
+            held = max(usable // self.cluster_blocks, 1)
+            choices.max_active_clusters = min(options.max_active_clusters, held)
         if mma.runtime_cluster:
             choices.cluster = mma.cluster
             choices.fallback_cluster = options.fallback_cluster or mma.fallback_clusters[0]
