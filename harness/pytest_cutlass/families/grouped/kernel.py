@@ -10,10 +10,8 @@ from typing import Any
 
 from pytest_cutlass.arch.record import Instruction
 from pytest_cutlass.core.cases import Options
-from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.structures import fields
 from pytest_cutlass.core.terms import BadInput, Level
-from pytest_cutlass.core.values import within
 from pytest_cutlass.emit.configure import MmaKeys, configure
 from pytest_cutlass.emit.emitter import cutlass
 from pytest_cutlass.emit.library import GemmCall
@@ -21,6 +19,7 @@ from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.families.blockscaled import blockwise
 from pytest_cutlass.families.blockscaled.kernel import DENSE_KIND, configure_block_scaled, generator
 from pytest_cutlass.families.blockscaled.scales import scaled_call
+from pytest_cutlass.families.gemm.blockwise import blockwise_by_scales
 from pytest_cutlass.families.gemm.kernel import DENSE, dense_kernel, gemm_subject, with_features
 from pytest_cutlass.families.gemm.keys import SCALE_KEYS, ScaleKeys
 from pytest_cutlass.families.gemm.pointer_arrays import PLAIN_SHAPE, twin
@@ -29,7 +28,7 @@ from pytest_cutlass.families.gemm.sweep import scheduling_sweep
 from pytest_cutlass.families.grouped.problem import GroupedGemm
 from pytest_cutlass.families.grouped.scales import Stacked
 from pytest_cutlass.families.operation import Generator
-from pytest_cutlass.numerics.formats import F32, WHOLE
+from pytest_cutlass.numerics.formats import F32
 from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Storage
 from pytest_cutlass.subjects.mma import Addresses, MmaKernel, Wrapper
@@ -67,7 +66,7 @@ def configure_grouped(keys: GroupedKeys) -> MmaKernel:
         if name not in ("scale_a", "scale_b") and getattr(keys, name) != getattr(usual, name):
             raise BadInput(f"CUTLASS's grouped kernels are emitted without `{name}`; leave it out")
     if keys.scale_a or keys.scale_b:
-        subject = _configure_blockwise(keys)
+        subject = blockwise_by_scales(keys)
     elif keys.a.scale:
         subject = configure_block_scaled(replace(DENSE_KIND, operation=_OPERATION), keys)
     else:
@@ -78,19 +77,6 @@ def configure_grouped(keys: GroupedKeys) -> MmaKernel:
 
 def _dense(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
     return with_features(gemm_subject(GroupedGemm, mma, dense_kernel(mma)), keys)
-
-
-def _configure_blockwise(keys: GroupedKeys) -> MmaKernel:
-    a, b = keys.block("a"), keys.block("b")
-    if not a or not b or a[1] != b[1] or a[1] == WHOLE:
-        raise BadInput(
-            "a grouped kernel scales both operands, in blocks of one length along K;"
-            ' try scale_a = "1x128" and scale_b = "128x128"'
-        )
-    shared = {name: getattr(keys, name) for name in MmaKeys.__struct_fields__}
-    block = MNK(a[0], b[0], a[1])
-    with within("`scale_a` and `scale_b` are the `scale_block` of a blockwise kernel"):
-        return blockwise.configure_blockwise(blockwise.BlockwiseKeys(**shared, scale_block=block))
 
 
 def _grouped(plain: MmaKernel, device_shapes: bool = False) -> MmaKernel:
@@ -158,7 +144,7 @@ class _Groups(Wrapper):
 
 
 def sweep(subject: Subject, operation: type[Any]) -> Sweep:
-    """A plain kernel's, with a short group and an empty one between each batch and the next."""
+    """A plain kernel's edges, with each batch as a group that follows a short and an empty one."""
 
     def in_groups(m: int, n: int, k: int, batch: int = 1) -> Any:
         return operation((subject.tiling.step.m, 0, m) * batch, n, k)
