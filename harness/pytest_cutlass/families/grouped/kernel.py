@@ -17,9 +17,9 @@ from pytest_cutlass.emit.emitter import cutlass
 from pytest_cutlass.emit.library import GemmCall
 from pytest_cutlass.emit.mma import Mma
 from pytest_cutlass.families.blockscaled import blockwise
+from pytest_cutlass.families.blockscaled.by_scales import blockwise_by_scales
 from pytest_cutlass.families.blockscaled.kernel import DENSE_KIND, configure_block_scaled, generator
 from pytest_cutlass.families.blockscaled.scales import scaled_call
-from pytest_cutlass.families.gemm.blockwise import blockwise_by_scales
 from pytest_cutlass.families.gemm.kernel import DENSE, dense_kernel, gemm_subject, with_features
 from pytest_cutlass.families.gemm.keys import SCALE_KEYS, ScaleKeys
 from pytest_cutlass.families.gemm.pointer_arrays import PLAIN_SHAPE, twin
