@@ -1,6 +1,6 @@
 """torch's scaled, grouped and 4-bit products as candidates. They need Hopper or later.
 
-pytest examples/test_torch_quantized.py
+pytest examples/test_torch_quantized.py --cutlass-faults=examples
 """
 
 import torch

@@ -1,6 +1,9 @@
 """An output on random data against the bit-exact model of the tensor cores and the epilogue."""
 
 import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +30,8 @@ def check_model(case: ProductCase, sample: Sample, actual: Values) -> Verdict | 
     batches, rows, columns = _elements(case)
     places = np.ravel_multi_index(np.ix_(batches, rows, columns), sample.problem.view)
     found = actual.take(places)
-    predictions = predict(summation, sample, batches, rows, columns)
+    samples = [_dequantized(sample, each) for each in summation.dequantizers] or [sample]
+    predictions = (x for each in samples for x in predict(summation, each, batches, rows, columns))
     predicted = min(predictions, key=lambda each: np.count_nonzero(each != found))
     differs = predicted != found
     measures = {"agreement": 1 - float(differs.mean()), "elements": differs.size}
@@ -59,15 +63,17 @@ def predict(
     return [contract.d.round(contract.activation.of(each)) for each in results]
 
 
+def _dequantized(sample: Sample, dequantize: Callable[[Operand], Values]) -> Sample:
+    name = "a" if sample.contract.widened(sample.contract.a) else "b"
+    widened: Any = {name: Operand(dequantize(getattr(sample.inputs, name)))}
+    return replace(sample, inputs=replace(sample.inputs, **widened))
+
+
 def _sums(
     summation: Summation, sample: Sample, batch: int, rows: Indices, columns: Indices
 ) -> Values:
     """Tile by tile, since each may have its K cut elsewhere."""
-    problem, contract = sample.problem, sample.contract
-    operands = [sample.inputs.a, sample.inputs.b]
-    for side, format in enumerate((contract.a, contract.b)):
-        if summation.dequantize and contract.widened(format):
-            operands[side] = Operand(summation.dequantize(operands[side]))
+    problem, operands = sample.problem, (sample.inputs.a, sample.inputs.b)
     elements = Inputs(Operand(operands[0].centred), Operand(operands[1].centred), None)
     spread = Inputs(Operand(operands[0].element_scales), Operand(operands[1].element_scales), None)
 
@@ -77,7 +83,7 @@ def _sums(
         if vectors := [it.block[-1 - i] for i, it in enumerate(operands) if it.scales is not None]:
             x, y = problem.lines(spread, batch, rows, columns)
             scales = x[:, 0, :: vectors[0]], y[:, 0, :: vectors[0]]
-        return summation.product(contract, a, b, summation.cuts.get(tile, ()), scales)
+        return summation.product(sample.contract, a, b, summation.cuts.get(tile, ()), scales)
 
     parts = rows // summation.tile[0] + problem.groups_of(rows), columns // summation.tile[1]
     down, across = (

@@ -76,8 +76,8 @@ class Summation:
     """The rows and columns of a tile that `cuts` names."""
     scaling: Scaling = Scaling.TOGETHER
     walk: Walk = Walk.RUN_BY_RUN
-    dequantize: Callable[[Any], Values] | None = None
-    """What the tensor cores get of the narrower `Operand`, if that is widened first."""
+    dequantizers: Sequence[Callable[[Any], Values]] = ()
+    """What the tensor cores get of the narrower `Operand`, in each way that it may be compiled."""
 
     def product(
         self,

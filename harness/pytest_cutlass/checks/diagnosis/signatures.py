@@ -207,9 +207,9 @@ def _one_term(s: Symptoms) -> str:
 
 SIGNATURES: Mapping[str, tuple[Callable[[Symptoms], str], ...]] = {
     Check.EXACT: (
+        _one_of(mistakes.in_the_epilogue),
         _zeros,
         _one_of(mistakes.of_the_operation),
-        _one_of(mistakes.in_the_epilogue),
         _misplaced,
         _narrow_output,
         _one_of(mistakes.early_roundings),

@@ -91,8 +91,12 @@ class Dequantizing(Wrapper):
     def summation(self, subject: MmaKernel, problem: Any, options: Options) -> Summation | None:
         whole = self.inner.summation(subject, problem, options)
         narrow: Format = getattr(subject.contract, self.form.side)
-        types: Any = narrow.scale, subject.contract.widened(narrow)
-        return whole and replace(whole, dequantize=partial(_dequantized, *types))
+        scale, wide = narrow.scale, subject.contract.widened(narrow)
+        assert scale is not None and wide is not None  # noqa: PT018
+        # ptxas fuses the product into the addition of the offset, and the simulator does not.
+        fusing = (False, True) if narrow.zero else (False,)
+        ways = [partial(_dequantized, scale, wide, is_fused) for is_fused in fusing]
+        return whole and replace(whole, dequantizers=ways)
 
 
 def _offsets(format: Format, operand: Operand) -> Values:
@@ -101,8 +105,9 @@ def _offsets(format: Format, operand: Operand) -> Values:
     return format.round(np.asarray(-operand.zeros * operand.scales))
 
 
-def _dequantized(scale: Format, wide: Format, operand: Operand) -> Values:
-    values = scale.round(operand.values * operand.element_scales)
+def _dequantized(scale: Format, wide: Format, is_fused: bool, operand: Operand) -> Values:
+    values = operand.values * operand.element_scales
     if operand.zeros is not None:
-        values = scale.round(values + operand.spread(_offsets(scale, operand)))
-    return wide.round(values)
+        values = values if is_fused else scale.round(values)
+        values = values + operand.spread(_offsets(scale, operand))
+    return wide.round(scale.round(values))
