@@ -55,6 +55,10 @@ GENERATOR = Generator(("BlockwiseUniversal3x",), BLOCKWISE, _generated)
 
 def _subject(mma: Mma, block: MNK, keys: MmaKeys | None = None) -> MmaKernel:
     sizes: dict[str, Any] = dict(zip(_SIZES, block, strict=True))
+    # From 4.3.0, Hopper takes 256 rows in halves, and a half's only scale then joins b's first.
+    is_halved = mma.tile.m == 256 and mma.architecture.instruction is Instruction.WGMMA
+    if is_halved and block.m == 128 and block.n < mma.tile.n:
+        mma = replace(mma, generated=replace(mma.generated, is_modelled=False))
     kernel = dense_kernel(mma, f"block{spell_extents(block)}")
     kernel = replace(kernel, define=partial(gemm_3x, mma, "BlockwiseUniversal3x", **sizes))
     subject = with_features(gemm_subject(BlockwiseGemm, mma, kernel), keys)
