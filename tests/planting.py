@@ -10,9 +10,9 @@ import torch
 from pytest_cutlass import candidate
 from pytest_cutlass.core.declaration import DECLARED
 from pytest_cutlass.core.terms import Target
-from pytest_cutlass.emit.configure import MmaKeys
 from pytest_cutlass.executors.cpu import Cpu
 from pytest_cutlass.executors.executor import LaunchError
+from pytest_cutlass.families.gemm.keys import ScaleKeys
 from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
 from pytest_cutlass.subjects.candidate import Function
 from pytest_cutlass.subjects.subject import Capability
@@ -82,7 +82,7 @@ def declared(function, operation, **arguments):
 
 def on_cpu(kind, a, d=None, layout=None, **fields):
     """torch's product, or a subclass of it with those fields."""
-    return replace(kind.configure(MmaKeys(Target.CPU, a, d=d, layout=layout)), **fields)
+    return replace(kind.configure(ScaleKeys(Target.CPU, a, d=d, layout=layout)), **fields)
 
 
 def without_a_binary(kind, subject, **fields):

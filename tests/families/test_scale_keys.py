@@ -116,7 +116,7 @@ def test_a_tensor_that_is_named_and_not_declared_gets_an_example():
     ("keys", "message"),
     [
         ({"arch": "sm80", "bias": "f32"}, "they need sm90 or later"),
-        ({"arch": "cpu", "bias": "f32"}, "torch's CPU product has no bias"),
+        ({"arch": "cpu", "shuffled": True}, "torch's CPU product has no shuffled"),
         ({"epilogue": "direct", "activation": "relu"}, "nearest valid value is tma"),
         ({"a": "e4m3", "scale_a": "1x128"}, "scales both operands by the same stretch of K"),
         ({"op": "sparse_gemm", "a": "e4m3", "scale_a": "1x128"}, "only by tensor or by row"),

@@ -43,8 +43,8 @@ struct Loaded {
 };
 
 template <class Element, Tensor Terms::*kTensor>
-struct ForEachBatch
-    : Loaded<fusion::Sm90ScalarBroadcast<Element, cute::Stride<_0, _0, int64_t>>, Element, kTensor> {
+struct ForEachBatch : Loaded<fusion::Sm90ScalarBroadcast<Element, cute::Stride<_0, _0, int64_t>>,
+                             Element, kTensor> {
   static typename ForEachBatch::Node::Arguments arguments(Values const& values) {
     return {{}, {ForEachBatch::start(values)}, {{_0{}, _0{}, ForEachBatch::batch_stride(values)}}};
   }
@@ -80,7 +80,8 @@ struct Apply {
 template <class Factor, class Rest>
 using Times = Apply<cutlass::multiplies, float, float, Factor, Rest>;
 template <class Rest, class Zeros, class Sums>
-using Centred = Apply<cutlass::minus, int, int, Rest, Apply<cutlass::multiplies, int, int, Zeros, Sums>>;
+using Centred =
+    Apply<cutlass::minus, int, int, Rest, Apply<cutlass::multiplies, int, int, Zeros, Sums>>;
 template <class Rest>
 using AlphaTimes = Times<Scalar<&Values::alpha>, Rest>;
 template <class Rest, class Bias>

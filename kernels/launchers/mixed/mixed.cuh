@@ -7,8 +7,8 @@
 
 namespace pytest_cutlass {
 
-// Stands in for compute_memory_reordering_atom, whose header needs cuRAND's. Of 16 lines by 16 of K,
-// each thread's eight values lie together. `Values` has 8 entries for 4-bit ones, and 4 for bytes.
+// Stands in for compute_memory_reordering_atom, whose header needs cuRAND's. Of 16 by 16
+// values, each thread's eight lie together. `Values` has 8 entries for 4-bit ones, and 4 for bytes.
 template <class Wide, class Atoms, class Values>
 constexpr auto shuffled_atom() {
   using namespace cute;
@@ -23,7 +23,8 @@ struct Narrow {
   static void fill(typename Mainloop::Arguments& mainloop, GemmCall const& call, Shape shape) {
     using Layout = decltype(mainloop.dA);
     if constexpr (cute::is_layout<Layout>::value) {
-      auto const atom = cute::make_layout(cute::layout<0, 0>(Layout{}), cute::layout<1, 0>(Layout{}));
+      auto const atom =
+          cute::make_layout(cute::layout<0, 0>(Layout{}), cute::layout<1, 0>(Layout{}));
       mainloop.dA = cute::tile_to_shape(atom, cute::select<0, 2, 3>(shape));
     } else {
       Dense::fill<Mainloop>(mainloop, call, shape);

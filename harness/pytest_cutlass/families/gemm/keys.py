@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Annotated, Any
 
+import msgspec
+
 from pytest_cutlass.core import values
 from pytest_cutlass.core.shapes import spell_extents
 from pytest_cutlass.core.spelling import lookup, pick
@@ -45,6 +47,11 @@ class ScaleKeys(MmaKeys, frozen=True):
     zero_b: bool = False
     bias: Type | None = None
     activation: Activation = Activation.NONE
+
+    def __post_init__(self) -> None:
+        """An integer output is the default for integer operands, and takes no scale."""
+        if (self.scale_a or self.scale_b or self.activation.rounds) and self.a.is_integer:
+            msgspec.structs.force_setattr(self, "d", self.d or F32)
 
     def block(self, operand: str) -> tuple[int, int] | None:
         """The lines of "a" or "b", and the stretch of K, that share a scale."""

@@ -12,6 +12,7 @@ from pytest_cutlass.families.gemm.candidate import GemmCandidate
 from pytest_cutlass.families.gemm.keys import SCALE_KEYS
 from pytest_cutlass.families.gemm.shapes import level_for_size
 from pytest_cutlass.families.grouped.problem import GroupedGemm
+from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import BLOCK_SCALED, WHOLE, Format
 from pytest_cutlass.numerics.storage import Leading, Strided
 from pytest_cutlass.oracle.patterns import Shape
@@ -25,12 +26,17 @@ _TILES = MNK(32, 32, 32), MNK(128, 64, 128)
 _SCALARS = (0.3, -1.7), (-0.6, 1), (1, -0.7)
 
 
+def refuse_blocks_of_rows(contract: Contract) -> None:
+    """For a subject that has one tensor of scales for all of a's rows."""
+    if contract.a.scale_lines not in (1, WHOLE):
+        vector = contract.a.scale_vector
+        raise BadInput(f'a block of rows would span groups; did you mean scale_a="1x{vector}"?')
+
+
 class GroupedCandidate(GemmCandidate):
     @classmethod
     def declared(cls, declared: Declared) -> Self:
-        if declared.contract.a.scale_lines not in (1, WHOLE):
-            vector = declared.contract.a.scale_vector
-            raise BadInput(f'a block of rows would span groups; did you mean scale_a="1x{vector}"?')
+        refuse_blocks_of_rows(declared.contract)
         return super().declared(declared)
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
