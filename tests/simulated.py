@@ -70,6 +70,7 @@ def run(
         shared_end=SHARED_START + shared,
         buffer_count=len(buffers),
         resident_clusters=2,
+        sm_count=2 * cluster,
         capability=capability,
         pace=pace,
     )

@@ -30,6 +30,9 @@ inline void start_blocks(Cluster& cluster) {
     Triple index = unravel(rank, cluster.shape);
     for (int axis = 0; axis < 3; ++axis) index[axis] += first[axis];
     Block& block = cluster.blocks.emplace_back(Block{cluster, int(rank), index});
+    auto& busy = cluster.grid.blocks_on_sm;
+    block.sm = std::min_element(busy.begin(), busy.end()) - busy.begin();
+    ++busy[block.sm];
     block.shared.assign(job.shared_end + sizeof(Word), kPoison);  // `unpack` reads past an element
     for (int left = volume(job.block); left > 0; left -= kLanes)
       start_warp(block, low_bits(std::min(left, kLanes)));
@@ -46,7 +49,10 @@ inline void exit_lanes(Warp& warp) {
     finish_copies(warp, *groups, kAllLanes, kUncommittedToo);
   warp.grid.spare_registers.push_back(std::move(warp.registers));
   Block& block = warp.block;
-  if (!--block.live_warps) check_tmem_is_free(block);
+  if (!--block.live_warps) {
+    check_tmem_is_free(block);
+    --warp.grid.blocks_on_sm[block.sm];
+  }
   for (NamedBarrier& barrier : block.barriers) complete_if_full(block, barrier);
   complete_if_full(block.cluster);
 }

@@ -96,6 +96,7 @@ inline Rows const kLaneRows = {
     {"%nctaid x|y|z", SPECIAL(job.grid[axis])},
     {"%laneid", SPECIAL(lane)},
     {"%warpid", SPECIAL(warp.index)},
+    {"%smid", SPECIAL(warp.block.sm)},
     {"%lanemask_lt", SPECIAL(low_bits(lane))},
     {"shfl sync idx|up|down|bfly b32", shuffle},
     {"vote sync all|any|ballot pred|b32", vote},

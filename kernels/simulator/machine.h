@@ -37,6 +37,7 @@ struct Job {
   uint32_t shared_start, shared_end;  // the offsets that a block may use
   int buffer_count;
   int resident_clusters;  // of the shape `cluster`
+  int sm_count;
   int capability;  // 90 for compute capability 9.0
   Pace pace;
 };
@@ -147,6 +148,7 @@ struct Block {
   TensorMemory tmem = {};
   std::deque<Deferred> loads = {};        // done in any order
   std::deque<Deferred> tensor_work = {};  // tcgen05's, done in order
+  int sm = 0;
 };
 
 // Something that takes turns. A slow one gets a turn only when the others can do nothing.
@@ -177,6 +179,7 @@ struct Grid {
   int idle_rounds = 0;
   int64_t steps = 0;
   std::vector<std::vector<Register>> spare_registers = {};  // of warps that have exited
+  std::vector<int> blocks_on_sm = std::vector<int>(job.sm_count);
 
   bool has_waiting_cluster(uint32_t const* shape) const {
     Triple const count = divide(job.grid, largest);

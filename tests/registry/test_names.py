@@ -67,6 +67,13 @@ def test_a_kernel_that_is_told_its_types_gets_unlike_ones_both_ways_round():
     assert {each.contract.id[:9] for each in mmas} == {"e4m3-e5m2", "e5m2-e4m3"}
 
 
+@slow
+def test_a_direct_epilogue_aligns_as_many_elements_of_c_as_of_a_narrower_d():
+    glob = "*sm100*_f32_f16_ue8m0xe2m1_*_epi_nosmem_*"
+    (kernel,) = find_kernels(find_cutlass(), glob, 1, 0).kernels
+    assert kernel.mma.alignments[2:] == (4, 4)
+
+
 def test_a_sample_is_seeded_and_even_among_the_families(hopper):
     kernels = {each.id: each.mma for each in hopper.kernels}
     families = {each.id: each.families[0] for each in hopper.kernels}

@@ -38,8 +38,8 @@ def widest_alignment(core: TensorCore, format: Format) -> int:
 class Generated:
     """What a kernel of CUTLASS's generator may have, and no key of a registry says."""
 
-    output_bits: int = 0
-    """The alignment of c and d; 0 if it is that of our own kernels."""
+    output_alignment: int = 0
+    """That of c and d, in elements; 0 if it is that of our own kernels."""
     has_c: bool = True
     takes_tf32: bool = False
     """Its operands are of that type, and not floats for it to round."""
@@ -206,8 +206,8 @@ class Mma:
         return "-".join(part for part in parts if part)
 
     def _output_alignment(self, format: Format) -> int:
-        if self.generated.output_bits:
-            return max(self.generated.output_bits // format.bits, 1)
+        if self.generated.output_alignment:
+            return min(self.generated.output_alignment, VECTOR_BITS // format.bits)
         if self.epilogue == "direct":
             return max(8 // format.bits, 1)
         if format.bits == 6:  # TMA packs them from bytes

@@ -14,7 +14,7 @@ from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.emit.configure import MmaKind, preferred_cluster
 from pytest_cutlass.emit.emitter import cutlass, emit
-from pytest_cutlass.emit.mma import VECTOR_BITS, Generated, Mma, widest_alignment
+from pytest_cutlass.emit.mma import Generated, Mma, widest_alignment
 from pytest_cutlass.families.operation import Generator
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import F16, F32, FORMATS, TF32, Format
@@ -83,7 +83,7 @@ def describe(operation: Any) -> Mma:
         core = replace(core, instruction=instruction, accumulator=PLAIN[F16])
     is_wgmma = architecture.instruction is Instruction.WGMMA
     is_direct = not is_2x and _stores_directly(operation, is_wgmma)
-    takes_alignment = is_2x or (is_direct and not is_wgmma)  # of d, from the generator
+    takes_alignment = is_2x or (is_direct and not is_wgmma)  # of c and d, from the generator
     mma = Mma(
         operation=kind.operation,
         target=target,
@@ -105,7 +105,7 @@ def describe(operation: Any) -> Mma:
         runtime_type=operation.A.element.name in _ERASED,
         runtime_cluster=not all(cluster),
         generated=Generated(
-            output_bits=_output_bits(operation) if takes_alignment else 0,
+            output_alignment=operation.C.alignment if takes_alignment else 0,
             has_c=operation.C.element.name != "void",
             takes_tf32=operation.A.element.name == "tf32",
             is_modelled=not (sums_in_f16 or (is_2x and tiles.warp_count[2] > 1)),  # warps share K
@@ -214,12 +214,6 @@ def _tile(operation: Any, architecture: Architecture, schedule: Schedule) -> MNK
 def _stores_directly(operation: Any, is_wgmma: bool) -> bool:
     name = operation.epilogue_schedule.name
     return is_wgmma if name == "ScheduleAuto" else "Tma" not in name
-
-
-def _output_bits(operation: Any) -> int:
-    output = getattr(operation, "D", operation.C)
-    bits: int = output.alignment * cutlass().DataTypeSize[output.element]
-    return min(bits, VECTOR_BITS)
 
 
 def _compare(operation: Any, mma: Mma) -> None:

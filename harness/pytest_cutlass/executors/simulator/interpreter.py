@@ -34,7 +34,7 @@ class Job(ctypes.Structure):
         *fields(uint64="seed", int64="budget"),
         *((name, Triple) for name in ("grid", "block", "cluster", "preferred_cluster")),
         *fields(uint32="parameter_bytes local_bytes shared_start shared_end"),
-        *fields(int="buffer_count resident_clusters capability pace"),
+        *fields(int="buffer_count resident_clusters sm_count capability pace"),
     )
 
 

@@ -119,6 +119,7 @@ class Host:
             shared_end=SHARED_START + shared_bytes,
             buffer_count=len(buffers),
             resident_clusters=max(blocks // math.prod(launch.cluster), 1),
+            sm_count=self.gpu.sm_count,
             capability=self.gpu.capability,
             pace=pace,
         )
