@@ -21,8 +21,8 @@ CHANGES = {
     "grouped_takes_the_first_scale_b": Change(
         BLOCKWISE,
         f"{MAINLOOP}_fp8_blockwise_scaling.hpp",
-        "(mainloop_params.ptr_SFB[next_batch])",
-        "(mainloop_params.ptr_SFB[0])",
+        "ptr_SFB[next_batch]",
+        "ptr_SFB[0]",
         "exact",
         "every group takes the first group's scale_b",
     ),

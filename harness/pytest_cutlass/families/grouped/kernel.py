@@ -2,7 +2,6 @@
 
 import copy
 import ctypes
-import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -94,9 +93,7 @@ def _grouped(plain: MmaKernel, device_shapes: bool = False) -> MmaKernel:
     # sm100's too have a grid of one wave, where the plain ones leave that to launch control.
     clusters = ("max_active_clusters",) if plain.cluster_blocks > 1 else ()
     return replace(
-        GroupedKernel(
-            **{each.name: getattr(plain, each.name) for each in dataclasses.fields(plain)}
-        ),
+        GroupedKernel(**vars(plain)),
         id=name,
         families=GroupedGemm.families,
         kernel=replace(twin(plain, "Grouped", swaps), id=name),
