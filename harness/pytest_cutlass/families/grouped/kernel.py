@@ -161,6 +161,9 @@ def _ungrouped(operation: Any) -> Any:
         each.name.removeprefix("PtrArray")
         for each in (operation.kernel_schedule, operation.epilogue_schedule)
     )
+    if operation.arch == 120 and not mainloop.endswith("Sm120"):  # the types choose the MMA
+        is_fp4 = operation.A.element.name == operation.B.element.name == "e2m1"
+        mainloop = f"{'Mxf4' if is_fp4 else 'Mxf8f6f4'}{mainloop}Sm120"
     plain.kernel_schedule = names.KernelScheduleType[mainloop]
     plain.epilogue_schedule = names.EpilogueScheduleType[epilogue.removesuffix("Pingpong")]
     plain.tile_scheduler = names.TileSchedulerType.Default
