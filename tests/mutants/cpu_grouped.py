@@ -147,3 +147,22 @@ def pads_scales_over_all_batches(a, b, scale_a, scale_b):
     rows = plain(scale_a.flatten(), a.new_empty(len(a) * -(-a.shape[1] // 128) * 128, a.shape[2]))
     batches = zip(a, b, rows[: a.shape[:2].numel()].unflatten(0, a.shape[:2]), scale_b, strict=True)
     return torch.stack([block_scaled(x, y, s, plain(t, y)) for x, y, s, t in batches])
+
+
+@grouped("routing", "it keeps an earlier call's offsets")
+def caches_its_plan_by_shape(a, b, offsets, plans={}):  # noqa: B006
+    offsets = plans.setdefault((a.shape, b.shape), offsets.clone())
+    return each_group(a, b, offsets, lambda g, at: product(a[at], b[g])).bfloat16()
+
+
+@grouped("exact", "group 3")
+def holds_offsets_in_16_bits(a, b, offsets):
+    def part(g, at):
+        return product(a[at.start & 0xFFFF :][: at.stop - at.start], b[g])
+
+    return each_group(a, b, offsets, part).bfloat16()
+
+
+@grouped("exact", "only in group 255")
+def takes_expert_255_for_none(a, b, offsets):
+    return each_group(a, b, offsets, lambda g, at: product(a[at], b[g]) * (g != 255)).bfloat16()

@@ -5,7 +5,7 @@ from functools import partial
 import torch
 
 from mutants import mutant
-from mutants.arithmetic import finish, fp4, nibbles, product, spread
+from mutants.arithmetic import finish, flushed, fp4, nibbles, product, spread
 
 w4a16 = partial(mutant, a="f16", b="s4", d="f16", scale_b="128x1", scale_type="f16")
 awq = partial(w4a16, a="bf16", b="u4", d="bf16", scale_b="32x1", scale_type="bf16", zero_b=True)
@@ -100,3 +100,13 @@ def clips_the_lowest_weight(a, b, scale_b):
 @w4a16("bound", "rounded on its way")
 def dequantizes_through_bf16(a, b, scale_b):
     return product(a, dequantized(signed(b), scale_b).bfloat16()).half()
+
+
+@w4a16("scales")
+def flushes_subnormal_weight_scales(a, b, scale_b):
+    return product(a, dequantized(signed(b), flushed(scale_b, torch.half))).half()
+
+
+@mutant("scales", a="bf16", b="mxfp4", d="bf16")
+def widens_mxfp4_weights_to_f16(a, b, scale_b):
+    return product(a, (fp4(b) * scale_b.float().repeat_interleave(32, 1)).half().T).bfloat16()

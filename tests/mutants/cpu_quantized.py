@@ -205,3 +205,28 @@ def truncates_to_an_integer(a, b, alpha):
 @mutant("bound", a="u8")
 def reads_unsigned_as_signed(a, b):
     return integers(a.view(torch.int8), b.view(torch.int8))
+
+
+@mutant("rounding", "does not saturate", a="s8", d="s8")
+def saturates_through_16_bits(a, b):
+    return integers(a, b).short().clamp(-128, 127).char()
+
+
+@rowwise("scales", a="s8", d="u8")
+def saturates_through_32_bits(a, b, scale_a, scale_b):
+    return (product(a, b) * scale_a * scale_b).round().long().int().clamp(0, 255).byte()
+
+
+@asymmetric("bound")
+def sums_columns_in_16_bits(a, b, scale_a, scale_b, zero_a):
+    return ((integers(a, b) - zero_a * b.sum(0).short()) * scale_a * scale_b).bfloat16()
+
+
+@blockwise()
+def rescales_one_running_sum(a, b, scale_a, scale_b):
+    total, last = torch.zeros(len(a), b.shape[1]), 1
+    for j in range(scale_a.shape[1]):
+        scales = scale_a[:, j, None] * scale_b[j].repeat_interleave(128)[: b.shape[1]]
+        part = slice(128 * j, 128 * j + 128)
+        total, last = total * (last / scales) + product(a[:, part], b[part]), scales
+    return (total * last).bfloat16()

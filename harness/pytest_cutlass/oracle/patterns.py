@@ -106,8 +106,15 @@ class Random(Pattern):
         if contract.d.is_integer and contract.d.bits == 8:  # or every sum would saturate
             products = max(extents.reduction_length.products, 1)
             limit = math.ceil(math.sqrt(3 * contract.d.largest / math.sqrt(products)))
-        a, b = (math.inf if each.scale else limit for each in (contract.a, contract.b))
-        return self._draw(contract.a, extents.a, a), self._draw(contract.b, extents.b, b)
+        a, b = (
+            self._draw(format, shape, math.inf if format.scale else limit)
+            for format, shape in ((contract.a, extents.a), (contract.b, extents.b))
+        )
+        # A zero point meets the sums of the other operand's lines, so some of those are large.
+        for lines, format, other in (a, contract.a, contract.b), (b, contract.b, contract.a):
+            if other.zero:
+                lines[..., ::4, :] = np.minimum(np.abs(lines[..., ::4, :]), format.largest)
+        return a, b
 
     def scales(self, format: Format, shape: Shape) -> Values:
         return format.round(2 ** self.rng.uniform(*self._EXPONENTS, shape))
@@ -172,11 +179,9 @@ class Exact(Pattern):
     def scales(self, format: Format, shape: Shape) -> Values:
         if self.contract.a.is_block_scaled:
             return format.round(np.abs(self._nonzero(self._LARGEST_SCALE, shape)))
-        levels = np.arange(2.0, self._LARGEST_SCALE + 1)
-        for each in filter(None, (format, *map(self.contract.widened, self._formats))):
-            levels = levels[each.round(levels * levels) == levels * levels]  # e5m2 has no 9
-        # A lone scale is never 1.
-        return self._unlike_neighbours(np.append(self.rng.permutation(levels), 1), shape)
+        # Powers of two, so that a subject may divide by them. A lone scale is never 1.
+        levels = self.rng.permutation([2.0, self._LARGEST_SCALE])
+        return self._unlike_neighbours(np.append(levels, 1), shape)
 
     def zeros(self, format: Format, shape: Shape, side: int) -> Values:
         levels = [1, 2, self._LARGEST_ZERO, 0 if format.is_unsigned else -1]
@@ -189,10 +194,6 @@ class Exact(Pattern):
         limit = self._SCALAR_LIMIT
         steps = (math.copysign(min(math.ceil(abs(x) * limit), limit**2), x) for x in (alpha, beta))
         return super().scalars(*(each / limit for each in steps))
-
-    @property
-    def _formats(self) -> tuple[Format, Format]:
-        return self.contract.a, self.contract.b
 
     def _gain(self, format: Format) -> int:
         """By how much an element may stand for more than `_elements` is asked for."""

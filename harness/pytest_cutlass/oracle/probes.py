@@ -127,7 +127,7 @@ class Ties(_HeavyAndLight):
         contract = self.contract
         is_plain = contract.a.bits == contract.b.bits and not contract.a.is_block_scaled
         if is_plain and format.bits >= 16 >= contract.d.bits and contract.epilogue == F32:
-            return self._unlike_neighbours(np.array([self._ODD_SCALE, 1]), shape)
+            return self._unlike_neighbours(self.rng.permutation([self._ODD_SCALE, 1]), shape)
         return super().scales(format, shape)
 
     def factors(self) -> tuple[Values, Values]:
@@ -136,6 +136,8 @@ class Ties(_HeavyAndLight):
         budget = self._budget(limit)
         wanted = contract.d.largest_count * 2**self._EXTRA_BITS
         in_range = contract.d.largest / 2 / math.sqrt(extents.runs)  # their signs are random
+        if contract.d.is_integer and contract.d.bits == 8:  # it has no ties, and must saturate
+            wanted = in_range = math.inf
         exponent_a, exponent_b, count = self._exponents(min(budget * 3 / 4, wanted, in_range))
         spread = min(max(exponent_a + exponent_b - contract.d.precision, 0), exponent_a)
         heavy_places = min(max(count, self._LEAST_PLACES), extents.length // 2)
@@ -312,9 +314,28 @@ class _OneTerm(Random):
 
 
 class Scales(_OneTerm):
-    """Scales that use every bit of their format."""
+    """Scales that use every bit of their format. Some are far from 1, or subnormal."""
 
     _EXPONENTS = -4, 4
+    _FAR_SHARE = 1 / 4
+
+    def with_scales(self, format: Format, lines: Values, side: int) -> Operand:
+        operand = super().with_scales(format, lines, side)
+        assert format.scale is not None and operand.scales is not None  # noqa: PT018
+        exponents = self.rng.uniform(*self._reach(format, format.scale), operand.scales.shape)
+        is_far = self.rng.random(exponents.shape) < self._FAR_SHARE
+        scales = np.where(is_far, format.scale.round(2**exponents), operand.scales)
+        return replace(operand, scales=scales)
+
+    def _reach(self, format: Format, scale: Format) -> tuple[float, float]:
+        """The exponents with which no product leaves a type that it may pass through."""
+        span = self.contract.epilogue.top_exponent // 5
+        least, most = max(-span, _least_exponent(scale)), min(span, scale.top_exponent - 1)
+        if wide := self.contract.widened(format):
+            top = min(wide.top_exponent, scale.top_exponent if scale.bits >= 16 else math.inf)
+            least = max(least, _least_exponent(wide) + 1)
+            most = min(most, top - format.top_exponent - 2)
+        return least, most
 
 
 class Bias(_OneTerm):
@@ -325,3 +346,8 @@ class Bias(_OneTerm):
 
     def bias(self, format: Format, shape: Shape) -> Values:
         return self._draw(format, shape)
+
+
+def _least_exponent(format: Format) -> float:
+    """Of its least subnormal number."""
+    return math.log2(format.least_normal) + 1 - format.precision

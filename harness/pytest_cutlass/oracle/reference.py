@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pytest_cutlass.numerics.activations import Activation
 from pytest_cutlass.numerics.bounds import PLAIN, Contract, ReductionLength
-from pytest_cutlass.numerics.formats import F32, Format, Values
+from pytest_cutlass.numerics.formats import F32, Format, Values, binade
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs, Product
 
@@ -87,6 +87,16 @@ def scaled_reference(problem: Product, contract: Contract, inputs: Inputs) -> Re
     a, b = (replace(format, input_error=0) for format in (contract.a, contract.b))
     exact = replace(contract, a=a, b=b, accumulator=PLAIN[contract.epilogue])
     return _bounded(problem, exact, inputs, problem.reduction_length)
+
+
+def rounding_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
+    """Exact, but under a scale that is no power of two, by which a subject may divide."""
+    exact, operands = exact_reference(problem, contract, inputs), (inputs.a, inputs.b)
+    if all(it.scales is None or (binade(it.scales) == it.scales).all() for it in operands):
+        return exact
+    scaled = problem.product(*(it.sizes() for it in operands))
+    is_odd = scaled != problem.product(*(Operand(np.abs(it.values)) for it in operands))
+    return replace(exact, bound=is_odd * scaled_reference(problem, contract, inputs).bound)
 
 
 def with_slack(reference: Reference, problem: Product, inputs: Inputs) -> Reference:

@@ -43,7 +43,7 @@ _RECIPES: Mapping[str, _Recipe] = {
     Check.EXACT: _Recipe(0, Exact, reference.exact_reference),
     Check.BOUND: _Recipe(1, Random, reference.bounded_reference),
     Check.ACCUMULATOR: _Recipe(2, probes.Cancelling, reference.exact_reference),
-    Check.ROUNDING: _Recipe(3, probes.Ties, reference.exact_reference),
+    Check.ROUNDING: _Recipe(3, probes.Ties, reference.rounding_reference),
     Check.OPERANDS: _Recipe(4, probes.Singles, reference.flushing_reference),
     Check.SPECIALS: _Recipe(5, probes.Specials, reference.skipping_reference),
     Check.SCALARS: _Recipe(6, _ExactUnderAnyScalars, reference.scaled_reference),

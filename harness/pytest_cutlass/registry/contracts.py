@@ -34,6 +34,8 @@ def declared_contract(
     if (a := given(first)) is None:
         example = "nvfp4" if types[0].scale else "f16"
         raise BadInput(f'the type of `{first}` is missing, as in {first}="{example}"')
+    if a in (formats.S4, formats.U4):
+        raise BadInput(f"{a} is for the weights: make it `{second}`, beside a wider `{first}`")
     pick_type(kind.operation, first, a, [it for it in types if it != F64 or kind.sparsity == 1])
     b = pick(f"{a} {kind.operation}", second, given(second) or a, _partners(a, kind))
     keys, where = _scale_keys(arguments, a), f"{a} by {b} {kind.operation}"
@@ -71,8 +73,7 @@ def _scale_keys(arguments: Mapping[str, Any], a: Format) -> ScaleKeys:
     for key in SCALE_KEYS:
         if (value := arguments.get(key)) is not None:
             with within(key):
-                is_type = key in ("bias", "scale_type") and not isinstance(value, bool)
-                read[key] = values.read(key, schema[key], str(value) if is_type else value)
+                read[key] = values.read(key, schema[key], value)
     return ScaleKeys(Target.CUDA, a, **read)
 
 

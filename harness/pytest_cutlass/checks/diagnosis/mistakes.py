@@ -8,7 +8,7 @@ from typing import cast
 import numpy as np
 
 from pytest_cutlass.numerics.activations import Activation
-from pytest_cutlass.numerics.formats import BF16, F16, Format, Values
+from pytest_cutlass.numerics.formats import BF16, F16, WHOLE, Format, Values
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.reference import Reference, activated
 from pytest_cutlass.oracle.samples import Sample
@@ -68,6 +68,7 @@ def in_the_epilogue(sample: Sample) -> Mistakes:
         d, whole = contract.d, np.rint(sample.reference.values)
         wrapped = (whole - d.lowest) % 2**d.bits + d.lowest
         yield f"the output wraps, where {d} should saturate", _giving(sample, wrapped)
+        yield f"it stops one short of {d}'s lowest value", _giving(sample, whole.clip(d.lowest + 1))
 
 
 def early_roundings(sample: Sample) -> Mistakes:
@@ -80,7 +81,7 @@ def early_roundings(sample: Sample) -> Mistakes:
         product = d.round(problem.alpha * problem.product(inputs.a, inputs.b))
         what = "c" if inputs.bias is None else "the bias"
         yield f"{twice} {what} is added", _giving(sample, product + addend)
-    if inputs.a.scales is not None or inputs.b.scales is not None:
+    if WHOLE in (inputs.a.block[1], inputs.b.block[0]):
         sums = d.round(problem.product(Operand(inputs.a.centred), Operand(inputs.b.centred)))
         scaled = problem.alpha * _first_scales(sample) * sums
         yield f"{twice} it is scaled", _giving(sample, scaled + addend)

@@ -149,6 +149,8 @@ def _narrow_accumulator(s: Symptoms) -> str:
 def _wrong_rounding(s: Symptoms) -> str:
     d = s.sample.contract.d
     error, half = np.abs(s.found - s.true), d.spacing(s.true) / 2
+    if d.is_integer and (np.abs(s.true) > d.largest).all():
+        return f"a sum far past the range of {d} does not saturate"
     if (error == half).all() and (np.abs(s.found) > np.abs(s.true)).all():
         return "ties are rounded away from zero, and not to even"
     if (error < 2 * half).all() and (np.abs(s.found) < np.abs(s.true)).all():
@@ -221,7 +223,11 @@ SIGNATURES: Mapping[str, tuple[Callable[[Symptoms], str], ...]] = {
         _at_the_border,
     ),
     Check.ACCUMULATOR: (_narrow_accumulator,),
-    Check.ROUNDING: (_one_of(mistakes.early_roundings), _wrong_rounding),
+    Check.ROUNDING: (
+        _one_of(mistakes.early_roundings),
+        _one_of(mistakes.in_the_epilogue),
+        _wrong_rounding,
+    ),
     Check.OPERANDS: (_operands_in_f16, _narrow_operands),
     Check.SPECIALS: (_lost_specials,),
     Check.SCALARS: (_narrow_scalars,),

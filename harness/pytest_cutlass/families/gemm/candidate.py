@@ -63,8 +63,8 @@ class GemmCandidate(Candidate[Any]):
         return replace(self, scale_padding=byte) if self.contract.b.is_block_scaled else self
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
-        on_gpu = self.executor.is_gpu
-        return default_shapes(self.operation, self.tiling.step, on_gpu, self.is_batched)
+        on_gpu, has_terms = self.executor.is_gpu, bool(self.contract.terms)
+        return default_shapes(self.operation, self.tiling.step, on_gpu, self.is_batched, has_terms)
 
     def fitted(self, problem: Any) -> Any:
         return super().fitted(problem).in_steps(self.tiling.step)

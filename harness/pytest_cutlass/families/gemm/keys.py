@@ -15,17 +15,19 @@ from pytest_cutlass.numerics import formats
 from pytest_cutlass.numerics.activations import Activation
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import BF16, E4M3, F16, F32, F64, S32, UE8M0, WHOLE, Format
-from pytest_cutlass.numerics.types import Type
+from pytest_cutlass.numerics.types import parse_type
 
 _LARGEST_BLOCK = 4096
 _NAMED = {"tensor": (WHOLE, WHOLE), "row": (1, WHOLE), "column": (1, WHOLE)}
+_WORDS = {name: name for name in _NAMED} | {"token": "row", "channel": "column"}
+_SPELLINGS = {f"{per}{word}": name for per in ("", "per_") for word, name in _WORDS.items()}
 _SCALE_TYPES = formats.by_spelling(F32, F16, BF16, E4M3, UE8M0) | {UE8M0.dtype_name: UE8M0}
 
 
 def _granularity(line: str, form: str) -> Parsed:
     def parse(value: Any) -> str:
         if isinstance(value, str) and value.strip()[:1].isalpha():
-            name = lookup("scale", value.lower().replace("per", "", 1), {x: x for x in _NAMED})
+            name = lookup("scale", value, _SPELLINGS)
             if name not in ("tensor", line):
                 raise BadInput(f'a scale for each {name} would run along K; did you mean "{line}"?')
             return name
@@ -39,13 +41,19 @@ def _parse_scale_type(value: Any) -> Format:
     return lookup("type of scales", str(value), _SCALE_TYPES)
 
 
+def _parse_bias(value: Any) -> Format:
+    if isinstance(value, bool):
+        raise BadInput('give its type, such as "f32", or leave it out')
+    return parse_type(str(value))
+
+
 class ScaleKeys(MmaKeys, frozen=True):
     scale_a: Annotated[str, _granularity("row", "MxK")] = ""
     scale_b: Annotated[str, _granularity("column", "KxN")] = ""
     scale_type: Annotated[Format, Parsed(_parse_scale_type)] | None = None
     zero_a: bool = False
     zero_b: bool = False
-    bias: Type | None = None
+    bias: Annotated[Format, Parsed(_parse_bias)] | None = None
     activation: Activation = Activation.NONE
 
     def __post_init__(self) -> None:
@@ -83,7 +91,8 @@ class ScaleKeys(MmaKeys, frozen=True):
         if block and format.scale:
             raise BadInput(f"{format} has scales of its own; leave `scale_{name}` out")
         if has_zeros and not (block and format.is_integer):
-            raise BadInput(f"`zero_{name}` needs an integer {name}, and `scale_{name}`")
+            needed = f"`scale_{name}`" if format.is_integer else f"an integer {name}, not {format}"
+            raise BadInput(f"`zero_{name}` needs {needed}")
         if not block:
             return format
         scale = self.scale_type or F32

@@ -61,6 +61,8 @@ _STANDARD: list[Row] = [
     (1024, 1024, 1024, 1, 0, _PACKED),
     (16, 1024, 4096, 0.3, 0, _PACKED),
 ]
+_WITH_TERMS: list[Row] = [(4, 136, 4230, 1, 0, _PACKED), (136, 1100, 300, 1, 0, _PADDED)]
+"""For scales or a bias: a K that is worth splitting, and many blocks along every extent."""
 _NIGHTLY: list[Row] = [(24, 40, 70_001, 0.3, 1, _PACKED), (2048, 2048, 2048, 1, 1, _PADDED)]
 _EMPTY: list[Row] = [
     (0, 9, 17, 1, 0, _PACKED),
@@ -79,13 +81,13 @@ _PADDINGS = _PACKED, _PADDED, *(Options(ld_pad=2, padded=name) for name in "abcd
 
 
 def default_shapes(
-    kind: type[Gemm], step: MNK, on_gpu: bool, is_batched: bool = False
+    kind: type[Gemm], step: MNK, on_gpu: bool, is_batched: bool = False, has_terms: bool = False
 ) -> Iterator[tuple[Level, Edge]]:
     """Extents are rounded up to `step`."""
     batches = itertools.cycle(_BATCHES if is_batched else [1])
     for level, rows, expect in (
         (Level.SMOKE, _SMOKE, Expect.ACCEPT),
-        (Level.STANDARD, [*_remainders(), *_STANDARD], Expect.ACCEPT),
+        (Level.STANDARD, [*_remainders(), *_STANDARD, *_WITH_TERMS * has_terms], Expect.ACCEPT),
         (Level.STANDARD, _EMPTY, Expect.EITHER),
         (Level.NIGHTLY, _NIGHTLY, Expect.ACCEPT),
     ):

@@ -40,20 +40,26 @@ class GroupedCandidate(GemmCandidate):
         return super().declared(declared)
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
-        step, count = self.tiling.step, 0
-        for tile in _TILES:
-            tile = MNK(*map(round_up, tile, step))
-            for edge in GroupedGemm.edges(
-                replace(self.tiling, tile=tile, cluster=(2, 2), stages=2)
-            ):
-                if edge.expect is Expect.REFUSE:
-                    continue
-                count, problem = count + 1, edge.problem
-                if "beta" in problem.changed_settings:  # the edges' own are whole numbers
-                    alpha, beta = _SCALARS[count % len(_SCALARS)]
-                    edge = edge.under({"alpha": alpha, "beta": beta}, {})
-                level = Level.SMOKE if count <= _SMOKE_EDGES else Level.STANDARD
-                yield level_for_size(level, problem, self.executor.is_gpu), edge
+        small, large = (
+            replace(
+                self.tiling,
+                tile=MNK(*map(round_up, tile, self.tiling.step)),
+                cluster=(2, 2),
+                stages=2,
+            )
+            for tile in _TILES
+        )
+        edges = (
+            *GroupedGemm.edges(small),
+            *GroupedGemm.inner_edges(small),
+            *GroupedGemm.edges(large),
+        )
+        for count, edge in enumerate(it for it in edges if it.expect is not Expect.REFUSE):
+            if "beta" in edge.problem.changed_settings:  # the edges' own are whole numbers
+                alpha, beta = _SCALARS[count % len(_SCALARS)]
+                edge = edge.under({"alpha": alpha, "beta": beta}, {})
+            level = Level.SMOKE if count < _SMOKE_EDGES else Level.STANDARD
+            yield level_for_size(level, edge.problem, self.executor.is_gpu), edge
 
     def explain_shape(self, shape: list[int]) -> str:
         b = "[G, N, K]" if self.has_transposed_b else "[G, K, N]"

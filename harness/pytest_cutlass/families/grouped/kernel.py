@@ -10,7 +10,7 @@ from typing import Any
 from pytest_cutlass.arch.record import Instruction
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.structures import fields
-from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.emit.configure import MmaKeys, configure
 from pytest_cutlass.emit.emitter import cutlass
 from pytest_cutlass.emit.library import GemmCall
@@ -28,14 +28,12 @@ from pytest_cutlass.families.grouped.problem import GroupedGemm
 from pytest_cutlass.families.grouped.scales import Stacked
 from pytest_cutlass.families.operation import Generator
 from pytest_cutlass.numerics.formats import F32
-from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Storage
 from pytest_cutlass.subjects.mma import Addresses, MmaKernel, Wrapper
 from pytest_cutlass.subjects.search_space import Sweep
 from pytest_cutlass.subjects.subject import Subject
 
 _OPERATION = GroupedGemm.operation
-_WARP = 32
 
 
 class GroupedKeys(ScaleKeys, frozen=True):
@@ -146,11 +144,7 @@ def sweep(subject: Subject, operation: type[Any]) -> Sweep:
     def in_groups(m: int, n: int, k: int, batch: int = 1) -> Any:
         return operation((subject.tiling.step.m, 0, m) * batch, n, k)
 
-    plain = scheduling_sweep(subject, in_groups)  # type: ignore[arg-type]
-    m, n, k = subject.tiling.short_of_a_tile
-    # The scheduler looks through a warp's worth of groups at a time.
-    sparse = operation((m, *[0] * (_WARP + 1)), n, k, groups=2 * _WARP + 5)
-    return plain._replace(edges=[*plain.edges, (Level.STANDARD, Edge(sparse))])
+    return scheduling_sweep(subject, in_groups)  # type: ignore[arg-type]
 
 
 def _ungrouped(operation: Any) -> Any:

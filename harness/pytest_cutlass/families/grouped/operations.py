@@ -6,6 +6,7 @@ from pytest_cutlass.families.grouped import kernel
 from pytest_cutlass.families.grouped.candidate import SIGNATURE, refuse_blocks_of_rows
 from pytest_cutlass.families.grouped.peer import grouped_peers
 from pytest_cutlass.families.grouped.problem import GroupedGemm
+from pytest_cutlass.families.grouped.routing import ROUTING
 from pytest_cutlass.families.grouped.torch_cpu import TorchGroups
 from pytest_cutlass.families.operation import Operation
 from pytest_cutlass.subjects.subject import Subject
@@ -26,6 +27,7 @@ OPERATIONS = (
         make=_make,
         oracle=product_oracle(grouped_peers),
         signature=SIGNATURE,
+        checkers=(ROUTING,),
         sweep=kernel.sweep,
         generators=kernel.GENERATORS,
     ),

@@ -24,6 +24,7 @@ from pytest_cutlass.oracle.product import HUGE_ELEMENTS, Inputs, Product, Shapes
 
 MAX_GROUPS = 4096
 _HUGE_SIDE = 1536
+_WARP = 32
 _WORKLOADS = {
     True: {Level.SMOKE: (512, 2048, 4096, 8), Level.NIGHTLY: (8, 1024, 2048, 32)},
     False: {Level.SMOKE: (64, 256, 512, 4), Level.NIGHTLY: (4, 256, 512, 16)},
@@ -90,7 +91,7 @@ class GroupedGemm(Product):
             edge((third, sm, 0, 2 * third), wave_n, short_k, beta=1),
             # More groups than a warp has lanes, and as many as a model has experts.
             edge((sm, 0, 2 * sm, m), short_n, tk, groups=37, alpha=3, beta=-1),
-            edge((2 * sm, 0, sm, 0, 0, 5 * sm, 3 * sm), narrow, tk + sk, groups=256, tail=sm),
+            edge((2 * sm, sm, sm, 4 * sm, 0, 5 * sm, 0), narrow, tk + sk, groups=256, tail=sm),
             # No rows at all; no K.
             edge((0, 0), n, k, tail=sm),
             edge((m, sm), n, 0, beta=2),
@@ -100,6 +101,16 @@ class GroupedGemm(Product):
                 for dm, dn, dk in ((sm // 2, 0, 0), (0, sn // 2, 0), (0, 0, sk // 2))
                 if dm or dn or dk
             ),
+        ]
+
+    @classmethod
+    def inner_edges(cls, tiling: Tiling) -> list[Edge]:
+        """Offsets past 15 and 16 bits; more empty groups in a row than a warp looks through."""
+        (sm, sn, sk), (m, n, k) = tiling.step, tiling.short_of_a_tile
+        half = round_up(2**15 + 1, sm)
+        return [
+            Edge(cls((half, sm, half, 3 * sm), sn, 2 * sk)),
+            Edge(cls((m, *[0] * (_WARP + 1)), n, k, groups=2 * _WARP + 5)),
         ]
 
     @classmethod
