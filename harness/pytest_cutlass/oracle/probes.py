@@ -329,8 +329,8 @@ class Scales(_OneTerm):
 
     def _reach(self, format: Format, scale: Format) -> tuple[float, float]:
         """The exponents with which no product leaves a type that it may pass through."""
-        span = self.contract.epilogue.top_exponent // 5
-        least, most = max(-span, _least_exponent(scale)), min(span, scale.top_exponent - 1)
+        span = float(self.contract.epilogue.top_exponent // 5)
+        least, most = max(-span, _least_exponent(scale)), min(span, scale.top_exponent - 1.0)
         if wide := self.contract.widened(format):
             top = min(wide.top_exponent, scale.top_exponent if scale.bits >= 16 else math.inf)
             least = max(least, _least_exponent(wide) + 1)
