@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from pytest_cutlass.numerics.formats import E4M3, F16, S32
+from pytest_cutlass.numerics.formats import E3M2, E4M3, F16, S32
 from pytest_cutlass.oracle.comparison import compare, zeros_would_pass
 from pytest_cutlass.oracle.reference import Reference
 
@@ -58,3 +58,9 @@ def test_a_bound_is_inconclusive_when_it_admits_zero_for_most_non_zero_elements(
     assert not zeros_would_pass(Reference(values, np.full(7, 1.5)), F16)
     assert not zeros_would_pass(Reference(0 * values, np.full(7, 1.5)), F16)
     assert zeros_would_pass(Reference(values * 1e-6, np.zeros(7)), E4M3)
+
+
+def test_a_format_without_nan_must_give_its_largest_value_for_one():
+    assert not judged(28, np.nan, 0, E3M2).wrong.size
+    assert judged(0, np.nan, 0, E3M2).wrong.size
+    assert judged(448, np.nan, 0, E4M3).wrong.size

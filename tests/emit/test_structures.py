@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest_cutlass
 from pytest_cutlass.emit.library import GemmCall
 from pytest_cutlass.families.blockscaled.scales import scaled_call
+from pytest_cutlass.families.gemm.terms import call_with_terms
 from pytest_cutlass.families.streamk.kernel import StreamKCall
 from pytest_cutlass.toolchain.cutlass import INCLUDES, find_cutlass
 from pytest_cutlass.toolchain.unit import KERNELS
@@ -23,7 +24,8 @@ def mirrors():
         ):
             importlib.import_module(module.name)
     for base in GemmCall, StreamKCall:
-        scaled_call(base)
+        call_with_terms(scaled_call(base))
+        call_with_terms(call_with_terms(base))
     return [
         x for x in ctypes.Structure.__subclasses__() if x.__module__.startswith("pytest_cutlass")
     ]
@@ -41,7 +43,7 @@ OTHER_NAMES = {
 
 def cpp_name(mirror):
     name = OTHER_NAMES.get(mirror.__name__, mirror.__name__)
-    if name == "ScaledCall":
+    if name in ("ScaledCall", "CallWithTerms"):
         return f"{name}<{cpp_name(mirror._fields_[0][1])}>"
     if mirror.__module__.endswith("simulator.interpreter"):
         return f"simulator::{name}"

@@ -37,6 +37,7 @@ class Check(enum.StrEnum):
     STREAM = "stream"
     GRAPH = "graph"
     GRADIENTS = "gradients"
+    ROUTING = "routing"
     PLAN = "plan"
     PAGES = "pages"
     SANITIZER = "sanitizer"
@@ -47,7 +48,8 @@ class Check(enum.StrEnum):
 
 _OF_THE_OUTPUT = {
     *(Check.EXACT, Check.BOUND, Check.ACCUMULATOR, Check.ROUNDING, Check.OPERANDS),
-    *(Check.SPECIALS, Check.SCALARS, Check.SCALES, Check.BIAS, Check.MODEL, Check.GRADIENTS),
+    *(Check.SPECIALS, Check.SCALARS, Check.SCALES, Check.BIAS, Check.MODEL),
+    *(Check.GRADIENTS, Check.ROUTING),
 }
 _LOUD = Check.COMPILES, Check.ACCEPTS, Check.COMPLETES
 

@@ -39,7 +39,7 @@ Type = Annotated[Format, Parsed(parse_type)]
 def pick_type(where: str, name: str, value: Format, choices: Collection[Format]) -> Format:
     """Like `pick`, but the nearest are those with the same elements."""
     if value.scale and not any(each.scale for each in choices):
-        raise BadInput(f"{where} has no scales; {value} goes with blockscaled_gemm")
+        raise BadInput(f"{where} cannot have {name} = {value}, which goes with blockscaled_gemm")
     return pick(where, name, value, [x for x in choices if x.element == value.element] or choices)
 
 

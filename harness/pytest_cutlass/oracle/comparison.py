@@ -23,6 +23,8 @@ def compare(actual: Values, reference: Reference, format: Format) -> Comparison:
     """An element is right if some number within the bound of the reference rounds to it."""
     suspects = np.flatnonzero(actual != reference.values)
     found, expected = actual.take(suspects), reference.values.take(suspects)
+    if format.saturates and not len(format.non_finite):  # PTX turns a NaN into the largest value
+        expected = np.where(np.isnan(expected), format.largest, expected)
     with np.errstate(all="ignore"):
         differs = (found != format.round(expected)) & ~(np.isnan(found) & np.isnan(expected))
     suspects, found, expected = suspects[differs], found[differs], expected[differs]

@@ -4,12 +4,11 @@ import ctypes
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.shapes import MNK
-from pytest_cutlass.core.structures import fields
+from pytest_cutlass.core.structures import derived, fields
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import F32, Format
 from pytest_cutlass.numerics.summation import Scaling, Summation
@@ -55,12 +54,8 @@ class _Scales(Wrapper):
         return scaled_call(gemm.__class__)(gemm, *map(addresses.get, ("scale_d", "norm")))
 
 
-@cache
-def scaled_call(gemm: type[ctypes.Structure]) -> type[ctypes.Structure]:
-    class ScaledCall(ctypes.Structure):
-        _fields_ = (("base", gemm), *fields(void_p="scale_d norm"))
-
-    return ScaledCall
+def scaled_call(gemm: type) -> type[ctypes.Structure]:
+    return derived("ScaledCall", gemm, *fields(void_p="scale_d norm"))
 
 
 def with_float_scales(subject: MmaKernel, block: MNK, scaling: Scaling) -> MmaKernel:

@@ -2,10 +2,9 @@
 
 import ctypes
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
-from pytest_cutlass.core.structures import fields
+from pytest_cutlass.core.structures import derived, fields
 from pytest_cutlass.emit import library
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.storage import Strided
@@ -19,12 +18,8 @@ class Terms(ctypes.Structure):
     _fields_ = (*((name, library.Tensor) for name in _TENSORS), *fields(int="group_size"))
 
 
-@cache
-def call_with_terms(base: type[ctypes.Structure]) -> type[ctypes.Structure]:
-    class CallWithTerms(ctypes.Structure):
-        _fields_ = (("base", base), ("terms", Terms))
-
-    return CallWithTerms
+def call_with_terms(base: type) -> type[ctypes.Structure]:
+    return derived("CallWithTerms", base, ("terms", Terms))
 
 
 def with_terms_of(subject: MmaKernel, contract: Contract) -> MmaKernel:

@@ -21,4 +21,4 @@ def check_routing(context: Context) -> Verdict | None:
     return context.verdict(finding and replace(finding, likely=likely))
 
 
-ROUTING = Checker("routing", check_routing, Phase.AGAIN, (in_full,))
+ROUTING = Checker(Check.ROUTING, check_routing, Phase.AGAIN, (in_full,))
