@@ -22,7 +22,7 @@ from pytest_cutlass.registry.catalogue import OPERATIONS
 from pytest_cutlass.registry.contracts import declared_contract
 from pytest_cutlass.registry.workloads import timed_case, workloads
 from pytest_cutlass.subjects.candidate import Declared, Function, Signature
-from pytest_cutlass.subjects.search_space import Search, SearchSpace
+from pytest_cutlass.subjects.search_space import Search, SearchSpace, why_unsupported
 from pytest_cutlass.subjects.subject import AnyCase, Capability
 
 _OPERATIONS = {name: each for name, each in OPERATIONS.items() if each.signature}
@@ -80,10 +80,11 @@ def candidate_cases(
             problem = replace(problem, alpha=_whole(problem.alpha), beta=_whole(problem.beta))
         return replace(edge, problem=problem).under(settings, options).case(subject, level)
 
+    huge = [case(Level.NIGHTLY, edge) for edge in [kind.huge(subject.tiling)] if edge]
     cases: list[AnyCase | Search] = [
         *(case(*each) for each in subject.default_shapes()),
         Case(subject, SearchSpace(kind, settings, options), level=Level.STANDARD),
-        *(case(Level.NIGHTLY, huge) for huge in [kind.huge(subject.tiling)] if huge),
+        *(each for each in huge if not why_unsupported(each)),
     ]
     distinct: dict[str, AnyCase | Search] = {}
     for each in cases:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from pytest_cutlass.core.cases import TILE_ORDER, Case, Expect, Options
 from pytest_cutlass.core.shapes import spell_extents, spell_setting
 from pytest_cutlass.core.terms import Level
+from pytest_cutlass.numerics.formats import WHOLE
 from pytest_cutlass.oracle.problem import Choose, Edge, Problem, one_of
 from pytest_cutlass.subjects.subject import AnyCase, Subject
 
@@ -31,6 +32,8 @@ def why_unsupported(case: AnyCase) -> str:
         return f"`{lacking}` needs {_NEEDS.get(lacking, _STREAMK)}"
     if case.expect is Expect.SPLIT and case.problem.is_empty:
         return "an empty problem has nothing to split"
+    if (lines := case.subject.contract.a.scale_lines) != WHOLE and case.options.period % lines:
+        return f"the data of a huge problem does not repeat in blocks of {lines} rows"
     return case.problem.why_invalid or case.subject.why_unsupported(case.problem, case.options)
 
 

@@ -44,10 +44,8 @@ def in_the_epilogue(sample: Sample) -> Mistakes:
     problem, contract, inputs = sample.problem, sample.contract, sample.inputs
     if (bias := inputs.bias) is not None:
         yield "the bias is left out", sample.with_inputs(bias=None)
-        yield (
-            "every group takes the first group's bias",
-            sample.with_inputs(bias=bias[:1] + 0 * bias),
-        )
+        first = np.broadcast_to(bias[0], bias.shape)
+        yield "every group takes the first group's bias", sample.with_inputs(bias=first)
         for count in range(2, _MOST_SPLITS + 1):
             cause = f"the bias is added {count} times, as if by each part of a split K"
             yield cause, sample.with_inputs(bias=count * bias)
@@ -73,10 +71,8 @@ def in_the_epilogue(sample: Sample) -> Mistakes:
 
 def early_roundings(sample: Sample) -> Mistakes:
     problem, inputs, d = sample.problem, sample.inputs, sample.contract.d
-    twice, addend = (
-        f"it is rounded twice: the product is rounded to {d} before",
-        problem.addend(inputs),
-    )
+    twice = f"it is rounded twice: the product is rounded to {d} before"
+    addend = problem.addend(inputs)
     if inputs.c is not None or inputs.bias is not None:
         product = d.round(problem.alpha * problem.product(inputs.a, inputs.b))
         what = "c" if inputs.bias is None else "the bias"
@@ -92,16 +88,11 @@ def narrowings(sample: Sample) -> Mistakes:
     for format in BF16, F16:
         for name, operand in ("a", inputs.a), ("b", inputs.b):
             if operand.scales is not None:
-                narrowed = replace(operand, scales=format.round(operand.scales))
-                yield (
-                    f"scale_{name} is narrowed to {format}",
-                    sample.with_inputs(**{name: narrowed}),
-                )
+                narrowed = {name: replace(operand, scales=format.round(operand.scales))}
+                yield f"scale_{name} is narrowed to {format}", sample.with_inputs(**narrowed)
         if inputs.bias is not None:
-            yield (
-                f"the bias is narrowed to {format}",
-                sample.with_inputs(bias=format.round(inputs.bias)),
-            )
+            bias = format.round(inputs.bias)
+            yield f"the bias is narrowed to {format}", sample.with_inputs(bias=bias)
 
 
 def _giving(sample: Sample, values: Values) -> Sample:
@@ -131,10 +122,8 @@ def _of_elements(name: str, operand: Operand, format: Format) -> _Misreadings:
         cause = f"the nibbles of {name} are swapped: the even element is the low one"
         yield cause, replace(operand, values=swapped)
     if format.is_integer:
-        yield (
-            f"the sign of {name} is not extended",
-            replace(operand, values=values % 2**format.bits),
-        )
+        unsigned = values % 2**format.bits
+        yield f"the sign of {name} is not extended", replace(operand, values=unsigned)
 
 
 def _of_scales(name: str, operand: Operand) -> _Misreadings:

@@ -39,9 +39,8 @@ class _Scales(Wrapper):
     lay_out: Callable[[Format, Shape], Layout]
 
     def why_unsupported(self, subject: MmaKernel, problem: Any, options: Options) -> str:
-        contract = subject.contract
-        if options.period and (contract.d.scale or options.period % contract.a.scale_lines):
-            return "a huge problem cannot have a block-scaled d, or a scale for over 128 rows"
+        if options.period and subject.contract.d.scale:
+            return "a huge problem cannot have a block-scaled d"
         return self.inner.why_unsupported(subject, problem, options)
 
     def storage(self, subject: MmaKernel, problem: Any, options: Options) -> Storage:

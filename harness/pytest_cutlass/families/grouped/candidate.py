@@ -40,20 +40,9 @@ class GroupedCandidate(GemmCandidate):
         return super().declared(declared)
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
-        small, large = (
-            replace(
-                self.tiling,
-                tile=MNK(*map(round_up, tile, self.tiling.step)),
-                cluster=(2, 2),
-                stages=2,
-            )
-            for tile in _TILES
-        )
-        edges = (
-            *GroupedGemm.edges(small),
-            *GroupedGemm.inner_edges(small),
-            *GroupedGemm.edges(large),
-        )
+        tiles = (MNK(*map(round_up, tile, self.tiling.step)) for tile in _TILES)
+        small, large = (replace(self.tiling, tile=it, cluster=(2, 2), stages=2) for it in tiles)
+        edges = GroupedGemm.edges(small) + GroupedGemm.inner_edges(small) + GroupedGemm.edges(large)
         for count, edge in enumerate(it for it in edges if it.expect is not Expect.REFUSE):
             if "beta" in edge.problem.changed_settings:  # the edges' own are whole numbers
                 alpha, beta = _SCALARS[count % len(_SCALARS)]

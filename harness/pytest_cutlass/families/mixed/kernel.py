@@ -28,17 +28,7 @@ from pytest_cutlass.families.mixed.launcher import Dequantizing, Form, MixedLaun
 from pytest_cutlass.families.mixed.layouts import TABLE_ENTRIES
 from pytest_cutlass.families.operation import Generator
 from pytest_cutlass.numerics import formats
-from pytest_cutlass.numerics.formats import (
-    BF16,
-    F16,
-    FP8,
-    S4,
-    S8,
-    U4,
-    U8,
-    WHOLE,
-    Format,
-)
+from pytest_cutlass.numerics.formats import BF16, F16, FP8, S4, S8, U4, U8, WHOLE, Format
 from pytest_cutlass.numerics.summation import Summation
 from pytest_cutlass.subjects.mma import MmaKernel, refuse
 
@@ -108,9 +98,8 @@ def configure_mixed(keys: GemmKeys) -> MmaKernel:
     format = getattr(keys.applied_to(where, mma.contract), narrow)
     if format.scale_lines == WHOLE:
         format = types[narrow]
-    if format.scale_lines != 1 or (
-        format.scale_vector != WHOLE and format.scale_vector % mma.tile.k
-    ):
+    splits_tiles = format.scale_vector != WHOLE and format.scale_vector % mma.tile.k
+    if format.scale_lines != 1 or splits_tiles:
         example = f"{mma.tile.k}x1" if narrow == "b" else f"1x{mma.tile.k}"
         raise BadInput(
             f"{mma} has a scale for each line and for whole K tiles,"
@@ -123,12 +112,8 @@ def configure_mixed(keys: GemmKeys) -> MmaKernel:
 def _mixed(plain: Mma, a: Format, b: Format) -> _MixedMma:
     """That mainloop never promotes its sums."""
     contract, schedule = replace(plain.contract, a=a, b=b), replace(plain.schedule, promotes=False)
-    fields: dict[str, Any] = {
-        "contract": contract,
-        "schedule": schedule,
-        "alignment": VECTOR_BITS // a.bits,
-    }
-    return _MixedMma(**_fields(plain) | fields)
+    mixed = replace(plain, contract=contract, schedule=schedule, alignment=VECTOR_BITS // a.bits)
+    return _MixedMma(**_fields(mixed))
 
 
 def _fields(mma: Mma) -> dict[str, Any]:
