@@ -51,9 +51,9 @@ def is_off_and_changes_a(a, b, d, right):
     a.add_(1)
 
 
-def failures(fault, a=F16, d=F32, **settings):
+def failures(fault, a=F16, d=F32, k=40, **settings):
     subject = on_cpu(Faulty, a, d, fault=fault)
-    verdicts = check_results(Case(subject, Gemm(20, 30, 40, **settings), Options(ld_pad=1)))
+    verdicts = check_results(Case(subject, Gemm(20, 30, k, **settings), Options(ld_pad=1)))
     return [each for each in verdicts if each.outcome is Outcome.FAILED]
 
 
@@ -118,6 +118,14 @@ def test_a_failure_names_the_settings_that_it_needs():
 
     assert needs(alpha=2, beta=1, batch=2) == ["needs   `beta`: it is right at the default"]
     assert needs(alpha=1, beta=1) == []
+
+
+def test_a_failure_says_if_it_needs_an_empty_k():
+    def never_clears(a, b, d, right):
+        d.copy_(right if b.shape[1] else right + 1)
+
+    assert "needs   a K of 0" in failures(never_clears, k=0)[0].detail
+    assert "needs" not in failures(is_off, k=0)[0].detail
 
 
 def test_a_race_needs_no_setting_for_a_known_fault_to_match():

@@ -14,7 +14,6 @@ from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.core.verdicts import Outcome
 from pytest_cutlass.emit.builder import Builder
-from pytest_cutlass.emit.configure import MmaKeys
 from pytest_cutlass.families.dense.operations import GEMM
 from pytest_cutlass.numerics.formats import BF16
 from pytest_cutlass.registry.files import load_cases
@@ -116,7 +115,7 @@ def test_the_build_stage_records_resources(cases):
 
 
 def test_another_types_instruction_fails(cases):
-    other = GEMM.make(MmaKeys(Target.SM80, BF16)).kernel
+    other = GEMM.make(GEMM.keys(Target.SM80, BF16)).kernel
     assert failed(check_binary(changed(cases[0], kernel=other))) == ["instruction"]
 
 

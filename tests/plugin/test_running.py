@@ -9,7 +9,7 @@ from planting import CRASHES, HANGS, NO_LAUNCH, REFUSES, WRONG
 
 PLANT = """
 import planting
-from pytest_cutlass.families.gemm import operations
+from pytest_cutlass.families.dense import operations
 
 operations.TorchGemm = planting.FaultyByM
 """

@@ -164,7 +164,7 @@ def test_an_entrys_settings_override_those_of_its_edges(load):
         (SCALED | {"arch": '"sm90"'}, "use sm100 or"),
         (SCALED | {"a": '"e4m3"'}, "nearest valid value is mxfp8"),
         (SCALED | {"a": '"e2m1"'}, "(valid: nvfp4, mxfp4, mxfp4_16)"),
-        ({"a": '"nvfp4"'}, "nvfp4 goes with blockscaled_gemm"),
+        ({"a": '"nvfp4"'}, "nvfp4, which goes with blockscaled_gemm"),
         (SCALED | {"cluster": '"8x1"'}, "nearest valid value is 4x1"),
         (SCALED | {"a": '"mxfp4"', "b": '"mxfp8"', "alignment": 32}, "valid value is 128"),
         (SCALED | {"arch": '"sm120"', "tile": '"256x128x256"'}, "110,592 bytes of shared memory"),

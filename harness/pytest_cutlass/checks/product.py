@@ -74,8 +74,8 @@ def judge(testbed: Testbed, sample: Sample, actual: Operand, diagnose: bool = Tr
     elif diagnose:
         likely = causes.likely_cause(testbed, sample, actual, comparison)
     if diagnose and likely != causes.RACE:  # a race may pass under any setting
-        for name in causes.needed_settings(testbed, sample.check):
-            finding = finding.noting("needs", f"`{name}`: it is right at the default")
+        for need in causes.needed_settings(testbed, sample.check):
+            finding = finding.noting("needs", need)
     if unwritten:
         symptoms.append(Symptom.UNWRITTEN)
     if 0 < unwritten < comparison.wrong.size:

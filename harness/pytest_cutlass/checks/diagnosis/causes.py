@@ -77,7 +77,7 @@ def never_written(testbed: Testbed, is_everything: bool) -> str:
 
 
 def needed_settings(testbed: Testbed, check: str) -> Iterator[str]:
-    """Those of a failing case at whose default it passes that check."""
+    """In words, those of a failing case without which it passes that check."""
     case = testbed.case
     problem, options, tiling = case.problem, case.options, case.subject.tiling
     others = {
@@ -87,7 +87,11 @@ def needed_settings(testbed: Testbed, check: str) -> Iterator[str]:
     }
     if options.splits > 1:
         others["splits"] = replace(case, options=replace(options, splits=1))
-    for name, other in others.items():
+    others = {f"`{name}`: it is right at the default": it for name, it in others.items()}
+    product = cast(Product, problem)
+    if not product.extents.length and (longer := product.with_length(_whole_k(tiling, 1))):
+        others["a K of 0: it is right with one K tile"] = replace(case, problem=longer)
+    for need, other in others.items():
         if other.problem.why_invalid or other.problem.excess:
             continue
         with watched(Check.ACCEPTS):
@@ -95,7 +99,7 @@ def needed_settings(testbed: Testbed, check: str) -> Iterator[str]:
         with contextlib.suppress(LaunchError, Skipped):
             changed = Testbed(other, testbed.launches)
             if not is_refused and _passes(changed, Sample.draw(other, check)):
-                yield name
+                yield need
 
 
 def likely_cause(testbed: Testbed, sample: Sample, actual: Operand, comparison: Comparison) -> str:
@@ -173,10 +177,14 @@ def _experiments(testbed: Testbed, sample: Sample, comparison: Comparison) -> It
             yield "it splits a ragged K wrongly: it is right unsplit, and with whole K tiles"
 
 
+def _whole_k(tiling: Tiling, length: int) -> int:
+    return round_up(length, math.lcm(tiling.tile.k, tiling.step.k))
+
+
 def _with_whole_k_tiles(testbed: Testbed, sample: Sample) -> tuple[Testbed, Sample] | None:
     """None if it has those already, or is no GEMM."""
-    problem, tiling = sample.problem, testbed.subject.tiling
-    length = round_up(problem.extents.length, math.lcm(tiling.tile.k, tiling.step.k))
+    problem = sample.problem
+    length = _whole_k(testbed.subject.tiling, problem.extents.length)
     longer = cast(Product, testbed.case.problem).with_length(length)
     if longer is None or length == problem.extents.length:
         return None

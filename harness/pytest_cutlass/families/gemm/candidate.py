@@ -98,9 +98,8 @@ class GemmCandidate(Candidate[Any]):
         turned = ["b"] if self.has_transposed_b else []
         turned += [] if self.contract.b.is_block_scaled else ["scale_b", "zero_b"]
         places |= {name: places[name].transposed() for name in places.keys() & turned}
-        offered = {
-            name: tensors[name].view(torch.int32) for name in tensors.keys() & storage.indices
-        }
+        lengths = {name: len(each) for name, each in storage.indices.items()}
+        offered = {name: tensors[name][:size].view(torch.int32) for name, size in lengths.items()}
         for name in tensors.keys() - offered.keys():
             stack = _stack(tensors[name], places[name])
             offered[name] = stack if self._is_stacked(name) else stack[0]

@@ -97,7 +97,7 @@ class ScaleKeys(MmaKeys, frozen=True):
             return format
         scale = self.scale_type or F32
         zero = S32 if name == "a" else scale
-        if has_zeros and zero.largest_count < format.largest:
+        if has_zeros and (zero == UE8M0 or zero.bits <= format.bits):
             raise BadInput(f"`zero_b` has the scales' type, and {scale} cannot hold a {format}")
         lines, vector = block
         scaled = replace(format, scale=scale, scale_lines=lines, scale_vector=vector)
