@@ -24,6 +24,10 @@ class Change:
     stray: str = ""
     """Words of an illegal access that comes first, and that only the simulator sees."""
 
+    @property
+    def include(self):
+        return self.header if self.header.endswith(".cuh") else f"cutlass/{self.header}"
+
 
 CHANGES = {
     "cutlass_reads_c_at_beta_0": Change(
@@ -170,7 +174,7 @@ CHANGES = {
         STAGED, "ops/fused/staged.cuh", "Value(call.border)", "Value(0)", "exact", "left at zero"
     ),
     "rowwise_shares_row_scales_in_a_batch": Change(
-        ROWWISE, "ops/rowwise/rowwise.cuh", "rows.dCol) = call.m", "rows.dCol) = 0", "exact"
+        ROWWISE, "ops/rowwise/rowwise.cuh", "{call.scale_a, {call.m}}", "{call.scale_a, {0}}", "exact"
     ),
     "overlapped_never_restarts_a_part": Change(
         ROWWISE,

@@ -12,6 +12,7 @@ from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.child import watched
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.executors.cuda.device import synchronize
+from pytest_cutlass.executors.executor import LaunchError
 from pytest_cutlass.families.fused.problem import FusedGemm
 from pytest_cutlass.numerics.formats import F64
 from pytest_cutlass.numerics.sparsity import group_size
@@ -138,6 +139,8 @@ def passes(name, case):
             subject.launch(problem, case.options, tensors)
         except Raised:
             return case.expect is Expect.EITHER
+        except LaunchError:
+            return False
         if subject.executor.is_gpu:
             synchronize()
     actual = storage.d.decode(tensors["d"].cpu().numpy())

@@ -44,6 +44,7 @@ from pytest_cutlass.toolchain.binary import Binary
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 HOPPER = CHANGES | grouped_headers.CHANGES | quantized_headers.CHANGES
+BLACKWELL = blackwell.CHANGES | grouped_headers.SIMULATED
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def simulated():
         for name, it in (HOPPER | COMPRESSOR_CHANGES).items()
         if it.check != "stream"
     }
-    return _headers(hoppers | blackwell.CHANGES | grouped_headers.SIMULATED, is_simulated=True)
+    return _headers(hoppers | BLACKWELL, is_simulated=True)
 
 
 def compressors():
@@ -115,8 +116,7 @@ def _changed(change, is_simulated):
     ((_, cases),) = Entry.read(change.kernel)[0].listings()
     kernel = cases[0].subject.kernel
     with tempfile.TemporaryDirectory() as folder:
-        header = change.header if change.header.endswith(".cuh") else f"cutlass/{change.header}"
-        tree = edited_cutlass(Path(folder), header, change.old, change.new)
+        tree = edited_cutlass(Path(folder), change.include, change.old, change.new)
         builder = Builder(find_cutlass(tree), default_cache())
         binary = builder.build([kernel], lambda done, total: None)[kernel]
     assert isinstance(binary, Binary), binary

@@ -5,8 +5,11 @@ import pytest
 from simulated import slow
 
 from mutants import subjects
+from mutants.headers import COMPRESSOR_CHANGES
 from pytest_cutlass.executors.cuda.device import find_gpu
 from pytest_cutlass.runner.worker import Worker
+from pytest_cutlass.toolchain.cutlass import find_cutlass
+from pytest_cutlass.toolchain.unit import KERNELS
 
 HOPPER = pytest.mark.skipif(getattr(find_gpu(), "capability", 0) != 90, reason="needs Hopper")
 ALL = [(each, ()) for each in subjects.on_cpu()]
@@ -32,6 +35,12 @@ def specimens(faulty):
 def worker():
     with contextlib.closing(Worker(60, None, in_process=False)) as worker:
         yield worker
+
+
+def test_each_change_finds_its_line_in_the_header():
+    for name, change in (subjects.HOPPER | subjects.BLACKWELL | COMPRESSOR_CHANGES).items():
+        root = KERNELS if change.header.endswith(".cuh") else find_cutlass().root / "include"
+        assert change.old in (root / change.include).read_text(), name
 
 
 @pytest.mark.parametrize("specimen", specimens(faulty=True))
