@@ -174,7 +174,11 @@ CHANGES = {
         STAGED, "ops/fused/staged.cuh", "Value(call.border)", "Value(0)", "exact", "left at zero"
     ),
     "rowwise_shares_row_scales_in_a_batch": Change(
-        ROWWISE, "ops/rowwise/rowwise.cuh", "{call.scale_a, {call.m}}", "{call.scale_a, {0}}", "exact"
+        ROWWISE,
+        "ops/rowwise/rowwise.cuh",
+        "{call.scale_a, {call.m}}",
+        "{call.scale_a, {0}}",
+        "exact",
     ),
     "overlapped_never_restarts_a_part": Change(
         ROWWISE,
