@@ -14,9 +14,9 @@ from pytest_cutlass.core.terms import BadInput, Family, Level
 from pytest_cutlass.core.values import between
 from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.numerics.bounds import Contract, ReductionLength
-from pytest_cutlass.numerics.formats import WHOLE, Format, Values
+from pytest_cutlass.numerics.formats import WHOLE, Values
 from pytest_cutlass.numerics.products import matmul
-from pytest_cutlass.numerics.storage import Leading, Strided
+from pytest_cutlass.numerics.storage import Leading
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Extents, Indices, Pattern
 from pytest_cutlass.oracle.problem import Choose, Edge, Tiling, one_of
@@ -259,8 +259,3 @@ class GroupedGemm(Product):
         a, c, d = (Leading.among(each, 1, self.m) for each in (rows.a, rows.c, rows.d))
         offsets = np.cumsum(self.sizes, dtype=np.int32).view(np.uint8)
         return Storage(a, b, c, d, bias=self.bias_storage(contract), indices={"offsets": offsets})
-
-    def by_rows(self, format: Format, shape: tuple[int, ...], *padding: int) -> Strided:
-        """Lay out a's scales or zero points, [1, T, blocks], with those of the tail."""
-        whole = Strided.row_major(format, (1, self.m + self.tail, shape[2]), *padding)
-        return Leading.among(whole, 1, self.m)
