@@ -14,7 +14,7 @@ from pytest_cutlass.executors.cpu import Cpu
 from pytest_cutlass.executors.executor import LaunchError
 from pytest_cutlass.families.gemm.keys import ScaleKeys
 from pytest_cutlass.families.gemm.torch_cpu import TorchGemm
-from pytest_cutlass.subjects.candidate import Function
+from pytest_cutlass.subjects.function import Function
 from pytest_cutlass.subjects.subject import Capability
 from pytest_cutlass.toolchain.cutlass import INCLUDES, find_cutlass
 from pytest_cutlass.toolchain.unit import KERNELS

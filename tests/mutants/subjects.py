@@ -38,7 +38,7 @@ from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.runner.simulation import why_too_large
 from pytest_cutlass.runner.stages import check_results, check_simulated
-from pytest_cutlass.subjects.candidate import Function
+from pytest_cutlass.subjects.function import Function
 from pytest_cutlass.subjects.search_space import SearchSpace
 from pytest_cutlass.toolchain.binary import Binary
 from pytest_cutlass.toolchain.cutlass import find_cutlass

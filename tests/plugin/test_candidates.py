@@ -200,7 +200,18 @@ def test_bad_declarations_are_collection_errors_that_name_the_cause(pytester):
         (CPU + "def f(a): pass", "the function must name its operands `a` and `b`"),
         (CPU + "def f(a, b, /): pass", "`a` is passed by name*"),
         (CPU + "def f(a, b, d, beta): pass", "`beta` scales `c`, so name that too*"),
-        (f"@pytest.mark.parametrize('x', [1])\n{CPU}{right}", "it cannot be parametrized*"),
+        *(
+            (f"@pytest.mark.parametrize({arguments})\n{CPU}def f(a, b, x): pass", message)
+            for arguments, message in (
+                ("'y', [1]", "`parametrize` names `y`, and the function does not"),
+                ("'a', [1]", "the suite chooses `a`, so it cannot be parametrized*"),
+                ("'x', []", "`parametrize` has no values for `x`*"),
+                ("'x', [1, 1]", "two of its parameters' values have the id x1*"),
+                ("'x', [1], indirect=True", "a worker has no fixtures*"),
+                ("'x, y', [1]", "`parametrize` names x, y, and gives (1,)"),
+                ("'x', range(2000)", "`parametrize` gives 2,000 sets of values*"),
+            )
+        ),
         (CPU + CPU + right, "it is declared twice*"),
         (f'@candidate("gem", a="f16")\n{right}', "unknown operation 'gem'; did you mean gemm?*"),
         (SCALED + ")\n" + right, "the function must name `scale_a` and `scale_b`*"),
@@ -239,6 +250,13 @@ def test_bad_declarations_are_collection_errors_that_name_the_cause(pytester):
                 ("determinstic=True", "unknown key 'determinstic'; did you mean deterministic?*"),
                 ('d="f17"', "d: unknown type 'f17'*"),
                 ('d="s32"', "f16 by f16 gemm cannot have d = s32*"),
+                ('d=["f16", "half"]', "it is declared twice*"),
+                ("d=[]", "d: an empty list*"),
+                ('layout="tn"', "f16 by f16 cannot have layout = tn; the nearest valid value is*"),
+                ('b="s4", layout="ttt"', "f16 by s4 cannot have layout = ttt*"),
+                ("in_place=True", "`in_place` passes one tensor as c and as d*"),
+                ('shapes="16x7168"', "shapes: '16x7168' is not of the form MxNxK*"),
+                ('shapes="1x2x3", multiple_of={"k": 8}', "shapes: *cannot take 1x2x3; try 1x2x8"),
                 ('device="gpu"', "unknown device 'gpu'*"),
                 ('contiguous="no"', "`contiguous` is True or False*"),
                 ("multiple_of=8", "multiple_of: expected a dict*"),

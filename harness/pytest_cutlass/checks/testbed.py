@@ -64,6 +64,7 @@ class Testbed:
         self.executor = case.subject.executor
         self.storage = case.subject.storage(case.problem, case.options)
         self.outputs: Mapping[str, Layout] = self.storage.outputs
+        self._written = *self.outputs, "workspace"
         self.launches = [] if launches is None else launches
         """The host's time in each launch, also of the testbeds that were made from this one."""
         self.memory: dict[str, Guarded] = {}
@@ -112,11 +113,12 @@ class Testbed:
     ) -> Bytes:
         """With `replay` in place of the subject's own launch."""
         self.load(data, fill)
-        written = *self.outputs, "workspace"
         with self.watching(check):
             replay() if replay else self.launch(data)
             self._settle()
-            changes = [each.has_changed(name not in written) for name, each in self.memory.items()]
+            changes = [
+                each.has_changed(name not in self._written) for name, each in self.memory.items()
+            ]
             found = start_download(torch.cat([self.snapshot(), torch.stack(changes)]))
         self.output, self._has_changed = np.split(found.numpy(), [-len(changes)])
         return self.output
@@ -135,7 +137,7 @@ class Testbed:
         if (value := fill.in_output) not in self._blank:
             start = None if value is None else np.array(value, np.float64)
             self._blank[value] = {name: x.encode(start, CANARY) for name, x in self.outputs.items()}
-        contents = self._packed[data] | self._blank[value]
+        contents = self._blank[value] | self._packed[data]  # in place, d starts as c
         sizes = {name: len(memory) for name, memory in contents.items()}
         for name, size in (sizes | ({"workspace": workspace} if workspace else {})).items():
             if name not in self.memory:
@@ -146,7 +148,7 @@ class Testbed:
             last, byte = self.memory["workspace"].tensor, fill.in_workspace
             sources["workspace"] = last.clone() if byte is None else torch.full_like(last, byte)
         for name, source in sources.items():
-            band = fill.around_inputs if name in self._packed[data] else CANARY
+            band = CANARY if name in self._written else fill.around_inputs
             self.memory[name].load(source, band, fill.at_end)
         for output in self.outputs.values():
             elements = math.prod(output.shape)

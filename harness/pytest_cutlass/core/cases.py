@@ -64,6 +64,12 @@ class Options:
     """Unused alignment steps after each row, column or pixel."""
     padded: str = ""
     """The one tensor of a GEMM that has that padding; empty for all."""
+    layout: str = ""
+    """For a subject that takes any: as in a registry. Empty for its usual one."""
+    offset: bool = False
+    """Each matrix starts a few alignment steps into its buffer."""
+    in_place: bool = False
+    """c and d are one tensor."""
     period: int = 0
     """The data repeats after this many rows or images, so that it need not fit the host."""
     decomposition: Decomposition = Decomposition.HEURISTIC
@@ -91,6 +97,7 @@ class Options:
     @property
     def id(self) -> str:
         parts = [f"ldpad{self.ld_pad}{self.padded}"] if self.ld_pad else []
+        parts += filter(None, [self.layout, "offset" * self.offset, "inplace" * self.in_place])
         for name, value in self.scheduling.items():
             parts.append(value if isinstance(value, str) else spell_setting(name, value))
         return "".join(f"-{part}" for part in parts).replace("_", "")

@@ -38,6 +38,8 @@ def candidate(
     accumulate: Any = None,
     multiple_of: Mapping[str, int] | None = None,
     contiguous: bool = False,
+    in_place: bool = False,
+    shapes: str | Sequence[str] = "edges",
     deterministic: bool = False,
     capturable: bool = False,
     timed: str | Sequence[str] = (),
@@ -49,8 +51,9 @@ def candidate(
         def my_gemm(a, b):
             return torch.mm(a, b, out_dtype=torch.float32)
 
-    The function gets what it names of `a`, `b`, `c`, `d`, `alpha` and `beta`. If it names `d` it
-    writes there, and otherwise it returns its result. It stays callable.
+    The function gets what it names of `a`, `b`, `c`, `d`, `alpha`, `beta` and `out_dtype`. If it
+    names `d` it writes there, and otherwise it returns its result. It stays callable, and
+    `pytest.mark.parametrize` fills its other parameters.
 
     Args:
         operation: "gemm"; "sparse_gemm", whose dense `a` has zeros in its type's pattern;
@@ -65,12 +68,16 @@ def candidate(
         multiple_of: What "m", "n" and "k" must be multiples of; a convolution's "c" and "k"; or a
             voxel convolution's "cin" and "cout".
         contiguous: It cannot take padded leading dimensions.
+        in_place: `c` may be `d` itself.
+        shapes: Such as "16x7168x2048", and "edges" for the default ones.
         deterministic: It gives the same bits on every call.
         capturable: It can be captured in a CUDA graph.
         timed: Shapes such as "4096x4096x4096" for `--cutlass-speed`, in place of the usual ones.
-        types: Of the operands, `c` and `d`, as names or torch dtypes. Only the first operand's is
-            required. A GEMM takes `scale_a`, `scale_b`, `scale_type`, `zero_a`, `zero_b`, `bias`,
-            `activation` and `batched`, and gets a tensor under the name of each one that has any.
+        types: Of the operands, `c` and `d`, as names or torch dtypes, or lists of them. Only the
+            first operand's is required, and "a" stands for that one.
+            A GEMM takes `layout`, such as "tnt" or "any". It also takes `scale_a`, `scale_b`,
+            `scale_type`, `zero_a`, `zero_b`, `bias`, `activation` and `batched`, and gets a tensor
+            under the name of each one that has any.
             "blockscaled_gemm" also takes `scale_layout="swizzled"` and
             `scale_padding="zero"`. A convolution takes `memory_format="channels_last"`, and the
             one `filter`, `stride`, `padding` or `dilation` that the function is written for.
@@ -84,6 +91,8 @@ def candidate(
         "accumulate": accumulate,
         "multiple_of": multiple_of,
         "contiguous": contiguous,
+        "in_place": in_place,
+        "shapes": shapes,
         "deterministic": deterministic,
         "capturable": capturable,
         "timed": timed,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -39,6 +39,8 @@ class Strided:
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     """Strides count elements, not bytes."""
+    start: int = field(default=0, kw_only=True)
+    """The unused elements before the first."""
 
     @classmethod
     def row_major(
@@ -75,15 +77,15 @@ class Strided:
     def permuted(self, order: Sequence[int]) -> "Strided":
         """The same memory, with the dimension `order[i]` in place i."""
         shape, strides = (tuple(each[i] for i in order) for each in (self.shape, self.strides))
-        return Strided(self.format, shape, strides)
+        return Strided(self.format, shape, strides, start=self.start)
 
     @property
     def span(self) -> int:
-        """The elements from first to last. An empty tensor spans 1, so that it has an address."""
+        """The elements up to the last. An empty tensor has one, so that it has an address."""
         if not all(self._allocated):
-            return 1
+            return self.start + 1
         steps = zip(self._allocated, self.strides, strict=True)
-        return 1 + sum((extent - 1) * stride for extent, stride in steps)
+        return self.start + 1 + sum((extent - 1) * stride for extent, stride in steps)
 
     @property
     def is_dense(self) -> bool:
@@ -127,7 +129,7 @@ class Strided:
 
     def _view(self, memory: Bytes, dtype: np.dtype[Any]) -> NDArray[Any]:
         strides = [stride * dtype.itemsize for stride in self.strides]
-        return np.ndarray(self._allocated, dtype, memory, strides=strides)
+        return np.ndarray(self._allocated, dtype, memory, self.start * dtype.itemsize, strides)
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ class Leading(Strided):
 
     @property
     def larger(self) -> Strided:
-        return Strided(self.format, self._allocated, self.strides)
+        return Strided(self.format, self._allocated, self.strides, start=self.start)
 
     @property
     def index(self) -> NDArray[np.intp]:

@@ -14,7 +14,8 @@ from pytest_cutlass.plugin.outcome import RunningTask
 from pytest_cutlass.plugin.state import claim_ids, session_of, task_key
 from pytest_cutlass.registry.candidates import candidate_cases
 from pytest_cutlass.runner.tasks import Task
-from pytest_cutlass.subjects.candidate import AnyCandidate, Function
+from pytest_cutlass.subjects.candidate import AnyCandidate
+from pytest_cutlass.subjects.function import Function, choices
 
 _homes_key = pytest.StashKey[dict[tuple[str, Declaration], Path]]()
 
@@ -34,35 +35,37 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
     try:
         if not isinstance(parent, pytest.Module):
             raise BadInput("move it out of its class, to the top level of the module")
-        marks = vars(function)["pytestmark"]
-        if any(mark.name == "parametrize" for mark in marks):
-            raise BadInput(
-                "it cannot be parametrized; declare a `functools.partial` for each value"
-            )
-        where = Function(parent.path, parent.obj.__name__, name)
-        listings = [candidate_cases(each, where, function) for each in declarations(function)]
-        ids = [cases[0].subject.id for cases in listings]
-        if len(set(ids)) < len(ids):
+        chosen = choices(function, parent.obj)
+        listed = [
+            case
+            for declaration in declarations(function)
+            for id, choice in chosen.items()
+            for where in [Function(parent.path, parent.obj.__name__, name, choice=id)]
+            for case in candidate_cases(declaration, where, function, choice.values)
+        ]
+        subjects = {case.subject.id: cast(AnyCandidate, case.subject) for case in listed}
+        if len({case.id for case in listed}) < len(listed):
             raise BadInput("it is declared twice with the same types and device")
         homes = parent.config.stash.setdefault(_homes_key, {})  # several modules may import it
         home = homes.setdefault((name, declarations(function)[0]), parent.path)
-        claim_ids(parent.config, ids, f"{os.path.relpath(home)}::{name}")
+        claim_ids(parent.config, subjects, f"{os.path.relpath(home)}::{name}")
     except BadInput as error:
         raise parent.CollectError(f"@candidate {name}: {error}") from None
     code = getattr(inspect.unwrap(function), "__code__", None)
     line = code.co_firstlineno - 1 if code and Path(code.co_filename) == parent.path else 0
     session = session_of(parent.config)
-    cases = session.selected(case for cases in listings for case in cases)
+    cases = session.selected(listed)
     tasks = [task for stage in Stage for task in session.tasks(stage, cases)]
+    operations = {each.operation for each in subjects.values()}
+    marks = [mark for mark in vars(function)["pytestmark"] if mark.name != "parametrize"]
 
     def label(task: Task) -> str:
         subject = cast(AnyCandidate, task.subject)
         text = task.id.removeprefix(f"{subject.id}/")
-        if len(listings) > 1:
-            text = f"{subject.variant}/{text}"
-        if len({each.operation for each in declarations(function)}) > 1:
-            text = f"{subject.operation.operation}-{text}"
-        return text
+        parts = [subject.operation.operation] if len(operations) > 1 else []
+        parts += [subject.variant] if len(subjects) > len(chosen) else []
+        prefix = "-".join(filter(None, [*parts, subject.function.choice]))
+        return f"{prefix}/{text}" if prefix else text
 
     items: dict[pytest.Item, Task] = {}
     for task in tasks:
@@ -79,7 +82,8 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
         items.update(zip(made, timed, strict=True))
     for each, task in items.items():
         each.stash[task_key] = task
-        for marker in task.stage.value, *task.markers:
+        choice = chosen[cast(AnyCandidate, task.subject).function.choice]
+        for marker in task.stage.value, *task.markers, *choice.marks:
             each.add_marker(marker)
     return list(items)
 

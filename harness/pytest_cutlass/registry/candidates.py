@@ -2,32 +2,37 @@
 
 import functools
 import inspect
+import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
 from pytest_cutlass.core import values
-from pytest_cutlass.core.cases import Case, Options
 from pytest_cutlass.core.declaration import Declaration
 from pytest_cutlass.core.spelling import lookup
-from pytest_cutlass.core.terms import BadInput, Level
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.values import within
 from pytest_cutlass.executors import EXECUTORS
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Product
+from pytest_cutlass.registry.candidate_cases import cases_of
 from pytest_cutlass.registry.catalogue import OPERATIONS
 from pytest_cutlass.registry.contracts import declared_contract
-from pytest_cutlass.registry.workloads import timed_case, workloads
-from pytest_cutlass.subjects.candidate import Declared, Function, Signature
-from pytest_cutlass.subjects.search_space import Search, SearchSpace, why_unsupported
+from pytest_cutlass.subjects.candidate import AnyCandidate, Declared, Signature
+from pytest_cutlass.subjects.function import MAX_VARIANTS, Function
+from pytest_cutlass.subjects.search_space import Search
 from pytest_cutlass.subjects.subject import AnyCase, Capability
 
 _OPERATIONS = {name: each for name, each in OPERATIONS.items() if each.signature}
-_FLAGS = "contiguous", "deterministic", "capturable"
-_COMMON = "c", "d", "device", "accumulate", "multiple_of", "timed", *_FLAGS
+_FLAGS = "contiguous", "in_place", "deterministic", "capturable"
+_COMMON = "c", "d", "device", "accumulate", "multiple_of", "shapes", "timed", *_FLAGS
+_LISTS = (
+    *("c", "d", "accumulate", "bias", "scale_type"),
+    *("scale_a", "scale_b", "layout", "memory_format"),
+)
+"""With the operands' types, the keys in which a list gives alternatives."""
 _KEYS = {
     name: (*each.problem.operand_names, *_COMMON, *each.signature.keys)
     for name, each in OPERATIONS.items()
@@ -44,68 +49,74 @@ _EXAMPLES = {
 
 
 def candidate_cases(
-    declaration: Declaration, where: Function, function: Callable[..., Any]
+    declaration: Declaration,
+    where: Function,
+    function: Callable[..., Any],
+    given: Collection[str] = (),
 ) -> list[AnyCase | Search]:
-    """Every case of every level. Raises `BadInput`."""
+    """Of every level and each choice from its lists. A mark fills `given`. Raises `BadInput`."""
     operation = lookup("operation", str(declaration.operation), _OPERATIONS)
     kind, signature = cast(type[Product], operation.problem), cast(Signature, operation.signature)
     values.refuse_foreign(kind.operation, declaration.arguments, _KEYS)
-    arguments = values.known_keys(declaration.arguments, _KEYS[kind.operation])
-    executor = lookup("device", str(arguments["device"]), EXECUTORS)
-    contract = declared_contract(arguments, kind, signature.types)
+    listed = values.known_keys(declaration.arguments, _KEYS[kind.operation])
+    cases: list[AnyCase | Search] = []
+    for arguments in _multiplied_out(listed, kind):
+        contract = declared_contract(arguments, kind, signature.types)
+        parameters = _parameters(function, kind, signature, contract, given)
+        subject = _subject(kind.operation, where, parameters, arguments, {})
+        cases += cases_of(subject, arguments)
+    return cases
+
+
+def _multiplied_out(arguments: Mapping[str, Any], kind: type[Product]) -> Iterator[dict[str, Any]]:
+    first, axes = kind.operand_names[0], {}
+    for key in filter(arguments.__contains__, (*kind.operand_names, *_LISTS)):
+        with within(key):
+            axes[key] = values.as_list(arguments[key])
+    if (count := math.prod(map(len, axes.values()))) > MAX_VARIANTS:
+        raise BadInput(f"its lists multiply out to {count:,} variants; the limit is {MAX_VARIANTS}")
+    for row in itertools.product(*axes.values()):
+        chosen = dict(zip(axes, row, strict=True))
+        alike = (key for key, value in chosen.items() if str(value) in ("a", first))
+        yield {**arguments, **chosen, **dict.fromkeys(alike, chosen.get(first))}
+
+
+def _subject(
+    operation: str,
+    where: Function,
+    parameters: tuple[str, ...],
+    arguments: Mapping[str, Any],
+    changes: Mapping[str, Any],
+) -> AnyCandidate:
+    record, arguments = _OPERATIONS[operation], {**arguments, **changes}
+    kind, signature = cast(type[Product], record.problem), cast(Signature, record.signature)
     declared = Declared(
         operation=kind,
         function=where,
-        contract=contract,
-        parameters=_parameters(function, kind, signature, contract),
-        executor=executor,
+        contract=(contract := declared_contract(arguments, kind, signature.types)),
+        parameters=parameters,
+        executor=lookup("device", str(arguments["device"]), EXECUTORS),
         arguments=arguments,
     )
-    if declared.flag("capturable") and not executor.is_gpu:
+    if declared.flag("capturable") and not declared.executor.is_gpu:
         raise BadInput('a CUDA graph needs device="cuda"; leave `capturable` out')
+    if declared.flag("in_place") and not {"c", "d", "beta"} <= set(parameters):
+        raise BadInput("`in_place` passes one tensor as c and as d, so name `c`, `d` and `beta`")
+    if declared.flag("in_place") and contract.c != contract.d:
+        raise BadInput(f"`in_place` needs one type for c and d, not {contract.c} and {contract.d}")
     promises = (Capability[x.upper()] for x in ("deterministic", "capturable") if declared.flag(x))
     capabilities = functools.reduce(operator.or_, promises, Capability(0))
     subject = signature.make(replace(declared, capabilities=capabilities))
-    has_one_batch = "batch" in kind.settings and not subject.is_batched
-    settings: dict[str, Any] = {"batch": 1} if has_one_batch else {}
-    if "alpha" not in subject.parameters:
-        settings["alpha"] = 1
-    if "beta" not in subject.parameters:
-        settings["beta"] = 0
-    options: dict[str, Any] = {"ld_pad": 0} if declared.flag("contiguous") else {}
-
-    def case(level: Level, edge: Edge) -> AnyCase:
-        problem = subject.fitted(edge.problem)
-        if subject.contract.epilogue.is_integer:
-            problem = replace(problem, alpha=_whole(problem.alpha), beta=_whole(problem.beta))
-        return replace(edge, problem=problem).under(settings, options).case(subject, level)
-
-    huge = [case(Level.NIGHTLY, edge) for edge in [kind.huge(subject.tiling)] if edge]
-    cases: list[AnyCase | Search] = [
-        *(case(*each) for each in subject.default_shapes()),
-        Case(subject, SearchSpace(kind, settings, options), level=Level.STANDARD),
-        *(each for each in huge if not why_unsupported(each)),
-    ]
-    distinct: dict[str, AnyCase | Search] = {}
-    for each in cases:
-        distinct.setdefault(each.id, each)
-    timed = arguments["timed"]
-    with within("timed"):
-        shapes = values.read("timed", tuple[str, ...], timed) if timed not in ((), []) else ()
-        problems = map(subject.timed_problem, shapes)
-        named = [timed_case(subject, each, Options(), Level.SMOKE) for each in problems]
-    usual = workloads(subject, kind, Level.SMOKE, {}, {})
-    for each in named or (replace(it, problem=subject.fitted(it.problem)) for it in usual):
-        distinct[each.id] = replace(each, checked=each.id in distinct)
-    return list(distinct.values())
-
-
-def _whole(scalar: float) -> float:
-    return math.copysign(math.ceil(abs(scalar)), scalar)
+    redeclare = functools.partial(_subject, operation, where, parameters, arguments)
+    return replace(subject, redeclare=redeclare)
 
 
 def _parameters(
-    function: Callable[..., Any], kind: type[Product], signature: Signature, contract: Contract
+    function: Callable[..., Any],
+    kind: type[Product],
+    signature: Signature,
+    contract: Contract,
+    given: Collection[str],
 ) -> tuple[str, ...]:
     """Like fixtures: by name, and one with a default or a star may be unknown."""
     a, b = kind.operand_names
@@ -123,9 +134,16 @@ def _parameters(
         "bias": contract.bias,
     }
     required = *signature.required, *filter(tensors.get, tensors)
-    named, valid = [], (a, b, *epilogue, *required, *signature.parameters)
+    named, valid = [], (a, b, *epilogue, *required, *signature.parameters, "out_dtype")
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+    for name in given:
+        if name in valid:
+            advice = 'for types, list them as in d=["f16", "bf16"]'
+            raise BadInput(f"the suite chooses `{name}`, so it cannot be parametrized; {advice}")
+        if not takes_any and name not in (each.name for each in parameters):
+            raise BadInput(f"`parametrize` names `{name}`, and the function does not")
     for each in parameters:
-        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD) or each.name in given:
             continue
         if each.name in valid and each.kind is not each.POSITIONAL_ONLY:
             named.append(each.name)
@@ -136,12 +154,12 @@ def _parameters(
         elif each.default is each.empty:
             raise BadInput(
                 f"unknown parameter `{each.name}`; rename it to one of {', '.join(valid)},"
-                " or give it a default"
+                " give it a default, or parametrize it"
             )
     if not {a, b} <= set(named):
         raise BadInput(f"the function must name its operands `{a}` and `{b}`")
     if missing := [f"`{name}`" for name in required if name not in named]:
         raise BadInput(f"the function must name {' and '.join(missing)}, or it cannot be right")
     if "beta" in named and "c" not in named:
-        raise BadInput("`beta` scales `c`, so name that too; to work in place, copy c into d first")
+        raise BadInput("`beta` scales `c`, so name that too; with in_place=True it may be d")
     return tuple(named)

@@ -1,12 +1,10 @@
 """A user's function as a subject."""
 
 import abc
-import importlib.util
-import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -18,11 +16,14 @@ from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import BadInput, Level, Target
 from pytest_cutlass.core.values import within
 from pytest_cutlass.executors.executor import Executor, Skipped
+from pytest_cutlass.executors.guards import CANARY
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, FP8, S8, TF32, U8, Bytes, Format
 from pytest_cutlass.oracle.problem import Edge, Tiling
 from pytest_cutlass.oracle.product import Inputs, Product, Storage
+from pytest_cutlass.subjects.function import Function
 from pytest_cutlass.subjects.subject import Capability, Raised, Subject
+from pytest_cutlass.subjects.tensors import dtype
 
 ProblemT = TypeVar("ProblemT", bound=Product)
 T = TypeVar("T")
@@ -31,32 +32,6 @@ PLAIN_TYPES = TF32, F32, F16, BF16, *FP8, S8, U8, F64
 _MAX_MULTIPLE = 512
 _NOMINAL_TILE = 32
 _TRACEBACK_FRAMES = 3
-
-
-@dataclass(frozen=True)
-class Function:
-    """Where a worker finds it."""
-
-    file: Path
-    module: str
-    name: str
-
-    @cache  # noqa: B019 (a worker keeps its candidates for good)
-    def load(self) -> Callable[..., Any]:
-        module = sys.modules.get(self.module)
-        if module is None or Path(module.__file__ or "") != self.file:
-            if "." in self.module:  # under --import-mode=importlib, its package is not on the path
-                sys.path += map(str, self.file.parents[self.module.count(".") :][:1])
-            spec = importlib.util.spec_from_file_location(self.module, self.file)
-            assert spec is not None and spec.loader is not None  # noqa: PT018
-            module = sys.modules[self.module] = importlib.util.module_from_spec(spec)
-            try:
-                spec.loader.exec_module(module)
-            except BaseException:
-                del sys.modules[self.module]
-                raise
-        function: Callable[..., Any] = getattr(module, self.name)
-        return function
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,6 +94,13 @@ class Candidate(Subject, Generic[ProblemT]):
     variant: str
     """What tells one function's declarations apart."""
     is_batched: bool = False
+    is_contiguous: bool = False
+    variations: tuple[dict[str, Any], ...] = ({},)
+    """The options that its cases take in turn, such as each layout."""
+    other_forms: tuple[dict[str, Any], ...] = ()
+    """Keys that would give it its tensors in another form."""
+    redeclare: "Callable[[Mapping[str, Any]], AnyCandidate] | None" = None
+    """Makes it with those further keys, if it is a user's. Raises `BadInput`."""
 
     @classmethod
     def of(
@@ -138,8 +120,9 @@ class Candidate(Subject, Generic[ProblemT]):
         variant = "-".join([*parts, *contract.terms, *details])
         tile = MNK(*(round_up(_NOMINAL_TILE, each) for each in step))
         nominal = Tiling(tile, step, cluster=(4, 4), stages=8, wave=16)
+        names = operation.operation, variant, declared.function.choice, declared.function.name
         return cls(
-            id=f"{operation.operation}-{variant}-{declared.function.name}",
+            id="-".join(filter(None, names)),
             target=Target(declared.executor.device),
             families=operation.families,
             executor=declared.executor,
@@ -150,6 +133,7 @@ class Candidate(Subject, Generic[ProblemT]):
             function=declared.function,
             parameters=declared.parameters,
             variant=variant,
+            is_contiguous=declared.flag("contiguous"),
             **fields,
         )
 
@@ -157,7 +141,15 @@ class Candidate(Subject, Generic[ProblemT]):
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
         """Its problems, besides the drawn, the huge and the timed ones."""
 
-    def timed_problem(self, shape: str) -> ProblemT:
+    def huge_shapes(self) -> list[Edge]:
+        return [edge for edge in [self.operation.huge(self.tiling)] if edge]
+
+    def redeclared(self, keys: Mapping[str, Any]) -> "AnyCandidate":
+        """Raises `BadInput`."""
+        assert self.redeclare is not None
+        return replace(self.redeclare(keys), executor=self.executor)
+
+    def named_problem(self, shape: str) -> ProblemT:
         """Raises `BadInput` if the function cannot take it."""
         kind, fixed = self.operation, self.tiling.fixed
         problem = kind.parse(shape, **{name: fixed[name] for name in fixed.keys() & kind.settings})
@@ -189,7 +181,10 @@ class Candidate(Subject, Generic[ProblemT]):
         """Completes "d is ", for a function that has returned another shape."""
 
     def pack(self, problem: ProblemT, options: Options, inputs: Inputs) -> dict[str, Bytes]:
-        packed = self.storage(problem, options).encode(inputs)
+        packed = (storage := self.storage(problem, options)).encode(inputs)
+        if options.in_place:
+            packed["d"] = storage.d.encode(inputs.c, CANARY)
+            del packed["c"]
         return {name: each for name, each in packed.items() if self._known(name) in self.parameters}
 
     def bind(self, problem: ProblemT, options: Options, tensors: Tensors) -> Callable[[], object]:
@@ -217,7 +212,9 @@ class Candidate(Subject, Generic[ProblemT]):
     def _arguments(self, problem: ProblemT, options: Options, tensors: Tensors) -> dict[str, Any]:
         number = int if self.contract.epilogue.is_integer else float
         scalars = {"alpha": number(problem.alpha), "beta": number(problem.beta)}
-        offered = self.offer(problem, options, tensors)
+        offered = self.offer(problem, options, tensors) | {"out_dtype": dtype(self.contract.d)}
+        if options.in_place:
+            offered["c"] = offered["d"]
         return scalars | {self._known(name): value for name, value in offered.items()}
 
     def _call(self, arguments: dict[str, Any], settle: bool) -> Any:
@@ -246,9 +243,6 @@ def _as_outcome(error: BaseException) -> Exception:
     shown = theirs[:1] + theirs[1:][1 - _TRACEBACK_FRAMES :]
     headline = "".join(traceback.format_exception_only(error)).strip()
     where = "".join(traceback.format_list(shown))
-    if isinstance(error, AssertionError | ValueError | RuntimeError):
-        where += "if that is a limit of the function, declare it,"
-        where += " as with `multiple_of=` or `contiguous=`"
     return Raised(f"raised {headline}\n{where}".rstrip())
 
 
@@ -262,7 +256,7 @@ def _validate(result: object, like: Tensor, explain_shape: Callable[[list[int]],
     if result.dtype != like.dtype:
         raise Raised(
             f"returned dtype {result.dtype}, and d is declared as {like.dtype};"
-            " convert the result, or change `d=` in @candidate"
+            ' convert the result, or change `d=` in @candidate; d="a" is the first operand\'s type'
         )
     if result.device != like.device:
         raise Raised(

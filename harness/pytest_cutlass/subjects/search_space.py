@@ -51,6 +51,8 @@ class SearchSpace:
     options: Mapping[str, Any] = field(default_factory=dict)
     kernel: Mapping[str, Any] = field(default_factory=dict)
     """The registry keys that chose the subject. A user's function has none."""
+    variations: Sequence[Mapping[str, Any]] = ({},)
+    """Further options, of which one set is drawn."""
 
     @property
     def id(self) -> str:
@@ -83,7 +85,10 @@ class SearchSpace:
             alphas = [each for each in _SCALARS if not whole or each == int(each)]
             alpha, beta = (one_of(each, choose) for each in (alphas, [0, 0, *filter(None, alphas)]))
             problem = replace(problem, alpha=alpha, beta=beta)
-        return problem, Options(ld_pad=one_of(_PADS, choose))
+        options = Options(ld_pad=one_of(_PADS, choose))
+        if len(self.variations) > 1:
+            options = replace(options, **one_of(self.variations, choose))
+        return problem, options
 
 
 Search = Case[Subject, SearchSpace]

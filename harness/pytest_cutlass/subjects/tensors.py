@@ -12,7 +12,9 @@ def dtype(format: Format) -> "torch.dtype":
 
 def view(buffer: Tensor, where: Strided) -> Tensor:
     """Elements that are narrower than a byte stay packed along the last extent, as uint8."""
-    if (bits := where.format.bits) >= 8:
+    bits = where.format.bits
+    buffer = buffer[where.start * bits // 8 :]
+    if bits >= 8:
         return buffer.view(dtype(where.format)).as_strided(where.shape, where.strides)
     (*lines, length), (*strides, _) = where.shape, where.strides
     return buffer.as_strided((*lines, length * bits // 8), (*(n * bits // 8 for n in strides), 1))

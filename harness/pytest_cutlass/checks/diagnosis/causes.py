@@ -98,7 +98,7 @@ def needed_settings(testbed: Testbed, check: str) -> Iterator[str]:
             is_refused = other.subject.refusal(other.problem, other.options)
         with contextlib.suppress(LaunchError, Skipped):
             changed = Testbed(other, testbed.launches)
-            if not is_refused and _passes(changed, Sample.draw(other, check)):
+            if not is_refused and passes(changed, Sample.draw(other, check)):
                 yield need
 
 
@@ -125,11 +125,11 @@ def _causes(
     ):
         level = sample.with_unit_scales()
         ones = _with_scale_padding(testbed, int(scale.codes(np.ones(1))[0]))
-        if _passes(ones, level):
+        if passes(ones, level):
             yield "it takes scales from the wrong places: the result is right if all are 1"
     if sample.check == Check.EXACT and (whole := _with_whole_k_tiles(testbed, sample)):
         length = whole[1].problem.extents.length
-        if _passes(*whole):
+        if passes(*whole):
             yield f"it mishandles the end of K: a K of {length:,} is right"
     if (
         sample.check == Check.BOUND and is_unscaled
@@ -144,7 +144,7 @@ def _causes(
         yield "precision is lost: the same problem is right on exact data"
 
 
-def _passes(testbed: Testbed, sample: Sample, fill: MemoryFill = USUAL) -> bool:
+def passes(testbed: Testbed, sample: Sample, fill: MemoryFill = USUAL) -> bool:
     return not sample.compare(testbed.multiply(sample, fill)).wrong.size
 
 
@@ -153,10 +153,10 @@ def _experiments(testbed: Testbed, sample: Sample, comparison: Comparison) -> It
 
     def cures(other: Testbed, changed: Sample, fill: MemoryFill = USUAL) -> bool:
         """Twice over, so that a fault that comes and goes is not taken for cured."""
-        return all(_passes(other, changed, fill) and not _passes(testbed, sample) for _ in range(2))
+        return all(passes(other, changed, fill) and not passes(testbed, sample) for _ in range(2))
 
     case = testbed.case
-    if _passes(testbed, sample) or _passes(testbed.another(), sample):
+    if passes(testbed, sample) or passes(testbed.another(), sample):
         yield RACE
     if cures(testbed, sample, MemoryFill(in_output=0)):
         yield "it reads d before writing it: the result is right if d starts as zeros"
@@ -165,15 +165,21 @@ def _experiments(testbed: Testbed, sample: Sample, comparison: Comparison) -> It
         yield "it reads c although beta is 0; c holds NaN then, and must be left alone"
     if testbed.storage.scales and cures(_with_scale_padding(testbed, 0), sample):
         yield 'the padding of the scales leaks; if it needs zeros, say scale_padding="zero"'
+    apart = testbed.another(options=replace(case.options, in_place=False))
+    if case.options.in_place and cures(apart, sample):
+        yield "it writes d before it has read c: it is right if they are two tensors"
     packed = testbed.another(options=replace(case.options, ld_pad=0))
     if case.options.ld_pad and cures(packed, sample):
         yield "it ignores a leading dimension, or reads the padding: packed tensors are right"
+    usual = testbed.another(options=replace(case.options, layout="", offset=False))
+    if usual.case.options != case.options and cures(usual, sample):
+        yield "it mishandles a transposed or offset view: row-major tensors are right"
     if cures(packed, sample, MemoryFill(around_inputs=0)):
         yield "it reads outside its inputs: the result is right if zeros lie around them"
     can_split = "decomposition" in case.subject.scheduling
     if can_split and (whole := _with_whole_k_tiles(testbed, sample)):
         options = replace(case.options, decomposition=Decomposition.DATA_PARALLEL, splits=1)
-        if cures(testbed.another(options=options), sample) and _passes(*whole):
+        if cures(testbed.another(options=options), sample) and passes(*whole):
             yield "it splits a ragged K wrongly: it is right unsplit, and with whole K tiles"
 
 

@@ -41,7 +41,9 @@ class ConvCandidate(Candidate[Conv]):
         details = ["channelslast"] if channels_last else []
         details += map(spell_setting, only, only.values())
         neutral = {x: getattr(kind, x) for x in GEOMETRY if x not in declared.parameters}
-        return cls.of(declared, step, details, neutral | only, channels_last=channels_last)
+        other = {"memory_format": "contiguous_format" if channels_last else "channels_last"}
+        fields: dict[str, Any] = {"channels_last": channels_last, "other_forms": (other,)}
+        return cls.of(declared, step, details, neutral | only, **fields)
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
         for level, problem, options, expect in default_shapes(self.operation):

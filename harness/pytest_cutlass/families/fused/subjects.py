@@ -19,7 +19,8 @@ from pytest_cutlass.numerics.formats import BF16, F16, F32
 from pytest_cutlass.numerics.transforms import Transform
 from pytest_cutlass.ops.fused_kernel import FUSED, FusedCall, Strategy, fused_kernel
 from pytest_cutlass.oracle.product import Storage
-from pytest_cutlass.subjects.candidate import Declared, Function
+from pytest_cutlass.subjects.candidate import Declared
+from pytest_cutlass.subjects.function import Function
 from pytest_cutlass.subjects.mma import Addresses, Launcher, MmaKernel
 from pytest_cutlass.subjects.subject import Subject
 

@@ -9,9 +9,11 @@ from typing import Any, Self
 from pytest_cutlass.arch import modelled_unit
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.deferred import Tensor, Tensors, torch
+from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.families.gemm.keys import SCALE_KEYS
 from pytest_cutlass.families.gemm.shapes import default_shapes
+from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import WHOLE, Format
 from pytest_cutlass.numerics.scaling import Interleaved
 from pytest_cutlass.numerics.sparsity import group_size
@@ -24,11 +26,14 @@ from pytest_cutlass.subjects.candidate import Candidate, Declared, Signature
 from pytest_cutlass.subjects.tensors import dtype, view
 
 _BLOCK_SCALE_KEYS = "scale_layout", "scale_padding"
+_ANY = "any"
+_OFFSETS = 1, 3, 5, 7  # steps, for a, b, c and d
 _SCALES_A_GAP = 8  # so that each batch of them is aligned to 16 bytes, if the first is
 
 
 @dataclass(frozen=True, kw_only=True)
 class GemmCandidate(Candidate[Any]):
+    layout: str = "ttt"
     swizzled: bool = False
     """It takes its block scales, if it has any, in Blackwell's layout."""
     scale_padding: int = POISON
@@ -45,10 +50,24 @@ class GemmCandidate(Candidate[Any]):
         padding = declared.choice("scale_padding", {"poisoned": POISON, "zero": 0, "zeros": 0})
         is_batched = declared.flag("batched")
         features = {"swizzled": swizzled, "zeros": padding == 0, "batched": is_batched}
+        usual, *others = _layouts(declared.contract)
+        given_layout = str(declared.arguments.get("layout", usual))
+        layout = pick(f"{a} by {b}", "layout", given_layout, [usual, *others, _ANY])
+        details = [*itertools.compress(features, features.values())]
+        variations: list[dict[str, Any]] = [{}]
+        forms = [{"layout": each} for each in (usual, *others) if layout not in (each, _ANY)]
+        if layout == _ANY:
+            variations += ({"layout": each} for each in others)
+            variations += [each | {"offset": True} for each in variations]
+        if b.is_block_scaled:
+            forms.append({"scale_layout": "plain" if swizzled else "swizzled"})
         return cls.of(
             declared,
             step._replace(k=math.lcm(step.k, *whole)),
-            itertools.compress(features, features.values()),
+            details if layout == usual else [layout, *details],
+            layout=usual if layout == _ANY else layout,
+            variations=tuple(variations),
+            other_forms=tuple(forms),
             is_batched=is_batched,
             swizzled=swizzled,
             scale_padding=padding,
@@ -56,8 +75,7 @@ class GemmCandidate(Candidate[Any]):
 
     @property
     def has_transposed_b(self) -> bool:
-        """Narrow elements are packed along K, and block scales follow them."""
-        return self.contract.b.is_block_scaled or self.contract.b.bits < 8
+        return _is_k_major(self.contract.b)
 
     def with_scale_padding(self, byte: int) -> Self:
         return replace(self, scale_padding=byte) if self.contract.b.is_block_scaled else self
@@ -79,10 +97,15 @@ class GemmCandidate(Candidate[Any]):
         return Summation(replace(unit, block=block), block)
 
     def storage(self, problem: Any, options: Options) -> Storage:
-        """A leading dimension is a multiple of whatever its row's length is a multiple of."""
-        _, n, k = self.tiling.step
-        layout, b = ("tnt", k) if self.has_transposed_b else ("ttt", n)
-        storage: Storage = problem.storage(self.contract, layout, (k, b, n, n), options)
+        """A leading dimension and an offset are multiples of whatever a line's length is one of."""
+        layout, (m, n, k) = options.layout or self.layout, self.tiling.step
+        sides = zip(layout + layout[2], ((k, m), (n, k), (n, m), (n, m)), strict=True)
+        steps = tuple(along[major == "n"] for major, along in sides)
+        storage: Storage = problem.storage(self.contract, layout, steps, options)
+        if options.offset:
+            places = zip(storage.matrices.items(), steps, _OFFSETS, strict=True)
+            moved: Any = {x: replace(it, start=step * count) for (x, it), step, count in places}
+            storage = replace(storage, **moved)
         if not (self.contract.a.scale or self.contract.b.scale):
             return storage
 
@@ -127,6 +150,17 @@ class GemmCandidate(Candidate[Any]):
         return Strided.in_order(format, shape, tensor == "a", *steps)
 
 
+def _is_k_major(format: Format) -> bool:
+    """Narrow elements are packed along K, and block scales follow them."""
+    return format.is_block_scaled or format.bits < 8
+
+
+def _layouts(contract: Contract) -> list[str]:
+    """The usual one first."""
+    a, b = "t" if _is_k_major(contract.a) else "tn", "n" if _is_k_major(contract.b) else "tn"
+    return [x + y + z for z in "tn" for x in a for y in b]
+
+
 def _stack(buffer: Tensor, place: Layout) -> Tensor:
     if isinstance(place, Interleaved):
         size, stride = place.batch_bytes
@@ -134,4 +168,6 @@ def _stack(buffer: Tensor, place: Layout) -> Tensor:
     return view(buffer, place.larger if isinstance(place, Leading) else place)
 
 
-SIGNATURE = Signature(GemmCandidate.declared, (*SCALE_KEYS, *_BLOCK_SCALE_KEYS, "batched"))
+SIGNATURE = Signature(
+    GemmCandidate.declared, (*SCALE_KEYS, *_BLOCK_SCALE_KEYS, "batched", "layout")
+)

@@ -73,7 +73,7 @@ class GroupedCandidate(GemmCandidate):
 
 SIGNATURE = Signature(
     GroupedCandidate.declared,
-    SCALE_KEYS,
+    (*SCALE_KEYS, "layout"),
     required=("offsets",),
     types=(*PLAIN_TYPES, *BLOCK_SCALED),
 )

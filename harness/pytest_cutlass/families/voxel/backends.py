@@ -30,8 +30,9 @@ from pytest_cutlass.ops.voxel.abi import CHUNK, MOST_COLUMNS, TILE_ROWS, voxel_k
 from pytest_cutlass.ops.voxel.backends import IGEMMS, Backend, Request
 from pytest_cutlass.oracle.problem import Problem, Tiling
 from pytest_cutlass.oracle.product import Inputs, Storage
-from pytest_cutlass.subjects.candidate import Declared, Function
+from pytest_cutlass.subjects.candidate import Declared
 from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
+from pytest_cutlass.subjects.function import Function
 from pytest_cutlass.subjects.subject import Capability, Subject
 
 _ANY_CHANNELS = MNK(1, 1, 1)
