@@ -82,24 +82,48 @@ inline std::function<Word(Word, Word, Word)> atomic_operation(Instruction const&
   return ATOMIC(type(old) == type(a) ? b : old);
 }
 
-// atom, and red, which is atom without a result.
+// atom, and red, which is atom without a result. Each element of a vector is atomic by itself.
 inline Action atomic(Instruction const& instruction) {
   bool const has_result = instruction.has("atom");
-  Slot const result = has_result ? instruction.slot(0) : 0, a = instruction.slot(has_result + 1);
-  Slot const b = instruction.has("cas") ? instruction.slot(3) : a;
+  Operand const a = instruction.operand(has_result + 1);
+  Operand const results = has_result ? instruction.operand(0, a.size()) : Operand();
+  Operand const b = instruction.has("cas") ? instruction.operand(3, a.size()) : a;
   int const bytes = Integer(instruction.type()).bits / 8 << is_pair(instruction.type());
   return [=, space = space_of(instruction), address = Address(instruction, has_result),
           operation = atomic_operation(instruction)](Warp& warp) {
     each(warp.active, [&](int lane) {
-      uint8_t* const place = locate(warp, lane, space, address(warp, lane), bytes, Use::kWrite);
-      Word old = 0;
-      copy_element(&old, place, bytes);
-      Word const value = field(operation(old, warp[a][lane], warp[b][lane]), 0, 8 * bytes);
-      copy_element(place, &value, bytes);
-      if (has_result) warp[result][lane] = old;
-      value == old ? poll(warp) : void(++warp.grid.changes);
+      auto place = locate(warp, lane, space, address(warp, lane), bytes * a.size(), Use::kWrite);
+      for (size_t i = 0; i < a.size(); ++i, place += bytes) {
+        Word old = 0;
+        copy_element(&old, place, bytes);
+        Word const value = field(operation(old, warp[a[i]][lane], warp[b[i]][lane]), 0, 8 * bytes);
+        copy_element(place, &value, bytes);
+        if (has_result) warp[results[i]][lane] = old;
+        value == old ? poll(warp) : void(++warp.grid.changes);
+      }
     });
   };
+}
+
+// redux.sync: each lane gets the sum, or the like, of the values of those that it names.
+inline Action reduce_lanes(Instruction const& instruction) {
+  auto operation = atomic_operation(instruction);
+  if (instruction.has("f32")) {
+    operation = [two = extreme(instruction)](Word x, Word y, Word) {
+      return bits_of(two(bit_cast<float>(x), bit_cast<float>(y)));
+    };
+  }
+  Slot const result = instruction.slot(0), value = instruction.slot(1);
+  return among_members(instruction, [=, members = instruction.slot(2),
+                                     adds = instruction.has("add|xor")](Warp& warp) {
+    Register const values = warp[value];
+    each(warp.active, [&](int lane) {
+      Word total = adds ? 0 : values[lane];  // the others may take a value twice
+      each(warp[members][lane] & warp.active,
+           [&](int other) { total = operation(total, values[other], 0); });
+      warp[result][lane] = total;
+    });
+  });
 }
 
 inline Action convert_address(Instruction const& instruction) {
@@ -118,8 +142,10 @@ inline Rows const kAccessRows = {
     {"ld nc? c[agsv]|lu?" + kAccess + kElements, load},
     {"st w[bt]|c[gs]?" + kAccess + kElements, store},
     {"atom|red " + kAtomics + kAccess + " [bsu]16|[bsu]32|[bsu]64", atomic},
-    {"atom|red add" + kAccess + " f32|f64", atomic},
-    {"atom|red add noftz" + kAccess + kHalves, atomic},
+    {"atom|red add" + kAccess + " v[24]? f32|f64", atomic},
+    {"atom|red add noftz v[248]?" + kAccess + kHalves, atomic},
+    {"redux sync add|min|max|and|or|xor [bsu]32", reduce_lanes},
+    {"redux sync min|max abs? NaN? f32", reduce_lanes},
     {"cvta to? " + kSpaces + " u64", convert_address},
     // The front end's instruction for the address of a shared variable, from its offset.
     {"%shared",
@@ -130,6 +156,7 @@ inline Rows const kAccessRows = {
        };
      }},
     {"prefetch " + kSpaces + "|const? L1|L2|L2::*|tensormap", no_effect},
+    {"createpolicy fractional L2::* L2::*? b64", no_effect},  // only hints take its result
     {"%nothing", no_effect},  // the front end's, in place of a load whose result nothing reads
     {"membar cta|gl|sys", no_effect},
     {"fence sc?" + kOrdering + " mbarrier_init?", no_effect},

@@ -27,6 +27,16 @@ Action set_predicate(Instruction const& instruction, Compare order) {
   auto const holds = [=, orders = orders_of(instruction.first(kComparisons))](Word a, Word b) {
     return Word((order(a, b) & orders) != 0);
   };
+  if (is_pair(instruction.type())) {
+    instruction.expect_operands(3);
+    return [=, results = instruction.operand(0, 2), a = instruction.slot(1),
+            b = instruction.slot(2)](Warp& warp) {
+      each(warp.active, [&](int lane) {
+        for (int i : {0, 1})
+          warp[results[i]][lane] = holds(warp[a][lane] >> 16 * i, warp[b][lane] >> 16 * i);
+      });
+    };
+  }
   if (!instruction.has("and|or|xor")) return lanewise<2>(instruction, holds);
   return lanewise<3>(
       instruction, [=, how = instruction.first("and|or|xor")[0]](Word a, Word b, Word c) {
@@ -56,6 +66,7 @@ inline Rows const kComparisonRows = {
     {"setp and|or|xor? " + kOrdered + kIntegers + "|b16|b32|b64", compare_integers},
     {"setp and|or|xor? " + kComparisons + " ftz? f32", compare_floats},
     {"setp and|or|xor? " + kComparisons + " f64|f16|bf16", compare_floats},
+    {"setp " + kComparisons + " f16x2|bf16x2", compare_floats},
 };
 
 }  // namespace simulator

@@ -94,6 +94,15 @@ inline Action dot_bytes(Instruction const& instruction) {
   });
 }
 
+inline Action on_two_halves(Instruction const& instruction) {
+  auto const one = [type = Integer(instruction.type()), adds = instruction.has("add"),
+                    is_least = instruction.has("min")](Word a, Word b) {
+    return (adds ? a + b : type.less(a, b) == is_least ? a : b) & type.mask;
+  };
+  return lanewise<2>(instruction,
+                     [=](Word a, Word b) { return one(a, b) | one(a >> 16, b >> 16) << 16; });
+}
+
 inline Rows const kIntegerRows = {
     {"mov" + kAnyWidth + "|pred|b128", move},
     {"selp" + kAnyWidth, TERNARY(c & 1 ? a : b)},
@@ -112,6 +121,7 @@ inline Rows const kIntegerRows = {
     {"abs" + kIntegers, UNARY(type.less(a, 0) ? -a : a)},
     {"min" + kIntegers, BINARY(type.less(a, b) ? a : b)},
     {"max" + kIntegers, BINARY(type.less(a, b) ? b : a)},
+    {"add|min|max s16x2|u16x2", on_two_halves},
     {"and" + kBits + "|pred", BINARY(a & b)},
     {"or" + kBits + "|pred", BINARY(a | b)},
     {"xor" + kBits + "|pred", BINARY(a ^ b)},

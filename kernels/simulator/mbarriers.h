@@ -64,6 +64,12 @@ inline Action initialise_mbarrier(Instruction const& instruction) {
       });
 }
 
+inline Action invalidate_mbarrier(Instruction const& instruction) {
+  return on_mbarriers(instruction, 0, [](Warp&, int, SharedPlace place) {
+    mbarrier_at(place, Use::kWrite).validity = 0;
+  });
+}
+
 // The state that it returns is the phase's parity.
 inline Action arrive_at_mbarrier(Instruction const& instruction) {
   bool const has_bytes = instruction.has("expect_tx"), has_number = instruction.operands.size() > 2;
@@ -109,6 +115,7 @@ inline std::string const kMbarrier =
 
 inline Rows const kMbarrierRows = {
     {"mbarrier init" + kMbarrier, initialise_mbarrier},
+    {"mbarrier inval" + kMbarrier, invalidate_mbarrier},
     {"mbarrier arrive expect_tx?" + kMbarrier, arrive_at_mbarrier},
     {"mbarrier expect_tx|complete_tx" + kMbarrier, count_bytes},
     {"mbarrier try_wait|test_wait parity?" + kMbarrier, test_mbarrier},

@@ -45,7 +45,8 @@ inline Action mma_sync(Instruction const& instruction) {
   bool const is_adas = instruction.has("e4m3|e5m2") && !instruction.has("kind::*");
   return [=](Warp& warp) {
     int const capability = warp.grid.job.capability;
-    if (is_adas && capability != 89) not_simulated("Ada's fp8 mma.sync on a later GPU");
+    if (is_adas && capability != 89 && capability < 120)
+      not_simulated("Ada's fp8 mma.sync on a GPU that lacks it");
     Product product = form;
     product.adder = is_packed ? kPackedAdder : adder_of(capability, bits, *form.d_type);
     Operands& in = operands;

@@ -86,19 +86,35 @@ inline void take_turn(Warp& warp, int steps) {
   if (grid.changes == changes_before) grid.steps = steps_before;  // waiting is no runaway loop
 }
 
+inline void jump(Warp& warp, Mask lanes, Slot label) {
+  int const target = warp.uniform(label);
+  if (lanes == warp.path->lanes) {
+    warp.path->next = target;
+  } else {
+    warp.path->lanes &= ~lanes;
+    warp.paths.push_back({target, lanes});
+  }
+}
+
 inline Action branch(Instruction const& instruction) {
-  return [label = instruction.slot(0)](Warp& warp) {
-    int const target = warp.uniform(label);
-    if (warp.active == warp.path->lanes) {
-      warp.path->next = target;
-    } else {
-      warp.path->lanes &= ~warp.active;
-      warp.paths.push_back({target, warp.active});
-    }
+  return [label = instruction.slot(0)](Warp& warp) { jump(warp, warp.active, label); };
+}
+
+// The front end puts the labels in place of their table's name. Each lane has its own index.
+inline Action branch_by_index(Instruction const& instruction) {
+  return [index = instruction.slot(0), labels = instruction.operand(1)](Warp& warp) {
+    uint32_t const chosen = warp.uniform(index);
+    if (chosen >= labels.size()) fail("it takes branch ", chosen, " of ", labels.size());
+    Mask alike = 0;
+    each(warp.active,
+         [&](int lane) { alike |= Mask(uint32_t(warp[index][lane]) == chosen) << lane; });
+    if (alike != warp.active) --warp.path->next;  // the others execute it again
+    jump(warp, alike, labels[chosen]);
   };
 }
 
 inline Rows const kPathRows = {
+    {"brx idx uni?", branch_by_index},
     {"bra uni?", branch},
     {"trap|brkpt", [](auto&) -> Action { return [](Warp&) { fail("a trap: it stops itself"); }; }},
     // These concern time and registers, or other launches, which never overlap here.

@@ -5,6 +5,8 @@
 // The ISA has the layouts of scales and metadata only as figures. These follow NumSim's account.
 #pragma once
 
+#include <variant>
+
 #include "mbarriers.h"
 #include "tcgen05_descriptors.h"
 #include "tmem.h"
@@ -30,7 +32,8 @@ Action in_order(Start start) {
 
 struct Mma {
   MmaDescriptor shape;
-  SharedMatrix a, b;
+  std::variant<SharedMatrix, Cell> a;
+  SharedMatrix b;
   Cell d, metadata, scale_a, scale_b;
   bool accumulates;
   std::vector<Block*> blocks;
@@ -60,6 +63,25 @@ struct Mma {
     }
   }
 
+  // In tensor memory, a row of a lies packed along the lane that has its row of d.
+  void read_a(Block& block, int quarter, int first_row, Product const& product,
+              Operands& in) const {
+    if (auto const matrix = std::get_if<SharedMatrix>(&a)) {
+      return read_matrix(block, *matrix, shape.a, first_row, product.m, product.k,
+                         [&](int row, int k, uint32_t code) { in.a[row][k] = code; });
+    }
+    Cell const first = std::get<Cell>(a);
+    int const bits = shape.a.bits, each = 32 / bits;
+    if (bits != shape.a.spacing) not_simulated("padded elements of a in tensor memory");
+    if (first.lane != d.lane || shape.a.is_mn_major)
+      fail("illegal instruction: its a in tensor memory is transposed, or in other lanes than d");
+    for (int row = 0; row < product.m; ++row) {
+      auto const words = tmem_words(block, first, quarter * kQuarter + row, 0, product.k / each);
+      for (int k = 0; k < product.k; ++k)
+        in.a[row][k] = field(words[k / each], k % each * bits, bits);
+    }
+  }
+
   // A block's 128 rows fill the lanes, and 64 rows take 16 lanes of each quarter. But a dense pair
   // with 64 rows each has the left half of d in the first 64 lanes, and the right half in the
   // others.
@@ -81,8 +103,7 @@ struct Mma {
     for (Block* block : blocks) {
       for (int quarter = 0; quarter < 4; ++quarter) {
         product.first_column = is_folded ? quarter / 2 * columns : 0;
-        read_matrix(*block, a, shape.a, quarter * product.m % rows, product.m, product.k,
-                    [&](int row, int k, uint32_t code) { in.a[row][k] = code; });
+        read_a(*block, quarter, quarter * product.m % rows, product, in);
         if (is_sparse) {
           place_sparsely(product, in, shape.a.spacing, [&](int row, int chunk) {
             return nibble(*block, quarter * kQuarter, row, chunk);
@@ -112,10 +133,9 @@ inline Action tcgen05_mma(Instruction const& instruction) {
                                                                 : 1;
   size_t const after = 4 + is_sparse;
   bool const has_mask = !is_scaled && instruction.operand(after).size() > 1;
-  if (instruction.operand(1).size() > 1) not_simulated("tcgen05.mma with a in tensor memory");
   instruction.expect_operands(after + 2 * is_scaled + has_mask + 1);
-  Slot const a = instruction.slot(1), b = instruction.slot(2),
-             descriptor = instruction.slot(after - 1);
+  Operand const a = instruction.operand(1);  // a descriptor, or an address in tensor memory
+  Slot const b = instruction.slot(2), descriptor = instruction.slot(after - 1);
   Slot const adds = instruction.slot(instruction.operands.size() - 1);
   Address const d(instruction, 0), metadata(instruction, is_sparse ? 3 : 0);
   Address const scale_a(instruction, is_scaled ? after : 0),
@@ -130,7 +150,8 @@ inline Action tcgen05_mma(Instruction const& instruction) {
       return Cell(field(address(warp, lane), 0, 30));
     };
     return Mma{MmaDescriptor(warp[descriptor][lane], kind, is_sparse, scales, blocks),
-               tcgen05_matrix(warp[a][lane]),
+               a.size() == 1 ? decltype(Mma::a)(tcgen05_matrix(warp[a[0]][lane]))
+                             : Cell(warp[a[0]][lane] + warp[a[1]][lane]),
                tcgen05_matrix(warp[b][lane]),
                Cell(d(warp, lane)),
                Cell(metadata(warp, lane)),
@@ -164,9 +185,11 @@ inline Action tcgen05_copy(Instruction const& instruction) {
 
 inline Action tcgen05_commit(Instruction const& instruction) {
   bool const multicasts = instruction.has("multicast::cluster");
-  return in_order([=, space = space_of(instruction), address = Address(instruction, 0),
+  return in_order([=, address = Address(instruction, 0),
                    mask = multicasts ? instruction.slot(1) : 0](Warp& warp, int lane) {
-    SharedPlace const barrier = shared_place(warp, space, address(warp, lane), sizeof(Mbarrier));
+    // A generic address counts only with its low half: Triton 3.6 gives no more than that.
+    SharedPlace const barrier =
+        shared_place(warp, Space::kCluster, address(warp, lane), sizeof(Mbarrier));
     return [=, ranks = multicasts ? uint16_t(warp[mask][lane]) : 1 << barrier.block->rank] {
       each(ranks, [&](int rank) { update_mbarrier(barrier.in_rank(rank), 0, 1); });
     };

@@ -14,7 +14,11 @@ namespace simulator {
 
 // These have the values of cuda.h's enumerations.
 enum MapType : uint8_t {
+  kMapU32 = 2,
+  kMapS32,
   kMapF16 = 6,
+  kMapF32,
+  kMapBf16 = 9,
   kMapTf32 = 11,
   kMapU4 = 13,
   kMapPaddedU4,
@@ -46,6 +50,13 @@ struct TensorMap {
     Word bits = address;
     for (int i = 1; i < rank; ++i) bits |= strides[i - 1];
     return bits % (interleave == kInterleave32 || is_padded() ? 32 : 16) == 0;
+  }
+  bool has_valid_box() const {
+    for (int i = 0; i < rank; ++i) {
+      if (steps[i] - 1u >= 8 || (!is_im2col && box[i] - 1u >= 256)) return false;
+    }
+    return box[0] * bits() % 128 == 0 &&
+           (!swizzle || interleave || line_bytes() <= swizzle_bytes());
   }
   int swizzle_bytes() const { return 16 << std::min<int>(swizzle, kSwizzle128); }
 
@@ -83,9 +94,7 @@ int encode_map(void* out, TensorMap map, uint32_t type, uint32_t rank, Word addr
     if (valid && !map.is_im2col) elements *= map.box[i] / steps[i];
     if (i) valid &= (map.strides[i - 1] = strides[i - 1]) < Word(1) << 40;
   }
-  valid &= map.is_aligned();
-  valid &= map.box[0] * map.bits() % 128 == 0 && elements * map.bits() / 8 <= kMostBoxBytes;
-  if (swizzle && !interleave) valid &= map.line_bytes() <= map.swizzle_bytes();
+  valid &= map.is_aligned() && map.has_valid_box() && elements * map.bits() / 8 <= kMostBoxBytes;
   if (type == kMapU4) valid &= extents[0] % 2 == 0;
   if (type == kMapPaddedU6) valid &= !interleave;
   if (map.is_padded()) {

@@ -16,24 +16,42 @@ inline TensorMap* map_at(Warp& warp, int lane, Space space, Word address, Use us
   return reinterpret_cast<TensorMap*>(locate(warp, lane, space, address, kMapAlignment, use));
 }
 
+// Sets a field, for the dimension `i` if it has one for each.
+using Setter = void (*)(TensorMap& map, Word i, Word value);
+
+inline Setter setter_of(Instruction const& instruction) {
+#define SETTER(field, ...) \
+  if (instruction.has(field)) return [](TensorMap& map, Word i, Word x) { (void)i, __VA_ARGS__; }
+  SETTER("global_address", map.address = x);
+  SETTER("global_stride", map.strides[i] = x);
+  SETTER("global_dim", map.last[i] = x - 1);
+  SETTER("box_dim", map.box[i] = std::min<uint32_t>(x, UINT16_MAX));
+  SETTER("element_stride", map.steps[i] = std::min<uint32_t>(x, UINT8_MAX));
+  // A kernel may build a map from zeros, and it is one once it has a rank.
+  SETTER("rank", map.rank = x + 1, map.mark = TensorMap::kMark);
+  // The ISA has f32.ftz before f64 and bf16, and the driver after them.
+  SETTER("elemtype", map.type = x == 8 ? 10 : x == 9 || x == 10 ? x - 1 : x % kMapTypes);
+  SETTER("interleave_layout", map.interleave = x);
+  SETTER("fill_mode", map.fills_with_nan = x);
+  return [](TensorMap& map, Word, Word mode) {
+    if (mode > kSwizzle128) not_simulated("a tensor map's swizzle mode ", mode);
+    map.swizzle = mode;
+  };
+}
+
 // TMA finds a bad value only when it uses the map, which a kernel need never do.
 inline Action replace_field(Instruction const& instruction) {
-  bool const is_address = instruction.has("global_address"),
+  bool const has_index = instruction.has("*_dim|*_stride"),
              is_stride = instruction.has("global_stride");
-  instruction.expect_operands(is_address ? 2 : 3);
+  instruction.expect_operands(2 + has_index);
   return [=, space = space_of(instruction), address = Address(instruction, 0),
-          ordinal = instruction.slot(1), source = instruction.slot(2 - is_address)](Warp& warp) {
+          set = setter_of(instruction), ordinal = instruction.slot(1),
+          source = instruction.slot(1 + has_index)](Warp& warp) {
     each(warp.active, [&](int lane) {
       TensorMap& map = *map_at(warp, lane, space, address(warp, lane), Use::kWrite);
-      Word const index = is_address ? 0 : warp[ordinal][lane], value = warp[source][lane];
+      Word const index = has_index ? warp[ordinal][lane] : 0;
       if (index + is_stride >= TensorMap::kMostRank) fail("a tensor map has no such field ", index);
-      if (is_address) {
-        map.address = value;
-      } else if (is_stride) {
-        map.strides[index] = value;
-      } else {
-        map.last[index] = value - 1;
-      }
+      set(map, index, warp[source][lane]);
       map.is_stale = true;
     });
     ++warp.grid.changes;

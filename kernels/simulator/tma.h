@@ -8,8 +8,10 @@
 // can too. A map that has changed by then is a fault.
 #pragma once
 
+#include <map>
 #include <optional>
 
+#include "accesses.h"
 #include "copies.h"
 #include "formats.h"
 #include "swizzle.h"
@@ -106,7 +108,26 @@ inline void drop_padding(uint8_t* bytes, int count) {
   }
 }
 
-inline void store_box(Box const& box, SharedPlace from) {
+// As `red.add` does, with elements of the map's type.
+inline void add_elements(TensorMap const& map, uint8_t const* from, int count, uint8_t* to) {
+  static std::map<int, std::string> const types = {{kMapU32, "u32"},
+                                                   {kMapS32, "s32"},
+                                                   {kMapF16, "noftz.f16"},
+                                                   {kMapF32, "f32"},
+                                                   {kMapBf16, "noftz.bf16"}};
+  if (!types.count(map.type)) not_simulated("a sum into a tensor map's type ", +map.type);
+  Instruction red;
+  red.words = split("add." + types.at(map.type), '.');
+  auto const add = atomic_operation(red);
+  for (int i = 0, bytes = map.bits() / 8; i < count; i += bytes) {
+    Word old = 0, value = 0;
+    copy_element(&old, to + i, bytes), copy_element(&value, from + i, bytes);
+    value = add(old, value, 0);
+    copy_element(to + i, &value, bytes);
+  }
+}
+
+inline void store_box(Box const& box, SharedPlace from, bool adds) {
   int const chunks = box.map.line_bytes() / kChunk;
   box.check_map_is_unchanged();
   box.each_line(
@@ -118,6 +139,7 @@ inline void store_box(Box const& box, SharedPlace from) {
                       kChunk);
         }
         if (box.map.type == kMapPaddedU6) drop_padding(bytes, chunks * kChunk);
+        if (adds) return add_elements(box.map, bytes + first, count, inside);
         std::copy_n(bytes + first, count, inside);
       });
 }
@@ -152,6 +174,7 @@ inline auto box_reader(Instruction const& instruction, int index, Use use) {
     }
     if (box.map.is_stale) fail("its tensor map has changed, and no fence has acquired it since");
     if (!box.map.is_aligned()) fail("misaligned address: its tensor map's base or a stride");
+    if (!box.map.has_valid_box()) fail("illegal instruction: its tensor map's box is invalid");
     check_modelled(box.map, use);
     for (int i = 0; i < rank; ++i) {
       box.start[i] = int32_t(warp[tensor[2 + i]][lane]);
@@ -210,12 +233,12 @@ inline Action load_tensor(Instruction const& instruction) {
 }
 
 inline Action store_tensor(Instruction const& instruction) {
-  return [from = Address(instruction, 1),
+  return [from = Address(instruction, 1), adds = instruction.has("add"),
           read_box = box_reader(instruction, 0, Use::kWrite)](Warp& warp) {
     each(warp.active, [&](int lane) {
       SharedPlace const place = shared_place(warp, Space::kShared, from(warp, lane), kBoxAlignment);
       start_copy(warp, warp.bulk_copies, lane, warp.grid.delays(),
-                 [place, box = read_box(warp, lane)] { store_box(box, place); });
+                 [=, box = read_box(warp, lane)] { store_box(box, place, adds); });
     });
   };
 }
@@ -254,9 +277,11 @@ inline Rows const kTmaRows = {
     {"cp async bulk tensor [1-5]d global shared::cta tile|im2col_no_offs? bulk_group "
      "L2::cache_hint?",
      store_tensor},
+    {"cp reduce async bulk tensor [1-5]d global shared::cta add tile? bulk_group L2::cache_hint?",
+     store_tensor},
     {"cp async bulk prefetch tensor [1-5]d L2 global tile|im2col? L2::cache_hint?", no_effect},
-    {"tensormap replace tile global_address|global_dim|global_stride global|shared|shared::cta? "
-     "b1024 b32|b64",
+    {"tensormap replace tile global|shared|shared::cta? b1024 b32|b64 global_address|rank|elemtype"
+     "|global_dim|box_dim|global_stride|element_stride|interleave_layout|swizzle_mode|fill_mode",
      replace_field},
     {"tensormap cp_fenceproxy global shared::cta tensormap::generic release cta|cluster|gpu|sys "
      "sync aligned",

@@ -111,9 +111,9 @@ def test_a_write_to_a_block_that_has_exited_is_a_fault():
     ("body", "name"),
     [
         ("sin.approx.f32 %r0, %r1;", "sin.approx.f32"),
-        ("add.rz.f32 %r0, %r1, %r2;", "add.rz.f32"),
+        ("mul.rz.f32 %r0, %r1, %r2;", "mul.rz.f32"),
         ("add.sat.s32 %r0, %r1, %r2;", "add.sat.s32"),
-        ("max.f32 %r0, %r1, %r2, %r3;", "max.f32 with such operands"),
+        ("add.f32 %r0, %r1, %r2, %r3;", "add.f32 with such operands"),
         ("mov.u64 %d0, %globaltimer;", "%globaltimer"),
         (mma(matrix=MATRIX | 1 << 49), "bit 49 of a matrix descriptor"),
         (mma(shape=SHAPE | 1 << 6), "bit 6 of an instruction descriptor"),

@@ -23,6 +23,7 @@ _VARIABLE = re.compile(
 )
 _NUMBER = re.compile(r"-?(?:0x[\da-f]+|[1-9]\d*|0)(?=u?$)|0[fd](?P<bits>[\da-f]+)$", re.IGNORECASE)
 _PLAIN_LOAD = re.compile(r"ld(matrix)?\.(?!.*(volatile|relaxed|acquire))")
+_SOURCE = re.compile(r"\s*\.loc\b.*?//(.*)")
 _DECIMAL = re.compile(r"-?\d+\.\d*")
 
 
@@ -101,9 +102,19 @@ def read_entry(module: str, name: str) -> Entry:
     required = re.search(r"\.reqnctapercluster ([\d, ]+)", module[start:opening])
     cluster = (*map(int, required[1].split(",")), 1, 1)[:3] if required else ()
     entry = Entry([], {}, parameters, shared, local, cluster)
-    _Reader(entry).read(body, module.count("\n", 0, opening) + 1)
+    _Reader(entry, [*_sources(module)]).read(body, module.count("\n", 0, opening) + 1)
     _drop_dead_loads(entry.instructions)
     return entry
+
+
+def _sources(module: str) -> Iterator[str]:
+    """For each line, where it comes from. LLVM's comments list the calls that it has inlined."""
+    source = ""
+    for line in module.split("\n"):
+        if found := _SOURCE.match(line):
+            places = re.findall(r"([^\s:\[][^:\[]*:[1-9]\d*)(?::\d+)?(?: @|[ \]]*$)", found[1])
+            source = f"{' from '.join(places)}, " if places else ""
+        yield source
 
 
 def _drop_dead_loads(instructions: list[Instruction]) -> None:
@@ -125,8 +136,8 @@ class _Scope:
 
 
 class _Reader:
-    def __init__(self, entry: Entry) -> None:
-        self._entry = entry
+    def __init__(self, entry: Entry, sources: list[str]) -> None:
+        self._entry, self._sources = entry, sources
         self._temporaries = itertools.count()
 
     def read(self, body: str, first_line: int) -> None:
@@ -137,7 +148,8 @@ class _Reader:
             assert parts
             negation, guard, words, rest = parts.groups()
             opcode = "".join(words.split())  # inline assembly may say `xor .b32`
-            self._line, self._scopes = f"line {line} of the PTX ({opcode})", scopes
+            self._line = f"{self._sources[line - 1]}line {line} of the PTX ({opcode})"
+            self._scopes = scopes
             self._is_f64 = opcode.endswith(".f64")
             operands = tuple(self._operand(each.strip()) for each in _OPERAND.findall(rest))
             (register,) = self._values(guard) if guard else (None,)
@@ -163,6 +175,9 @@ class _Reader:
                 scopes[0].names[name] = (labels[-1],)
             elif (text := match["text"]).startswith(".reg"):
                 _declare(scopes[0], text)
+            elif text.startswith(".branchtargets"):
+                table, targets = labels.pop(), re.findall(r"[\s,]([\w$]+)", text)
+                scopes[0].names[table.name] = tuple(Label(each, table.scope) for each in targets)
             elif text and not text.startswith("."):
                 line += body.count("\n", counted, counted := match.start("text"))
                 yield text, line, scopes, labels
