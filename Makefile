@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 # nvcc comes from pip only where the machine has none.
 NVCC := $(or $(CUDACXX),$(shell command -v nvcc),$(wildcard $(CUDA_HOME)/bin/nvcc))
-EXTRAS := dev$(if $(NVCC),,,nvcc)
+EXTRAS := dev,triton$(if $(NVCC),,,nvcc)
 
 .PHONY: suite test lowest lint score bench
 
@@ -22,7 +22,7 @@ LOWEST := .venv-lowest/bin
 lowest:
 	$(PYTHON) -m venv --clear .venv-lowest
 	$(LOWEST)/pip install -q uv
-	$(LOWEST)/uv pip install -q -p .venv-lowest --resolution lowest-direct -e '.$(if $(NVCC),,[nvcc])'
+	$(LOWEST)/uv pip install -q -p .venv-lowest --resolution lowest-direct -e '.[triton$(if $(NVCC),,,nvcc)]'
 	$(LOWEST)/uv pip install -q -p .venv-lowest markdown-it-py 'pytest-xdist>=3.9' 'setuptools>=77'
 	$(LOWEST)/pytest-cutlass compress --help > /dev/null
 	$(LOWEST)/pytest $(TEST_OPTIONS)

@@ -1,6 +1,7 @@
 """A Triton kernel as a candidate.
 
 pytest examples/test_triton_gemm.py
+pytest examples/test_triton_gemm.py -m sm100  # simulated, with no GPU
 """
 
 import pytest
@@ -9,6 +10,7 @@ from pytest_cutlass import candidate
 
 triton = pytest.importorskip("triton")
 tl = triton.language
+TARGETS = "sm90", "sm100", "sm120"
 
 
 @triton.jit
@@ -28,7 +30,7 @@ def kernel(a, b, c, d, alpha, beta, m, n, k, lda, ldb, ldc, ldd, TILE: tl.conste
     tl.store(d + rows * ldd + columns, alpha * total + beta * addend.to(tl.float32), inside)
 
 
-@candidate("gemm", a="f16", d="f16", deterministic=True, capturable=True)
+@candidate("gemm", a="f16", d="f16", deterministic=True, capturable=True, simulate=TARGETS)
 def triton_gemm(a, b, c, d, alpha, beta, tile=64):
     (m, n), k = d.shape, len(b)
     grid = (triton.cdiv(m, tile) * triton.cdiv(n, tile),)

@@ -55,6 +55,7 @@ def kernel(
     contiguous=True,
     deterministic=True,
     capturable=True,
+    simulate=["sm90", "sm100", "sm120"],
 )
 def triton_experts(a, b, d, scale_a, scale_b, bias, offsets, rows=64):
     groups, k, n = b.shape

@@ -10,7 +10,8 @@ from pytest_cutlass import candidate
 
 triton = pytest.importorskip("triton")
 tl = triton.language
-TILE = tl.constexpr(64)
+TILE = tl.constexpr(128)  # with fewer rows, sm100 would decode them too
+TARGETS = "sm90", "sm100", "sm120"
 
 
 @triton.jit
@@ -37,7 +38,7 @@ def kernel(a, b, scale_a, scale_b, d, lda, ldb, ldsa, ldsb, ldd, m, n, k):
     tl.store(d + i[:, None].to(tl.int64) * ldd + j[None, :], total, mask)
 
 
-@candidate("blockscaled_gemm", a="mxfp4", deterministic=True, capturable=True)
+@candidate("blockscaled_gemm", a="mxfp4", deterministic=True, capturable=True, simulate=TARGETS)
 def dot_scaled(a, b, scale_a, scale_b, d):
     tensors = a, b, scale_a.view(torch.uint8), scale_b.view(torch.uint8), d
     grid = [triton.cdiv(extent, TILE.value) for extent in d.shape]

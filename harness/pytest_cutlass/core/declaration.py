@@ -43,6 +43,7 @@ def candidate(
     deterministic: bool = False,
     capturable: bool = False,
     timed: str | Sequence[str] = (),
+    simulate: str | Sequence[str] = (),
     **types: Any,
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Have pytest check a function, at the top level of a test module, as that operation.
@@ -73,6 +74,7 @@ def candidate(
         deterministic: It gives the same bits on every call.
         capturable: It can be captured in a CUDA graph.
         timed: Shapes such as "4096x4096x4096" for `--cutlass-speed`, in place of the usual ones.
+        simulate: Targets such as "sm100", for which its Triton kernels also run with no GPU.
         types: Of the operands, `c` and `d`, as names or torch dtypes, or lists of them. Only the
             first operand's is required, and "a" stands for that one.
             A GEMM takes `layout`, such as "tnt" or "any". It also takes `scale_a`, `scale_b`,
@@ -96,6 +98,7 @@ def candidate(
         "deterministic": deterministic,
         "capturable": capturable,
         "timed": timed,
+        "simulate": simulate,
     }
 
     def declare(function: Callable[P, R]) -> Callable[P, R]:

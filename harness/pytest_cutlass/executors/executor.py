@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 
 from pytest_cutlass.arch.record import Architecture
 from pytest_cutlass.core.deferred import Tensor, Tensors, torch
-from pytest_cutlass.core.terms import Stage
+from pytest_cutlass.core.terms import Stage, Target
 from pytest_cutlass.core.verdicts import Finding
 from pytest_cutlass.executors.guards import Guarded
 from pytest_cutlass.executors.timing import Call, Guard, Samples, interleave
@@ -80,6 +80,11 @@ class Executor(abc.ABC):
         return None
 
     @property
+    def target(self) -> Target:
+        """That of a user's function that runs on it."""
+        return Target(self.device)
+
+    @property
     @abc.abstractmethod
     def identity(self) -> Identity: ...
 
@@ -116,6 +121,10 @@ class Executor(abc.ABC):
         self, binary: Binary, tensors: Tensors
     ) -> contextlib.AbstractContextManager[int | None]:
         """Wrap each call of a kernel's host code. Gives a `Runtime`'s address; None for CUDA's."""
+        return contextlib.nullcontext()
+
+    def calling(self, tensors: Tensors) -> contextlib.AbstractContextManager[None]:
+        """Wrap each call of a user's function on those buffers."""
         return contextlib.nullcontext()
 
     def synchronize(self, asleep: bool = False) -> None:  # noqa: B027 (the host never runs ahead)

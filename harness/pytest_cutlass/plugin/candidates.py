@@ -57,13 +57,17 @@ def collect(parent: pytest.Collector, name: str, function: Callable[..., Any]) -
     cases = session.selected(listed)
     tasks = [task for stage in Stage for task in session.tasks(stage, cases)]
     operations = {each.operation for each in subjects.values()}
+    declared = [each for each in subjects.values() if each.executor.stage is not Stage.SIM]
     marks = [mark for mark in vars(function)["pytestmark"] if mark.name != "parametrize"]
 
     def label(task: Task) -> str:
         subject = cast(AnyCandidate, task.subject)
         text = task.id.removeprefix(f"{subject.id}/")
         parts = [subject.operation.operation] if len(operations) > 1 else []
-        parts += [subject.variant] if len(subjects) > len(chosen) else []
+        if len(declared) > len(chosen):
+            parts.append(subject.variant)
+        elif task.stage is Stage.SIM:
+            parts.append(subject.target)
         prefix = "-".join(filter(None, [*parts, subject.function.choice]))
         return f"{prefix}/{text}" if prefix else text
 

@@ -9,12 +9,15 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
+from pytest_cutlass.arch import ARCHITECTURES, parse_target
 from pytest_cutlass.core import values
 from pytest_cutlass.core.declaration import Declaration
 from pytest_cutlass.core.spelling import lookup
-from pytest_cutlass.core.terms import BadInput
+from pytest_cutlass.core.terms import BadInput, Target
 from pytest_cutlass.core.values import within
 from pytest_cutlass.executors import EXECUTORS
+from pytest_cutlass.executors.executor import Executor
+from pytest_cutlass.executors.simulator.triton.executor import TritonSimulator
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.registry.candidate_cases import cases_of
@@ -27,7 +30,7 @@ from pytest_cutlass.subjects.subject import AnyCase, Capability
 
 _OPERATIONS = {name: each for name, each in OPERATIONS.items() if each.signature}
 _FLAGS = "contiguous", "in_place", "deterministic", "capturable"
-_COMMON = "c", "d", "device", "accumulate", "multiple_of", "shapes", "timed", *_FLAGS
+_COMMON = "c", "d", "device", "accumulate", "multiple_of", "shapes", "timed", "simulate", *_FLAGS
 _LISTS = (
     *("c", "d", "accumulate", "bias", "scale_type"),
     *("scale_a", "scale_b", "layout", "memory_format"),
@@ -63,9 +66,23 @@ def candidate_cases(
     for arguments in _multiplied_out(listed, kind):
         contract = declared_contract(arguments, kind, signature.types)
         parameters = _parameters(function, kind, signature, contract, given)
-        subject = _subject(kind.operation, where, parameters, arguments, {})
-        cases += cases_of(subject, arguments)
+        for executor in _executors(arguments):
+            subject = _subject(kind.operation, where, parameters, executor, arguments, {})
+            cases += cases_of(subject, arguments)
     return cases
+
+
+def _executors(arguments: Mapping[str, Any]) -> list[Executor]:
+    """That of its device, and then a simulated GPU for each target."""
+    device = lookup("device", str(arguments["device"]), EXECUTORS)
+    if arguments["simulate"] in ((), [], None):
+        return [device]
+    with within("simulate"):
+        if not device.is_gpu:
+            raise BadInput('it stands in for device="cuda", so leave `device` out')
+        names = map(str, values.as_list(arguments["simulate"]))
+        targets = dict.fromkeys(parse_target(each, architectures_only=True) for each in names)
+    return [device, *(TritonSimulator.of(ARCHITECTURES[each]) for each in targets)]
 
 
 def _multiplied_out(arguments: Mapping[str, Any], kind: type[Product]) -> Iterator[dict[str, Any]]:
@@ -85,6 +102,7 @@ def _subject(
     operation: str,
     where: Function,
     parameters: tuple[str, ...],
+    executor: Executor,
     arguments: Mapping[str, Any],
     changes: Mapping[str, Any],
 ) -> AnyCandidate:
@@ -95,10 +113,10 @@ def _subject(
         function=where,
         contract=(contract := declared_contract(arguments, kind, signature.types)),
         parameters=parameters,
-        executor=lookup("device", str(arguments["device"]), EXECUTORS),
+        executor=executor,
         arguments=arguments,
     )
-    if declared.flag("capturable") and not declared.executor.is_gpu:
+    if declared.flag("capturable") and executor.target is Target.CPU:
         raise BadInput('a CUDA graph needs device="cuda"; leave `capturable` out')
     if declared.flag("in_place") and not {"c", "d", "beta"} <= set(parameters):
         raise BadInput("`in_place` passes one tensor as c and as d, so name `c`, `d` and `beta`")
@@ -107,7 +125,7 @@ def _subject(
     promises = (Capability[x.upper()] for x in ("deterministic", "capturable") if declared.flag(x))
     capabilities = functools.reduce(operator.or_, promises, Capability(0))
     subject = signature.make(replace(declared, capabilities=capabilities))
-    redeclare = functools.partial(_subject, operation, where, parameters, arguments)
+    redeclare = functools.partial(_subject, operation, where, parameters, executor, arguments)
     return replace(subject, redeclare=redeclare)
 
 

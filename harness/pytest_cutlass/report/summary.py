@@ -6,8 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import groupby
 
+from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.terms import Family, Stage, Target
 from pytest_cutlass.core.verdicts import Check, Outcome, Result, Verdict, urgency
+from pytest_cutlass.executors.simulator.triton.tuning import AUTOTUNE, TAKEN
 from pytest_cutlass.report import explain
 from pytest_cutlass.report.wording import counted, table
 
@@ -78,6 +80,7 @@ def _remarks(results: Sequence[Result]) -> list[str]:
     if kernels := {each.id.partition("/")[0] for each in simulated if each.ran}:
         counts = f"{counted(len(kernels), 'kernel')} in {_launches(in_simulation):,} launches"
         remarks.append(f"sim: simulated {counts}, which is no evidence from hardware")
+        remarks += _autotune_remarks(simulated)
     if any(result.target is not Target.CPU for result in results):
         gpus = sorted({result.ran_on for result in results if result.ran and result.ran_on})
         remarks.append(f"gpu: ran on {', '.join(gpus)}" if gpus else "gpu: no kernel ran on a GPU")
@@ -99,6 +102,18 @@ def _launches(verdicts: Sequence[Verdict]) -> int:
 
 def _passes(verdicts: Sequence[Verdict], check: Check) -> list[Verdict]:
     return [each for each in verdicts if each.check == check and each.outcome is Outcome.PASSED]
+
+
+def _autotune_remarks(simulated: Sequence[Result]) -> list[str]:
+    remarks = []
+    for target, results in grouped(simulated, lambda each: each.target).items():
+        tuned = (v for each in results if each.ran for v in each.verdicts if v.check == AUTOTUNE)
+        notes = dict.fromkeys(note for each in tuned for note in each.finding.notes)
+        if taken := {name for label, name in notes if label == TAKEN}:
+            remarks.append(f"sim: {target} ran {counted(len(taken), 'autotuned configuration')}")
+        unfit = (name for _, name in notes if name not in taken)
+        remarks += (f"sim: {target} left out {name}, as the autotuner would" for name in unfit)
+    return remarks
 
 
 def _partition_remarks(on_host: Sequence[Verdict]) -> list[str]:

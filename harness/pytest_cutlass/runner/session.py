@@ -11,7 +11,7 @@ import msgspec
 
 from pytest_cutlass.checks.search import warm_up
 from pytest_cutlass.core.spelling import dotted
-from pytest_cutlass.core.terms import Level, Rank, Simulate, Stage
+from pytest_cutlass.core.terms import Level, Rank, Simulate, Stage, Target
 from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict, overall
 from pytest_cutlass.emit.builder import Binaries, Builder, Deliver, default_cache
 from pytest_cutlass.emit.kernel import Kernel
@@ -24,6 +24,7 @@ from pytest_cutlass.report.progress import show_progress
 from pytest_cutlass.report.schema import Setup
 from pytest_cutlass.runner.pool import Pool, count_workers
 from pytest_cutlass.runner.runner import Runner
+from pytest_cutlass.runner.simulation import is_left_to_nightly
 from pytest_cutlass.runner.stages import CaseCheck
 from pytest_cutlass.runner.tasks import Task, stages_of
 from pytest_cutlass.runner.worker import Worker
@@ -79,6 +80,7 @@ class Session:
         self._runner = Runner(faults, cutlass.version, settings.level)
         self.binaries: Binaries = {}
         self.worker = Worker(settings.timeout, settings.sanitizer, settings.in_process, rank)
+        self._simulating: dict[Target, Worker] = {}
         self._pool = Pool(0, self._runner, settings.timeout)
         self._places: dict[Task, int] = {}
         """The order in which the pool starts the tasks that may run ahead."""
@@ -100,7 +102,19 @@ class Session:
 
     def close(self) -> None:
         self._pool.close()
-        self.worker.close()
+        for worker in self.worker, *self._simulating.values():
+            worker.close()
+
+    def _worker_for(self, task: Task) -> Worker:
+        """A function may remember which GPU it has seen, so each simulated one has a process."""
+        if task.stage is not Stage.SIM or task.kernel:
+            return self.worker
+        if (target := task.subject.target) not in self._simulating:
+            settings = self._settings
+            self._simulating[target] = Worker(
+                settings.timeout, None, settings.in_process, self._rank
+            )
+        return self._simulating[target]
 
     def selected(self, cases: Iterable[AnyCase | Search]) -> list[AnyCase | Search]:
         """Those of this run's level, with its seed."""
@@ -128,10 +142,13 @@ class Session:
 
     def _simulates(self, task: Task) -> bool:
         """The host's first GPU decides, so that all of xdist's workers collect the same."""
+        if self._settings.level < Level.NIGHTLY and is_left_to_nightly(task.cases[0]):
+            return False
         if self._settings.simulate is not Simulate.AUTO:
             return self._settings.simulate is Simulate.ALWAYS
-        kernel = replace(task, rank=0).kernel
-        return bool(kernel and Cuda().why_absent(kernel.architecture))
+        if kernel := replace(task, rank=0).kernel:
+            return bool(Cuda().why_absent(kernel.architecture))
+        return not (gpu := Cuda().gpu) or task.subject.target != f"sm{gpu.capability}"
 
     @property
     def setup(self) -> Setup:
@@ -154,8 +171,8 @@ class Session:
         runnable = [task for task in tasks if not task.skip_reason]
         self._plan_pool([task for task in ahead if not task.skip_reason])
         here = [task for task in runnable if task not in self._places]
-        if any(task.launches for task in here):
-            self.worker.start()
+        for worker in {self._worker_for(task) for task in here if task.launches}:
+            worker.start()
         if any(task.searches for task in here):
             warm_up()
         if any(task.stage is Stage.SIM for task in runnable):
@@ -204,7 +221,7 @@ class Session:
         if not instead and (place := self._places.get(task, -1)) in self._pool:
             verdicts = self._pool.take(place)
         elif isinstance(ready := self._ready(task), Task):
-            verdicts = self._runner.check(ready, self.worker, instead)
+            verdicts = self._runner.check(ready, self._worker_for(task), instead)
         else:
             verdicts = self._runner.with_faults(task, [ready])
         if task.stage is task.subject.executor.stage:
@@ -215,14 +232,19 @@ class Session:
         """With its subject ready to run, or why it cannot be."""
         if reason := task.skip_reason:
             return Verdict.skipped(task.id, reason)
+        executor: Any = task.executor
+        if task.stage is Stage.SIM:
+            executor = replace(executor, interpreter=self._interpreter())
         if not task.kernel:
-            return task
+            is_simulated = task.stage is Stage.SIM
+            return (
+                replace(task, subject=replace(task.subject, executor=executor))
+                if is_simulated
+                else task
+            )
         self.build([task.kernel])
         binary = self.binaries[task.kernel]
         if not isinstance(binary, NotBuilt):
-            executor: Any = task.executor
-            if task.stage is Stage.SIM:
-                executor = replace(executor, interpreter=self._interpreter())
             ready = replace(task.subject, kernel=task.kernel, built=binary, executor=executor)
             return replace(task, subject=ready)
         kind = Kind.HARNESS_ERROR if binary.is_harness_error else Kind.OTHER

@@ -1,48 +1,101 @@
 """Which cases the simulator takes, and the GPU that it is for each."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from pytest_cutlass.core.cases import Case
-from pytest_cutlass.core.verdicts import Outcome, Verdict
-from pytest_cutlass.executors.simulator.runtime import Schedules
+from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.core.terms import Level
+from pytest_cutlass.core.verdicts import Finding, Outcome, Verdict, overall
+from pytest_cutlass.executors.simulator.device import Schedules
+from pytest_cutlass.executors.simulator.triton.tuning import AUTOTUNE, LEFT_OUT, TAKEN, Tuning
 
 MOST_PRODUCTS = 2**32
 """In a simulated case, counted in whole tiles."""
 _MOST_FOR_EVERY_CHECK = 2**28  # a larger case gets `exact` and `bound`: two launches, and not ten
 _CLUSTERS = 5  # at a time: so few that small problems have second waves, and split unevenly
 _LEAST_BUDGET = 2**24
+_USUAL_TILE = 128, 128, 64
+
+
+def products(case: Case[Any, Any]) -> int:
+    """What a launch costs. A function does not tell its tiles, so it gets usual ones."""
+    subject, problem = case.subject, case.problem
+    if subject.kernel:
+        return int(subject.products(problem))
+    (batch, rows, columns), (m, n, k) = problem.view, _USUAL_TILE
+    heights = np.bincount(problem.groups_of(np.arange(rows))).tolist()
+    outputs = batch * sum(round_up(each, m) for each in heights) * round_up(columns, n)
+    return int(outputs * problem.reduction_length.blocks(k) * k)
 
 
 def why_too_large(case: Case[Any, Any]) -> str:
     """Empty if it is not."""
-    if case.options.period or case.subject.products(case.problem) > MOST_PRODUCTS:
+    if case.options.period or products(case) > MOST_PRODUCTS:
         return (
             f"left to the GPU: the simulator takes up to {MOST_PRODUCTS / 1e9:.1f} billion products"
         )
     return ""
 
 
+def is_left_to_nightly(case: Case[Any, Any]) -> bool:
+    """A function's large default shapes are, since each target and configuration repeats them."""
+    is_default = case.level is Level.STANDARD and not (
+        case.subject.kernel or case.problem.is_search
+    )
+    return is_default and products(case) > _MOST_FOR_EVERY_CHECK
+
+
 def on_its_gpu(case: Case[Any, Any]) -> Case[Any, Any]:
     """With the simulator set up for it. A case that asks for a number of SMs gets them."""
-    subject, products = case.subject, case.subject.products(case.problem)
+    subject, count = case.subject, products(case)
+    blocks = subject.cluster_blocks if subject.kernel else 1
     executor = replace(
         subject.executor,
-        sm_count=case.options.sm_count or _CLUSTERS * subject.cluster_blocks,
+        sm_count=case.options.sm_count or _CLUSTERS * blocks,
         schedules=Schedules(case.seed),
         # An instruction is good for 32 products or more, so no sound kernel comes near this.
-        budget=_LEAST_BUDGET + products // 2,
+        budget=_LEAST_BUDGET + count // 2,
     )
-    is_small = products <= _MOST_FOR_EVERY_CHECK
+    is_small = count <= _MOST_FOR_EVERY_CHECK
     return replace(case, subject=replace(subject, executor=executor), checked=is_small)
+
+
+def in_each_configuration(
+    check: Callable[[Case[Any, Any]], list[Verdict]], case: Case[Any, Any]
+) -> list[Verdict]:
+    """The verdicts on a function's worst round of autotuned configurations, which they name."""
+    executor = replace(case.subject.executor, tuning=(tuning := Tuning()))
+    case = replace(case, subject=replace(case.subject, executor=executor))
+    rounds = []
+    for _ in tuning.rounds():
+        verdicts = check(case)
+        for configuration in tuning.running:
+            verdicts = _noting(verdicts, "config", str(configuration))
+        rounds.append(verdicts)
+        if overall(verdicts) is Outcome.FAILED:
+            break
+    worst = min(rounds, key=lambda each: list(Outcome).index(overall(each)))
+    if not tuning.fits:
+        return worst
+    others = (verdict for each in rounds if each is not worst for verdict in each)
+    measures = {"launches": sum(each.measures.get("launches", 0) for each in others)}
+    tried = tuple((TAKEN if fits else LEFT_OUT, str(it)) for it, fits in tuning.fits.items())
+    return [*worst, Verdict(case.id, AUTOTUNE, Outcome.REPORTED, Finding(notes=tried), measures)]
 
 
 def labelled(verdicts: Iterable[Verdict], case: Case[Any, Any]) -> list[Verdict]:
     """Wherever a failure is shown, it says that it is simulated."""
     gpu = case.subject.executor.gpu
+    return _noting(verdicts, "on", f"a {gpu.name} with {gpu.sm_count} SMs")
+
+
+def _noting(verdicts: Iterable[Verdict], label: str, text: str) -> list[Verdict]:
     return [
-        replace(each, finding=each.finding.noting("on", f"a {gpu.name} with {gpu.sm_count} SMs"))
+        replace(each, finding=each.finding.noting(label, text))
         if each.outcome is Outcome.FAILED
         else each
         for each in verdicts

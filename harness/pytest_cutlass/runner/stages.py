@@ -11,7 +11,12 @@ from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import Verdict
 from pytest_cutlass.executors.cpu import Cpu
 from pytest_cutlass.registry.catalogue import OPERATIONS
-from pytest_cutlass.runner.simulation import labelled, on_its_gpu, why_too_large
+from pytest_cutlass.runner.simulation import (
+    in_each_configuration,
+    labelled,
+    on_its_gpu,
+    why_too_large,
+)
 
 CaseCheck = Callable[[Case[Any, Any]], list[Verdict]]
 
@@ -38,7 +43,11 @@ def check_results(case: Case[Any, Any]) -> list[Verdict]:
 def check_simulated(case: Case[Any, Any]) -> list[Verdict]:
     if reason := why_too_large(case):  # a drawn one
         return [Verdict.skipped(case.id, reason)]
-    return labelled(check_results(case := on_its_gpu(case)), case)
+    case = on_its_gpu(case)
+    verdicts = (
+        check_results(case) if case.subject.kernel else in_each_configuration(check_results, case)
+    )
+    return labelled(verdicts, case)
 
 
 def _prepared(case: Case[Any, Any], id: str = "") -> tuple[Sequence[Checker], Context]:

@@ -71,10 +71,12 @@ class Task:
     @property
     def skip_reason(self) -> str:
         """Why this machine cannot run the task, or its simulator will not; empty if it can."""
+        if not self.kernel and (absent := self.executor.why_absent(None)):
+            return absent
         if self.stage is Stage.SIM and not self.searches and (size := why_too_large(self.cases[0])):
             return size
         if not self.kernel:
-            return self.executor.why_absent(None)
+            return ""
         return self.kernel.why_impossible or self.executor.why_absent(self.kernel.architecture)
 
     def result(self, verdicts: Iterable[Verdict], rerun: str) -> Result:
@@ -88,12 +90,11 @@ def stages_of(case: Case[Subject, Any]) -> list[Stage]:
         launching.insert(0, Stage.SIM)
     if case.problem.is_search:
         return [Stage.HOST] if case.problem.on_host else launching
+    timing = [] if subject.executor.stage is Stage.SIM else [Stage.SPEED]
     if not case.checked:
-        return [Stage.SPEED]
+        return timing
     stages = [Stage.BUILD, Stage.HOST] if subject.kernel else []
     # The host stage shows all there is to show of a problem that must be refused.
     if case.expect is not Expect.REFUSE or not stages:
         stages += launching
-    if case.timed:
-        stages.append(Stage.SPEED)
-    return stages
+    return stages + timing if case.timed else stages

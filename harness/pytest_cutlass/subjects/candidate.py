@@ -13,7 +13,7 @@ from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.deferred import Tensor, Tensors, torch
 from pytest_cutlass.core.shapes import MNK, round_up
 from pytest_cutlass.core.spelling import lookup
-from pytest_cutlass.core.terms import BadInput, Level, Target
+from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import within
 from pytest_cutlass.executors.executor import Executor, Skipped
 from pytest_cutlass.executors.guards import CANARY
@@ -114,7 +114,7 @@ class Candidate(Subject, Generic[ProblemT]):
     ) -> Self:
         """`details` join its id. Its tiling is nominal, since the function does not say."""
         operation, contract = declared.operation, declared.contract
-        parts = [declared.executor.device, contract.id]
+        parts = [declared.executor.target, contract.id]
         if declared.arguments.get("accumulate") is not None:
             parts.append(f"acc_{contract.accumulator.format}")
         variant = "-".join([*parts, *contract.terms, *details])
@@ -123,7 +123,7 @@ class Candidate(Subject, Generic[ProblemT]):
         names = operation.operation, variant, declared.function.choice, declared.function.name
         return cls(
             id="-".join(filter(None, names)),
-            target=Target(declared.executor.device),
+            target=declared.executor.target,
             families=operation.families,
             executor=declared.executor,
             capabilities=declared.capabilities | Capability.MULTIPLIES | Capability.FOREIGN,
@@ -189,12 +189,13 @@ class Candidate(Subject, Generic[ProblemT]):
 
     def bind(self, problem: ProblemT, options: Options, tensors: Tensors) -> Callable[[], object]:
         offered = self._arguments(problem, options, tensors)
-        return partial(self._call, {name: offered[name] for name in self.parameters}, settle=False)
+        named = {name: offered[name] for name in self.parameters}
+        return partial(self._call_on, tensors, named, settle=False)
 
     def launch(self, problem: ProblemT, options: Options, tensors: Tensors) -> None:
         offered, names = self._arguments(problem, options, tensors), map(self._known, tensors)
         layouts = {name: (offered[name].shape, offered[name].stride()) for name in names}
-        result = self._call({name: offered[name] for name in self.parameters}, settle=True)
+        result = self._call_on(tensors, {x: offered[x] for x in self.parameters}, settle=True)
         for name, layout in layouts.items():
             if (offered[name].shape, offered[name].stride()) != layout:
                 raise Raised(f"changed the shape or the strides of {name} in place; use a view")
@@ -216,6 +217,10 @@ class Candidate(Subject, Generic[ProblemT]):
         if options.in_place:
             offered["c"] = offered["d"]
         return scalars | {self._known(name): value for name, value in offered.items()}
+
+    def _call_on(self, tensors: Tensors, arguments: dict[str, Any], settle: bool) -> Any:
+        with self.executor.calling({self._known(name): it for name, it in tensors.items()}):
+            return self._call(arguments, settle)
 
     def _call(self, arguments: dict[str, Any], settle: bool) -> Any:
         try:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from simulated import run
 
+from pytest_cutlass.executors.simulator.device import Schedules
 from pytest_cutlass.executors.simulator.interpreter import Pace
-from pytest_cutlass.executors.simulator.runtime import Schedules
 
 OWN_WORD = "mul.wide.u32 %d0, thread, 4; add.u64 %d0, out, %d0;"
 

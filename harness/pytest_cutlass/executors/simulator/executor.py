@@ -12,8 +12,9 @@ from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.executors.cpu import Cpu
 from pytest_cutlass.executors.executor import Gpu, Identity
+from pytest_cutlass.executors.simulator.device import Device, Schedules
 from pytest_cutlass.executors.simulator.interpreter import Pace
-from pytest_cutlass.executors.simulator.runtime import Host, Schedules
+from pytest_cutlass.executors.simulator.runtime import Host
 from pytest_cutlass.toolchain.binary import Binary
 
 _ANY_CUDA = 1000, 0  # it has no driver that could be too old
@@ -51,9 +52,12 @@ class Simulator(Cpu):
 
     @contextlib.contextmanager
     def runtime(self, binary: Binary, tensors: Tensors) -> Iterator[int | None]:
-        buffers = {name: range(x.data_ptr(), x.data_ptr() + len(x)) for name, x in tensors.items()}
-        host = Host(self.interpreter, self.gpu, binary, buffers, self.schedules, self.budget)
+        host = Host(self._device(tensors, binary.code.registers), binary.library, self.schedules)
         runtime = host.runtime()
         yield ctypes.addressof(runtime)
         if host.errors:
             raise host.errors[0]
+
+    def _device(self, tensors: Tensors, registers: int) -> Device:
+        buffers = {name: range(x.data_ptr(), x.data_ptr() + len(x)) for name, x in tensors.items()}
+        return Device(self.interpreter, self.gpu, buffers, self.budget, registers)
