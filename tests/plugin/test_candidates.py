@@ -26,7 +26,7 @@ def run(pytester, monkeypatch):
 
 
 def test_the_examples_pass_on_the_cpu_and_skip_without_a_gpu(run):
-    options = "--cutlass-require=cpu", f"--cutlass-faults={EXAMPLES}"
+    options = "--cutlass-require=cpu", f"--cutlass-faults={EXAMPLES}", "--cutlass-simulate=never"
     result = run("", EXAMPLES, "-p", "no:cacheprovider", *options)
     assert result.ret == pytest.ExitCode.OK
     result.stdout.fnmatch_lines(

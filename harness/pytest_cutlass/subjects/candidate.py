@@ -120,7 +120,9 @@ class Candidate(Subject, Generic[ProblemT]):
         variant = "-".join([*parts, *contract.terms, *details])
         tile = MNK(*(round_up(_NOMINAL_TILE, each) for each in step))
         nominal = Tiling(tile, step, cluster=(4, 4), stages=8, wave=16)
-        names = operation.operation, variant, declared.function.choice, declared.function.name
+        # Known faults list CUTLASS's kernels by such globs as "gemm-sm100-*", which must not fit.
+        place = f"sim_{variant}" if declared.executor.target.is_architecture else variant
+        names = operation.operation, place, declared.function.choice, declared.function.name
         return cls(
             id="-".join(filter(None, names)),
             target=declared.executor.target,
