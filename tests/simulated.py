@@ -18,6 +18,14 @@ slow = pytest.mark.skipif(
     not os.getenv("PYTEST_CUTLASS_TEST_SLOW"), reason="PYTEST_CUTLASS_TEST_SLOW is not set"
 )
 
+MADE_UP_H100 = """
+    from pytest_cutlass.executors.cuda import executor
+    from pytest_cutlass.executors.executor import Gpu
+
+    executor.find_gpu = lambda rank: Gpu("made-up H100", 90, 132, 2**18, (13, 0))
+"""
+"""A plugin under which a run finds that GPU."""
+
 HEAD = """.extern .shared .align 1024 .b8 shared[];
 .entry test({parameters}) {{
 .reg .pred %p<9>; .reg .b16 %h<9>; .reg .b32 %r<99>, thread, base; .reg .b64 %d<99>{pointers};

@@ -8,7 +8,7 @@ namespace simulator {
 
 // After a read that may be part of a spin, the others get their turns.
 inline void poll(Warp& warp) {
-  warp.path->has_yielded = true;
+  warp.path->has_yielded = warp.has_polled = true;
   note_wait(warp, [] { return "a value in memory that nobody writes"; });
 }
 
@@ -39,15 +39,19 @@ inline Action load(Instruction const& instruction) {
   };
 }
 
+// A spin may hand what it has read to the other warps. That is no progress if the value is old.
 inline Action store(Instruction const& instruction) {
   return [space = space_of(instruction), address = Address(instruction, 0),
           values = instruction.operand(1), bytes = element_of(instruction).bits / 8](Warp& warp) {
+    bool is_idle = std::exchange(warp.has_polled, false);
     each(warp.active, [&](int lane) {
       auto to = locate(warp, lane, space, address(warp, lane), bytes * values.size(), Use::kWrite);
-      for (Slot value : values)
+      for (Slot value : values) {
+        is_idle = is_idle && !std::memcmp(to, &warp[value][lane], bytes);
         copy_element(std::exchange(to, to + bytes), &warp[value][lane], bytes);
+      }
     });
-    warp.grid.changes += space != Space::kLocal;
+    warp.grid.changes += space != Space::kLocal && !is_idle;
   };
 }
 

@@ -45,6 +45,7 @@ inline void exit_lanes(Warp& warp) {
     warp.paths.erase(warp.paths.begin() + (warp.path - warp.paths.data()));
   ++warp.grid.changes;
   if (warp.live) return;
+  warp.grid.steps_at_last_exit = warp.grid.steps;
   for (Groups* groups : {&warp.copies, &warp.bulk_copies})
     finish_copies(warp, *groups, kAllLanes, kUncommittedToo);
   warp.grid.spare_registers.push_back(std::move(warp.registers));

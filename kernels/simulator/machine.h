@@ -114,6 +114,7 @@ struct Warp {
   Word wgmma_groups = 0;                  // that it has committed
   bool is_at_cluster_barrier = false;     // from its arrival until all have arrived
   bool has_arrived_for_cluster = false;   // from its arrival until its wait
+  bool has_polled = false;                // since its last store
   Instruction const* waits_at = nullptr;  // its last wait, for the report of a deadlock
   std::function<std::string()> waits_for = {};
 };
@@ -177,7 +178,7 @@ struct Grid {
   Origin doing = {};
   Word changes = 0;  // counts whatever could end another warp's wait
   int idle_rounds = 0;
-  int64_t steps = 0;
+  int64_t steps = 0, steps_at_last_exit = 0;
   std::vector<std::vector<Register>> spare_registers = {};  // of warps that have exited
   std::vector<int> blocks_on_sm = std::vector<int>(job.sm_count);
 

@@ -75,6 +75,8 @@ inline void take_turn(Warp& warp, int steps) {
   while ((warp.path = choose_path(warp))) {
     grid.doing.warp = &warp;
     if (++grid.steps > grid.job.budget) {
+      if (grid.steps_at_last_exit > grid.job.budget / 2)  // it is only long
+        not_simulated("a launch of more than ", grid.job.budget, " instructions");
       fail("a runaway loop: it has not finished after ", grid.job.budget, " instructions");
     }
     execute(warp, grid.program.instructions[warp.path->next++]);

@@ -4,6 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 from planting import edited_cutlass
+from simulated import MADE_UP_H100
 from typer.testing import CliRunner
 
 from pytest_cutlass.cli import app
@@ -23,19 +24,13 @@ stages = 4
 shapes = ["136x136x72", "8x8x1000000"]
 """
 BOTH = '[[kernels]]\nop = "gemm"\narch = ["sm90", "sm100"]\na = "f16"\nshapes = "8x8x8"'
-H100 = """
-    from pytest_cutlass.executors.cuda import executor
-    from pytest_cutlass.executors.executor import Gpu
-
-    executor.find_gpu = lambda rank: Gpu("made-up H100", 90, 132, 2**18, (13, 0))
-"""
 
 
 @pytest.mark.parametrize(
     ("when", "targets"), [("auto", ["sm100"]), ("Always", ["sm90", "sm100"]), ("never", [])]
 )
 def test_by_default_it_takes_what_the_gpu_cannot_run(suite, pytester, when, targets):
-    pytester.makepyfile(made_up_gpu=H100)
+    pytester.makepyfile(made_up_gpu=MADE_UP_H100)
     options = "-p", "made_up_gpu", "-m", "sim", "--collect-only", "-q", "--cutlass-simulate", when
     ids = (line for line in suite(*options, cases=BOTH).outlines if "test_sim.py" in line)
     assert [each.split("-")[1] for each in ids] == targets

@@ -37,11 +37,14 @@ def fault(body, **launch):
         (".local .align 4 .b8 l[8]; st.local.u32 [l+8], 1;", "byte 8 of its 8 local bytes"),
         ("mapa.shared::cluster.u32 %r0, base, 1; st.shared::cluster.u32 [%r0], 1;", "block 1 of"),
         (WAIT, "the mbarrier at shared byte 0 is not initialised"),
+        (INIT + "@%p0 mbarrier.inval.shared.b64 [base];" + WAIT, "is not initialised"),
+        ("TABLE: .branchtargets END; brx.idx 1, TABLE; END:", "it takes branch 1 of 1"),
         (ALLOCATE, "leaked tensor memory: the block exits with 64 columns"),
         (ALLOCATE + READ_TMEM.format(64), "column 64 of tensor memory, which is not allocated"),
         (ALLOCATE + FREE + READ_TMEM.format(0), "of tensor memory, which has been freed"),
         (ALLOCATE + READ_TMEM.format(32 << 16), "lane 32 of tensor memory is another warp's"),
         (mma(shape=SHAPE + (1 << 24)), "has invalid extents"),
+        (mma(matrix=f"[{16 << 16}]") + INIT + WAIT, "in other lanes than d"),
         (mma(matrix=MATRIX | 3 << 61), "its matrix descriptor is 0x6000400000000040"),
         ("AGAIN: add.u32 %r0, %r0, 1; bra AGAIN;", "a runaway loop"),
         ("trap;", "a trap"),
@@ -67,6 +70,33 @@ def test_a_fault_names_its_block_its_warp_and_its_line():
     """
     line = f"line {FIRST_LINE + 3} of the PTX (st.global.u32)"
     assert fault(body, threads=64, blocks=4).where == f"block (2, 0, 0), warp 1, at {line}"
+
+
+def test_a_fault_names_the_source_that_the_compiler_has_noted():
+    body = """
+        .loc 1 9 4 // my file.py:9:4
+        mov.u32 %r0, 1;
+        .loc 2 43 17 // standard.py:43:17 @[ my file.py:12:8 @[ test_it.py:30 ] ]
+        trap;
+    """
+    source = "standard.py:43 from my file.py:12 from test_it.py:30"
+    assert fault(body).where.endswith(f"at {source}, line {FIRST_LINE + 3} of the PTX (trap)")
+
+
+def test_a_launch_whose_blocks_keep_finishing_is_too_long_and_no_runaway():
+    body = "mov.u32 %r0, 9999; AGAIN: sub.u32 %r0, %r0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra AGAIN;"
+    with pytest.raises(Skipped, match="not simulated: a launch of more than 4194304 instructions"):
+        run(body, blocks=200)
+
+
+@pytest.mark.parametrize("pace", Pace)
+def test_a_spin_that_shares_what_it_reads_is_a_deadlock_too(pace):
+    body = """
+        setp.eq.u32 %p0, thread, 0;
+        AGAIN: bar.sync 0; @%p0 atom.cas.b32 %r0, [x], 1, 2; @%p0 st.shared.u32 [base], %r0;
+        bar.sync 0; ld.shared.u32 %r1, [base]; setp.eq.u32 %p1, %r1, 0; @%p1 bra AGAIN;
+    """
+    assert "a deadlock" in fault(body, threads=64, pace=pace).headline
 
 
 @pytest.mark.parametrize("pace", Pace)

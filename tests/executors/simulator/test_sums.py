@@ -62,7 +62,7 @@ def in_chunks(lines, kind):
     return np.pad(packed, [(0, 0)] * 3 + [(0, 16 - packed.shape[-1])]).ravel()
 
 
-def multiply(kind, a, b, c, scale_a=(0,), scale_b=(0,), more=1 << 4, b_code=None):
+def multiply(kind, a, b, c, scale_a=(0,), scale_b=(0,), more=1 << 4, b_code=None, a_in_tmem=False):
     """The words of d [M, N], from codes that are broadcast to a [M, K], b [N, K] and c."""
     a, b = (np.broadcast_to(x, (lines, 256 // kind.spacing)) for x, lines in ((a, M), (b, N)))
     image = np.concatenate([in_chunks(a, kind), in_chunks(b, kind), np.zeros(1792, np.uint8)])
@@ -71,12 +71,16 @@ def multiply(kind, a, b, c, scale_a=(0,), scale_b=(0,), more=1 << 4, b_code=None
     words = [(np.uint32(x) << 8 * np.arange(np.shape(x)[-1])).sum(-1) for x in (scale_a, scale_b)]
     lanes[:, 8:12] = np.tile(np.broadcast_to(words[0], M).reshape(4, 32).T, (4, 1))
     lanes[:, 12] = np.resize(np.broadcast_to(words[1], N), M)
+    if a_in_tmem:  # the ISA packs a row along its lane, with its first element lowest
+        lanes[:, 8:] = a.astype(f"u{kind.bits // 8}", order="C").view(np.uint32)
+        image[:4096] = 0
     if kind.scales:
         more = (kind.scale == "ue8m0") << 23
     shape = (
         M << 20 | N << 14 | (kind.code if b_code is None else b_code) << 10 | kind.code << 7 | more
     )
     a, b = (1 << 46 | 256 << 28 | 128 << 12 | (1024 + offset) >> 4 for offset in (0, 4096))
+    a = "[8]" if a_in_tmem else a
     registers = [f"%r{10 + i}" for i in range(16)]
     loads, stores = (
         " ".join(form.format(f"[%d1+{4 * i}]", x) for i, x in enumerate(registers))
@@ -197,6 +201,15 @@ def test_a_b200s_words_under_a_scale_that_is_nan():
     assert dot(MX["e2m1"], 1, 1, 0, [0xFF], [0x7F]) == 0x7FFFFFFF
 
 
+@pytest.mark.parametrize("name", ["tf32", "f16", "e4m3"])
+def test_a_gives_the_same_words_from_tensor_memory(name):
+    kind, rng = PLAIN[name], np.random.default_rng(0)
+    a, b = (rng.integers(2 ** (kind.bits - 2), size=(x, 256 // kind.bits)) for x in (M, N))
+    expected = multiply(kind, a, b, 0)
+    assert len(np.unique(expected)) > M
+    np.testing.assert_array_equal(multiply(kind, a, b, 0, a_in_tmem=True), expected)
+
+
 MMA_SYNC = """
     mov.u32 %r0, %ctaid.x; mad.lo.u32 %r0, %r0, 32, thread; mad.wide.u32 %d0, %r0, 16, words;
     ld.v4.u32 {{%r0, %r1, %r2, %r3}}, [%d0]; ld.u32 %r4, [%d0+{offset}];
@@ -235,6 +248,20 @@ TORCH = {
 def as_tensor(codes, name):
     dtype = TORCH.get(name, torch.uint8)
     return torch.from_numpy(codes.astype(f"u{dtype.itemsize}")).view(dtype)
+
+
+def test_adas_fp8_instruction_gives_the_words_of_mma_sim_on_sm120():
+    model = pytest.importorskip("mmasim.nv_ptx.sim").MMA(
+        "RTX Blackwell", "m16n8k32.f32.e4m3.e4m3.f32"
+    )
+    a, b = np.random.default_rng(0).integers(0x7F, size=(2, 16, 32), dtype=np.uint8)
+    words = np.zeros((2, 16, 32, 4), np.uint32)
+    for first, codes in (0, a), (2, b):
+        words[0, :, :4, first : first + 2] = codes.view(np.uint32).reshape(-1, 2, 4).swapaxes(1, 2)
+    body = MMA_SYNC.format(k=32, name="e4m3", offset=words[0].nbytes)
+    run(body, blocks=16, capability=120, words=words)
+    sums = model.dpa(as_tensor(a, "e4m3"), as_tensor(b, "e4m3"), torch.zeros(16))
+    assert words[1, :, 0, 0].view(np.float32).tolist() == sums.tolist()
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import ctypes
 
+import ml_dtypes
 import numpy as np
 import pytest
 from simulated import interpreter, run
@@ -111,3 +112,46 @@ def test_a_bad_update_is_a_fault(lines, fault):
 
 def test_a_fence_may_name_no_map():
     assert written("mov.u64 %d1, 0;", ACQUIRE.replace("[map]", "[%d1]"), STORE)[0] == [*range(32)]
+
+
+def built(**changes):
+    """PTX that makes a map of y from zeros: one row of 10 elements, in boxes of 24."""
+    fields = {"rank": "1", "elemtype": "10", "swizzle_mode": "0", "fill_mode": "0"}
+    fields |= {"interleave_layout": "0", "global_address": "y", "global_stride": "0, 48"}
+    lines = [f"st.shared.u64 [base+{256 + i}], 0;" for i in range(0, 128, 8)]
+    extents = {"global_dim": (10, 1), "box_dim": (24, 2), "element_stride": (1, 1)}
+    for name, value in (fields | extents | changes).items():
+        values = [value] if isinstance(value, str) else [f"{i}, {x}" for i, x in enumerate(value)]
+        replace = REPLACE.replace("global_", "")
+        lines += (
+            replace.format(name, 64 if name[7:] in ("address", "stride") else 32, x) for x in values
+        )
+    return *lines, PUBLISH, ACQUIRE
+
+
+@pytest.mark.parametrize(("type", "count"), [("0", 16), ("10", 32), ("7", 48), ("9", 80)])
+def test_a_kernel_builds_a_map_from_zeros(type, count):
+    assert written(*built(elemtype=type, box_dim=(16, 2)), STORE) == ([], [*range(count)])
+
+
+@pytest.mark.parametrize(
+    "change", [{"box_dim": (24, 0)}, {"box_dim": (4, 2)}, {"swizzle_mode": "1"}]
+)
+def test_a_built_map_is_held_to_the_drivers_rules(change):
+    with pytest.raises(DeviceFault, match="its tensor map's box is invalid"):
+        written(*built(**change), STORE)
+
+
+@pytest.mark.parametrize(
+    ("type", "dtype"),
+    [("3", np.int32), ("6", np.float16), ("7", np.float32), ("10", ml_dtypes.bfloat16)],
+)
+def test_a_reducing_store_adds_in_the_maps_type(type, dtype):
+    y, addend = np.arange(24).astype(dtype), np.full(8, 3, dtype)
+    fill = (
+        f"st.shared.u64 [base+{8 * i}], {word};" for i, word in enumerate(addend.view(np.uint64))
+    )
+    add = STORE.replace("cp.", "cp.reduce.").replace(".bulk_group", ".add.bulk_group")
+    lines = "setp.eq.u32 %p0, thread, 0;", *fill, *built(elemtype=type, box_dim=(8, 1)), add
+    run("\n".join(lines), y=y, map=map_of(y))
+    assert y.tolist() == [*range(3, 11), *range(8, 24)]

@@ -51,6 +51,7 @@ class Arguments:
         return buffers
 
     def _address(self, name: str, tensor: Any) -> int:
+        ADDRESSED.add(getattr(tensor, "base", tensor).untyped_storage())  # of `triton.reinterpret`
         self._names.setdefault(address := int(tensor.data_ptr()), name)
         return address
 

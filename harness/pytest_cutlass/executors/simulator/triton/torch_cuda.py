@@ -30,6 +30,9 @@ _UNINITIALISED = torch.empty, torch.empty_like, torch.empty_strided, _Tensor.new
 
 
 class _OnTheCpu(TorchFunctionMode):
+    def __init__(self, needs_a_gpu: Callable[[], NoReturn]) -> None:
+        self._needs_a_gpu = needs_a_gpu
+
     def __torch_function__(
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
@@ -44,7 +47,10 @@ class _OnTheCpu(TorchFunctionMode):
         kwargs = {key: it for key, it in (kwargs or {}).items() if key != "pin_memory"}
         if "device" in kwargs:
             kwargs["device"] = _cpu(kwargs["device"])
-        result = function(*args, **kwargs)
+        try:
+            result = function(*args, **kwargs)
+        except NotImplementedError:  # torch has that operator only for CUDA
+            self._needs_a_gpu()
         if function in _UNINITIALISED:
             result.untyped_storage().fill_(POISON)
         return result
@@ -59,14 +65,8 @@ def _cpu(argument: Any) -> Any:
 def pretending(gpu: Gpu, stop: Callable[[Exception], NoReturn]) -> Iterator[None]:
     """Every tensor says that it is on that GPU. What needs a real one goes to `stop`."""
 
-    def needs_a_gpu() -> NoReturn:
-        library = Path(torch.__file__).parent
-        frames = reversed(traceback.extract_stack())
-        caller = next(
-            each
-            for each in frames
-            if each.filename != __file__ and not Path(each.filename).is_relative_to(library)
-        )
+    def needs_a_gpu(*_: Any, **__: Any) -> NoReturn:
+        caller = next(it for it in traceback.extract_stack()[::-1] if _is_users(it.filename))
         place = f"{Path(caller.filename).name}:{caller.lineno}"
         stop(Skipped(f"not simulated: {place} needs a real GPU: {caller.line}"))
 
@@ -89,11 +89,20 @@ def pretending(gpu: Gpu, stop: Callable[[Exception], NoReturn]) -> Iterator[None
         "get_device_name": gpu.name,
         "get_device_properties": properties,
         "current_stream": SimpleNamespace(cuda_stream=0, synchronize=lambda: None),
-        "device": contextlib.nullcontext(),
-        "device_of": contextlib.nullcontext(),
+        "_exchange_device": CUDA.index,  # these two serve `with torch.cuda.device(...)`
+        "_maybe_exchange_device": CUDA.index,
         "set_device": None,
         "synchronize": None,
     }
     functions: Any = {name: lambda *_, it=it, **__: it for name, it in answers.items()}
-    with mock.patch.multiple(torch.cuda, _lazy_init=needs_a_gpu, **functions), _OnTheCpu():
+    with (
+        mock.patch.multiple(torch.cuda, _lazy_init=needs_a_gpu, **functions),
+        mock.patch.object(torch.cuda.Stream, "__new__", needs_a_gpu),
+        mock.patch.object(torch.cuda.Event, "__new__", needs_a_gpu),
+        _OnTheCpu(needs_a_gpu),
+    ):
         yield
+
+
+def _is_users(file: str) -> bool:
+    return file != __file__ and not Path(file).is_relative_to(Path(torch.__file__).parent)

@@ -34,7 +34,7 @@ def activate(x, NAME: tl.constexpr):
 @triton.heuristics({"WHOLE": lambda given: given["k"] % (given["K"] * given["SPLITS"]) == 0})
 @triton.jit
 def pointer_kernel(
-    a, b, d, bias, m, n, k, strides,
+    a, b, d, bias, locks, m, n, k, strides,
     M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, SPLITS: tl.constexpr, WHOLE: tl.constexpr,
     ACTIVATION: tl.constexpr = None, PRECISION: tl.constexpr = None,
 ):  # fmt: skip
@@ -59,29 +59,38 @@ def pointer_kernel(
     inside = (rows[:, None] < m) & (columns[None, :] < n)
     if SPLITS == 1:
         tl.store(places, total, inside)
+    elif locks is not None:
+        while tl.atomic_cas(locks + tl.program_id(0), 0, 1) != 0:
+            pass
+        tl.store(places, tl.load(places, inside, cache_modifier=".cg") + total, inside)
+        tl.debug_barrier()
+        tl.atomic_xchg(locks + tl.program_id(0), 0)
     else:
         tl.atomic_add(places, total, inside, sem="relaxed")
 
 
-def launch(kernel, a, b, d, bias=None, **settings):
+def launch(kernel, a, b, d, bias=None, locks=None, **settings):
     def grid(given):
         return triton.cdiv(m, given["M"]) * triton.cdiv(n, given["N"]), given["SPLITS"]
 
     (m, k), n = a.shape, b.shape[1]
-    kernel[grid](a, b, d, bias, m, n, k, (*a.stride(), *b.stride(), d.stride(0)), **settings)
+    strides = *a.stride(), *b.stride(), d.stride(0)
+    kernel[grid](a, b, d, bias, locks, m, n, k, strides, **settings)
 
 
-def pointers(a, b, d, bias=None, k_major=False, **settings):
+def pointers(a, b, d, bias=None, k_major=False, has_locks=False, **settings):
     settings = {"M": 128, "N": 64, "K": 32, "SPLITS": 1} | settings
     if settings["SPLITS"] > 1:
         d.zero_()
-    launch(pointer_kernel, a, b.T.contiguous().T if k_major else b, d, bias, **settings)
+    tiles = triton.cdiv(len(d), settings["M"]) * triton.cdiv(d.shape[1], settings["N"])
+    locks = torch.zeros(tiles, dtype=torch.int32, device="cuda") if has_locks else None
+    launch(pointer_kernel, a, b.T.contiguous().T if k_major else b, d, bias, locks, **settings)
 
 
 @triton.jit
 def descriptor_kernel(
     a, b, d, m, n, k, strides,
-    M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, SPECIALIZE: tl.constexpr,
+    M: tl.constexpr, N: tl.constexpr, K: tl.constexpr, SPECIALIZE: tl.constexpr, ADDS: tl.constexpr,
 ):  # fmt: skip
     """It is persistent, and b is [N, K]. Given strides, it makes its descriptors itself."""
     if strides is not None:
@@ -96,14 +105,15 @@ def descriptor_kernel(
         total = tl.zeros((M, N), tl.float32)
         for start in range(0, k, K):
             total = tl.dot(a.load([top, start]), b.load([left, start]).T, total)
-        d.store([top, left], total.to(d.dtype))
+        if ADDS:
+            d.atomic_add([top, left], total.to(d.dtype))
+        else:
+            d.store([top, left], total.to(d.dtype))
 
 
-def descriptors(a, b, d, on_device=False, specialize=False, tile=(128, 64, 64), **settings):
+def descriptors(a, b, d, on_device=False, specialize=False, adds=False, tile=(128, 64, 64)):
     (m, k), n, (rows, columns, depth) = a.shape, b.shape[1], tile
-    if not (m and n and k):
-        raise ValueError("a descriptor needs elements")
-    tensors = a, b.T.clone(memory_format=torch.contiguous_format), d
+    tensors = a, b.T.clone(memory_format=torch.contiguous_format), d.zero_() if adds else d
     strides = tuple(each.stride(0) for each in tensors) if on_device else None
     if on_device:
         triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
@@ -111,7 +121,7 @@ def descriptors(a, b, d, on_device=False, specialize=False, tile=(128, 64, 64), 
         boxes = [rows, depth], [columns, depth], [rows, columns]
         tensors = map(TensorDescriptor.from_tensor, tensors, boxes)
     grid = (torch.cuda.get_device_properties("cuda").multi_processor_count,)
-    descriptor_kernel[grid](*tensors, m, n, k, strides, *tile, specialize, **settings)
+    descriptor_kernel[grid](*tensors, m, n, k, strides, *tile, specialize, adds)
 
 
 @triton.jit
@@ -178,10 +188,10 @@ def scaled_kernel(
     tl.store(d + rows * n + columns, total, (rows < m) & (columns < n))
 
 
-def scaled(a, b, scale_a, scale_b, d, columns=128):
+def scaled(a, b, scale_a, scale_b, d):
     types = ("e2m1" if each.dtype == torch.uint8 else "e4m3" for each in (a, b))
     vector = 16 if scale_a.dtype == torch.float8_e4m3fn else 32
     scales = (each.view(torch.uint8) if vector == 32 else each for each in (scale_a, scale_b))
-    grid = triton.cdiv(len(a), 128), triton.cdiv(len(b), columns)
+    grid = triton.cdiv(len(a), 128), triton.cdiv(len(b), 128)
     k = vector * scale_a.shape[1]
-    scaled_kernel[grid](a, b, *scales, d, *d.shape, k, *types, vector, columns, num_stages=2)
+    scaled_kernel[grid](a, b, *scales, d, *d.shape, k, *types, vector, 128, num_stages=2)
