@@ -2,6 +2,7 @@
 
 import itertools
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 import pytest
 import triton_kernels as kernels
@@ -106,3 +107,12 @@ def test_a_planted_fault_fails(name, tmp_path):
     function = TYPICAL[victim].declared(edited(kernels.__file__, tmp_path, *change))
     shape = TYPICAL[victim].shapes[TYPICAL[victim].wrapper == "pointers"]
     assert fnmatchcase(complaint(function, "sm100", shape), words)
+
+
+def test_a_failure_has_its_line_of_source_and_a_hint(tmp_path):
+    victim, change, _ = FAULTS["a load with no mask"]
+    function = TYPICAL[victim].declared(edited(kernels.__file__, tmp_path, *change))
+    found = complaint(function, "sm120", "128x64x40", with_hint=True)
+    line = Path(kernels.__file__).read_text().partition(change[0])[0].count("\n") + 1
+    assert f"at triton_kernels.py:{line}, line" in found
+    assert 'it passes with multiple_of={"k": 32}' in found

@@ -16,12 +16,6 @@ SMALL = {"M": 32, "N": 32, "K": 32, "SPLITS": 1}
 product = partial(kernels.pointers, **SMALL)
 
 
-@pytest.fixture(autouse=True)
-def _no_hints(monkeypatch):
-    """The search for one compiles many more kernels."""
-    monkeypatch.setattr("pytest_cutlass.checks.driver.hint", lambda case, check: "")
-
-
 def found(function, target="sm90", shape=SHAPE):
     return complaint(declare(function), target, shape)
 

@@ -46,7 +46,7 @@ def declare(function, operation="gemm", **keys):
         return candidate(operation, **keys)(function)
 
 
-def case_of(function, target, shape=ALIGNED):
+def case_of(function, target, shape):
     """The target may be "cuda"."""
     (declaration,) = declarations(function)
     declaration = replace(declaration, arguments={**declaration.arguments, "shapes": shape})
@@ -57,9 +57,12 @@ def case_of(function, target, shape=ALIGNED):
     return replace(case, subject=replace(case.subject, executor=executor))
 
 
-def complaint(function, target="sm90", shape=ALIGNED):
+def complaint(function, target, shape, with_hint=False):
     """The first check that did not pass when it was simulated, in words; empty if all did."""
-    verdicts = check_simulated(case_of(function, target, shape))
+    case = case_of(function, target, shape)
+    if not with_hint:  # the search for one compiles many more kernels
+        case = replace(case, subject=replace(case.subject, redeclare=None))
+    verdicts = check_simulated(case)
     bad = [each for each in verdicts if each.outcome not in (Outcome.PASSED, Outcome.REPORTED)]
     assert bad or {"exact", "bound", "guards"} <= {each.check for each in verdicts}
     return f"{bad[0].check} {bad[0].outcome}: {bad[0].detail}" if bad else ""
