@@ -53,6 +53,7 @@ def test_a_right_product_passes_and_a_wrapped_offset_fails(verdicts, layout):
 def test_the_failure_names_the_period_and_the_cause(verdicts):
     detail = verdicts(on_cpu(WrapsAt20Bits, F16))[0].detail
     assert "in period 5 of 7" in detail  # 2^20 / 521 is row 2,012, and a period has 384
+    assert "d[2012, " in detail
     assert "wraps at 32 bits" in detail
 
 

@@ -15,7 +15,7 @@ from pytest_cutlass.core.declaration import declarations
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.verdicts import Check, Outcome, overall
 from pytest_cutlass.families.conv import edges as conv_edges
-from pytest_cutlass.families.conv.problem import CONVOLUTIONS, Conv2dDgrad
+from pytest_cutlass.families.conv.problem import CONVOLUTIONS, Conv2d, Conv2dDgrad
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import F16, F32
 from pytest_cutlass.oracle.patterns import Exact
@@ -151,8 +151,9 @@ def test_the_probes_pass_a_right_function_and_see_sums_in_too_few_bits(kind):
 @every_kind
 @pytest.mark.parametrize("memory_format", ["contiguous_format", "channels_last"])
 def test_a_huge_problem_shows_a_fault_in_its_last_period(kind, memory_format, monkeypatch):
-    monkeypatch.setattr(conv_edges, "HUGE_ELEMENTS", 2**16)
+    monkeypatch.setattr(conv_edges, "HUGE_ELEMENTS", 2**19)
     monkeypatch.setattr(conv_edges, "_HUGE_SIDE", 12)
+    monkeypatch.setattr(conv_edges, "_IMAGE_CHANNELS", 2)
 
     def loses_the_end(a, b, right):
         a = a.clone()
@@ -164,6 +165,36 @@ def test_a_huge_problem_shows_a_fault_in_its_last_period(kind, memory_format, mo
         (loses_the_end, Outcome.FAILED),
     ):
         cases = cases_of(kind, compute, memory_format=memory_format)
-        (case,) = (each for each in cases if each.options.period)
-        assert min(map(math.prod, case.problem.shapes[::2])) > 2**15
-        assert overall(check_results(case)) is outcome
+        huge = [each for each in cases if each.options.period]
+        assert len(huge) == 1 + (kind.direction != "Wgrad")
+        for case in huge:
+            assert min(map(math.prod, case.problem.shapes[::2])) > 2**15
+            assert overall(check_results(case)) is outcome
+
+
+@pytest.mark.parametrize("kind", [Conv2d, Conv2dDgrad])
+@pytest.mark.parametrize("fixed", [{}, {"filter": 2, "stride": 2, "padding": 0, "dilation": 2}])
+def test_one_huge_image_shows_a_fault_in_any_of_its_rows(kind, fixed, monkeypatch):
+    monkeypatch.setattr(conv_edges, "HUGE_ELEMENTS", 2**19)
+    monkeypatch.setattr(conv_edges, "_IMAGE_CHANNELS", 2)
+
+    def wrong_at(share):
+        def compute(a, b, right):
+            d = right(a, b)
+            rows.append(int(share * (d.shape[2] - 1)))
+            d[0, 1, rows[-1]] += 1
+            return d
+
+        return compute
+
+    def verdict(compute):
+        case = [it for it in cases_of(kind, compute, **fixed) if it.options.period][-1]
+        assert case.problem.image[0] == 1
+        return check_results(case)[0]
+
+    rows = []
+    assert verdict(is_right).outcome is Outcome.PASSED
+    for share in 0, 0.6, 1:
+        assert f"={verdict(wrong_at(share)).finding.first.split('=')[2]}".startswith(
+            f"={rows[-1]},"
+        )

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from pytest_cutlass.checks.driver import Context
-from pytest_cutlass.checks.testbed import MemoryFill
-from pytest_cutlass.core.deferred import torch
+from pytest_cutlass.checks.testbed import Data, MemoryFill
+from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.core.verdicts import Finding, Verdict
 from pytest_cutlass.executors.cuda import streams
 from pytest_cutlass.executors.executor import LaunchError
@@ -14,6 +15,7 @@ from pytest_cutlass.executors.guards import download
 from pytest_cutlass.numerics.storage import POISON
 
 _REPEATS, _REPEATS_WITH_A_WORKSPACE = 4, 64  # blocks can race through a workspace
+_LATER_CALLS, _FEW_ELEMENTS = 8, 2**12  # for a function that takes turns among a few buffers
 _LEAST_STALL, _MOST_STALL = 0.002, 0.1  # seconds
 _STALLS = 1, 10  # on a busy host, the first may be over before the launch is queued
 _DIRTY, _REUSED = MemoryFill(in_workspace=POISON), MemoryFill(in_workspace=None)
@@ -52,6 +54,32 @@ def check_repeat(context: Context) -> Finding | None:
         if count:
             return Finding(f"{count:,} of {len(output):,} bytes have other bits in launch {launch}")
     return None
+
+
+def check_result(context: Context) -> Verdict:
+    """What a function has returned belongs to its caller, whatever calls follow."""
+    testbed = context.testbed
+    calls = _LATER_CALLS if context.problem.most_elements <= _FEW_ELEMENTS else 1
+
+    def call(data: Data) -> Any:
+        with testbed.watching(context.check):
+            return testbed.subject.bind(data.problem, context.options, testbed.tensors)()
+
+    testbed.load(context.exact)
+    result = call(context.exact)
+    testbed.load(context.random)  # first, since the result may be c itself
+    kept = _bytes_of(result)
+    for count in range(1, calls + 1):
+        call(context.random)
+        if not torch.equal(kept, _bytes_of(result)):
+            later = "the next call" if count == 1 else f"call {count} after it"
+            likely = "it returns a buffer that it keeps; return a new tensor, or name `d`"
+            return context.verdict(Finding(f"{later} overwrites its result", likely=likely))
+    return context.verdict()
+
+
+def _bytes_of(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
 
 
 @_blaming("it takes its workspace for zeros")

@@ -25,14 +25,26 @@ def in_memory(context: Context) -> bool:
     return not huge(context)
 
 
+def pooled(context: Context) -> bool:
+    return in_memory(context) and context.case.is_large
+
+
+def unpooled(context: Context) -> bool:
+    return not context.case.is_large
+
+
 def output(context: Context) -> bool:
     """The host can hold its output, and that has elements."""
     return in_memory(context) and any(all(it.shape) for it in context.testbed.outputs.values())
 
 
+def random_data(context: Context) -> bool:
+    return not context.case.is_brief and output(context)
+
+
 def in_full(context: Context) -> bool:
     """It has an output, and is to get every check."""
-    return context.case.checked and output(context)
+    return context.case.checked and random_data(context)
 
 
 def timed(context: Context) -> bool:
@@ -43,6 +55,11 @@ def ordered(context: Context) -> bool:
     """The same inputs must give the same bits."""
     promises = Capability.DETERMINISTIC in context.subject.capabilities
     return promises and context.options.reduction is Reduction.DETERMINISTIC
+
+
+def returns(context: Context) -> bool:
+    """It is a function that returns its result."""
+    return context.testbed.is_foreign and "d" not in context.subject.parameters
 
 
 def workspace(context: Context) -> bool:

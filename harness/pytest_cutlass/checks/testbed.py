@@ -133,6 +133,8 @@ class Testbed:
     def load(self, data: Data, fill: MemoryFill = USUAL) -> None:
         workspace = self._workspace_bytes
         if data not in self._packed:
+            if self.case.is_large:
+                self._packed.clear()
             self._packed[data] = self.subject.pack(data.problem, self.case.options, data.inputs)
         if (value := fill.in_output) not in self._blank:
             start = None if value is None else np.array(value, np.float64)

@@ -3,7 +3,7 @@
 import enum
 import hashlib
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from pytest_cutlass.core.shapes import spell_setting
 from pytest_cutlass.core.terms import BadInput, Level
@@ -108,6 +108,14 @@ class Named(Protocol):
     def id(self) -> str: ...
 
 
+class Change(NamedTuple):
+    """A case follows a call on that problem, from which it differs in one thing."""
+
+    name: str
+    problem: Any
+    options: Options
+
+
 SubjectT = TypeVar("SubjectT", bound=Named, covariant=True)
 ProblemT = TypeVar("ProblemT", bound=Named, covariant=True)
 
@@ -123,10 +131,19 @@ class Case(Generic[SubjectT, ProblemT]):
     checked: bool = True
     """It gets every check. If not, as when it is only timed, it gets `exact` and `bound`."""
     timed: bool = False
+    is_brief: bool = False
+    """It is there for its size or for its `change`, and gets only `exact`."""
+    change: "Change | None" = None
 
     @property
     def id(self) -> str:
-        return f"{self.subject.id}/{self.problem.id}{self.options.id}"
+        changed = f"-new_{self.change.name}" if self.change else ""
+        return f"{self.subject.id}/{self.problem.id}{self.options.id}{changed}"
+
+    @property
+    def is_large(self) -> bool:
+        """It may take most of a device's memory, and long."""
+        return bool(self.options.period or getattr(self.problem, "is_large", False))
 
     @property
     def seed(self) -> int:

@@ -35,6 +35,7 @@ class Guarded:
         self._place(at_end)
         self._region.fill_(band)
         self.tensor.copy_(source)
+        self._loaded = self._region[:0]  # so that two copies are never held
         self._loaded = self._region.clone()
 
     def poison(self) -> None:

@@ -104,11 +104,15 @@ class Strided:
             self._view(memory, dtype)[self._used] = self.format.hastened(values)
         return pack_bits(memory, bits)
 
+    def elements(self, memory: Bytes) -> NDArray[Any]:
+        """In their own type."""
+        return np.asarray(
+            self._view(unpack_bits(memory, self.format.bits), self.format.dtype)[self._used]
+        )
+
     def decode(self, memory: Bytes) -> Values:
-        memory = unpack_bits(memory, self.format.bits)
-        stored: NDArray[Any] = self._view(memory, self.format.dtype)[self._used]
         with np.errstate(invalid="ignore"):  # a signalling NaN
-            return stored.astype(np.float64, order="C")
+            return self.elements(memory).astype(np.float64, order="C")
 
     def changed_gaps(self, memory: Bytes, gaps: int) -> NDArray[np.intp]:
         """The offsets of the bytes between the elements that no longer hold `gaps`."""

@@ -251,6 +251,9 @@ class Specials(Probe):
 
     _LINES_A_SPECIAL = 6
     _LINES_A_NAN_SCALE = 50  # few, since each poisons a block of a block-scaled d in every row
+    _LINES_A_PLAIN_BLOCK = 16
+    """Such lines start with a block of ones. Elsewhere an Inf in place of a NaN scale would meet a
+    zero or both signs, and give a NaN all the same."""
     _ELEMENTS_A_ZERO = 8
     _ADDENDS_A_SPECIAL = 32
 
@@ -265,12 +268,18 @@ class Specials(Probe):
         rows, length = (int(self.rng.integers(extent * 3 // 4 + 1)) for extent in extents.a)
         a[:rows, :length] = -0.0
         a[self.rng.random(extents.rows) < 1 / self._ELEMENTS_A_ZERO] = 0
+        if vector := max(it.scale_vector * it.is_block_scaled for it in (contract.a, contract.b)):
+            a[:: self._LINES_A_PLAIN_BLOCK, :vector] = b[
+                ..., :: self._LINES_A_PLAIN_BLOCK, :vector
+            ] = 1
         return a, b
 
     def scales(self, format: Format, shape: Shape) -> Values:
         scales = super().scales(format, shape)
         if self.extents.length:
             self._replace(scales, self._LINES_A_NAN_SCALE * shape[-1], np.array([np.nan]))
+            if format.bits == 8 and shape[1] > 2 * self._LINES_A_NAN_SCALE:
+                scales[0, 0, 0] = np.nan
         return scales
 
     def addends(self, format: Format, shape: Shape) -> Values:

@@ -2,8 +2,8 @@
 
 import abc
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self, TypeVar
 
 from pytest_cutlass.core.cases import Case, Expect, Options
@@ -16,6 +16,11 @@ MAX_ELEMENTS = 2**28
 """In any one tensor. The reference holds several float64 copies."""
 MAX_PRODUCTS = 2**42
 """In one problem: those of the largest GEMM, for which a reference takes minutes."""
+MAX_POOLED = 2**34, 2**50
+"""The same two for a GEMM, which needs no such copies: see `pooled.py`."""
+_LEAST_POOLED = 2**26, 2**40
+
+_SMALL, _A_TILE, _MOST_PLACES = 8, 129, 5
 
 Choose = Callable[[int], int]
 """Picks a number below its argument. A smaller pick must make a simpler problem."""
@@ -148,6 +153,18 @@ class Problem(abc.ABC):
         values = {name: getattr(self, name) for name in self.settings}
         return {name: value for name, value in values.items() if value != defaults[name]}
 
+    def changes(self, offered: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str, Self]]:
+        """With another value in one extent or setting, whose name comes first. Some are invalid."""
+        for each in fields(self):
+            name, value = each.name, getattr(self, each.name)
+            if name in offered:
+                others = [it for it in offered[name] if it != value][:1]
+            else:
+                others = (
+                    [*_others(value)] if each.default is MISSING or name in self.settings else []
+                )
+            yield from ((name, replace(self, **{name: other})) for other in others)
+
     @property
     def why_invalid(self) -> str:
         """Why the shape and the settings make no problem together; empty if they do."""
@@ -156,6 +173,11 @@ class Problem(abc.ABC):
     @property
     def is_empty(self) -> bool:
         return not all(map(math.prod, self.shapes))
+
+    @property
+    def elements(self) -> int:
+        """In all of its tensors."""
+        return sum(map(math.prod, self.shapes))
 
     @property
     def most_elements(self) -> int:
@@ -170,11 +192,22 @@ class Problem(abc.ABC):
     @property
     def excess(self) -> str:
         """Which limit it is past; empty if none."""
-        if self.most_elements > MAX_ELEMENTS:
-            return f"{self.shape_id} is past the limit of {MAX_ELEMENTS:,} elements a tensor"
-        if self.most_products > MAX_PRODUCTS:
-            return f"{self.shape_id} is past the limit of {MAX_PRODUCTS:,} products"
+        elements, products = MAX_POOLED if self.can_pool else (MAX_ELEMENTS, MAX_PRODUCTS)
+        if self.most_elements > elements:
+            return f"{self.shape_id} is past the limit of {elements:,} elements a tensor"
+        if self.most_products > products:
+            return f"{self.shape_id} is past the limit of {products:,} products"
         return ""
+
+    @property
+    def can_pool(self) -> bool:
+        return False
+
+    @property
+    def is_large(self) -> bool:
+        """Its data is pooled."""
+        elements, products = _LEAST_POOLED
+        return self.can_pool and (self.most_elements > elements or self.most_products > products)
 
     @property
     def id(self) -> str:
@@ -187,13 +220,24 @@ class Edge:
     problem: Problem
     options: Options = Options()
     expect: Expect = Expect.ACCEPT
+    is_brief: bool = False
 
     def under(self, settings: Mapping[str, Any], options: Mapping[str, Any]) -> "Edge":
         problem = replace(self.problem, **settings)
-        return Edge(problem, replace(self.options, **options), self.expect)
+        return replace(self, problem=problem, options=replace(self.options, **options))
 
     def case(self, subject: Any, level: Level) -> Case[Any, Problem]:
-        return Case(subject, self.problem, self.options, self.expect, level)
+        return Case(subject, self.problem, self.options, self.expect, level, is_brief=self.is_brief)
+
+
+def _others(value: Any) -> Iterator[Any]:
+    """An extent grows by a tile or so, and a small number such as a stride by 1."""
+    if isinstance(value, int | float):
+        yield value + (1 if value < _SMALL else min(value + 1, _A_TILE))
+    elif isinstance(value, tuple):
+        for place, each in enumerate(value[:_MOST_PLACES]):
+            changed = *value[:place], *_others(each), *value[place + 1 :]
+            yield getattr(value, "_make", tuple)(changed)
 
 
 def parse_batched(text: str, form: str, settings: Mapping[str, Any]) -> tuple[int, ...]:

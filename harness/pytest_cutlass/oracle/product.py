@@ -15,7 +15,7 @@ from pytest_cutlass.numerics.scaling import Interleaved
 from pytest_cutlass.numerics.storage import POISON, Strided
 from pytest_cutlass.oracle.operand import Operand, scales_shape
 from pytest_cutlass.oracle.patterns import Extents, Indices, Pattern, representable
-from pytest_cutlass.oracle.problem import Problem
+from pytest_cutlass.oracle.problem import Edge, Problem, Tiling
 
 HUGE_ELEMENTS = 2**31 + 2**24
 """Well past where a 32-bit offset wraps."""
@@ -45,6 +45,21 @@ class View(NamedTuple):
     rows: int
     columns: int
 
+
+class Picks(NamedTuple):
+    """For each index of a large problem, that of a small one with the same data."""
+
+    batches: Indices
+    weights: Indices
+    """The matrices of b."""
+    rows: Indices
+    columns: Indices
+
+
+Pick = Callable[[int, int], Indices]
+"""From 0 for the rows or 1 for the columns, and their count."""
+POOLED_MATRICES = 3
+MOST_POOLED_LENGTH = 2**19
 
 Layout = Strided | Interleaved
 
@@ -116,8 +131,6 @@ class Product(Problem):
     """a has zeros that a subject may skip, so their product with an Inf has no one answer."""
     sparsity: ClassVar[int] = 1
     """Elements of K for each one that is stored and multiplied."""
-    outer_axis: ClassVar[int] = 0
-    """The axis of a and of d along which a huge problem's data repeats."""
 
     alpha: Scalar = 1
     beta: Scalar = 0
@@ -126,8 +139,22 @@ class Product(Problem):
         """With another reduction length; None if no one extent gives that."""
         return None
 
+    @classmethod
+    def other_huge(cls, tiling: Tiling) -> list[Edge]:
+        """Besides `huge`, for a subject that may treat them differently."""
+        return []
+
+    @property
+    def outer_axis(self) -> int:
+        """The axis of a and of d along which a huge problem's data repeats."""
+        return 1
+
     def with_outer(self, extent: int) -> Self:
-        """Only for an operation that has a `huge` problem."""
+        """With that extent of a. Only for an operation that has a `huge` problem."""
+        raise NotImplementedError
+
+    def pooled(self, pick: Pick) -> tuple[Self, Picks]:
+        """Only for a problem that `can_pool`."""
         raise NotImplementedError
 
     @property

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pytest_cutlass.core import values
-from pytest_cutlass.core.cases import Case, Options
+from pytest_cutlass.core.cases import Case, Change, Expect, Options
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import within
-from pytest_cutlass.oracle.problem import Edge
+from pytest_cutlass.oracle.problem import Edge, Problem
 from pytest_cutlass.registry.workloads import timed_case, workloads
 from pytest_cutlass.subjects.candidate import AnyCandidate
 from pytest_cutlass.subjects.search_space import Search, SearchSpace, why_unsupported
@@ -17,6 +17,7 @@ from pytest_cutlass.subjects.subject import AnyCase
 
 _IN_EVERY_WAY = 2  # of the first shapes; later ones take the subject's variations in turn
 _SCALARS = {"alpha": -1.7, "beta": 0.3}
+_CHANGED_ELEMENTS = 2**10, 2**19
 _MOST_IN_PLACE = 2**19  # elements of a tensor, in a default case that is repeated with c as d
 
 
@@ -30,7 +31,8 @@ def cases_of(subject: AnyCandidate, arguments: Mapping[str, Any]) -> list[AnyCas
         named = [subject.named_problem(it) for it in shapes if it.lower() not in words]
         if words == {"huge"} and not listing.huge():
             raise BadInput('this function has no "huge" shape')
-    edges = [*subject.default_shapes()] if "edges" in words else []
+    usual = subject.default_shapes() if "edges" in words else ()
+    edges = [(level, it) for level, it in usual if not subject.fitted(it.problem).excess]
     for problem in named:
         edges.append((Level.SMOKE, Edge(problem)))
         if "alpha" in kind.settings:
@@ -45,6 +47,7 @@ def cases_of(subject: AnyCandidate, arguments: Mapping[str, Any]) -> list[AnyCas
         listed += (replace(it, options=replace(it.options, in_place=True)) for it in adding)
     cases: list[AnyCase | Search] = [*listed]
     if "edges" in words:
+        cases += listing.changed(listed)
         varied = [each | {"in_place": True} for each in subject.variations if is_in_place]
         space = SearchSpace(
             kind, listing.settings, listing.options, {}, (*subject.variations, *varied)
@@ -81,6 +84,27 @@ class _Listing:
             turn = (index + index // len(ways)) % len(ways)
             for way in ways if index < _IN_EVERY_WAY else [ways[turn]]:
                 yield self._case(level, edge.under({}, way))
+
+    def changed(self, cases: list[AnyCase]) -> Iterator[AnyCase]:
+        """The first two calls of some size and a large one, each again with one thing changed."""
+        plain = (it for it in cases if it.expect is Expect.ACCEPT and it.level < Level.NIGHTLY)
+        least, most = _CHANGED_ELEMENTS
+        sized: dict[Problem, AnyCase] = {}
+        for each in plain:
+            if least <= each.problem.most_elements <= most:
+                sized.setdefault(each.problem, each)
+        found = [*sized.values()]
+        for case in found[:2] + sorted(found[2:], key=lambda it: it.problem.most_products)[-1:]:
+            problem, options = case.problem, case.options
+            edges = [
+                (x, Edge(it, options)) for x, it in problem.changes(self.subject.tiling.offered)
+            ]
+            padded = replace(options, ld_pad=options.ld_pad + 1, padded="")
+            edges.append(("strides", Edge(problem, padded)))
+            for name, edge in (each for each in edges if not each[1].problem.why_invalid):
+                other = self._case(Level.STANDARD, replace(edge, is_brief=True))
+                if (other.problem, other.options.id) != (problem, options.id):
+                    yield replace(other, change=Change(name, problem, options))
 
     def huge(self, level: Level = Level.NIGHTLY) -> list[AnyCase]:
         cases = (self._case(level, edge) for edge in self.subject.huge_shapes())

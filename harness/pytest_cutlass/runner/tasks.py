@@ -54,7 +54,7 @@ class Task:
     @property
     def can_share(self) -> bool:
         """Whether the pool may take it: it is not timed, nor needs most of a GPU's memory."""
-        is_huge = self.launches and any(case.options.period for case in self.cases)
+        is_huge = self.launches and any(case.is_large for case in self.cases)
         return self.stage is not Stage.SPEED and not is_huge
 
     @cached_property

@@ -68,7 +68,7 @@ class Worker:
             reason = f"{subject} has hung {_MOST_HANGS} times in this run"
             return [Verdict.skipped(case.id, reason)]
         may_compile = (is_candidate or _is_from_ptx(case.subject)) and subject not in self._called
-        is_slow = case.options.period or may_compile or case.subject.executor.stage is Stage.SIM
+        is_slow = case.is_large or may_compile or case.subject.executor.stage is Stage.SIM
         self._called.add(subject)
         try:
             verdicts = self._call(check, case, self._timeout * (_PATIENCE if is_slow else 1))

@@ -144,7 +144,10 @@ class Candidate(Subject, Generic[ProblemT]):
         """Its problems, besides the drawn, the huge and the timed ones."""
 
     def huge_shapes(self) -> list[Edge]:
-        return [edge for edge in [self.operation.huge(self.tiling)] if edge]
+        return [
+            *filter(None, [self.operation.huge(self.tiling)]),
+            *self.operation.other_huge(self.tiling),
+        ]
 
     def redeclared(self, keys: Mapping[str, Any]) -> "AnyCandidate":
         """Raises `BadInput`."""

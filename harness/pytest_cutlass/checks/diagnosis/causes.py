@@ -38,19 +38,24 @@ def describe_bound(bound: float) -> str:
 
 
 def describe(tiling: Tiling, sample: Sample, actual: Operand, comparison: Comparison) -> Finding:
-    first, reference = int(comparison.wrong[0]), sample.reference
-    expected = sample.contract.d.round(reference.values.take([first]))[0]
-    tolerance = describe_bound(reference.bound.take(first))
-    finding = f"= {actual.values.take(first)}, expected {expected} ({tolerance})"
+    name = element(sample.problem, comparison.wrong[0])
     return Finding(
         f"{len(comparison.wrong):,} of {actual.values.size:,} elements wrong",
-        first=f"{element(sample.problem, first)} {comparison.finding or finding}",
+        first=f"{name} {first_error(sample, actual, comparison)}",
         worst=f"{comparison.share:,.2f} times its bound" if has_share(sample, comparison) else "",
-        where=_where(sample.problem, tiling, comparison.wrong),
+        where=locate(sample.problem, tiling, comparison.wrong),
     )
 
 
-def _where(problem: Product, tiling: Tiling, wrong: Indices) -> str:
+def first_error(sample: Sample, actual: Operand, comparison: Comparison) -> str:
+    """To follow the element's name."""
+    first, reference = int(comparison.wrong[0]), sample.reference
+    expected = sample.contract.d.round(reference.values.take([first]))[0]
+    tolerance = describe_bound(reference.bound.take(first))
+    return comparison.finding or f"= {actual.values.take(first)}, expected {expected} ({tolerance})"
+
+
+def locate(problem: Product, tiling: Tiling, wrong: Indices) -> str:
     if problem.extents.batch == problem.view.batch:
         return where(problem.view, tiling.tile, wrong)
     return among_groups(problem, wrong)

@@ -11,19 +11,20 @@ from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.executors.executor import LaunchError, Skipped
 from pytest_cutlass.numerics.formats import F32
+from pytest_cutlass.oracle.problem import Problem
 from pytest_cutlass.oracle.samples import PROBES, Sample
 from pytest_cutlass.subjects.candidate import AnyCandidate
 from pytest_cutlass.subjects.subject import AnyCase
 
 Keys = dict[str, Any]
 _MULTIPLES = 1, 2, 4, 8, 16, 32, 64, 128
-_MOST_PRODUCTS = 2**26  # of a case that is tried some 50 times more
+_MOST_PRODUCTS, _MOST_ELEMENTS = 2**29, 2**19  # of a problem that is tried some 50 times more
 
 
 def hint(case: AnyCase, check: str) -> str:
     """Empty if no key helps. Launches the function again to find out."""
     subject = cast(AnyCandidate, case.subject)
-    if not subject.redeclare or case.problem.most_products > _MOST_PRODUCTS:
+    if not subject.redeclare or not _is_small(case.problem):
         return ""
     if check in (Check.COMPLETES, Check.EXACT, Check.GUARDS):
         keys = _narrowest(subject, lambda it: _passes(case, Check.EXACT, it, the_least_too=True))
@@ -77,12 +78,18 @@ def _passes(case: AnyCase, check: str, keys: Keys, the_least_too: bool = False) 
     try:
         for problem, options in trials:
             other = replace(case, subject=subject, problem=subject.fitted(problem), options=options)
+            if not _is_small(other.problem):
+                return False
             testbed = Testbed(other)
             if not passes(testbed, Sample.draw(other, check)) or testbed.damage():
                 return False
     except (LaunchError, Skipped):
         return False
     return True
+
+
+def _is_small(problem: Problem) -> bool:
+    return problem.most_products <= _MOST_PRODUCTS and problem.most_elements <= _MOST_ELEMENTS
 
 
 def _spell(keys: Keys) -> str:

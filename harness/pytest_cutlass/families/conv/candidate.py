@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from pytest_cutlass.core.cases import Options
 from pytest_cutlass.core.deferred import Tensors
@@ -11,6 +11,7 @@ from pytest_cutlass.core.terms import Level
 from pytest_cutlass.core.values import per_axis, within
 from pytest_cutlass.families.conv.geometry import GEOMETRY, Conv
 from pytest_cutlass.families.conv.shapes import default_shapes
+from pytest_cutlass.families.sizes import level_for_size
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Storage
@@ -22,6 +23,7 @@ DECLARABLE = {"filter": 1, **GEOMETRY}
 _MEMORY_FORMATS = {"contiguous_format": False, "channels_last": True, "channels_last_3d": True}
 _QUICK_FLOPS = {False: 2**28, True: 2**32}
 """By whether the subject is on a GPU. A problem with more is left to nightly."""
+_BRIEF_FLOPS = 2**34
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +48,12 @@ class ConvCandidate(Candidate[Conv]):
         return cls.of(declared, step, details, neutral | only, **fields)
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
-        for level, problem, options, expect in default_shapes(self.operation):
-            if (fitted := self.fitted(problem)).excess:
-                continue
-            is_slow = fitted.flops > _QUICK_FLOPS[self.executor.is_gpu]
-            yield Level.NIGHTLY if is_slow else level, Edge(fitted, options, expect)
+        for level, edge in default_shapes(self.operation):
+            edge = replace(edge, problem=self.fitted(cast(Conv, edge.problem)))
+            if edge.is_brief:
+                level = level_for_size(level, edge, self.executor.is_gpu)
+            most = _BRIEF_FLOPS if edge.is_brief else _QUICK_FLOPS[self.executor.is_gpu]
+            yield Level.NIGHTLY if edge.problem.flops > most else level, edge
 
     def fitted(self, problem: Conv) -> Conv:
         (*pixels, c), (k, *taps) = problem.image, problem.filters

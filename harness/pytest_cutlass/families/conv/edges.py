@@ -17,6 +17,7 @@ from pytest_cutlass.oracle.product import HUGE_ELEMENTS
 _ONES, _THREES = (1, 1, 1), (3, 3, 3)
 _PADDED = Options(ld_pad=1)
 _HUGE_SIDE = 520  # keeps a huge problem's tiles within a grid's 65,535
+_IMAGE_CHANNELS = 8
 _HUGE_PERIOD = 3  # odd, so that an offset that wraps lands on other data
 
 
@@ -111,8 +112,18 @@ def many_images(kind: type[Conv], tiling: Tiling) -> Edge:
     extents = 0, round_up(summed + 1, tiling.step.n), summed
     c, k = (extents[axis] for axis in kind.channel_axes)
     size = (11, 16) if kind.rank == 2 else (4, 5, 9)
-    one = kind.of(1, size, c, k, _THREES, padding=_ONES, beta=1).under(tiling.fixed)
-    return _repeated(one, _HUGE_PERIOD)
+    two = kind.of(2, size, c, k, _THREES, padding=_ONES, beta=1).under(tiling.fixed)
+    return _repeated(two, _HUGE_PERIOD)
+
+
+def one_image(kind: type[Conv], tiling: Tiling) -> Edge:
+    """Its data repeats along its first spatial axis."""
+    c, k = (round_up(_IMAGE_CHANNELS, tiling.step[axis]) for axis in kind.channel_axes)
+    size = (1, 1, 1037) if kind.rank == 2 else (1, 31, 37)
+    one = kind.of(1, size, c, k, _THREES, padding=_ONES).under(tiling.fixed)
+    period = _HUGE_PERIOD * one.dilation[0] * one.taps[0] * one.stride[0]
+    lines = ceil_div(HUGE_ELEMENTS * period, math.prod(one.with_outer(period).shapes.a))
+    return Edge(one.with_outer(round_up(lines, period)), Options(period=period), Expect.EITHER)
 
 
 def many_channels(kind: type[Conv], tiling: Tiling) -> Edge:
@@ -121,8 +132,8 @@ def many_channels(kind: type[Conv], tiling: Tiling) -> Edge:
     return _repeated(one, _HUGE_PERIOD * tiling.step.m)
 
 
-def _repeated(one: Conv, period: int) -> Edge:
-    """`one` has an outer extent of 1."""
-    elements = min(math.prod(one.shapes.a), math.prod(one.shapes.d))
-    problem = one.with_outer(round_up(HUGE_ELEMENTS // elements, period))
+def _repeated(like: Conv, period: int) -> Edge:
+    a, _, d = like.shapes
+    elements = min(math.prod(a), math.prod(d)) // a[like.outer_axis]
+    problem = like.with_outer(round_up(HUGE_ELEMENTS // elements, period))
     return Edge(problem, Options(period=period), Expect.EITHER)

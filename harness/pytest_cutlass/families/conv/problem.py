@@ -37,8 +37,22 @@ class _OverTaps(Conv):
     def huge(cls, tiling: Tiling) -> Edge:
         return edges.many_images(cls, tiling)
 
+    @classmethod
+    def other_huge(cls, tiling: Tiling) -> list[Edge]:
+        return [edges.one_image(cls, tiling)]
+
+    @property
+    def outer_axis(self) -> int:
+        """The images, or the rows of a lone one."""
+        return int(self.image[0] == 1)
+
     def with_outer(self, extent: int) -> Self:
-        return replace(self, image=(extent, *self.image[1:]))
+        images, size, *others = self.image
+        if not self.outer_axis:
+            return replace(self, image=(extent, size, *others))
+        if self.roles[0] == "y":  # the least x that has so many rows of y
+            extent = (extent - 1) * self.stride[0] + self._least_size[0]
+        return replace(self, image=(images, extent, *others))
 
     @property
     def reduction_length(self) -> ReductionLength:
@@ -105,7 +119,10 @@ class Conv2dWgrad(Conv):
     direction: ClassVar[str] = "Wgrad"
     roles: ClassVar[str] = "xyw"
     channel_axes: ClassVar[tuple[int, int]] = (0, 1)
-    outer_axis: ClassVar[int] = -2
+
+    @property
+    def outer_axis(self) -> int:
+        return -2
 
     @classmethod
     def edges(cls, tiling: Tiling) -> list[Edge]:

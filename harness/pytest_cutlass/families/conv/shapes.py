@@ -6,15 +6,19 @@ Sizes and settings are written with a depth, which a 2-D convolution leaves out.
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, cast
 
 from pytest_cutlass.core.cases import Expect, Options
 from pytest_cutlass.core.terms import Level
 from pytest_cutlass.families.conv.geometry import Conv
+from pytest_cutlass.families.sizes import BORDERS, pairwise
 from pytest_cutlass.oracle.patterns import Shape
+from pytest_cutlass.oracle.problem import Edge
 
 Row = tuple[int, Shape, int, int, Shape, Shape, Shape, Shape]
 """N, the image, C, K, the filter, the stride, the padding and the dilation."""
 
+_N, _SIZE, _C, _K, _TAPS, _STRIDE, _PADDING, _DILATION = range(8)
 _0, _1, _2, _3 = ((n, n, n) for n in range(4))
 _SMOKE: list[Row] = [
     # The first failure should have enough elements to show its cause.
@@ -51,22 +55,69 @@ _STANDARD: list[Row] = [
     (8, (2, 40, 56), 72, 136, _3, _1, _1, _1),
 ]
 _EMPTY: Row = (0, (3, 5, 7), 9, 11, _3, _1, _1, _1)
+_WIDE: list[Row] = [
+    # More taps than a mask of 32, 64, 128 or 256 bits has.
+    *((2, (2, n + 2, n + 3), 3, 2, (1, n, n), _1, (0, 1, 2), _1) for n in (7, 9, 13, 17)),
+    # A frame of video, and a late layer.
+    (1, (1, 1085, 1925), 2, 3, (1, 3, 3), _2, (0, 1, 1), _1),
+    (37, (1, 7, 7), 517, 523, (1, 3, 3), _1, (0, 1, 1), _1),
+]
+_WIDEST: list[Row] = [(1, (1, n + 1, n + 2), 2, 1, (1, n, n), _1, _0, _1) for n in (182, 257)]
+"""Past 2^15 and 2^16 taps, for each of which the reference takes a turn."""
+_MOST_ELEMENTS = 2**19  # of x or y, in a problem from the whole range
 
 _REMAINDERS = 16
 _SCALARS = (1, 0), (-1.7, 0.3), (1, 1), (0.3, 0), (2, -1)
 _PADDINGS = Options(), Options(ld_pad=1), *(Options(ld_pad=2, padded=name) for name in "abcd")
 
 
-def default_shapes(kind: type[Conv]) -> Iterator[tuple[Level, Conv, Options, Expect]]:
+def default_shapes(kind: type[Conv]) -> Iterator[tuple[Level, Edge]]:
     settings = zip(itertools.cycle(_SCALARS), itertools.cycle(_PADDINGS))
-    for level, rows, expect in (
-        (Level.SMOKE, _SMOKE, Expect.ACCEPT),
-        (Level.STANDARD, [*_STANDARD, *_remainders()], Expect.ACCEPT),
-        (Level.STANDARD, [_EMPTY], Expect.EITHER),
+    for level, rows, expect, is_brief in (
+        (Level.SMOKE, _SMOKE, Expect.ACCEPT, False),
+        (Level.STANDARD, [*_STANDARD, *_remainders()], Expect.ACCEPT, False),
+        (Level.STANDARD, [_EMPTY], Expect.EITHER, False),
+        (Level.STANDARD, [*_whole_range(kind.rank), *_WIDE], Expect.ACCEPT, True),
+        (Level.STANDARD, [*_past_borders(kind.rank)], Expect.EITHER, True),
+        (Level.NIGHTLY, _WIDEST, Expect.EITHER, True),
     ):
         for row, ((alpha, beta), options) in zip(rows, settings, strict=False):
             problem = kind.of(*row[:5], stride=row[5], padding=row[6], dilation=row[7])
-            yield level, replace(problem, alpha=alpha, beta=beta), options, expect
+            problem = replace(problem, alpha=alpha, beta=beta)
+            yield level, Edge(problem, options, expect, is_brief)
+
+
+def _whole_range(rank: int) -> Iterator[Row]:
+    """The pixels come in as many images as there is room for, so that both counts are large."""
+    for turn, (side, c, k) in enumerate(pairwise(3)):
+        pixels = min(side * side, _MOST_ELEMENTS // max(c, k))
+        images = max(pixels // side**rank, 1 + turn % 3)
+        size = min(side, round((pixels / images) ** (1 / rank)))
+        taps, padding = (_1, _0) if turn % 2 or c * k > _MOST_ELEMENTS // 8 else (_3, _1)
+        yield images, (size, size + 1, size + 2), c, k, taps, (_1, _1, _2)[turn % 3], padding, _1
+
+
+def _past_borders(rank: int) -> Iterator[Row]:
+    """One thing at a time is large."""
+    small: Row = 2, (3, 4, 5), 3, 2, _2, _1, _0, _1
+
+    def with_large(row: Row, place: int, value: int, axis: int = 0) -> Row:
+        parts: list[Any] = list(row)
+        if isinstance(old := parts[place], tuple):
+            parts[place] = *old[:axis], value, *old[axis + 1 :]
+        else:
+            parts[place] = value
+        return cast(Row, tuple(parts))
+
+    for border in BORDERS:
+        yield from (with_large(small, place, border) for place in (_N, _C, _K))
+        for axis in range(3 - rank, 3):
+            yield with_large(small, _SIZE, border, axis)
+            long = with_large(small, _SIZE, border + 4, axis)
+            yield from (with_large(long, place, border, axis) for place in (_STRIDE, _DILATION))
+            yield with_large(small, _PADDING, border, axis)
+            if border == BORDERS[0]:
+                yield with_large(long, _TAPS, border, axis)
 
 
 def _remainders() -> Iterator[Row]:

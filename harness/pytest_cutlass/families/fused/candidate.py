@@ -1,17 +1,21 @@
 """A user's function that pads and transforms its second operand as it multiplies."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, Self
 
 from pytest_cutlass.core import values
-from pytest_cutlass.core.cases import Options
+from pytest_cutlass.core.cases import Expect, Options
 from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import within
 from pytest_cutlass.families.fused.problem import FusedGemm
 from pytest_cutlass.families.gemm.candidate import GemmCandidate
 from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.gemm.shapes import far_shapes
+from pytest_cutlass.families.sizes import BORDERS, level_for_size
 from pytest_cutlass.numerics.transforms import Transform
+from pytest_cutlass.ops.fused_kernel import Pad
 from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Storage
 from pytest_cutlass.subjects.candidate import Declared
@@ -37,7 +41,18 @@ class FusedCandidate(GemmCandidate):
         return cls.of(declared, declared.step, offered=offered)
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
-        return ((Level.SMOKE, edge) for edge in self.operation.edges(self.tiling))
+        kind, step = self.operation, self.tiling.step
+        yield from ((Level.SMOKE, edge) for edge in kind.edges(self.tiling))
+        far = [
+            (level, it.under({"pad": Pad(1, 0, 0, 1)}, {})) for level, it in far_shapes(kind, step)
+        ]
+        for border, side in itertools.product(BORDERS, Pad._fields):
+            pad = Pad(**{side: border})
+            problem = kind(3, 5 + pad.left + pad.right, 7 + pad.top + pad.bottom, pad=pad)
+            far.append((Level.STANDARD, Edge(problem, expect=Expect.EITHER, is_brief=True)))
+        for (level, edge), transform in zip(far, itertools.cycle(self.tiling.offered["transform"])):
+            edge = edge.under({"border": -1, "transform": transform}, {})
+            yield level_for_size(level, edge, self.executor.is_gpu), edge
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
         """y has any width, whatever the padded one is a multiple of."""

@@ -132,6 +132,10 @@ class FusedGemm(Gemm):
         return Padded(self.m, self.n, self.k, self.pad, self.border, self.transform)
 
     @property
+    def can_pool(self) -> bool:
+        return False  # the padding fixes some columns
+
+    @property
     def why_invalid(self) -> str:
         reason = f"the padding is more than the padded y, which is K x N = {self.k} x {self.n}"
         return reason if min(self.padded.y_shape) < 0 else ""

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from pytest_cutlass.core.cases import Expect, Options
 from pytest_cutlass.core.shapes import MNK, round_up, spell_extents
 from pytest_cutlass.core.terms import Family, Level
@@ -15,7 +17,18 @@ from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Indices, Pattern
 from pytest_cutlass.oracle.problem import Choose, Edge, Tiling, parse_batched
-from pytest_cutlass.oracle.product import HUGE_ELEMENTS, Inputs, Product, Shapes, Storage, View
+from pytest_cutlass.oracle.product import (
+    HUGE_ELEMENTS,
+    MOST_POOLED_LENGTH,
+    POOLED_MATRICES,
+    Inputs,
+    Pick,
+    Picks,
+    Product,
+    Shapes,
+    Storage,
+    View,
+)
 
 _HUGE_SIDE = 520  # keeps a huge problem's rows of tiles within a grid's 65,535
 _INNER = 16
@@ -32,7 +45,6 @@ class Gemm(Product):
     operation: ClassVar[str] = "gemm"
     families: ClassVar[tuple[Family, ...]] = (Family.DENSE,)
     settings: ClassVar[tuple[str, ...]] = ("batch", *Product.settings)
-    outer_axis: ClassVar[int] = 1
 
     m: int
     n: int
@@ -142,6 +154,19 @@ class Gemm(Product):
 
     def with_outer(self, extent: int) -> Self:
         return replace(self, m=extent)
+
+    @property
+    def can_pool(self) -> bool:
+        return self.k <= MOST_POOLED_LENGTH and not self.is_empty
+
+    def pooled(self, pick: Pick) -> tuple[Self, Picks]:
+        batches, rows, columns = (
+            np.arange(self.batch) % POOLED_MATRICES,
+            pick(0, self.m),
+            pick(1, self.n),
+        )
+        batch, m, n = (int(each.max()) + 1 for each in (batches, rows, columns))
+        return replace(self, m=m, n=n, batch=batch), Picks(batches, batches, rows, columns)
 
     def in_steps(self, step: MNK) -> Self:
         m, n, k = map(round_up, (self.m, self.n, self.k), step)

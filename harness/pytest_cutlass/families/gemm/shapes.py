@@ -1,15 +1,15 @@
 """GEMM problems for a subject whose tiles are unknown, such as a user's function."""
 
 import itertools
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from pytest_cutlass.core.cases import Expect, Options
-from pytest_cutlass.core.shapes import MNK
+from pytest_cutlass.core.shapes import MNK, ceil_div
 from pytest_cutlass.core.terms import Level
 from pytest_cutlass.families.gemm.problem import Gemm
-from pytest_cutlass.oracle.problem import Edge, Problem
+from pytest_cutlass.families.sizes import BORDERS, POWERS, level_for_size, pairwise, ragged
+from pytest_cutlass.oracle.problem import Edge
 
 Row = tuple[int, int, int, float, float, Options]
 """M, N, K, alpha and beta."""
@@ -71,8 +71,10 @@ _EMPTY: list[Row] = [
     (17, 9, 0, 2, 2, _PADDED),
 ]
 
-_QUICK_ELEMENTS = {False: 5 * 2**19, True: 2**24}
-"""In a, b and d together, by whether the subject is on a GPU."""
+_SMALL = 3, 5, 7
+_FLAT = (4101, 1043, 37), (1041, 4107, 39), (4105, 69, 4103), (13, 4109, 4099), (2048, 1024, 512)
+"""Past the `POWERS` in two extents at a time; and large, in whole tiles."""
+_MOST_CHECKED_CUBE = 512
 _BATCHES = 2, 3, 2, 300, 1, 5, 2, 3, 17
 _BATCHED_ELEMENTS = 2**20  # a problem gets no more batches than keep it below that
 _REMAINDERS = 32
@@ -93,18 +95,47 @@ def default_shapes(
     ):
         for m, n, k, alpha, beta, options in rows:
             problem = kind(m, n, k, alpha=alpha, beta=beta).in_steps(step)
-            most = max(_BATCHED_ELEMENTS // _elements(problem), 1)
+            most = max(_BATCHED_ELEMENTS // problem.elements, 1)
             problem = replace(problem, batch=min(next(batches), most))
-            yield level_for_size(level, problem, on_gpu), Edge(problem, options, expect)
+            edge = Edge(problem, options, expect)
+            yield level_for_size(level, edge, on_gpu), edge
+    for level, edge in far_shapes(kind, step, is_batched):
+        yield level_for_size(level, edge, on_gpu), edge
 
 
-def level_for_size(level: Level, problem: Problem, on_gpu: bool) -> Level:
-    """A large problem is left to nightly."""
-    return Level.NIGHTLY if _elements(problem) > _QUICK_ELEMENTS[on_gpu] else level
+def far_shapes(
+    kind: type[Gemm], step: MNK, is_batched: bool = False
+) -> Iterator[tuple[Level, Edge]]:
+    """Sizes over the whole range, and each extent and stride past each border."""
+    scalars = itertools.cycle(_SCALARS)
 
+    def edge(extents: Iterable[int], options: Options = _PACKED, batch: int = 1) -> Edge:
+        (m, n, k), (alpha, beta) = extents, next(scalars) if "alpha" in kind.settings else (1, 0)
+        problem = kind(m, n, k, batch, alpha=alpha, beta=beta).in_steps(step)
+        # A grid has at most 65,535 blocks along z.
+        return Edge(problem, options, Expect.EITHER if batch > 2**15 else Expect.ACCEPT, True)
 
-def _elements(problem: Problem) -> int:
-    return sum(map(math.prod, problem.shapes))
+    for power in POWERS[2:]:
+        cube = edge(ragged(power, turn) for turn in (1, 4, 2))
+        yield Level.STANDARD, replace(cube, is_brief=power > _MOST_CHECKED_CUBE)
+    for turn, extents in enumerate(itertools.chain(pairwise(3), _FLAT)):
+        yield Level.STANDARD, edge(extents, _PADDINGS[turn % 2])
+        if turn % 4 == 0:
+            yield (
+                Level.NIGHTLY,
+                replace(
+                    edge(it + 2 * each for it, each in zip(extents, step, strict=True)),
+                    is_brief=False,
+                ),
+            )
+    for border in BORDERS:
+        for axis in range(3):
+            yield Level.STANDARD, edge((*_SMALL[:axis], border, *_SMALL[axis + 1 :]))
+        for count, name in enumerate("abcd", start=1):  # see `Options.padding`
+            steps = ceil_div(border, count * (step.k if name == "a" else step.n))
+            yield Level.STANDARD, edge(_SMALL, Options(ld_pad=steps, padded=name))
+        if is_batched and not (many := edge((2, 2, 3), batch=border)).problem.excess:
+            yield Level.STANDARD, many
 
 
 def _remainders() -> Iterator[Row]:

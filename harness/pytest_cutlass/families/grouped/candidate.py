@@ -10,8 +10,10 @@ from pytest_cutlass.core.shapes import MNK, round_up
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.families.gemm.candidate import GemmCandidate
 from pytest_cutlass.families.gemm.keys import SCALE_KEYS
-from pytest_cutlass.families.gemm.shapes import level_for_size
+from pytest_cutlass.families.gemm.problem import Gemm
+from pytest_cutlass.families.gemm.shapes import far_shapes
 from pytest_cutlass.families.grouped.problem import GroupedGemm
+from pytest_cutlass.families.sizes import BORDERS, level_for_size
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import BLOCK_SCALED, WHOLE, Format
 from pytest_cutlass.numerics.storage import Leading, Strided
@@ -48,7 +50,20 @@ class GroupedCandidate(GemmCandidate):
                 alpha, beta = _SCALARS[count % len(_SCALARS)]
                 edge = edge.under({"alpha": alpha, "beta": beta}, {})
             level = Level.SMOKE if count < _SMOKE_EDGES else Level.STANDARD
-            yield level_for_size(level, edge.problem, self.executor.is_gpu), edge
+            yield level_for_size(level, edge, self.executor.is_gpu), edge
+        for level, edge in self._far_shapes():
+            edge = replace(edge, problem=self.fitted(edge.problem))
+            yield level_for_size(level, edge, self.executor.is_gpu), edge
+
+    def _far_shapes(self) -> Iterator[tuple[Level, Edge]]:
+        """A GEMM's, with a second group. No model has 2^15 groups, so those wait for nightly."""
+        for level, edge in far_shapes(Gemm, self.tiling.step):
+            it = cast(Gemm, edge.problem)
+            problem = GroupedGemm((it.m, it.m % 7), it.n, it.k, alpha=it.alpha, beta=it.beta)
+            yield level, replace(edge, problem=problem)
+        for level, groups in zip((Level.STANDARD, *[Level.NIGHTLY] * 2), BORDERS, strict=True):
+            problem = GroupedGemm((1, 0, 2), 3, 5, groups)
+            yield level, Edge(problem, expect=Expect.EITHER, is_brief=True)
 
     def explain_shape(self, shape: list[int]) -> str:
         b = "[G, N, K]" if self.has_transposed_b else "[G, K, N]"

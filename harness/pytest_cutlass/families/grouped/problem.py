@@ -20,7 +20,17 @@ from pytest_cutlass.numerics.storage import Leading
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Extents, Indices, Pattern
 from pytest_cutlass.oracle.problem import Choose, Edge, Tiling, one_of
-from pytest_cutlass.oracle.product import HUGE_ELEMENTS, Inputs, Product, Shapes, Storage, View
+from pytest_cutlass.oracle.product import (
+    HUGE_ELEMENTS,
+    POOLED_MATRICES,
+    Inputs,
+    Pick,
+    Picks,
+    Product,
+    Shapes,
+    Storage,
+    View,
+)
 
 MAX_GROUPS = 4096
 _HUGE_SIDE = 1536
@@ -39,7 +49,6 @@ class GroupedGemm(Product):
     operation: ClassVar[str] = "grouped_gemm"
     families: ClassVar[tuple[Family, ...]] = (Family.GROUPED,)
     settings: ClassVar[tuple[str, ...]] = ("groups", "tail", *Product.settings)
-    outer_axis: ClassVar[int] = 1
 
     rows: tuple[int, ...]
     """Of each group."""
@@ -145,6 +154,19 @@ class GroupedGemm(Product):
 
     def with_outer(self, extent: int) -> Self:
         return replace(self, groups=extent // sum(self.rows) * len(self.rows))
+
+    @property
+    def can_pool(self) -> bool:
+        return Gemm(self.m, self.n, self.k).can_pool
+
+    def pooled(self, pick: Pick) -> tuple[Self, Picks]:
+        """Rows are picked from the start of each group, where their blocks of scales start."""
+        weights, columns = np.arange(len(self.sizes)) % POOLED_MATRICES, pick(1, self.n)
+        inside = pick(0, max(self.sizes))
+        count, n = int(inside.max()) + 1, int(columns.max()) + 1
+        rows = [count * it + inside[:size] for it, size in zip(weights, self.sizes, strict=True)]
+        small = replace(self, rows=(count,), n=n, groups=int(weights.max()) + 1)
+        return small, Picks(np.zeros(1, np.intp), weights, np.concatenate(rows), columns)
 
     def in_steps(self, step: MNK) -> Self:
         rows = tuple(round_up(each, step.m) for each in self.rows)

@@ -11,6 +11,7 @@ from pytest_cutlass.core.deferred import Tensor, Tensors, torch
 from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import between, within
+from pytest_cutlass.families.sizes import BORDERS
 from pytest_cutlass.families.voxel.problem import Outputs, VoxelConv
 from pytest_cutlass.numerics.formats import S32, Bytes
 from pytest_cutlass.numerics.storage import Strided
@@ -22,6 +23,9 @@ from pytest_cutlass.subjects.tensors import view
 
 COORDS = "coords", "out_coords"
 DECLARABLE = "kernel_size", "stride"
+_WHOLE_RANGE = [(133, 517, 261), (1031, 135, 259), (2053, 261, 37), (4099, 69, 131), (9001, 35, 33)]
+"""Voxels, and channels in and out."""
+_QUICK_ELEMENTS = 2**25
 _Sizes = tuple[Annotated[int, between(1, 9)], ...]
 
 
@@ -40,7 +44,7 @@ class VoxelCandidate(Candidate[VoxelConv]):
                     "with a stride the output has voxels of its own, so name `out_coords`"
                 )
             offered["outputs"] = (Outputs.SAME,)
-        usual = {"kernel_size": (3, 5, 7), "stride": (1, 2) if "stride" in named else 1}
+        usual = {"kernel_size": (3, 5, 7, 1), "stride": (1, 2) if "stride" in named else 1}
         for name, default in usual.items():
             with within(name):
                 given = arguments.get(name, default)
@@ -58,13 +62,28 @@ class VoxelCandidate(Candidate[VoxelConv]):
         return cls.of(declared, declared.step, offered=offered)
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
+        sizes, strides = map(self.tiling.offered.__getitem__, DECLARABLE)
         for edge in self.operation.edges(replace(self.tiling, offered={})):
             if cast(VoxelConv, edge.problem).voxels == "far":  # too large a box for some
                 yield Level.SMOKE, replace(edge, expect=Expect.EITHER)
             elif edge.expect is not Expect.REFUSE:
                 yield Level.SMOKE, edge
-        for size, stride in itertools.product(*map(self.tiling.offered.__getitem__, DECLARABLE)):
+            if cast(VoxelConv, edge.problem).kernel_size == 1:
+                yield Level.SMOKE, edge.under({"kernel_size": sizes[0]}, {})
+        for size, stride in itertools.product(sizes, strides):
             yield Level.SMOKE, Edge(VoxelConv("90of1024", 3, 5, size, stride, Outputs.MIXED))
+        size = min(sizes, key=lambda each: abs(each - 3))
+        rows = [(count, 3, 2) for count in BORDERS[1:]] + _WHOLE_RANGE
+        rows += (row for count in BORDERS for row in ((5, count, 2), (5, 2, count)))
+        for (count, cin, cout), stride in zip(rows, itertools.cycle(strides[::-1])):
+            outputs = Outputs.SAME if stride == 1 else Outputs.MIXED
+            problem = VoxelConv(f"{count}of{4 * count}", cin, cout, size, stride, outputs)
+            expect = Expect.EITHER if max(cin, cout) > 2**15 else Expect.ACCEPT
+            is_slow = self.fitted(problem).most_elements > _QUICK_ELEMENTS
+            yield (
+                Level.NIGHTLY if is_slow else Level.STANDARD,
+                Edge(problem, Options(), expect, True),
+            )
 
     def fitted(self, problem: VoxelConv) -> VoxelConv:
         _, n, k = self.tiling.step

@@ -1,7 +1,7 @@
 """Convolution over a sparse set of voxels, where the absent ones count as zero."""
 
 import enum
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, ClassVar, NamedTuple, Self
@@ -127,6 +127,12 @@ class VoxelConv(Product):
     @classmethod
     def step_names(cls) -> tuple[str, ...]:
         return "", "Cout", "Cin"
+
+    def changes(self, offered: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str, Self]]:
+        """Also other voxels, and as many."""
+        count = sets.count_voxels(self.voxels)
+        yield "voxels", replace(self, voxels=f"{count}of{3 * count + 1}")
+        yield from super().changes(offered)
 
     @property
     def why_invalid(self) -> str:

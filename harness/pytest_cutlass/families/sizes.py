@@ -1,0 +1,36 @@
+"""Sizes at which a subject with unknown tiles may change its ways, for every operation."""
+
+import itertools
+from collections.abc import Iterator
+
+from pytest_cutlass.core.terms import Level
+from pytest_cutlass.oracle.problem import Edge
+
+BORDERS = 2**8 + 5, 2**15 + 7, 2**16 + 3
+"""Just past what an index of 8, 15 or 16 bits holds. Each is tried, since a subject may leave the
+largest to other code."""
+POWERS = 4, 32, 128, 256, 512, 1024, 2048
+"""Libraries switch paths at such sizes. Their count is prime, for `pairwise`."""
+
+_QUICK_ELEMENTS = {False: 5 * 2**19, True: 2**24}
+"""In a, b and d together, by whether the subject is on a GPU."""
+_BRIEF_ELEMENTS = 2**25
+
+
+def ragged(power: int, turn: int) -> int:
+    """A little more, by another odd amount on each turn. No `multiple_of` below 64 evens it out."""
+    return power + 1 + 2 * (turn % min(power // 2, 7))
+
+
+def pairwise(count: int) -> Iterator[tuple[int, ...]]:
+    """That many ragged sizes at a time, so that any two of them meet in every pair of `POWERS`."""
+    levels = len(POWERS)
+    for turn, (x, y) in enumerate(itertools.product(range(levels), repeat=2)):
+        places = x, *((y + step * x) % levels for step in range(count - 1))
+        yield tuple(ragged(POWERS[place], turn + 2 * i) for i, place in enumerate(places))
+
+
+def level_for_size(level: Level, edge: Edge, on_gpu: bool) -> Level:
+    """A large problem is left to nightly."""
+    most = _BRIEF_ELEMENTS if edge.is_brief else _QUICK_ELEMENTS[on_gpu]
+    return Level.NIGHTLY if edge.problem.elements > most else level
