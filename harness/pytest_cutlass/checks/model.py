@@ -58,7 +58,7 @@ def predict(
     if c is not None:
         addend = problem.beta * c.reshape(problem.view)[np.ix_(batches, rows, columns)]
     if (bias := sample.inputs.bias) is not None:
-        bias = bias[np.ix_(problem.groups_of(rows), columns)]
+        bias = problem.spread_bias(bias).reshape(problem.view)[np.ix_(batches, rows, columns)]
     results = epilogues(product, problem.alpha, addend, bias)
     return [contract.d.round(contract.activation.of(each)) for each in results]
 

@@ -90,6 +90,8 @@ class Contract:
     activation: Activation = Activation.NONE
     scalars: Format | None = None
     """The type of alpha and beta, where it is not the usual one."""
+    bias_by_row: bool = False
+    """The bias has a number for each row of d, and not for each column."""
 
     @property
     def id(self) -> str:
@@ -103,7 +105,7 @@ class Contract:
         parts = [f"scale{name}_{_spell_block(name, it)}" for name, it in scaled.items()]
         parts += {f"scales_{it.scale}" for it in scaled.values() if it.scale != F32}
         parts += (f"zero{name}" for name, it in scaled.items() if it.zero)
-        parts += [f"bias_{self.bias}"] if self.bias else []
+        parts += [f"{'row' if self.bias_by_row else ''}bias_{self.bias}"] if self.bias else []
         return parts if self.activation is Activation.NONE else [*parts, self.activation]
 
     @property

@@ -78,8 +78,8 @@ class Format:
 
     @property
     def is_paired(self) -> bool:
-        """Block-scaled FP4, whose sparsity keeps or drops two elements at a time."""
-        return self.bits == 4 and self.is_block_scaled
+        """Block-scaled FP4 or int4, whose sparsity keeps or drops two elements at a time."""
+        return self.bits == 4 and (self.is_block_scaled or self.is_integer)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -29,7 +29,7 @@ _FOR_LDMATRIX = ("L", "K", "M", "r0", "r2", "c2", "c1", "r1", "c0")
 
 
 def group_size(format: Format) -> int:
-    """tf32 keeps 1 of 2, block-scaled FP4 2 pairs of 4, and the other types 2 of 4."""
+    """tf32 keeps 1 of 2, block-scaled FP4 and int4 2 pairs of 4, and the other types 2 of 4."""
     return 8 if format.is_paired else 2 if format.bits == 32 else 4
 
 
@@ -119,4 +119,4 @@ class SparseLayout:
     @property
     def _word(self) -> int:
         """The nibbles of one row that stay together."""
-        return 8 if self.style is Metadata.SM80 and self.format.bits == 8 else 4
+        return 8 if self.style is Metadata.SM80 and self.format.bits <= 8 else 4

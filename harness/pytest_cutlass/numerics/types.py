@@ -21,6 +21,7 @@ _FLOATS = (formats.F32, formats.F16, formats.BF16)
 _OUTPUTS = {
     formats.F64: (formats.F64,),
     **dict.fromkeys(INT8, (formats.S32, *_FLOATS, *INT8)),
+    formats.S4: (formats.S32,),
     formats.TF32: (formats.F32,),
     **dict.fromkeys(NARROW_FLOATS, (*_FLOATS, *formats.FP8)),
     **dict.fromkeys(BLOCK_SCALED, (*_FLOATS, *BLOCK_SCALED, *NARROW_FLOATS)),

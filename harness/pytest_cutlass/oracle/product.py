@@ -213,12 +213,16 @@ class Product(Problem):
         return 1, self.view.columns
 
     def bias_storage(self, contract: Contract) -> Strided | None:
-        shape = self.bias_shape
-        return Strided(contract.bias, shape, (shape[1], 1)) if contract.bias else None
+        shape = self._bias_shape(contract)
+        return Strided.row_major(contract.bias, shape) if contract.bias else None
+
+    def _bias_shape(self, contract: Contract) -> tuple[int, ...]:
+        return (1, self.view.rows, 1) if contract.bias_by_row else self.bias_shape
 
     def spread_bias(self, bias: Values) -> Values:
         """In the shape of d."""
-        return np.broadcast_to(bias[self.groups_of(np.arange(self.view.rows))], self.shapes.d)
+        rows = bias if bias.ndim == 3 else bias[self.groups_of(np.arange(self.view.rows))]
+        return np.broadcast_to(rows, self.shapes.d)
 
     def groups_of(self, rows: Indices) -> Indices:
         """Which b each of those rows of the view meets, if that varies within a batch."""
@@ -260,7 +264,7 @@ class Product(Problem):
         if self.beta:
             c = representable(contract.c, pattern.addends(contract.c, self.shapes.d))
         if contract.bias:
-            bias = pattern.bias(contract.bias, self.bias_shape)
+            bias = pattern.bias(contract.bias, self._bias_shape(contract))
         return Inputs(a, b, c, bias)
 
     def with_scalars_for(self, pattern: Pattern) -> Self:

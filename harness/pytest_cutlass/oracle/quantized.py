@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pytest_cutlass.numerics.formats import F32, Format
+from pytest_cutlass.numerics.formats import F32, Format, Values
 from pytest_cutlass.oracle.comparison import Comparison, compare
 from pytest_cutlass.oracle.operand import Operand, block_maxima
 from pytest_cutlass.oracle.product import NORM
@@ -24,14 +24,14 @@ def _scales(output: Operand, reference: Reference, format: Format) -> Comparison
     """A scale is right if the largest magnitude of some block within the bound leads to it."""
     assert format.scale is not None and output.scales is not None  # noqa: PT018
     sizes, bound, gain = np.abs(reference.values), reference.bound, NORM / format.largest
-    low = block_maxima(format, sizes - bound) * gain * (1 - _SLACK) - F32.least_normal
-    high = block_maxima(format, sizes + bound) * gain * (1 + _SLACK)
+    low = _maxima(format, sizes - bound) * gain * (1 - _SLACK) - F32.least_normal
+    high = _maxima(format, sizes + bound) * gain * (1 + _SLACK)
     low, high, found = format.scale.round(low.clip(0)), format.scale.round(high), output.scales
     may_be_nan = ~np.isfinite(sizes) if format.scale.rounds_up else np.isnan(sizes)
     if reference.or_nan is not None:
         may_be_nan |= reference.or_nan
     is_right = (low <= found) & (found <= high)
-    is_right |= np.isnan(found) & block_maxima(format, may_be_nan).astype(bool)
+    is_right |= np.isnan(found) & _maxima(format, may_be_nan).astype(bool)
     if is_right.all():
         return Comparison(np.empty(0, np.intp), 0)
     first = np.flatnonzero(~is_right)[0]
@@ -39,6 +39,12 @@ def _scales(output: Operand, reference: Reference, format: Format) -> Comparison
     finding = f"has the scale {found.take(first)}, expected {expected}"
     wrong = np.flatnonzero(replace(output, scales=np.where(is_right, 0.0, 1.0)).element_scales)
     return Comparison(wrong, np.inf, finding)
+
+
+def _maxima(format: Format, values: Values) -> Values:
+    """A block of d may run down a column."""
+    starts = np.arange(0, values.shape[-2], format.scale_lines)
+    return np.asarray(np.maximum.reduceat(block_maxima(format, values), starts, axis=-2))
 
 
 def _codes(output: Operand, reference: Reference, format: Format) -> Comparison:
