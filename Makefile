@@ -34,6 +34,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/checking.py
 	$(BIN)/python benchmarks/simulator.py
 	$(BIN)/python benchmarks/history.py
+	PYTHONPATH=tests $(BIN)/python benchmarks/soak.py
 	$(BIN)/python benchmarks/voxel.py
 	$(BIN)/python benchmarks/fused.py
 	$(BIN)/python benchmarks/prefetch.py

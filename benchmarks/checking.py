@@ -1,4 +1,4 @@
-"""The speed of the tensor-core model and of `ops.compress` beside peers, and of a verdict.
+"""The speed of the tensor-core model, `ops.compress` and `assert_gemm` beside peers, and of a verdict.
 
 make bench
 """
@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.sparse._semi_structured_conversions import sparse_semi_structured_from_dense_cutlass
 
-from pytest_cutlass import ops
+from pytest_cutlass import assert_gemm, ops
 from pytest_cutlass.arch import modelled_unit
 from pytest_cutlass.numerics.formats import E4M3, F16, TF32, binade
 from pytest_cutlass.numerics.tensor_core import multiply
@@ -82,6 +82,20 @@ def verdict_seconds():
     return sum(float(each.get("time")) for each in suite[1:]), float(suite.get("time"))
 
 
+def assertion(side=4096):
+    """Beside the usual test, a float32 product under `assert_close`."""
+    a, b = (torch.randn(side, side).bfloat16() for _ in "ab")
+    out = (a.float() @ b.float()).bfloat16()
+
+    def usual():
+        torch.testing.assert_close(out.float(), a.float() @ b.float(), rtol=1e-2, atol=1e-2)
+
+    calls = lambda: assert_gemm(out, a, b), usual
+    ours, peer = (np.median(timeit.repeat(each, number=1, repeat=RUNS)) for each in calls)
+    print(f"assert_gemm, bf16 {side}^3: {ours:.2f} s, {peer / ours:.1f}x assert_close")
+
+
+assertion()
 for each in ["cpu", *["cuda"] * torch.cuda.is_available()]:
     compress(each)
 for each in F16, TF32, E4M3:

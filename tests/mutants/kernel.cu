@@ -22,6 +22,7 @@ enum Variant {
   kSynchronises,
   kReadsBeforeTheStart,
   kEscapesACapture,
+  kRareRace,
 };
 
 struct Call {
@@ -42,16 +43,27 @@ __device__ float load(half const* matrix, int64_t offset, bool inside, Variant v
   return inside ? __half2float(matrix[variant == kShortOffsets ? offset & 0xFFFF : offset]) : 0;
 }
 
+__device__ unsigned draws;
+
+__device__ unsigned draw() {
+  uint64_t const mixed = (atomicAdd(&draws, 1) + clock64()) * 0x9E3779B97F4A7C15u;
+  return mixed >> 40;
+}
+
 __global__ void gemm(Call call, Variant variant) {
   __shared__ float a[kTile][kTile], b[kTile][kTile];
   int const x = threadIdx.x, y = threadIdx.y;
   int64_t const across = (call.n + kTile - 1) / kTile;
   int64_t const row = blockIdx.x / across * kTile + y, column = blockIdx.x % across * kTile + x;
+  // In one launch of a hundred, the first block's last warp is late, and nobody waits for it.
+  bool const races = variant == kRareRace &&
+                     __syncthreads_or(blockIdx.x + x + y == 0 && draw() % 100 == 0);
   float total = 0;
   for (int64_t k = blockIdx.z * kTile; k < call.k; k += gridDim.z * kTile) {
+    if (races && y == kTile - 1) __nanosleep(5000);
     a[y][x] = load(call.a, row * call.lda + k + x, row < call.m && k + x < call.k, variant);
     b[y][x] = load(call.b, (k + y) * call.ldb + column, k + y < call.k && column < call.n, variant);
-    __syncthreads();
+    if (!races) __syncthreads();
     for (int i = 0; i < kTile; ++i) {
       float const term = a[y][i] * b[i][x];
       total += variant == kHalfProducts ? __half2float(__float2half(term)) : term;

@@ -19,6 +19,7 @@ from mutants import (
     cpu_mixed,
     cpu_precision,
     cpu_quantized,
+    cpu_reach,
     cpu_scaled,
     cpu_sparse,
     cpu_structure,
@@ -58,7 +59,15 @@ class Specimen:
 
 def on_cpu():
     families = cpu_scaled, cpu_sparse, cpu_conv, cpu_voxel, cpu_fused, cpu_grouped
-    modules = cpu_structure, cpu_precision, cpu_quantized, cpu_mixed, *families, cpu_correct
+    modules = (
+        cpu_structure,
+        cpu_precision,
+        cpu_quantized,
+        cpu_mixed,
+        *families,
+        cpu_reach,
+        cpu_correct,
+    )
     return [each for module in modules for each in _functions(module)]
 
 

@@ -2,7 +2,6 @@
 
 import enum
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,7 +11,16 @@ from pytest_cutlass.checks.diagnosis.causes import RACE
 from pytest_cutlass.checks.diagnosis.limits import hint
 from pytest_cutlass.checks.testbed import Testbed
 from pytest_cutlass.core.cases import Case, Expect
-from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict, overall
+from pytest_cutlass.core.verdicts import (
+    Check,
+    Finding,
+    Kind,
+    Outcome,
+    Verdict,
+    first_failure,
+    noting_first_failure,
+    overall,
+)
 from pytest_cutlass.executors.executor import DeviceFault, LaunchError, Skipped
 from pytest_cutlass.numerics.formats import Bytes
 from pytest_cutlass.subjects.peers import Recipe
@@ -144,13 +152,7 @@ def drive_launches(checkers: Sequence[Checker], context: Context) -> list[Verdic
         outcome, finding = Outcome.FAILED, Finding(str(error), kind)
     measures = {"launches": len(context.launches)}
     verdicts.append(Verdict(context.id, Check.COMPLETES, outcome, finding, measures))
-    return _with_hint(verdicts, context) if Capability.FOREIGN in subject.capabilities else verdicts
-
-
-def _with_hint(verdicts: list[Verdict], context: Context) -> list[Verdict]:
-    """The first failure names the keys that would let the function pass, if there are any."""
-    first = next((each for each in verdicts if each.outcome is Outcome.FAILED), None)
-    if not first or first.finding.likely == RACE or not (text := hint(context.case, first.check)):
-        return verdicts
-    hinted = replace(first, finding=first.finding.noting("hint", text))
-    return [hinted if each is first else each for each in verdicts]
+    first = first_failure(verdicts) if Capability.FOREIGN in subject.capabilities else None
+    if first and first.finding.likely != RACE and (text := hint(context.case, first.check)):
+        return noting_first_failure(verdicts, "hint", text)
+    return verdicts

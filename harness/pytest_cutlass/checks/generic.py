@@ -4,6 +4,7 @@ from pytest_cutlass.checks import binary, conditions, host, needs, product
 from pytest_cutlass.checks.driver import Checker, Context, Phase
 from pytest_cutlass.checks.huge import check_huge
 from pytest_cutlass.checks.needs import in_full
+from pytest_cutlass.checks.soak import check_soak
 from pytest_cutlass.checks.speed import check_speed
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.oracle.samples import PROBES
@@ -36,6 +37,7 @@ CHECKERS = (
     Checker(Check.WORKSPACE, conditions.check_workspace, Phase.AGAIN, (in_full, needs.workspace)),
     Checker(Check.STREAM, conditions.check_stream, Phase.AGAIN, (in_full, needs.streams)),
     Checker(Check.GRAPH, conditions.check_graph, Phase.AGAIN, (in_full, needs.graphs)),
+    Checker("soak", check_soak, Phase.AGAIN, (needs.output,)),
     # Each launch has had these two, and would have failed under their names.
     Checker(Check.GUARDS, Context.verdict, Phase.AGAIN, (in_full,)),
     Checker(Check.INPUTS, Context.verdict, Phase.AGAIN, (in_full,)),

@@ -41,9 +41,10 @@ def examine_pooled(testbed: Testbed, data: Pooled, output: Bytes) -> tuple[Findi
     for batch, rows, sample in data.pieces():
         with np.errstate(invalid="ignore"):  # a signalling NaN
             values = d[batch, None, rows].astype(np.float64)
-        actual = Operand.in_format(
-            format, values, None if scales is None else scales[batch, None, rows]
-        )
+        actual, lines = Operand(values), format.scale_lines
+        if scales is not None:
+            blocks = slice(rows.start // lines, rows.stop // lines)
+            actual = Operand.in_format(format, values, scales[batch, None, blocks])
         comparison, start = sample.compare(actual), (batch * view.rows + rows.start) * view.columns
         if comparison.wrong.size and not first:
             name = element(data.problem, start + comparison.wrong[0])

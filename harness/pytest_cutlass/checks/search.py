@@ -9,7 +9,7 @@ from random import Random
 from typing import Any, TypeVar
 
 from pytest_cutlass.core.terms import Level
-from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict
+from pytest_cutlass.core.verdicts import Check, Finding, Kind, Outcome, Verdict, first_failure
 from pytest_cutlass.oracle.problem import Choose
 from pytest_cutlass.subjects.search_space import Search
 from pytest_cutlass.subjects.subject import AnyCase
@@ -35,7 +35,7 @@ def search(space: Search, level: Level, run: Callable[[AnyCase], Sequence[Verdic
         spent = sum(_FATAL_COST if x.finding.kind is Kind.FATAL else 1 for x in failures.values())
         if case.id not in results and spent < _MOST_FAILURES:
             results[case.id] = run(case)
-            if failure := next((v for v in results[case.id] if v.outcome is Outcome.FAILED), None):
+            if failure := first_failure(results[case.id]):
                 failures[case.id] = failure
         return case.id in failures
 

@@ -64,7 +64,7 @@ class Testbed:
         self.executor = case.subject.executor
         self.storage = case.subject.storage(case.problem, case.options)
         self.outputs: Mapping[str, Layout] = self.storage.outputs
-        self._written = *self.outputs, "workspace"
+        self.written = *self.outputs, "workspace"
         self.launches = [] if launches is None else launches
         """The host's time in each launch, also of the testbeds that were made from this one."""
         self.memory: dict[str, Guarded] = {}
@@ -117,7 +117,7 @@ class Testbed:
             replay() if replay else self.launch(data)
             self._settle()
             changes = [
-                each.has_changed(name not in self._written) for name, each in self.memory.items()
+                each.has_changed(name not in self.written) for name, each in self.memory.items()
             ]
             found = start_download(torch.cat([self.snapshot(), torch.stack(changes)]))
         self.output, self._has_changed = np.split(found.numpy(), [-len(changes)])
@@ -150,7 +150,7 @@ class Testbed:
             last, byte = self.memory["workspace"].tensor, fill.in_workspace
             sources["workspace"] = last.clone() if byte is None else torch.full_like(last, byte)
         for name, source in sources.items():
-            band = CANARY if name in self._written else fill.around_inputs
+            band = CANARY if name in self.written else fill.around_inputs
             self.memory[name].load(source, band, fill.at_end)
         for output in self.outputs.values():
             elements = math.prod(output.shape)

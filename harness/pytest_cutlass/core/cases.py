@@ -134,6 +134,8 @@ class Case(Generic[SubjectT, ProblemT]):
     is_brief: bool = False
     """It is there for its size or for its `change`, and gets only `exact`."""
     change: "Change | None" = None
+    soak: int | None = 0
+    """How often it is launched again. None leaves that to the check, as the nightly level does."""
 
     @property
     def id(self) -> str:

@@ -179,6 +179,18 @@ def overall(verdicts: Iterable[Verdict]) -> Outcome:
     return next((outcome for outcome in Outcome if outcome in outcomes), Outcome.FAILED)
 
 
+def first_failure(verdicts: Iterable[Verdict]) -> Verdict | None:
+    return next((each for each in verdicts if each.outcome is Outcome.FAILED), None)
+
+
+def noting_first_failure(verdicts: list[Verdict], label: str, text: str) -> list[Verdict]:
+    first = first_failure(verdicts)
+    return [
+        replace(it, finding=it.finding.noting(label, text)) if it is first else it
+        for it in verdicts
+    ]
+
+
 @dataclass(frozen=True)
 class Result:
     """One test's verdicts, with what a report needs to place them."""

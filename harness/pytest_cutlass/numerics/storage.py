@@ -13,6 +13,7 @@ from pytest_cutlass.numerics.formats import Bytes, Format, Values
 
 POISON = 0xFF
 """A NaN in every floating-point format that has one."""
+_CACHED_ELEMENTS, _STRIP = 2**18, 32
 _POISON_BYTE = np.uint8(POISON).view("i1")
 
 
@@ -31,6 +32,15 @@ def unpack_bits(memory: Bytes, bits: int) -> Bytes:
         return memory
     spread = np.unpackbits(memory, count=8 * len(memory) // bits * bits, bitorder="little")
     return np.packbits(spread.reshape(-1, bits), axis=1, bitorder="little").ravel()
+
+
+def _copy_in_strips(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """NumPy would transpose with a miss of the cache for each element."""
+    axis = int(np.argmin(np.where(np.equal(target.shape, 1), np.inf, target.strides)))
+    is_transposed = source.strides[axis] > _STRIP * source.itemsize
+    starts = range(_STRIP, target.shape[axis] * is_transposed, _STRIP)
+    for strip, part in zip(*(np.split(it, starts, axis) for it in (target, source)), strict=True):
+        strip[...] = part
 
 
 @dataclass(frozen=True)
@@ -100,6 +110,8 @@ class Strided:
         memory = np.full(whole_bytes * dtype.itemsize, gaps, np.uint8)
         if values is None:
             self._view(memory, np.dtype(f"i{dtype.itemsize}"))[self._used] = _POISON_BYTE
+        elif self._used is ... and values.size > _CACHED_ELEMENTS:
+            _copy_in_strips(self._view(memory, dtype), self.format.hastened(values))
         else:
             self._view(memory, dtype)[self._used] = self.format.hastened(values)
         return pack_bits(memory, bits)

@@ -38,7 +38,8 @@ class Pooled:
         rng = np.random.default_rng([case.seed, _STREAM])
         lines = min(_POOL_ELEMENTS // max(case.problem.extents.length, 1), _MOST_LINES)
         rows, columns = (it.scale_lines % WHOLE or 1 for it in (contract.a, contract.b))
-        units = rows, math.lcm(columns, contract.d.scale_vector or 1)
+        d = contract.d
+        units = math.lcm(rows, d.scale_lines), math.lcm(columns, d.scale_vector or 1)
 
         def pick(axis: int, extent: int) -> Indices:
             """Lines that share a scale stay together, and the small extent is a valid one too."""
@@ -62,14 +63,16 @@ class Pooled:
         b = _picked(given.b.transposed(), contract.b, picks.weights, picks.columns).transposed()
         c = None if given.c is None else self._like_d(given.c.astype(contract.c.dtype))
         bias = given.bias
-        if bias is not None:
+        if bias is not None and contract.bias_by_row:
+            bias = bias[:, picks.rows]
+        elif bias is not None:
             bias = bias[picks.weights[: self.problem.bias_shape[0]] % len(bias)][:, picks.columns]
         return Inputs(a, b, c, bias)
 
     def pieces(self) -> Iterator[tuple[int, slice, Sample]]:
         """A batch, some of its rows, and a sample whose reference is theirs."""
         (batches, rows, columns), right = self.problem.view, self.small.reference
-        count = max(_PIECE_ELEMENTS // columns, 1)
+        count = round_up(max(_PIECE_ELEMENTS // columns, 1), self.small.contract.d.scale_lines)
         for batch, start in ((x, y) for x in range(batches) for y in range(0, rows, count)):
             place = slice(batch, batch + 1), slice(start, start + count)
             values, bound = (self._like_d(it, *place) for it in (right.values, right.bound))

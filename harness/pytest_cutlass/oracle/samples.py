@@ -11,6 +11,7 @@ from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.oracle import probes, reference
 from pytest_cutlass.oracle.comparison import Comparison, compare, zeros_would_pass
+from pytest_cutlass.oracle.exactness import strictest_check
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Exact, Pattern, Random
 from pytest_cutlass.oracle.product import Inputs, Product
@@ -75,6 +76,15 @@ class Sample:
         problem = case.problem.with_scalars_for(pattern)
         inputs = problem.draw(pattern)
         return cls(check, contract, problem, inputs, recipe.refer(problem, contract, inputs))
+
+    @classmethod
+    def given(cls, contract: Contract, problem: Product, inputs: Inputs) -> Self:
+        """On a user's data, with the narrowest bound that its values allow."""
+        with np.errstate(all="ignore"):
+            check = strictest_check(problem, contract, inputs)
+            return cls(
+                check, contract, problem, inputs, _RECIPES[check].refer(problem, contract, inputs)
+            )
 
     def with_inputs(self, **changes: Any) -> Self:
         inputs, refer = replace(self.inputs, **changes), _RECIPES[self.check].refer

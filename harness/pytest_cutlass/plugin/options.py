@@ -28,7 +28,7 @@ _OUTPUT_OPTIONS = {
 }
 _CONFIGURATION_FILES = ("pytest.toml", "pytest.ini", "pyproject.toml", "tox.ini", "setup.cfg")
 _SANITIZERS = "memcheck", "racecheck", "synccheck", "initcheck"
-_MAX_TIMEOUT, _MAX_WORKERS, _MAX_CACHE_GIB = 86_400, 256, 100_000
+_MAX_TIMEOUT, _MAX_WORKERS, _MAX_CACHE_GIB, _MAX_SOAK = 86_400, 256, 100_000, 10**9
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -66,6 +66,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--cutlass-require ARCH", _targets, help, action="extend", default=[])
 
     add("--cutlass-seed N", int, "draw other data (default: 0)", default=0)
+
+    help = "launch each case that many times more, against rare races (default: by the level)"
+    add("--cutlass-soak N", _between(0, _MAX_SOAK), help)
 
     help = f"how long one launch may take before it is a hang (default: {DEFAULT_TIMEOUT:g})"
     add("--cutlass-timeout SECONDS", _seconds, help, default=DEFAULT_TIMEOUT)

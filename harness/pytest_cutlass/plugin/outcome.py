@@ -12,7 +12,7 @@ from pytest_cutlass.core.verdicts import Outcome, Result, Verdict, as_utf8, over
 from pytest_cutlass.plugin.gate import gate_arguments
 from pytest_cutlass.plugin.options import DEFAULT_TIMEOUT, given_paths
 from pytest_cutlass.plugin.speed import speed_key
-from pytest_cutlass.plugin.state import session_of, task_key
+from pytest_cutlass.plugin.state import session_of, task_key, task_of
 from pytest_cutlass.report import explain
 from pytest_cutlass.runner.session import Session
 from pytest_cutlass.runner.stages import CaseCheck, check_results
@@ -63,13 +63,19 @@ class RunningTask:
         if outcome is not Outcome.PASSED:
             pytest.skip(explain.reason(verdicts))
 
+    def _earlier_items(self) -> list[pytest.Item]:
+        """The tests after which it has failed, if it passes without them."""
+        if not (tasks := self.session.earlier.needed.get(self.task)):
+            return []
+        items = {task_of(each): each for each in self.item.session.items}
+        return [items[task] for task in tasks]
+
     def _rerun_command(self) -> str:
         config, path = self.item.config, self.item.path
         paths = given_paths(config)
         if task_key in self.item.stash and Capability.FOREIGN in self.task.subject.capabilities:
             paths.pop("--cutlass-cases", None)  # it would ask for the registry's tests
-            relative = os.path.relpath(path, config.invocation_params.dir)
-            words = ["pytest", f"{relative}::{self.item.name}"]
+            words = ["pytest", *map(_as_argument, [*self._earlier_items(), self.item])]
             if config.option.importmode != "prepend":
                 words.append(f"--import-mode={config.option.importmode}")
         elif path.parent.parent == config.invocation_params.dir:  # in the checkout
@@ -87,6 +93,8 @@ class RunningTask:
             words += "--cutlass-simulate", "always"
         if config.option.cutlass_build_for:
             words.append(f"--cutlass-build-for=sm{config.option.cutlass_build_for}")
+        if config.option.cutlass_soak is not None:
+            words += ["--cutlass-soak", str(config.option.cutlass_soak)]
         if config.option.runxfail:
             words.append("--runxfail")
         if config.option.cutlass_sanitizer:
@@ -94,3 +102,7 @@ class RunningTask:
         if config.option.cutlass_timeout != DEFAULT_TIMEOUT:
             words += ["--cutlass-timeout", f"{config.option.cutlass_timeout:g}"]
         return as_utf8(shlex.join([*words, "--cutlass-seed", str(config.option.cutlass_seed)]))
+
+
+def _as_argument(item: pytest.Item) -> str:
+    return f"{os.path.relpath(item.path, item.config.invocation_params.dir)}::{item.name}"

@@ -3,7 +3,7 @@
 import importlib.metadata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from pytest_cutlass.registry import files
 from pytest_cutlass.registry.names import Match, find_kernels
 from pytest_cutlass.report.progress import show_progress
 from pytest_cutlass.report.schema import Setup
+from pytest_cutlass.runner.earlier import EarlierCalls
 from pytest_cutlass.runner.pool import Pool, count_workers
 from pytest_cutlass.runner.runner import Runner
 from pytest_cutlass.runner.simulation import is_left_to_nightly
@@ -42,6 +43,7 @@ class Settings:
 
     level: Level
     seed: int
+    soak: int | None
     timeout: float
     cases: Sequence[Path] | None
     faults: Sequence[Path] | None
@@ -81,6 +83,7 @@ class Session:
         self.binaries: Binaries = {}
         self.worker = Worker(settings.timeout, settings.sanitizer, settings.in_process, rank)
         self._simulating: dict[Target, Worker] = {}
+        self.earlier = EarlierCalls()
         self._pool = Pool(0, self._runner, settings.timeout)
         self._places: dict[Task, int] = {}
         """The order in which the pool starts the tasks that may run ahead."""
@@ -117,9 +120,10 @@ class Session:
         return self._simulating[target]
 
     def selected(self, cases: Iterable[AnyCase | Search]) -> list[AnyCase | Search]:
-        """Those of this run's level, with its seed."""
-        level, seed = self._settings.level, self._settings.seed
-        return [replace(case, run_seed=seed) for case in cases if case.level <= level]
+        """Those of this run's level, with its seed and its soak."""
+        level, seed, soak = self._settings.level, self._settings.seed, self._settings.soak
+        soak = soak if level is Level.NIGHTLY else soak or 0
+        return [replace(case, run_seed=seed, soak=soak) for case in cases if case.level <= level]
 
     @cached_property
     def _cases(self) -> list[AnyCase | Search]:
@@ -221,7 +225,8 @@ class Session:
         if not instead and (place := self._places.get(task, -1)) in self._pool:
             verdicts = self._pool.take(place)
         elif isinstance(ready := self._ready(task), Task):
-            verdicts = self._runner.check(ready, self._worker_for(task), instead)
+            check = partial(self._runner.check, ready, worker := self._worker_for(task), instead)
+            verdicts = self.earlier.run(worker, task, check)
         else:
             verdicts = self._runner.with_faults(task, [ready])
         if task.stage is task.subject.executor.stage:

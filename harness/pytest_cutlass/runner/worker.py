@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter, deque
+from typing import Any
 
 from pytest_cutlass.core.child import Child, Fatal, Hang
 from pytest_cutlass.core.terms import BadInput, Rank, Stage
@@ -34,6 +35,9 @@ class Worker:
         count = 0 if in_process else 1 + min(cores // 2, _MOST_SPARES)
         self._children = deque(Child((), wrapper, variables) for _ in range(count))
         """The first does the work."""
+        self.is_in_process = in_process
+        self.calls: list[Any] = []
+        """What `EarlierCalls` has run in its present process."""
         self._called: set[str] = set()
         self._hangs: Counter[str] = Counter()
 
@@ -47,6 +51,7 @@ class Worker:
         if self._children:
             self._children[0].close()
         self._children.rotate(-1)
+        self.calls.clear()
         self._called.clear()  # a candidate may compile again
         for child in self._children:
             child.start(*_SLOW_IMPORTS)

@@ -197,6 +197,15 @@ class Candidate(Subject, Generic[ProblemT]):
         named = {name: offered[name] for name in self.parameters}
         return partial(self._call_on, tensors, named, settle=False)
 
+    def relaunch(
+        self, problem: ProblemT, options: Options, tensors: Tensors
+    ) -> Callable[[], object]:
+        call: Callable[[], Any] = self.bind(problem, options, tensors)
+        if "d" in self.parameters:
+            return call
+        d = self.offer(problem, options, tensors)["d"]
+        return lambda: self.store(problem, call().detach(), d)
+
     def launch(self, problem: ProblemT, options: Options, tensors: Tensors) -> None:
         offered, names = self._arguments(problem, options, tensors), map(self._known, tensors)
         layouts = {name: (offered[name].shape, offered[name].stride()) for name in names}

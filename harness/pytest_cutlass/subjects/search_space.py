@@ -63,7 +63,7 @@ class SearchSpace:
         """None if what was drawn cannot be put to the subject."""
         problem, options = self._draw(search.subject, choose)
         problem, options = replace(problem, **self.settings), replace(options, **self.options)
-        case = Case(search.subject, problem, options, run_seed=search.run_seed)
+        case = Case(search.subject, problem, options, run_seed=search.run_seed, soak=search.soak)
         return None if why_unsupported(case) or problem.excess else case
 
     def entry(self, case: AnyCase) -> list[str]:

@@ -115,6 +115,10 @@ class Subject(Component, abc.ABC):
         """What is timed: the launch, with nothing of ours around it on the device."""
         return partial(self.launch, problem, options, tensors)
 
+    def relaunch(self, problem: Any, options: Options, tensors: Tensors) -> Callable[[], object]:
+        """The launch again, as quick as it can be while its output still arrives in `tensors`."""
+        return self.bind(problem, options, tensors)
+
 
 AnyCase = Case[Subject, Problem]
 ProductCase = Case[Subject, Product]

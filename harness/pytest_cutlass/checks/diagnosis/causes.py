@@ -33,6 +33,10 @@ def has_share(sample: Sample, comparison: Comparison) -> bool:
     return sample.check == Check.BOUND and math.isfinite(comparison.share)
 
 
+def worst_share(sample: Sample, comparison: Comparison) -> str:
+    return f"{comparison.share:,.2f} times its bound" if has_share(sample, comparison) else ""
+
+
 def describe_bound(bound: float) -> str:
     return f"bound {bound:.3g}" if bound else "exact inputs, no tolerance"
 
@@ -42,7 +46,7 @@ def describe(tiling: Tiling, sample: Sample, actual: Operand, comparison: Compar
     return Finding(
         f"{len(comparison.wrong):,} of {actual.values.size:,} elements wrong",
         first=f"{name} {first_error(sample, actual, comparison)}",
-        worst=f"{comparison.share:,.2f} times its bound" if has_share(sample, comparison) else "",
+        worst=worst_share(sample, comparison),
         where=locate(sample.problem, tiling, comparison.wrong),
     )
 

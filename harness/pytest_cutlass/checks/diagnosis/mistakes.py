@@ -7,6 +7,7 @@ from typing import cast
 
 import numpy as np
 
+from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.numerics.activations import Activation
 from pytest_cutlass.numerics.formats import BF16, F16, WHOLE, Format, Values
 from pytest_cutlass.oracle.operand import Operand
@@ -22,6 +23,12 @@ def of_the_operation(sample: Sample) -> Mistakes:
     problem, inputs = sample.problem, sample.inputs
     for cause, product in problem.known_mistakes(inputs.a, inputs.b):
         yield cause, _giving(sample, problem.alpha * product + problem.addend(inputs))
+
+
+def transposition(sample: Sample) -> Mistakes:
+    right = sample.reference
+    values, bound = (it.mT.reshape(it.shape) for it in (right.values, right.bound))
+    yield "the output is transposed", replace(sample, reference=Reference(values, bound))
 
 
 def in_the_operands(sample: Sample) -> Mistakes:
@@ -96,8 +103,9 @@ def narrowings(sample: Sample) -> Mistakes:
 
 
 def _giving(sample: Sample, values: Values) -> Sample:
-    """Exactly those values, before the activation."""
-    linear = Reference(values, np.zeros(values.shape))
+    """Those values, before the activation: exactly, unless the data has no one right answer."""
+    is_bounded = sample.check in (Check.BOUND, Check.SCALARS)
+    linear = Reference(values, sample.reference.bound if is_bounded else np.zeros(values.shape))
     return replace(sample, reference=activated(linear, sample.contract))
 
 

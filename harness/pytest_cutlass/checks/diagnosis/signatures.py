@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pytest_cutlass.checks.diagnosis import mistakes
+from pytest_cutlass.core.deferred import scipy
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.numerics.formats import BF16, F16, Values
@@ -18,6 +19,7 @@ from pytest_cutlass.oracle.samples import Sample
 _SAMPLE_SIZES = 8, 48  # elements: with fewer than the first, a signature could fit by chance
 _SLIGHT = 2**-7
 _BY_CHANCE = 1e-3
+_MOST_ENDS = 2**12
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,14 @@ def _misplaced(s: Symptoms) -> str:
 
 
 def _one_of(known: Callable[[Sample], mistakes.Mistakes]) -> Callable[[Symptoms], str]:
+    def fits(s: Symptoms, mistaken: Sample) -> bool:
+        if mistaken.check == Check.BOUND:  # or it could fit by its wider bound alone
+            bound = np.minimum(mistaken.reference.bound, 2 * s.sample.reference.bound)
+            mistaken = replace(mistaken, reference=replace(mistaken.reference, bound=bound))
+        return not mistaken.compare(Operand(s.actual)).wrong.size
+
     def signature(s: Symptoms) -> str:
-        output = Operand(s.actual)
-        return next(
-            (cause for cause, it in known(s.sample) if not it.compare(output).wrong.size), ""
-        )
+        return next((cause for cause, it in known(s.sample) if fits(s, it)), "")
 
     return signature
 
@@ -81,7 +86,8 @@ def _at_the_border(s: Symptoms) -> str:
 
 def _scaled(s: Symptoms) -> str:
     """Fit the wrong elements to x * (a . b) + y * c + z."""
-    problem, inputs, places = s.sample.problem, s.sample.inputs, s.wrong[np.isfinite(s.found)]
+    problem, inputs = s.sample.problem, s.sample.inputs
+    places = s.wrong[np.isfinite(s.found - s.true)]
     if len(places) < _SAMPLE_SIZES[0]:
         return ""
     found, c = s.actual.take(places), np.zeros(1) if inputs.c is None else inputs.c.take(places)
@@ -89,6 +95,7 @@ def _scaled(s: Symptoms) -> str:
     terms = np.stack(np.broadcast_arrays(product, c, 1.0), axis=1)
     fit = np.linalg.lstsq(terms, found)[0]
     noise = 2 * s.sample.contract.d.spacing(np.abs(found).max(keepdims=True))
+    noise += s.sample.reference.bound.take(places).max() * (s.sample.check != Check.EXACT)
     error = np.abs(found - s.sample.reference.values.take(places)).max()
     if np.abs(terms @ fit - found).max() > min(noise[0], error / 2):
         return ""
@@ -101,29 +108,63 @@ def _scaled(s: Symptoms) -> str:
 
 def _stretch_of_k(s: Symptoms) -> str:
     """Is the error the sum over some k = i..j, in every wrong element of one tile?"""
-    problem = s.sample.problem
-    batches, rows, columns = np.unravel_index(s.unrounded, problem.view)
-    if not len(rows) or not problem.alpha:
+    if not len(places := _in_one_tile(s, s.unrounded)):
         return ""
-    groups = problem.groups_of(rows)
-    tiles = np.stack([batches, groups, rows // s.tile.m, columns // s.tile.n], axis=1)
-    alike = np.flatnonzero((tiles == tiles[0]).all(axis=1))
-    alike = alike[:: math.ceil(len(alike) / _SAMPLE_SIZES[1])]
-    if len(alike) < _SAMPLE_SIZES[0]:
-        return ""
-    a, b = problem.lines(s.sample.inputs, int(batches[0]), rows[alike], columns[alike])
-    terms = problem.alpha * (a * b).reshape(len(alike), -1)
-    sums = np.pad(terms.cumsum(axis=1), [(0, 0), (1, 0)]).T + 0.0
-    error = (s.actual - s.sample.reference.values).take(s.unrounded[alike])
+    sums, error = _partial_sums(s, places)
     ends = {row.tobytes(): k for k, row in reversed(list(enumerate(sums)))}
-    for sign, fate in (-1, "missing"), (1, "counted twice"):
+    for sign in -1, 1:
         for start in reversed(range(len(sums))):
             if (stop := ends.get((sums[start] + sign * error).tobytes(), 0)) > start:
-                is_tile = stop - start == s.tile.k and start % s.tile.k == 0
-                what = "one K tile" if is_tile else "part of K"
-                what = "the end of K" if stop == len(sums) - 1 and not is_tile else what
-                return f"{what} is {fate}: the error equals the sum over k = {start}..{stop - 1}"
+                return _spell_stretch(s.tile, sign, range(start, stop), len(sums) - 1)
     return ""
+
+
+def _nearest_stretch_of_k(s: Symptoms) -> str:
+    """The same for sums that round. In a long K, only some places are tried as its ends."""
+    if not len(places := _in_one_tile(s, s.wrong[np.isfinite(s.found - s.true)])):
+        return ""
+    sums, error = _partial_sums(s, places)
+    step = 2 ** (len(sums) // _MOST_ENDS).bit_length()
+    ends = np.union1d(np.arange(0, len(sums), step), len(sums) - 1)
+    noise = s.sample.reference.bound.take(places) + s.sample.contract.d.spacing(
+        s.actual.take(places)
+    )
+    for sign in -1, 1:
+        distances, stops = scipy.spatial.KDTree(sums[ends]).query(sums[ends] + sign * error)
+        start, stop = ends[distances.argmin()], ends[stops[distances.argmin()]]
+        rest = np.abs(sums[stop] - sums[start] - sign * error)
+        if start < stop and (rest <= noise).all() and rest.sum() < np.abs(error).sum() / 8:
+            return _spell_stretch(s.tile, sign, range(start, stop), len(sums) - 1)
+    return ""
+
+
+def _in_one_tile(s: Symptoms, wrong: Indices) -> Indices:
+    """A few of those in the tile of the first; none if they are too few to tell."""
+    problem = s.sample.problem
+    if not len(wrong) or not problem.alpha:
+        return wrong[:0]
+    batches, rows, columns = np.unravel_index(wrong, problem.view)
+    tiles = np.stack([batches, problem.groups_of(rows), rows // s.tile.m, columns // s.tile.n], 1)
+    alike = wrong[(tiles == tiles[0]).all(axis=1)]
+    alike = alike[:: math.ceil(len(alike) / _SAMPLE_SIZES[1])]
+    return alike if len(alike) >= _SAMPLE_SIZES[0] else wrong[:0]
+
+
+def _partial_sums(s: Symptoms, places: Indices) -> tuple[Values, Values]:
+    """[K + 1, places], and the error at each place."""
+    problem = s.sample.problem
+    batches, rows, columns = np.unravel_index(places, problem.view)
+    a, b = problem.lines(s.sample.inputs, int(batches[0]), rows, columns)
+    terms = problem.alpha * (a * b).reshape(len(places), -1)
+    sums = np.pad(terms.cumsum(axis=1), [(0, 0), (1, 0)]).T + 0.0
+    return sums, (s.actual - s.sample.reference.values).take(places)
+
+
+def _spell_stretch(tile: MNK, sign: int, stretch: range, length: int) -> str:
+    is_tile, is_last = len(stretch) == tile.k and stretch[0] % tile.k == 0, stretch.stop == length
+    what = "one K tile" if is_tile else "the end of K" if is_last else "part of K"
+    fate = "missing" if sign < 0 else "counted twice"
+    return f"{what} is {fate}: the error equals the sum over k = {stretch[0]}..{stretch[-1]}"
 
 
 def _slightly_off(s: Symptoms) -> str:
@@ -234,3 +275,15 @@ SIGNATURES: Mapping[str, tuple[Callable[[Symptoms], str], ...]] = {
     Check.SCALES: (_one_of(mistakes.narrowings), _one_term),
     Check.BIAS: (_one_of(mistakes.narrowings), _one_term),
 }
+ON_ANY_DATA = (
+    lambda s: "" if np.isfinite(s.sample.reference.values).all() else _lost_specials(s),
+    _one_of(mistakes.in_the_epilogue),
+    _zeros,
+    _one_of(mistakes.transposition),
+    _one_of(mistakes.early_roundings),
+    _one_of(mistakes.in_the_operands),
+    _scaled,
+    _nearest_stretch_of_k,
+    _slightly_off,
+)
+"""For a GEMM on data that we have not chosen, and that has no one right answer."""

@@ -75,7 +75,7 @@ class GemmCandidate(Candidate[Any]):
 
     @property
     def has_transposed_b(self) -> bool:
-        return _is_k_major(self.contract.b)
+        return is_k_major(self.contract.b)
 
     def with_scale_padding(self, byte: int) -> Self:
         return replace(self, scale_padding=byte) if self.contract.b.is_block_scaled else self
@@ -150,14 +150,14 @@ class GemmCandidate(Candidate[Any]):
         return Strided.in_order(format, shape, tensor == "a", *steps)
 
 
-def _is_k_major(format: Format) -> bool:
+def is_k_major(format: Format) -> bool:
     """Narrow elements are packed along K, and block scales follow them."""
     return format.is_block_scaled or format.bits < 8
 
 
 def _layouts(contract: Contract) -> list[str]:
     """The usual one first."""
-    a, b = "t" if _is_k_major(contract.a) else "tn", "n" if _is_k_major(contract.b) else "tn"
+    a, b = "t" if is_k_major(contract.a) else "tn", "n" if is_k_major(contract.b) else "tn"
     return [x + y + z for z in "tn" for x in a for y in b]
 
 
