@@ -45,6 +45,7 @@ def test_the_mxfp4_example_runs_on_the_block_scaled_unit(target):
         pytest.param(name, *place, marks=[] if place == (each.target, each.shapes[0]) else slow)
         for name, each in TYPICAL.items()
         for place in itertools.product(TARGETS, each.shapes)
+        if (name, place[0]) != ("nvfp4", "sm90")  # which Triton 3.6 cannot compile
     ],
 )
 def test_a_typical_kernel_passes(name, target, shape):
