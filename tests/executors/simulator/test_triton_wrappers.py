@@ -52,13 +52,15 @@ def test_everything_is_put_back_even_after_a_fault():
     assert state() == before
 
 
-def test_a_wrapper_may_be_a_custom_operator():
-    @torch.library.custom_op("triton_tests::product", mutates_args=())
+@pytest.mark.parametrize("devices", [None, "cuda"])
+def test_a_wrapper_may_be_a_custom_operator(devices):
+    @torch.library.custom_op(f"triton_tests::on_{devices}", mutates_args=(), device_types=devices)
     def operator(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-        product(a, b, d := torch.empty(len(a), b.shape[1], device=a.device))
+        product(a, b, d := torch.empty(len(a), b.shape[1], device="cuda"))
         return d
 
     assert found(lambda a, b: operator(a, b)) == ""
+    assert found(lambda a, b: getattr(torch.ops.triton_tests, f"on_{devices}")(a, b=b)) == ""
 
 
 def streams(a, b, d):

@@ -40,6 +40,10 @@ class _OnTheCpu(TorchFunctionMode):
             return _PROPERTIES[function]
         if function in (_Tensor.cuda, _Tensor.pin_memory):
             return args[0]
+        operator = getattr(function, "default", function)
+        if key := _python_kernel(operator):
+            with self:  # which torch has left, for the time of this call
+                return operator.redispatch(torch.DispatchKeySet(key), *args, **kwargs or {})
         if function is _Tensor.data_ptr:
             ADDRESSED.add(args[0].untyped_storage())
         if function is _Tensor.to:
@@ -54,6 +58,15 @@ class _OnTheCpu(TorchFunctionMode):
         if function in _UNINITIALISED:
             result.untyped_storage().fill_(POISON)
         return result
+
+
+def _python_kernel(operator: Any) -> Any:
+    """The dispatch key of a library's operator that runs Python on a GPU; None for any other."""
+    if not isinstance(operator, torch._ops.OpOverload) or operator.namespace == "aten":
+        return None
+    name = operator.name().replace("::", "/")
+    keys = torch.DispatchKey.CUDA, torch.DispatchKey.CompositeExplicitAutograd
+    return next((each for each in keys if f"{name}/{each.name}" in torch.library._impls), None)
 
 
 def _cpu(argument: Any) -> Any:
