@@ -115,6 +115,18 @@ def test_a_pass_is_simulated_and_the_summary_has_its_configurations(run, pyteste
     assert "Only simulated" in (pytester.path / "out/report.md").read_text()
 
 
+@slow
+@needs_triton
+@pytest.mark.parametrize(
+    ("level", "more"), [("standard", "4 *; 1 case took *"), ("nightly", "6 *s")]
+)
+def test_a_standard_case_takes_all_configurations_only_at_the_nightly_level(run, level, more):
+    text = TUNED.format(shapes='"edges"').replace("K=k,", "K=16,").replace("=3)", "=k)")
+    options = "-msim and sm100", ALWAYS, "-k33x33x33", f"--cutlass-level={level}"
+    result = run(text.replace("(16, 512, 32)", "range(1, 7)"), *options)
+    result.stdout.fnmatch_lines([f"sim: sm100 ran {more}"])
+
+
 @on_a_gpu
 @needs_triton
 def test_one_process_goes_from_the_simulator_to_a_gpu_and_back(run):

@@ -9,7 +9,7 @@ from itertools import groupby
 from pytest_cutlass.core.grouping import grouped
 from pytest_cutlass.core.terms import Family, Stage, Target
 from pytest_cutlass.core.verdicts import Check, Outcome, Result, Verdict, urgency
-from pytest_cutlass.executors.simulator.triton.tuning import AUTOTUNE, TAKEN
+from pytest_cutlass.executors.simulator.triton.tuning import AUTOTUNE, TAKEN, UNFIT, UNTRIED
 from pytest_cutlass.report import explain
 from pytest_cutlass.report.wording import counted, table
 
@@ -107,11 +107,14 @@ def _passes(verdicts: Sequence[Verdict], check: Check) -> list[Verdict]:
 def _autotune_remarks(simulated: Sequence[Result]) -> list[str]:
     remarks = []
     for target, results in grouped(simulated, lambda each: each.target).items():
-        tuned = (v for each in results if each.ran for v in each.verdicts if v.check == AUTOTUNE)
-        notes = dict.fromkeys(note for each in tuned for note in each.finding.notes)
+        passed = (each for each in results if each.ran and each.outcome is Outcome.PASSED)
+        tuned = [v.finding.notes for each in passed for v in each.verdicts if v.check == AUTOTUNE]
+        notes = dict.fromkeys(note for each in tuned for note in each)
         if taken := {name for label, name in notes if label == TAKEN}:
             remarks.append(f"sim: {target} ran {counted(len(taken), 'autotuned configuration')}")
-        unfit = (name for _, name in notes if name not in taken)
+        if sampled := sum(UNTRIED in dict(each) for each in tuned):
+            remarks[-1] += f"; {counted(sampled, 'case')} took only some of them"
+        unfit = (name for label, name in notes if label == UNFIT and name not in taken)
         remarks += (f"sim: {target} left out {name}, as the autotuner would" for name in unfit)
     return remarks
 

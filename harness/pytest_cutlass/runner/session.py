@@ -25,7 +25,7 @@ from pytest_cutlass.report.schema import Setup
 from pytest_cutlass.runner.earlier import EarlierCalls
 from pytest_cutlass.runner.pool import Pool, count_workers
 from pytest_cutlass.runner.runner import Runner
-from pytest_cutlass.runner.simulation import is_left_to_nightly
+from pytest_cutlass.runner.simulation import is_left_to_nightly, most_configurations
 from pytest_cutlass.runner.stages import CaseCheck
 from pytest_cutlass.runner.tasks import Task, stages_of
 from pytest_cutlass.runner.worker import Worker
@@ -112,11 +112,10 @@ class Session:
         """A function may remember which GPU it has seen, so each simulated one has a process."""
         if task.stage is not Stage.SIM or task.kernel:
             return self.worker
-        if (target := task.subject.target) not in self._simulating:
-            settings = self._settings
-            self._simulating[target] = Worker(
-                settings.timeout, None, settings.in_process, self._rank
-            )
+        settings, target = self._settings, task.subject.target
+        if target not in self._simulating:
+            worker = Worker(settings.timeout, None, settings.in_process, self._rank)
+            self._simulating[target] = worker
         return self._simulating[target]
 
     def selected(self, cases: Iterable[AnyCase | Search]) -> list[AnyCase | Search]:
@@ -240,13 +239,12 @@ class Session:
         executor: Any = task.executor
         if task.stage is Stage.SIM:
             executor = replace(executor, interpreter=self._interpreter())
+            if not task.kernel:
+                most = most_configurations(task.cases[0], self._settings.level)
+                executor = replace(executor, most_configurations=most)
+                return replace(task, subject=replace(task.subject, executor=executor))
         if not task.kernel:
-            is_simulated = task.stage is Stage.SIM
-            return (
-                replace(task, subject=replace(task.subject, executor=executor))
-                if is_simulated
-                else task
-            )
+            return task
         self.build([task.kernel])
         binary = self.binaries[task.kernel]
         if not isinstance(binary, NotBuilt):

@@ -11,7 +11,7 @@ from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.core.terms import Level
 from pytest_cutlass.core.verdicts import Finding, Outcome, Verdict, overall
 from pytest_cutlass.executors.simulator.device import Schedules
-from pytest_cutlass.executors.simulator.triton.tuning import AUTOTUNE, LEFT_OUT, TAKEN, Tuning
+from pytest_cutlass.executors.simulator.triton.tuning import AUTOTUNE, Tuning
 
 MOST_PRODUCTS = 2**32
 """In a simulated case, counted in whole tiles."""
@@ -19,6 +19,7 @@ _MOST_FOR_EVERY_CHECK = 2**28  # a larger case gets `exact` and `bound`: two lau
 _CLUSTERS = 5  # at a time: so few that small problems have second waves, and split unevenly
 _LEAST_BUDGET = 2**24
 _USUAL_TILE = 128, 128, 64
+_SOME_CONFIGURATIONS = 4
 
 
 def products(case: Case[Any, Any]) -> int:
@@ -43,10 +44,14 @@ def why_too_large(case: Case[Any, Any]) -> str:
 
 def is_left_to_nightly(case: Case[Any, Any]) -> bool:
     """A function's large default shapes are, since each target and configuration repeats them."""
-    is_default = case.level is Level.STANDARD and not (
-        case.subject.kernel or case.problem.is_search
-    )
-    return is_default and products(case) > _MOST_FOR_EVERY_CHECK
+    if case.subject.kernel or case.problem.is_search:
+        return False
+    return case.level is Level.STANDARD and products(case) > _MOST_FOR_EVERY_CHECK
+
+
+def most_configurations(case: Case[Any, Any], level: Level) -> int:
+    """In a run of that level; 0 for all. Each costs a compilation for most cases."""
+    return _SOME_CONFIGURATIONS if case.level is level is Level.STANDARD else 0
 
 
 def on_its_gpu(case: Case[Any, Any]) -> Case[Any, Any]:
@@ -68,7 +73,8 @@ def in_each_configuration(
     check: Callable[[Case[Any, Any]], list[Verdict]], case: Case[Any, Any]
 ) -> list[Verdict]:
     """The verdicts on a function's worst round of autotuned configurations, which they name."""
-    executor = replace(case.subject.executor, tuning=(tuning := Tuning()))
+    tuning = Tuning(case.subject.executor.most_configurations, case.seed)
+    executor = replace(case.subject.executor, tuning=tuning)
     case = replace(case, subject=replace(case.subject, executor=executor))
     rounds = []
     for _ in tuning.rounds():
@@ -79,12 +85,12 @@ def in_each_configuration(
         if overall(verdicts) is Outcome.FAILED:
             break
     worst = min(rounds, key=lambda each: list(Outcome).index(overall(each)))
-    if not tuning.fits:
+    if not tuning.notes:
         return worst
     others = (verdict for each in rounds if each is not worst for verdict in each)
     measures = {"launches": sum(each.measures.get("launches", 0) for each in others)}
-    tried = tuple((TAKEN if fits else LEFT_OUT, str(it)) for it, fits in tuning.fits.items())
-    return [*worst, Verdict(case.id, AUTOTUNE, Outcome.REPORTED, Finding(notes=tried), measures)]
+    listing = Finding(notes=tuning.notes)
+    return [*worst, Verdict(case.id, AUTOTUNE, Outcome.REPORTED, listing, measures)]
 
 
 def labelled(verdicts: Iterable[Verdict], case: Case[Any, Any]) -> list[Verdict]:

@@ -1,5 +1,6 @@
 """What a wrapper may do around its kernels when it is simulated: CUDA's words and autotuning."""
 
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import partial
 
@@ -42,7 +43,8 @@ def test_a_wrapper_may_name_cuda_and_finds_its_target(target, capability):
 def test_everything_is_put_back_even_after_a_fault():
     def state():
         tuner = triton.runtime.autotuner.Autotuner
-        owners = triton.runtime.driver, torch.cuda, tuner, tuned
+        owners = triton.runtime.driver, torch.cuda, torch.cuda.Stream, tuner, tuned
+        vars(tuned).pop("best_config", None)
         return [dict(vars(each)) for each in owners], dict(tuned.cache), torch.empty(1).device
 
     tuned = autotuned({"K": 32}, {"K": 16})
@@ -136,10 +138,32 @@ def configurations(function, target="sm90"):
 
 
 def test_each_configuration_runs_unless_it_is_pruned_or_too_large():
-    pruning = {"early_config_prune": lambda configs, *_, **__: configs[1:]}
+    pruning = {
+        "early_config_prune": lambda configs, *_, **__: configs[1:],
+        "perf_model": 1,
+        "top_k": 1,
+    }
     tuned = autotuned({"K": 64}, {"K": 512}, {"K": 32}, {"K": 16}, prune_configs_by=pruning)
     expected = [("unfit", 512), ("ran", 32), ("ran", 16)]
     assert configurations(partial(kernels.launch, tuned), "sm120") == expected
+
+
+def test_under_a_limit_the_seed_chooses_configurations_and_a_wrapper_sees_which():
+    def wrapper(a, b, d):
+        kernels.launch(tuned, a, b, d)
+        seen.add(tuned.best_config.kwargs["K"])
+
+    tuned, chosen = autotuned({"K": 32}, {"K": 16}), set()
+    case = case_of(declare(wrapper), "sm90", SHAPE)
+    subject = replace(case.subject, executor=replace(case.subject.executor, most_configurations=1))
+    for seed in range(8):
+        seen = set()
+        listing = check_simulated(replace(case, subject=subject, run_seed=seed))[-1]
+        (depth,), notes = seen, dict(listing.finding.notes)
+        assert notes.keys() == {"ran", "untried"}
+        assert f"K={depth}" in notes["ran"]
+        chosen.add(depth)
+    assert chosen == {16, 32}
 
 
 def test_two_kernels_each_go_through_their_configurations():

@@ -136,10 +136,20 @@ def _run_tuned(tuning: Tuning, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         launch()
         return []
 
-    ours = {"cache": tuning.caches[tuner], "cache_results": False, "do_bench": once}
-    with mock.patch.dict(vars(tuner), ours, _bench=bench, best_config=None):
+    ours = {
+        "cache": tuning.caches[tuner],
+        "cache_results": False,
+        "do_bench": once,
+        "_bench": bench,
+        "perf_model": None,  # it would rank them for a GPU that has a clock, and more SMs
+        "prune_configs": lambda given: tuning.in_order([*Autotuner.prune_configs(tuner, given)]),
+        "best_config": None,
+    }
+    with mock.patch.dict(vars(tuner), ours):
         try:
-            return _run(tuner, *args, **kwargs)
+            result = _run(tuner, *args, **kwargs)
         finally:
             if best := tuner.best_config:
                 tuning.take(named(best))
+    tuner.best_config = best  # a wrapper may read it, and the next call sets it again
+    return result

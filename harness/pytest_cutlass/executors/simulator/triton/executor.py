@@ -17,6 +17,8 @@ _REGISTERS = 128  # a guess, which decides only how many blocks run at a time
 
 @dataclass(frozen=True, kw_only=True)
 class TritonSimulator(Simulator):
+    most_configurations: int = 0
+    """Of an autotuned kernel, in one case; 0 for all."""
     tuning: Tuning = field(default_factory=Tuning, compare=False)
     """Set for each case."""
 

@@ -20,6 +20,7 @@ ADDRESSED: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 """The memory of each tensor whose address was taken. A kernel may find that in a table."""
 
 _Tensor: Any = torch.Tensor
+_Operator: Any = torch._ops.OpOverload
 _PROPERTIES = {
     _Tensor.device.__get__: CUDA,
     _Tensor.is_cuda.__get__: True,
@@ -62,7 +63,7 @@ class _OnTheCpu(TorchFunctionMode):
 
 def _python_kernel(operator: Any) -> Any:
     """The dispatch key of a library's operator that runs Python on a GPU; None for any other."""
-    if not isinstance(operator, torch._ops.OpOverload) or operator.namespace == "aten":
+    if not isinstance(operator, _Operator) or operator.namespace == "aten":
         return None
     name = operator.name().replace("::", "/")
     keys = torch.DispatchKey.CUDA, torch.DispatchKey.CompositeExplicitAutograd
