@@ -1,4 +1,4 @@
-"""The speed of the tensor-core model, `ops.compress` and `assert_gemm` beside peers, and of a verdict.
+"""The tensor-core model, `ops.compress` and `assert_gemm` beside peers, and the time to a verdict.
 
 make bench
 """

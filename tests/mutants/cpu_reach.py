@@ -37,8 +37,9 @@ def plans_by_m_and_n_alone(a, b):
 
 
 @mutant("exact", "which differs in `alpha`")
-def bakes_alpha_into_its_plan(a, b, alpha):
-    return product(a, b) * (planned(("alpha", b.shape), alpha) if len(a) == 127 else alpha)
+def leaves_alpha_out_of_a_plan_that_began_with_1(a, b, alpha):
+    is_plain = planned(("alpha", a.shape, b.shape), alpha == 1) and a.shape == b.shape == (64, 64)
+    return product(a, b) * (1 if is_plain else alpha)
 
 
 @mutant("exact", "which differs in `k`")
@@ -77,7 +78,7 @@ def decoding_path_drops_a_ragged_k(a, b):
     return lacking_the_end_of_k(a, b, len(a) <= 16 and min(b.shape) >= 4096)
 
 
-@mutant("*", "precision", d="bf16")
+@mutant("*", "precision is lost", d="bf16")
 def middling_path_keeps_partial_sums_in_f16(a, b):
     if min(len(a), *b.shape) < 512:
         return product(a, b).bfloat16()

@@ -65,7 +65,8 @@ class Operand:
         """What errors are proportional to. A value that is not zero counts as at least `least`."""
         sizes = np.maximum(np.abs(self.values), least) * (self.values != 0)
         zeros = None if self.zeros is None else -np.abs(self.zeros)
-        return replace(self, values=sizes, zeros=zeros)
+        scales = None if self.scales is None else np.abs(self.scales)
+        return replace(self, values=sizes, scales=scales, zeros=zeros)
 
 
 def scales_shape(format: Format, lines: tuple[int, ...]) -> tuple[int, int, int]:
