@@ -9,8 +9,8 @@ from pytest_cutlass.arch.accumulators import BLACKWELL_4, BLACKWELL_8
 from pytest_cutlass.arch.schedules import Schedule
 from pytest_cutlass.core.shapes import MNK, spell_extents
 from pytest_cutlass.core.terms import Target
-from pytest_cutlass.numerics.bounds import Accumulator
-from pytest_cutlass.numerics.formats import MX, MXFP4, NVFP4, Format
+from pytest_cutlass.numerics.bounds import PLAIN, Accumulator
+from pytest_cutlass.numerics.formats import F16, MX, MXFP4, NVFP4, Format
 from pytest_cutlass.numerics.sparsity import Metadata
 
 ALSO_NATIVE = 90
@@ -50,6 +50,10 @@ class TensorCore:
     def widens(self) -> bool:
         """It takes 4- and 6-bit elements in a byte each, and so mixes them with fp8."""
         return self.kind.endswith("f8f6f4")
+
+    def summing_in_f16(self) -> Self:
+        instruction = self.instruction.replace(".F32", ".F16")
+        return replace(self, instruction=instruction, accumulator=PLAIN[F16])
 
     def also_shaped(self, shape: MNK) -> Self:
         """With another, whose mnemonic differs only in the shape."""

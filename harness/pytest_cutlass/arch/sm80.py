@@ -7,7 +7,7 @@ from pytest_cutlass.arch.record import Architecture, Instruction, TensorCore
 from pytest_cutlass.arch.schedules import MULTISTAGE, sparse
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.numerics.bounds import PLAIN
-from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, S8, S32, TF32
+from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, S4, S8, S32, TF32
 from pytest_cutlass.numerics.sparsity import Metadata
 from pytest_cutlass.numerics.types import INT8
 
@@ -47,6 +47,7 @@ ARCHITECTURE = Architecture(
             BF16: TensorCore("HMMA.SP.16832.F32.BF16", AMPERE_16, _SPARSE, MNK(16, 8, 32)),
             TF32: TensorCore("HMMA.SP.16816.F32.TF32", AMPERE_32, _SPARSE, MNK(16, 8, 16)),
             S8: TensorCore("IMMA.SP.16864.S8.S8*", PLAIN[S32], _SPARSE, MNK(16, 8, 64)),
+            S4: TensorCore("IMMA.SP.168128.S4.S4*", PLAIN[S32], _SPARSE, MNK(16, 8, 128)),
         },
         "conv": _FLOATS,
     },

@@ -3,8 +3,8 @@
 import contextlib
 import math
 import sys
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import platformdirs
@@ -13,12 +13,12 @@ from pytest_cutlass.core.child import Child, ChildError
 from pytest_cutlass.core.spelling import dotted
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.emit.kernel import Kernel
-from pytest_cutlass.toolchain import interpreter
+from pytest_cutlass.toolchain import interpreter, probe
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt, find_reader
 from pytest_cutlass.toolchain.build import Build, Progress, Results, key
 from pytest_cutlass.toolchain.compiler import INSTALL_NVCC, Compiler, MissingTool, find_compiler
 from pytest_cutlass.toolchain.cutlass import Cutlass
-from pytest_cutlass.toolchain.store import Store, processor_of
+from pytest_cutlass.toolchain.store import Answers, Store, processor_of
 from pytest_cutlass.toolchain.unit import Source
 
 Binaries = dict[Kernel, Binary | NotBuilt]
@@ -43,6 +43,7 @@ class Builder:
     run: str = ""
     """Processes that give the same name share their compile errors too."""
     cache_bytes: float = math.inf
+    _answers: dict[Source, Answers] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         if self.prebuilt is not None and not Store(self.prebuilt).exists():
@@ -77,6 +78,17 @@ class Builder:
             raise BadInput(f"cannot build ({error}); --cutlass-cache is {self.cache}") from None
         return failures | by_kernel(built)
 
+    def answer(
+        self, probes: Sequence[Source], progress: Progress = lambda done, total: None
+    ) -> probe.Results:
+        """What the compiler says of users' types. Raises `BadInput`."""
+        if self.prebuilt is not None:
+            store, absent = _prebuilt(self.prebuilt), _absent(self.prebuilt)
+            return {each: store.get_answers(key(each, self.cutlass)) or absent for each in probes}
+        results = probe.answer(probes, Build(self.cutlass, _compiler_for(()), self.cache), progress)
+        self._answers.update({x: it for x, it in results.items() if not isinstance(it, NotBuilt)})
+        return results
+
     def simulator(self, progress: Progress = lambda done, total: None) -> Path:
         """The library of its interpreter. Raises `BadInput`."""
         if self.prebuilt is None:
@@ -89,21 +101,18 @@ class Builder:
         )
 
     def export(self, binaries: Mapping[Kernel, Binary | NotBuilt], folder: Path) -> None:
-        """Add to a `--cutlass-prebuilt` folder. Compile errors and the simulator travel too."""
+        """Add to a `--cutlass-prebuilt` folder. Errors, answers and the simulator travel too."""
         store = Store(folder)
         store.put(interpreter.key(), interpreter.build_interpreter(self.cache))
+        for source, answers in self._answers.items():
+            store.put_answers(key(source, self.cutlass), answers)
         for kernel, source in self._emit(binaries)[0].items():
             result = binaries[kernel]
             if isinstance(result, Binary) or not result.is_harness_error:
                 store.put(key(source, self.cutlass), result)
 
     def _load(self, kernels: Collection[Kernel], folder: Path) -> Binaries:
-        store = _prebuilt(folder)
-        absent = NotBuilt(
-            f"{folder} holds no intact build of it from these CUTLASS headers and this release of"
-            " pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
-            is_harness_error=True,
-        )
+        store, absent = _prebuilt(folder), _absent(folder)
         if variant := max((kernel.variant for kernel in kernels), default=0):
             absent = replace(absent, reason=f"{absent.reason}, and --cutlass-build-for=sm{variant}")
         sources, failures = self._emit(kernels)
@@ -132,6 +141,14 @@ def _prebuilt(folder: Path) -> Store:
             f" this machine is {ours}; run `pytest-cutlass build` on a machine of its kind"
         )
     return store
+
+
+def _absent(folder: Path) -> NotBuilt:
+    return NotBuilt(
+        f"{folder} holds no intact build of it from these CUTLASS headers and this release of"
+        " pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
+        is_harness_error=True,
+    )
 
 
 def _compiler_for(kernels: Collection[Kernel]) -> Compiler:

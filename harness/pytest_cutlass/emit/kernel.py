@@ -10,6 +10,7 @@ from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.arch.record import Architecture
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.toolchain.binary import PtxMma
+from pytest_cutlass.toolchain.program import Program
 from pytest_cutlass.toolchain.unit import Hints, Source
 
 
@@ -36,9 +37,11 @@ class Kernel:
     ptx: PtxMma | None = None
     """What each MMA of its PTX must be, where the binary has PTX of that sort."""
     alias: str = ""
-    """The id in our own words, where `id` is CUTLASS's name. Known faults match either."""
+    """The id in our own words, where `id` is CUTLASS's or a user's. Faults match either."""
     variant: int = 0
     """The compute capability that it is compiled for, where that is not its target's."""
+    program: Program | None = None
+    """The user's file that defines its type."""
 
     @property
     def architecture(self) -> Architecture:
@@ -69,8 +72,8 @@ class Kernel:
         for query in self.queries:
             text += f"PYTEST_CUTLASS_EXPORT_{query.upper()}({symbol}, {symbol}::Launcher)\n"
         hints = self.hints._replace(likeness=self.hints.likeness + (self.alias or self.id))
-        files = *self.files, "abi/runtime.cpp"
-        return Source(symbol, files, text, (*self.architecture.flags, *self.flags), hints)
+        files, flags = (*self.files, "abi/runtime.cpp"), (*self.architecture.flags, *self.flags)
+        return Source(symbol, files, text, flags, hints, self.program)
 
 
 def swapped(text: str, swaps: Iterable[tuple[str, str]]) -> str:

@@ -36,11 +36,14 @@ def widest_alignment(core: TensorCore, format: Format) -> int:
 
 @dataclass(frozen=True)
 class Generated:
-    """What a kernel of CUTLASS's generator may have, and no key of a registry says."""
+    """What a kernel of CUTLASS's generator or of a user may have, and no key says."""
 
     output_alignment: int = 0
     """That of c and d, in elements; 0 if it is that of our own kernels."""
+    b_alignment: int = 0
+    """0 if it is a's, or what TMA needs."""
     has_c: bool = True
+    has_batches: bool = True
     takes_tf32: bool = False
     """Its operands are of that type, and not floats for it to round."""
     is_modelled: bool = True
@@ -113,7 +116,7 @@ class Mma:
         contract = self.contract
         b = widest_alignment(self.core, contract.b) if self.schedule.tma else self.alignment
         c, d = map(self._output_alignment, (contract.c, contract.d))
-        return self.alignment, b, c, d
+        return self.alignment, self.generated.b_alignment or b, c, d
 
     @property
     def promotion_interval(self) -> int:

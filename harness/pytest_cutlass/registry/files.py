@@ -5,6 +5,7 @@ import itertools
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from pytest_cutlass.registry.faults import KnownFault
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.registry.named import Find, read_named
 from pytest_cutlass.registry.names import Match, find_kernels
+from pytest_cutlass.registry.sources import Sources
 from pytest_cutlass.subjects.search_space import Search
 from pytest_cutlass.subjects.subject import AnyCase
 from pytest_cutlass.toolchain.cutlass import find_cutlass
@@ -38,7 +40,9 @@ def _find_installed(glob: str, most: int) -> Match:
     return find_kernels(find_cutlass(), glob, most, seed=0)
 
 
-def load_cases(*paths: Path, find: Find = _find_installed) -> list[AnyCase | Search]:
+def load_cases(
+    *paths: Path, find: Find = _find_installed, sources: Sources | None = None
+) -> list[AnyCase | Search]:
     """Every case of every level, in the files' order."""
     tables: dict[Path, list[_Table]] = {}
     for path in paths:
@@ -46,17 +50,28 @@ def load_cases(*paths: Path, find: Find = _find_installed) -> list[AnyCase | Sea
         if not any(found.values()):
             raise BadInput(f"{path} has no [[kernels]] entry")
         tables |= found  # a file counts once, however often it is named
-    return cases_of(itertools.chain(*tables.values()), find)
+    own = {
+        origin: (file.parent, table)
+        for file, found in tables.items()
+        for origin, table in found
+        if "source" in map(str.lower, table)
+    }
+    read = (sources or Sources.installed()).read(own) if own else {}
+    return cases_of(itertools.chain(*tables.values()), find, read)
 
 
-def cases_of(tables: Iterable[_Table], find: Find) -> list[AnyCase | Search]:
+def cases_of(
+    tables: Iterable[_Table], find: Find, read: Mapping[str, list[Entry]]
+) -> list[AnyCase | Search]:
+    """`read` has what some of the tables come to already, by their origins."""
     entries: list[tuple[str, Entry, bool]] = []
     total = 0
     for origin, stored in tables:
         with within(origin):
             table, may_repeat = migrated(stored)
             is_named = "name" in map(str.lower, table)
-            for entry in read_named(table, find) if is_named else Entry.read(table):
+            reader = partial(read_named, find=find) if is_named else Entry.read
+            for entry in read.get(origin) or reader(table):
                 entries.append((origin, entry, may_repeat))
                 if (total := total + entry.most_cases) > MAX_CASES:
                     raise BadInput(

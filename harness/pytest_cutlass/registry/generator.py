@@ -13,12 +13,13 @@ from pytest_cutlass.arch.schedules import Schedule
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.emit.configure import MmaKind, preferred_cluster
+from pytest_cutlass.emit.elements import ERASED_TYPES, PLAIN_TYPES, SCALED_TYPES
 from pytest_cutlass.emit.emitter import cutlass, emit
 from pytest_cutlass.emit.mma import Generated, Mma, widest_alignment
 from pytest_cutlass.families.operation import Generator
-from pytest_cutlass.numerics.bounds import PLAIN, Contract
-from pytest_cutlass.numerics.formats import F16, F32, FORMATS, TF32, Format
-from pytest_cutlass.numerics.types import BLOCK_SCALED, operand_types, partners
+from pytest_cutlass.numerics.bounds import Contract
+from pytest_cutlass.numerics.formats import F16, F32, TF32, Format
+from pytest_cutlass.numerics.types import operand_types, partners
 from pytest_cutlass.registry.catalogue import OPERATIONS
 from pytest_cutlass.subjects.mma import MmaKernel
 
@@ -27,10 +28,6 @@ T = TypeVar("T")
 _CUDA = "13.0.0"  # whichever nvcc is here, so that a sample is the same on every machine
 _GENERATORS = [generator for each in OPERATIONS.values() for generator in each.generators]
 _FAST_2X = "multiply_add_fast_accum"
-_PLAIN = {each.name: each for each in FORMATS if not each.scale}
-_SCALED = {(x.element.name, str(x.scale), x.scale_vector): x for x in BLOCK_SCALED}
-_ERASED = {"f8": ("e4m3", "e5m2"), "f6": ("e3m2", "e2m3"), "f4": ("e2m1", "e2m1")}
-"""What a kernel is given if it is told its operands' types as it runs."""
 _LAYOUTS = {"RowMajor": "t", "ColumnMajor": "n"}
 _CHANNELS_LAST = "TensorNHWC", "TensorNDHWC", "TensorKCSR", "TensorKCSRT"
 
@@ -79,8 +76,7 @@ def describe(operation: Any) -> Mma:
     has_other_core = core is not usual
     cluster = tiles.cluster_shape[0], tiles.cluster_shape[1]
     if sums_in_f16 := tiles.math_instruction.element_accumulator.name == "f16":
-        instruction = core.instruction.replace(".F32", ".F16")
-        core = replace(core, instruction=instruction, accumulator=PLAIN[F16])
+        core = core.summing_in_f16()
     is_wgmma = architecture.instruction is Instruction.WGMMA
     is_direct = not is_2x and _stores_directly(operation, is_wgmma)
     takes_alignment = is_2x or (is_direct and not is_wgmma)  # of c and d, from the generator
@@ -102,7 +98,7 @@ def describe(operation: Any) -> Mma:
         fast_accum=tiles.math_instruction.math_operation.name == _FAST_2X
         or (not is_2x and operation.kernel_schedule.name.endswith("FP8FastAccum")),
         has_other_core=has_other_core,
-        runtime_type=operation.A.element.name in _ERASED,
+        runtime_type=operation.A.element.name in ERASED_TYPES,
         runtime_cluster=not all(cluster),
         generated=Generated(
             output_alignment=operation.C.alignment if takes_alignment else 0,
@@ -145,20 +141,20 @@ def _types(operation: Any, kind: MmaKind, architecture: Architecture) -> tuple[F
     math, name = operation.tile_description.math_instruction, kind.operation
     cores = kind.cores(architecture)
     a, b, c = (each.element.name for each in (operation.A, operation.B, operation.C))
-    if a in _ERASED:  # they differ, so that a swap shows, and the kernel's name decides which way
+    if a in ERASED_TYPES:  # they differ, so that a swap shows, and its name decides which way
         first = zlib.crc32(operation.procedural_name().encode()) % 2
-        a, b = _ERASED[a][first], _ERASED[b][1 - first]
+        a, b = ERASED_TYPES[a][first], ERASED_TYPES[b][1 - first]
     d = getattr(operation, "D", operation.C).element.name
     if a.startswith("c"):
         raise Unsupported("complex numbers")
     if math.math_operation.name not in ("multiply_add", "multiply_add_saturate", _FAST_2X):
         raise Unsupported(math.math_operation.name.removeprefix("multiply_add_"))
-    inputs, output = [_PLAIN.get(a), _PLAIN.get(b)], _PLAIN.get(d)
+    inputs, output = [PLAIN_TYPES.get(a), PLAIN_TYPES.get(b)], PLAIN_TYPES.get(d)
     if any(each.scale for each in cores):
         vector = 16 if "Nvf4" in operation.kernel_schedule.name else 32
-        inputs = [_SCALED.get((each, operation.ScaleFactorA.name, vector)) for each in (a, b)]
+        inputs = [SCALED_TYPES.get((each, operation.ScaleFactorA.name, vector)) for each in (a, b)]
         if (scale := operation.ScaleFactorD.element.name) != "void":
-            output = _SCALED.get((d, scale, operation.ScaleFactorVectorSize // kind.sparsity))
+            output = SCALED_TYPES.get((d, scale, operation.ScaleFactorVectorSize // kind.sparsity))
     if math.opcode_class.name != "Simt":
         inputs = [TF32 if each == F32 else each for each in inputs]
     elif inputs[0] != F32:
@@ -167,10 +163,10 @@ def _types(operation: Any, kind: MmaKind, architecture: Architecture) -> tuple[F
     if not x or not y or x not in cores or y not in partners(x, cores):
         raise Unsupported(f"{name} of {a if a == b else 'mixed types'} on {architecture.target}")
     lacking = Unsupported(f"{name} into {d}")
-    if not output or c not in (*_PLAIN, "void"):
+    if not output or c not in (*PLAIN_TYPES, "void"):
         raise lacking
     try:
-        return x, *operand_types(name, x, y, _PLAIN.get(c), output, offered=cores)
+        return x, *operand_types(name, x, y, PLAIN_TYPES.get(c), output, offered=cores)
     except BadInput:
         raise lacking from None
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Self
 
 from pytest_cutlass.core import values
 from pytest_cutlass.core.cases import CLUSTERING, SCHEDULING, Case, Expect, Options
-from pytest_cutlass.core.spelling import lookup, parse_level
+from pytest_cutlass.core.grouping import grouped
+from pytest_cutlass.core.spelling import is_spelling, lookup, parse_level, pick
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import Parsed, within
 from pytest_cutlass.families.operation import Operation
@@ -28,6 +29,8 @@ _LEVEL = {"level": Annotated[Level, Parsed(lambda value: parse_level(values.text
 
 Axes = dict[str, list[Any]]
 Choices = dict[str, Any]
+Given = tuple[Choices, MmaKernel]
+"""A kernel, with the keys of an entry that has just that one."""
 Listing = tuple[str, list[AnyCase | Search]]
 
 
@@ -42,37 +45,49 @@ class Entry:
     options: Axes
     shapes: list[tuple[str, Expect]]
     timed: list[str]
-    named: Mapping[str, MmaKernel]
-    """The generator's kernels, if the entry lists those."""
+    given: Sequence[Given]
+    """The kernels, if they are the generator's or a user's, and so no keys describe them."""
 
     @classmethod
     def read(cls, table: Mapping[str, Any]) -> list[Self]:
         """One for each operation that the table names."""
         named = [value for key, value in table.items() if key.lower() == "op"]
         if not named:
-            raise BadInput(f"`op` is missing (valid: {', '.join(OPERATIONS)}), and so is `name`")
+            valid = ", ".join(OPERATIONS)
+            raise BadInput(f"`op` is missing (valid: {valid}), and so are `name` and `source`")
         with within("op"):
             names = (values.text(each) for each in values.as_list(named[0]))
             operations = dict.fromkeys(lookup("operation", name, OPERATIONS) for name in names)
         return [cls.of(operation, table) for operation in operations]
 
     @classmethod
+    def for_kernels(cls, given: Sequence[Given], table: Mapping[str, Any]) -> Iterator[Self]:
+        """One for each operation, and another for its kernels that have no c."""
+        keys = {key.lower(): value for key, value in table.items()}
+        for _, kernel in given:
+            pick(kernel.id, "op", keys.get("op"), [kernel.mma.operation])
+        sorts = grouped(given, lambda each: (each[1].mma.operation, each[1].mma.generated.has_c))
+        for (operation, has_c), alike in sorts.items():
+            beta = {} if has_c or "beta" in keys else {"beta": 0}
+            yield cls.of(OPERATIONS[operation], {**table, **beta}, alike)
+
+    @classmethod
     def of(
-        cls, operation: Operation, table: Mapping[str, Any], named: Sequence[MmaKernel] = ()
+        cls, operation: Operation, table: Mapping[str, Any], given: Sequence[Given] = ()
     ) -> Self:
         problem = operation.problem
         spelled = dict(zip("ab", problem.operand_names, strict=False))
         owned = {name: [*_describing(it), *it.problem.settings] for name, it in OPERATIONS.items()}
         values.refuse_foreign(problem.operation, table, owned)
-        describing = {} if named else _describing(operation)
+        describing = {} if given else _describing(operation)
         settings = {name: values.schema(problem)[name] for name in problem.settings}
         shape_keys = dict.fromkeys((*_SHAPE_KEYS, "timed"), str)
         groups: list[Mapping[str, Any]] = [describing, settings, _OPTIONS, shape_keys, _LEVEL]
         table = values.known_keys(table, ["op", *itertools.chain(*groups)])
         for required in ("arch", spelled["a"]):
-            if required not in table and not named:
+            if required not in table and not given:
                 raise BadInput(f"`{required}` is missing")
-        kernel, chosen, options, shapes, level = (_axes(table, group) for group in groups)
+        kernel, chosen, options, shapes, level = (axes_of(table, group) for group in groups)
         for name, spelling in spelled.items():
             if spelling in kernel:
                 kernel[name] = kernel.pop(spelling)
@@ -81,26 +96,25 @@ class Entry:
         return cls(
             operation,
             min(level.get("level", [Level.SMOKE])),
-            kernel or {"name": [each.id for each in named]},
+            kernel,
             chosen,
             options,
             [(shape, _SHAPE_KEYS[key]) for key, listed in shapes.items() for shape in listed],
             timed,
-            {each.id: each for each in named},
+            given,
         )
 
     @property
     def most_cases(self) -> int:
         problems = sum(MOST_EDGES if shape.lower() == "edges" else 1 for shape, _ in self.shapes)
-        axes = self.kernel | self.settings | self.options
-        return (problems + len(self.timed)) * math.prod(map(len, axes.values()))
+        axes, given = self.kernel | self.settings | self.options, len(self.given) or 1
+        return (problems + len(self.timed)) * math.prod(map(len, axes.values()), start=given)
 
     def listings(self) -> Iterator[Listing]:
         """Each thing that the entry lists, by name, with its cases: one, or all the edges."""
-        variations = list(itertools.product(_product(self.settings), _product(self.options)))
-        for choices in _product(self.kernel):
-            named = self.named.get(choices.get("name", ""))
-            subject = named or self.operation.make(self.operation.keys(**choices))
+        variations = list(itertools.product(product(self.settings), product(self.options)))
+        made = ((it, self.operation.make(self.operation.keys(**it))) for it in product(self.kernel))
+        for choices, subject in self.given or made:
             for (shape, expect), (settings, options) in itertools.product(self.shapes, variations):
                 if shape.lower() == "edges" and expect is Expect.ACCEPT:
                     yield self._edges(subject, choices, settings, options)
@@ -159,13 +173,19 @@ class Entry:
         return case.id, [_valid(case)]
 
 
+def split_keys(table: Mapping[str, Any], keys: Sequence[str]) -> tuple[Choices, Choices]:
+    """Those keys under their proper spellings, and the rest."""
+    ours = {key: it for key, it in table.items() if any(is_spelling(key, each) for each in keys)}
+    return values.known_keys(ours, keys), {key: it for key, it in table.items() if key not in ours}
+
+
 def _describing(operation: Operation) -> dict[str, Any]:
     """The keys that choose a subject, with the operation's own names for a and b."""
     spelled = dict(zip("ab", operation.problem.operand_names, strict=False))
     return {spelled.get(key, key): kind for key, kind in values.schema(operation.keys).items()}
 
 
-def _axes(table: Mapping[str, Any], schema: Mapping[str, Any]) -> Axes:
+def axes_of(table: Mapping[str, Any], schema: Mapping[str, Any]) -> Axes:
     axes = {}
     for key, annotation in schema.items():
         if key in table:
@@ -174,7 +194,7 @@ def _axes(table: Mapping[str, Any], schema: Mapping[str, Any]) -> Axes:
     return axes
 
 
-def _product(axes: Axes) -> Iterator[Choices]:
+def product(axes: Axes) -> Iterator[Choices]:
     return (dict(zip(axes, chosen, strict=True)) for chosen in itertools.product(*axes.values()))
 
 

@@ -20,6 +20,7 @@ from pytest_cutlass.executors.cuda.executor import Cuda
 from pytest_cutlass.executors.executor import Gpu
 from pytest_cutlass.registry import files
 from pytest_cutlass.registry.names import Match, find_kernels
+from pytest_cutlass.registry.sources import Sources
 from pytest_cutlass.report.progress import show_progress
 from pytest_cutlass.report.schema import Setup
 from pytest_cutlass.runner.earlier import EarlierCalls
@@ -74,8 +75,8 @@ class Session:
         cache_bytes = settings.cache_size * 2**30
         self.builder = Builder(cutlass, folder, settings.prebuilt, rank.run, cache_bytes)
         self._interpreter = cache(self._build_interpreter)
-        self.matches: list[Match] = []
-        """What each glob of CUTLASS's names has matched."""
+        self.matches: list[Match | str] = []
+        """What each glob of CUTLASS's names has matched, and what each user's type is."""
         self._listed = self._read_listed()
         fault_files = *(settings.faults or ()), *(settings.cases or ()), files.BUILT_IN_FAULTS
         faults = files.load_faults(fault_files) if settings.applies_faults else []
@@ -96,12 +97,15 @@ class Session:
         if settings.kernels:
             sample = settings.sample or _SAMPLES[settings.level]
             table = {"name": settings.kernels, "sample": sample}
-            return files.cases_of([("--cutlass-kernels", table)], self._find)
-        return files.load_cases(*settings.cases or (), find=self._find)
+            return files.cases_of([("--cutlass-kernels", table)], self._find, {})
+        with show_progress("reading the types of .cu files") as progress:
+            sources = Sources(self.builder, progress, self.matches.append)
+            return files.load_cases(*settings.cases or (), find=self._find, sources=sources)
 
     def _find(self, glob: str, most: int) -> Match:
-        self.matches.append(find_kernels(self.builder.cutlass, glob, most, self._settings.seed))
-        return self.matches[-1]
+        match = find_kernels(self.builder.cutlass, glob, most, self._settings.seed)
+        self.matches.append(match)
+        return match
 
     def close(self) -> None:
         self._pool.close()

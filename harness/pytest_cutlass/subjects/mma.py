@@ -29,7 +29,7 @@ from pytest_cutlass.subjects.subject import Capability
 MAX_BLOCKS_AN_SM = 4
 _MOST_GPCS = 8  # a cluster lies within one, so each may have SMs left over
 Addresses = Mapping[str, int]
-_FLAGS = {
+FLAGS = {
     "": (),
     "gdc": ("-DCUTLASS_ENABLE_GDC_FOR_SM90=1", "-DCUTLASS_ENABLE_GDC_FOR_SM100=1"),
     "trace": ("-DCUTLASS_DEBUG_TRACE_LEVEL=2",),
@@ -163,9 +163,9 @@ class Wrapper(Launcher):
 
 def with_flags(subject: MmaKernel, name: str) -> MmaKernel:
     """Raises `BadInput`."""
-    if not (name := pick(str(subject.mma), "flags", name, _FLAGS)):
+    if not (name := pick(str(subject.mma), "flags", name, FLAGS)):
         return subject
-    kernel = replace(subject.kernel, flags=_FLAGS[name])
+    kernel = replace(subject.kernel, flags=FLAGS[name])
     return subject.extended(f"with_{name}".replace("+", "p"), kernel)
 
 

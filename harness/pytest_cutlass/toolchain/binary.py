@@ -87,6 +87,8 @@ def read_ptx(library: Path) -> str:
 
 def read_code(symbol: str, dump: str, ptxas_log: str) -> MachineCode:
     """From `cuobjdump -sass -ptx` and `ptxas -v`, for functions with `symbol` in their names."""
+    if marked := re.search(rf"pytest_cutlass_markerI(\w+)N\d+{symbol}", dump):
+        symbol = f"I{marked[1]}EEv"  # a user's kernel: see kernels/launchers/own/own.cuh
     # Of the earliest GPU, where the library has code for several.
     arch = min(re.findall(r"code for (sm_\w+)", dump), default="")
     parts = (each for each in dump.split("code for ") if each.startswith(arch))

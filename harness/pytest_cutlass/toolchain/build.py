@@ -9,12 +9,11 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import filelock
 
-from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.toolchain import machine, processes
 from pytest_cutlass.toolchain.binary import Binary, NotBuilt
 from pytest_cutlass.toolchain.compiler import Compiler
@@ -82,13 +81,24 @@ class Build:
         self._store.prune(self.cache_bytes)
         return results
 
-    def _key(self, source: Source) -> str:
+    def key(self, source: Source) -> str:
         return key(source, self.cutlass, self.compiler)
+
+    def failure(self, unit: Unit, error: CompileError) -> NotBuilt:
+        """It is not cached: the cause may be a full disk or a killed compiler."""
+        kept = self._kept(unit.sources[0])
+        unit.keep(kept, error)
+        reason = f"{error.first_error}\nsource, command and log: {kept}"
+        if error.lacked_room:
+            reason = f"the compiler was killed, or ran out of memory or disk: {reason}"
+        elif self.run_name:
+            write_whole(kept / self.run_name, reason.encode())
+        return NotBuilt(reason, is_harness_error=error.lacked_room)
 
     def _cached(self, sources: Sequence[Source]) -> Results:
         results: Results = {}
         for source in sources:
-            binary = self._store.get(name := self._key(source))
+            binary = self._store.get(name := self.key(source))
             if isinstance(binary, Binary):
                 results[source] = binary
                 self._store.renew(name, binary)
@@ -97,16 +107,17 @@ class Build:
         return results
 
     def _kept(self, source: Source) -> Path:
-        return self._store.folder / "failures" / self._key(source)[:16]
+        return self._store.folder / "failures" / self.key(source)[:16]
 
     def _obtain(self, sources: Sequence[Source]) -> Results:
         with contextlib.ExitStack() as locks:
             # Always in one order, so that two processes never wait for each other.
-            for name in sorted(map(self._key, sources)):
+            for name in sorted(map(self.key, sources)):
                 locks.enter_context(self._locked(name))
             results = self._cached(sources)  # by whoever held the locks
             missing = [each for each in sources if each not in results]
-            return results | self._compile(missing, trims=not sources[0].hints.alone)
+            is_whole = sources[0].hints.alone or sources[0].program
+            return results | self._compile(missing, trims=not is_whole)
 
     @contextlib.contextmanager
     def _locked(self, name: str) -> Iterator[None]:
@@ -128,10 +139,8 @@ class Build:
         try:
             with tempfile.TemporaryDirectory(prefix="pytest-cutlass-") as folder:
                 binaries = unit.compile(Path(folder), self._stop)
-                if replace(self.cutlass).digest != self.cutlass.digest:  # a copy reads anew
-                    raise BadInput(f"the headers in {self.cutlass.root} changed during the build")
                 return {
-                    source: self._store.put(self._key(source), binary)
+                    source: self._store.put(self.key(source), binary)
                     for source, binary in zip(sources, binaries, strict=True)
                 }
         except CompileError as caught:
@@ -140,15 +149,7 @@ class Build:
         if trims and len(blamed) in (0, len(sources)):
             return self._compile(sources, trims=False)
         if len(sources) == 1:
-            # Not cached: the cause may be a full disk or a killed compiler.
-            kept = self._kept(sources[0])
-            unit.keep(kept, error)
-            reason = f"{error.first_error}\nsource, command and log: {kept}"
-            if error.lacked_room:
-                reason = f"the compiler was killed, or ran out of memory or disk: {reason}"
-            elif self.run_name:
-                write_whole(kept / self.run_name, reason.encode())
-            return {sources[0]: NotBuilt(reason, is_harness_error=error.lacked_room)}
+            return {sources[0]: self.failure(unit, error)}
         # Only an error in a unit of its own, with every header, counts against a kernel.
         if not blamed:
             return self._compile(sources[::2], trims) | self._compile(sources[1::2], trims)

@@ -14,7 +14,7 @@ from pytest_cutlass.core.terms import BadInput
 INCLUDES = ("include", "tools/util/include")
 """The convolution headers in the first include one from the second."""
 
-_VERSION_HEADER = Path("include/cutlass/version.h")
+VERSION_HEADER = Path("include/cutlass/version.h")
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class Cutlass:
 def find_cutlass(folder: Path | None = None) -> Cutlass:
     """The tree in `folder`, or by default the one in the nvidia-cutlass package."""
     root = folder or _installed()
-    header = root / _VERSION_HEADER
+    header = root / VERSION_HEADER
     if not header.is_file():
-        problem = f"has no {_VERSION_HEADER}" if root.exists() else "does not exist"
+        problem = f"has no {VERSION_HEADER}" if root.exists() else "does not exist"
         hint = _nearest_tree(root) or "give the root of a CUTLASS source tree"
         raise BadInput(f"--cutlass-dir: {root} {problem}; {hint}")
     text = header.read_text(errors="replace")
@@ -74,6 +74,6 @@ def _installed() -> Path:
 
 def _nearest_tree(wrong: Path) -> str | None:
     for place in (*wrong.parents, *sorted(wrong.glob("*")), *sorted(wrong.parent.glob("*"))):
-        if os.path.isfile(place / _VERSION_HEADER):  # noqa: PTH113 (unreadable folders are False)
+        if os.path.isfile(place / VERSION_HEADER):  # noqa: PTH113 (unreadable folders are False)
             return f"did you mean {place}?"
     return None

@@ -27,7 +27,8 @@ def plan_units(sources: Sequence[Source], jobs: int, bytes_a_job: int) -> Plan:
 
 
 def _group(source: Source) -> tuple[tuple[str, ...], tuple[str, ...], str]:
-    return source.flags, source.hints.unused, source.symbol if source.hints.alone else ""
+    apart = source.symbol if source.hints.alone else str(source.program or "")
+    return source.flags, source.hints.unused, apart
 
 
 def _seconds(sources: Sequence[Source]) -> float:

@@ -1,6 +1,7 @@
 """A folder of built kernels: the cache, or binaries that travel to another machine.
 
-    entries/<key>.json      one kernel: its library and machine code, or why it has none
+    entries/<key>.json      one kernel: its library and machine code, or why it has none;
+                            or what the compiler has said of a user's type
     libraries/<sha256>.so   kernels that were compiled together
     failures/<key>/         in the cache: what it takes to see a compile error again
 
@@ -23,6 +24,9 @@ from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.toolchain.binary import Binary, MachineCode, NotBuilt
 
 FORMAT_VERSION = 1
+
+Answers = dict[str, str]
+"""C++ types as the compiler prints them, by the names of a probe's questions."""
 
 _HEX = "[0-9a-f]" * 16
 _OURS = f"entries/{_HEX}*.json", f"libraries/{_HEX}*.so", f"failures/{_HEX}"
@@ -88,6 +92,16 @@ class Store:
             result = Binary(library, result.symbol, result.code, result.cuda)
         write_whole(self._entry(key), msgspec.json.encode(_Entry(FORMAT_VERSION, kernel)))
         return result
+
+    def get_answers(self, key: str) -> Answers | None:
+        try:
+            return msgspec.json.decode(self._entry(key).read_bytes(), type=Answers)
+        except (OSError, ValueError, msgspec.DecodeError):
+            return None
+
+    def put_answers(self, key: str, answers: Answers) -> Answers:
+        write_whole(self._entry(key), msgspec.json.encode(answers))
+        return answers
 
     def renew(self, key: str, binary: Binary) -> None:
         """Mark it as used now."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import importlib.resources
+import itertools
 import os
 import re
 import shlex
@@ -9,15 +10,17 @@ import shutil
 import signal
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.toolchain import processes
 from pytest_cutlass.toolchain.binary import Binary, find_reader, read_code
 from pytest_cutlass.toolchain.compiler import Compiler
 from pytest_cutlass.toolchain.cutlass import INCLUDES, Cutlass
+from pytest_cutlass.toolchain.program import PROGRAM_FLAGS, Program
 
 KERNELS = Path(str(importlib.resources.files("pytest_cutlass.kernels")))
 
@@ -44,10 +47,11 @@ _TRIMMING = (
     "-DPYTEST_CUTLASS_TRIMS",  # see kernels/abi/entry.cuh
     "-Xcompiler=--param=ggc-min-heapsize=2097152",  # g++ collects no garbage below 2 GiB
 )
-_LIBRARY = "kernels.so"
+_LIBRARY, _PTX = "kernels.so", "unit.ptx"
 _INCLUDE = re.compile(r'#\s*include\s*["<](.+?)[">]')
 _WRAPPED = re.compile(r'^(?:WRAP\(|extern "C" \w+ __wrap_)(\w+)', re.MULTILINE)
 _ERROR = re.compile(r"\b(?:error|fatal)(?: #[\w-]+)? *:|undefined reference", re.IGNORECASE)
+_IN_THE_TRACE = re.compile(r" at line (\d+) of (/.+)")  # only a user's files have whole paths
 _NO_ROOM = re.compile(r"\bKilled\b|due to signal 9|out of memory|No space left on device")
 
 
@@ -78,10 +82,13 @@ class Source:
     text: str
     flags: tuple[str, ...]
     hints: Hints = Hints()
+    program: Program | None = None
+    """The user's file that its text follows."""
 
     def recipe(self, cutlass: Cutlass) -> list[str]:
         """All that determines the binary, except the compilers."""
-        return [self.text, *self.flags, *_FLAGS, *map(digest, self.files), cutlass.digest]
+        own = [self.program.digest] if self.program else []
+        return [self.text, *self.flags, *_FLAGS, *map(digest, self.files), cutlass.digest, *own]
 
 
 class CompileError(Exception):
@@ -90,10 +97,13 @@ class CompileError(Exception):
 
     @property
     def first_error(self) -> str:
-        """With its source line, but without earlier warnings or the template trace."""
+        """With its source line and the user's line that led there, but no earlier warnings."""
         lines = self.log.strip().splitlines()
         start = next((i for i, line in enumerate(lines) if _ERROR.search(line)), len(lines) - 1)
         shown = [line[:300] for line in lines[start : start + 2] if "detected during" not in line]
+        trace = itertools.takewhile(str.strip, lines[start:])
+        if places := _IN_THE_TRACE.findall("\n".join(trace)):
+            shown.append("reached from {1}({0})".format(*places[-1]))
         return "\n".join(shown) or "the compiler ended without a message"
 
     @property
@@ -109,11 +119,16 @@ class CompileError(Exception):
 @dataclass(frozen=True)
 class Unit:
     sources: Sequence[Source]
-    """All with the same flags and unused headers."""
+    """All with the same flags, unused headers and program."""
     cutlass: Cutlass
     compiler: Compiler
     trims: bool = False
     """Spare the compilers what cannot change the binary."""
+    stops_at_ptx: bool = False
+
+    @property
+    def program(self) -> Program | None:
+        return self.sources[0].program
 
     @property
     def left_out(self) -> set[Path]:
@@ -138,28 +153,33 @@ class Unit:
             inputs.append("-Xcompiler=-fpermissive")
         inputs += "unit.cu", *(f"kernels/{name}" for name in linked)
         flags = [*(_TRIMMING if self.trims else ()), *_FLAGS, *self.sources[0].flags]
-        return [*self.compiler.command, *flags, *inputs, "-o", _LIBRARY]
+        flags += PROGRAM_FLAGS if self.program else ()
+        output = ("-ptx", "-o", _PTX) if self.stops_at_ptx else ("-o", _LIBRARY)
+        return [*self.compiler.command, *flags, *inputs, *output]
 
     def compile(self, folder: Path, stop: threading.Event) -> list[Binary]:
         """Build in the empty `folder`. Raises `CompileError`."""
-        self._write(folder)
-        variables = {
-            "TMPDIR": str(folder),
-            "NVDISASM_PATH": str(find_reader("nvdisasm").parent),
-            "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # the front ends fault in gigabytes
-        }
-        outputs = []
-        for command in (self.command, [str(find_reader("cuobjdump")), "-sass", "-ptx", _LIBRARY]):
-            status, output = processes.run(command, folder, variables, stop)
-            if status != 0:
-                raise CompileError(f"{output}\nKilled" if status == -signal.SIGKILL else output)
-            outputs.append(output)
-        log, dump = outputs
+        log = self._run_nvcc(folder, stop)
+        dump = _run([str(find_reader("cuobjdump")), "-sass", "-ptx", _LIBRARY], folder, stop)
         cuda = self.compiler.nvcc.version
         return [
             Binary(folder / _LIBRARY, source.symbol, read_code(source.symbol, dump, log), cuda)
             for source in self.sources
         ]
+
+    def translate(self, folder: Path, stop: threading.Event) -> str:
+        """The PTX of a unit that stops there. Raises `CompileError`."""
+        self._run_nvcc(folder, stop)
+        return (folder / _PTX).read_text(errors="replace")
+
+    def _run_nvcc(self, folder: Path, stop: threading.Event) -> str:
+        self._write(folder)
+        log = _run(self.command, folder, stop)
+        if replace(self.cutlass).digest != self.cutlass.digest:  # a copy reads anew
+            raise BadInput(f"the headers in {self.cutlass.root} changed during the build")
+        if self.program and self.program.read() != self.program:
+            raise BadInput(f"{self.program.path} or a header of it changed during the run")
+        return log
 
     def keep(self, folder: Path, error: CompileError) -> None:
         """Leave in `folder` what it takes to see the error again."""
@@ -185,7 +205,21 @@ class Unit:
         for source in self.sources:
             includes.append(f"{source.symbol}.cu")
             (folder / includes[-1]).write_text(source.text)
-        (folder / "unit.cu").write_text("".join(f'#include "{name}"\n' for name in includes))
+        lines = [self.program.write(folder)] if self.program else []
+        lines += (f'#include "{name}"\n' for name in includes)
+        (folder / "unit.cu").write_text("".join(lines))
+
+
+def _run(command: Sequence[str], folder: Path, stop: threading.Event) -> str:
+    variables = {
+        "TMPDIR": str(folder),
+        "NVDISASM_PATH": str(find_reader("nvdisasm").parent),
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # the front ends fault in gigabytes
+    }
+    status, output = processes.run(command, folder, variables, stop)
+    if status != 0:
+        raise CompileError(f"{output}\nKilled" if status == -signal.SIGKILL else output)
+    return output
 
 
 @cache

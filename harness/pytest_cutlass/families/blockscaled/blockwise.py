@@ -43,17 +43,20 @@ def configure_blockwise(keys: BlockwiseKeys) -> MmaKernel:
         pick(where, "scale_block N", wanted.n, n),
         pick(where, "scale_block K", wanted.k, [tile.k]),
     )
-    return _subject(mma, block, keys)
+    return blockwise_subject(mma, block, keys)
 
 
 def _generated(mma: Mma, operation: Any) -> MmaKernel:
-    return _subject(mma, MNK(*(getattr(operation, name) for name in _SIZES)))
+    return blockwise_subject(mma, MNK(*(getattr(operation, name) for name in _SIZES)))
 
 
 GENERATOR = Generator(("BlockwiseUniversal3x",), BLOCKWISE, _generated)
 
 
-def _subject(mma: Mma, block: MNK, keys: MmaKeys | None = None) -> MmaKernel:
+def blockwise_subject(
+    mma: Mma, block: MNK, keys: MmaKeys | None = None, k_major: str = ""
+) -> MmaKernel:
+    """`k_major` names the operands whose scales are contiguous along K."""
     sizes: dict[str, Any] = dict(zip(_SIZES, block, strict=True))
     # From 4.3.0, Hopper takes 256 rows in halves, and a half's only scale then joins b's first.
     is_halved = mma.tile.m == 256 and mma.architecture.instruction is Instruction.WGMMA
@@ -65,7 +68,8 @@ def _subject(mma: Mma, block: MNK, keys: MmaKeys | None = None) -> MmaKernel:
     sums = subject.contract.accumulator
     contract = replace(subject.contract, accumulator=replace(sums, chain=block.k // sums.block))
     subject = with_float_scales(replace(subject, contract=contract), block, _scaling(mma, block))
-    return with_scales(subject, subject.contract, _steps(mma, block), _column_major)
+    step = _steps(mma, block, k_major)
+    return with_scales(subject, subject.contract, step, partial(_lay_out, k_major))
 
 
 def _scaling(mma: Mma, block: MNK) -> Scaling:
@@ -74,7 +78,7 @@ def _scaling(mma: Mma, block: MNK) -> Scaling:
     return Scaling.APART if is_apart and not is_tcgen05 else Scaling.TOGETHER
 
 
-def _steps(mma: Mma, block: MNK) -> MNK:
+def _steps(mma: Mma, block: MNK, k_major: str) -> MNK:
     """What the extents must be multiples of, for the way in which the kernel loads its scales."""
     if mma.architecture.instruction is Instruction.MMA_SYNC:
         return block
@@ -84,8 +88,10 @@ def _steps(mma: Mma, block: MNK) -> MNK:
         m, n = (min(count // _WARP, widest) for count in counts)
     else:  # TMA loads those of one side, if only that side has a warp's worth
         m, n = (widest * (x >= _WARP > y) for x, y in (counts, counts[::-1]))
-    return MNK(m * block.m if m > 1 else 1, n * block.n if n > 1 else 1, 1)
+    sides = zip("ab", (m, n), block, strict=False)
+    m, n = (count * size if count > 1 and name not in k_major else 1 for name, count, size in sides)
+    return MNK(m, n, 1)
 
 
-def _column_major(format: Format, shape: Shape) -> Strided:
-    return Strided.in_order(format, shape, row_major=False)
+def _lay_out(k_major: str, name: str, format: Format, shape: Shape) -> Strided:
+    return Strided.in_order(format, shape, row_major=name in k_major)

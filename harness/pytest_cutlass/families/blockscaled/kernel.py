@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
+
+from numpy.typing import NDArray
 
 from pytest_cutlass.arch.record import Instruction
 from pytest_cutlass.core.shapes import MNK
@@ -15,9 +18,11 @@ from pytest_cutlass.families.blockscaled.scales import with_scales
 from pytest_cutlass.families.gemm.kernel import dense_kernel, gemm_subject, with_features
 from pytest_cutlass.families.operation import Generator
 from pytest_cutlass.families.sparse.kernel import SparseKind, sparse_subject
-from pytest_cutlass.numerics.formats import BF16, F16, NVFP4
+from pytest_cutlass.numerics.formats import BF16, F16, NVFP4, Bytes, Format, Values
 from pytest_cutlass.numerics.scaling import Interleaved
 from pytest_cutlass.numerics.sparsity import SPARSITY
+from pytest_cutlass.numerics.storage import POISON
+from pytest_cutlass.oracle.patterns import Shape
 from pytest_cutlass.subjects.mma import MmaKernel, refuse
 
 DENSE_KIND = MmaKind(BlockScaledGemm.operation, "blockscaled")
@@ -42,26 +47,45 @@ def configure_block_scaled(kind: MmaKind, keys: MmaKeys) -> MmaKernel:
         if d.scale:  # otherwise CUTLASS's epilogue tile is narrower than a block of d
             pick(str(mma), "d", d, [NVFP4])
             pick(into, "c", c, [F16, BF16])
-    return _subject(mma, keys)
+    return block_scaled_subject(mma, keys)
 
 
 def generator(name: str, kind: MmaKind) -> Generator:
-    return Generator((name,), kind, lambda mma, _: _subject(mma))
+    return Generator((name,), kind, lambda mma, _: block_scaled_subject(mma))
 
 
-def _subject(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
+def block_scaled_subject(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
     if mma.sparsity > 1:
         plain, define = sparse_subject(SparseBlockScaledGemm, mma), _define_sparse
     else:
         plain, define = gemm_subject(BlockScaledGemm, mma, dense_kernel(mma)), _define
     subject = with_features(plain, keys)
     kernel, contract = replace(subject.kernel, define=partial(define, mma)), subject.contract
-    a, b, d = (
-        replace(each, scale_vector=each.scale_vector * mma.sparsity)
-        for each in (contract.a, contract.b, contract.d)
-    )
-    contract, step = replace(contract, a=a, b=b, d=d), MNK(1, d.scale_vector or 1, 1)
-    return with_scales(replace(subject, kernel=kernel), contract, step, Interleaved)
+    a, b, d = (_in_dense_elements(x, mma.sparsity) for x in (contract.a, contract.b, contract.d))
+    contract, step = replace(contract, a=a, b=b, d=d), MNK(d.scale_lines, d.scale_vector or 1, 1)
+    return with_scales(replace(subject, kernel=kernel), contract, step, partial(_lay_out, d))
+
+
+def _in_dense_elements(format: Format, sparsity: int) -> Format:
+    if format.scale_lines > 1:
+        return replace(format, scale_lines=format.scale_lines * sparsity)
+    return replace(format, scale_vector=format.scale_vector * sparsity)
+
+
+def _lay_out(d: Format, name: str, format: Format, shape: Shape) -> Interleaved:
+    if name == "d" and d.scale_lines > 1:
+        return _ByColumns(format, (shape[0], shape[2], shape[1]))
+    return Interleaved(format, shape)
+
+
+class _ByColumns(Interleaved):
+    """For a d whose blocks run down its columns. `shape` is that of the scales' transpose."""
+
+    def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
+        return super().encode(None if values is None else values.mT, gaps)
+
+    def decode(self, memory: Bytes) -> Values:
+        return super().decode(memory).mT
 
 
 def _define(mma: Mma) -> tuple[str, str]:

@@ -16,13 +16,14 @@ from pytest_cutlass.oracle.patterns import Shape
 from pytest_cutlass.oracle.product import Layout, Storage
 from pytest_cutlass.subjects.mma import Addresses, MmaKernel, Wrapper
 
+LayOut = Callable[[str, Format, Shape], Layout]
+"""Places the [L, lines, blocks] scales of "a", "b" or "d"."""
 
-def with_scales(
-    subject: MmaKernel, contract: Contract, step: MNK, lay_out: Callable[[Format, Shape], Layout]
-) -> MmaKernel:
-    """`contract` has the scales' blocks, and `lay_out` places one tensor's [L, lines, blocks]."""
-    # CUTLASS's host reference cannot read an element whose type it does not know.
-    queries = () if subject.mma.runtime_type else ("reference",)
+
+def with_scales(subject: MmaKernel, contract: Contract, step: MNK, lay_out: LayOut) -> MmaKernel:
+    """`contract` has the scales' blocks."""
+    # CUTLASS's host reference must know its elements' types, and ours has d's blocks in its rows.
+    queries = () if subject.mma.runtime_type or contract.d.scale_lines > 1 else ("reference",)
     kernel = replace(
         subject.kernel,
         launcher=f"Scaled<pytest_cutlass::{subject.kernel.launcher}>",
@@ -36,7 +37,7 @@ def with_scales(
 
 @dataclass(frozen=True)
 class _Scales(Wrapper):
-    lay_out: Callable[[Format, Shape], Layout]
+    lay_out: LayOut
 
     def why_unsupported(self, subject: MmaKernel, problem: Any, options: Options) -> str:
         if options.period and subject.contract.d.scale:
@@ -46,7 +47,7 @@ class _Scales(Wrapper):
     def storage(self, subject: MmaKernel, problem: Any, options: Options) -> Storage:
         """The padding of the scales is zero, since the tensor cores multiply by it."""
         storage = self.inner.storage(subject, problem, options)
-        return storage.with_scales(problem, subject.contract, lambda _, *it: self.lay_out(*it))
+        return storage.with_scales(problem, subject.contract, self.lay_out)
 
     def call(self, subject: MmaKernel, problem: Any, options: Options, addresses: Addresses) -> Any:
         gemm = self.inner.call(subject, problem, options, addresses)

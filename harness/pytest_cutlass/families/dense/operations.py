@@ -3,13 +3,12 @@
 from pytest_cutlass.checks.product import product_oracle
 from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import BadInput, Target
-from pytest_cutlass.emit.configure import MmaKeys, configure
-from pytest_cutlass.emit.mma import Mma
+from pytest_cutlass.emit.configure import configure
 from pytest_cutlass.families.blockscaled.by_scales import blockwise_by_scales
 from pytest_cutlass.families.blockscaled.host_reference import REFERENCE
 from pytest_cutlass.families.gemm.candidate import SIGNATURE
 from pytest_cutlass.families.gemm.fusion import with_fusion
-from pytest_cutlass.families.gemm.kernel import DENSE, dense_kernel, gemm_subject, with_features
+from pytest_cutlass.families.gemm.kernel import DENSE, dense_subject
 from pytest_cutlass.families.gemm.keys import GemmKeys
 from pytest_cutlass.families.gemm.peer import gemm_peers
 from pytest_cutlass.families.gemm.pointer_arrays import with_pointer_array
@@ -22,10 +21,6 @@ from pytest_cutlass.families.streamk.partition import PARTITION
 from pytest_cutlass.numerics.formats import WHOLE
 from pytest_cutlass.subjects.mma import MmaKernel
 from pytest_cutlass.subjects.subject import Subject
-
-
-def _subject(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
-    return with_features(gemm_subject(Gemm, mma, dense_kernel(mma)), keys)
 
 
 def _make(keys: GemmKeys) -> Subject:
@@ -43,7 +38,7 @@ def _mainloop(keys: GemmKeys) -> MmaKernel:
         raise BadInput("`shuffled` is for a narrow operand beside a wider one")
     if any(block and block[1] != WHOLE for block in map(keys.block, "ab")):
         return blockwise_by_scales(keys)
-    return _subject(configure(DENSE, keys), keys)
+    return dense_subject(configure(DENSE, keys), keys)
 
 
 GEMM = Operation(
@@ -56,7 +51,7 @@ GEMM = Operation(
     sweep=scheduling_sweep,
     generators=(
         mixed.GENERATOR,
-        Generator(("Universal", "Universal3x"), DENSE, lambda mma, _: _subject(mma)),
+        Generator(("Universal", "Universal3x"), DENSE, lambda mma, _: dense_subject(mma)),
     ),
 )
 OPERATIONS = (GEMM,)

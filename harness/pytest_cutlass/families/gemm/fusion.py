@@ -27,13 +27,14 @@ from pytest_cutlass.oracle.operand import scales_shape
 from pytest_cutlass.oracle.product import Inputs, Storage
 from pytest_cutlass.subjects.mma import Addresses, MmaKernel, Wrapper
 
-_FUNCTIONS = {
+FUNCTIONS = {
     Activation.NONE: "Identity",
     Activation.RELU: "ReLu",
     Activation.GELU: "GELU",
     Activation.GELU_TANH: "GELU_taylor",
     Activation.SILU: "SiLu",
 }
+FUSION_FILE = "launchers/epilogue/fusion.cuh"
 _PLAIN = "cutlass::epilogue::fusion::LinearCombination<[^>]*>"
 _OTHER = {"a": "b", "b": "a"}
 
@@ -56,13 +57,17 @@ def with_fusion(subject: MmaKernel, keys: ScaleKeys) -> MmaKernel:
             raise BadInput(f"{mma} has scale_{name} only by tensor or by {_line(name)}")
         if format.zero and mma.core.accumulator.format != S32:
             raise BadInput(f"{mma} has no `zero_{name}` with that `scale_{name}`")
-    epilogue = _Epilogue(subject, contract, scaled)
-    kernel = replace(kernel, define=epilogue.define, queries=_without_reference(kernel.queries))
+    define = _Epilogue(subject, contract, scaled).define
+    kernel = replace(kernel, define=define, files=(*kernel.files, FUSION_FILE))
+    return fused(replace(subject, kernel=kernel), contract, scaled)
+
+
+def fused(subject: MmaKernel, contract: Contract, scaled: str = "") -> MmaKernel:
+    """For a kernel whose type has that epilogue. One with tensors needs `FUSION_FILE`."""
+    kernel = replace(subject.kernel, queries=without_reference(subject.kernel.queries))
     if scaled or contract.bias:
-        launcher = f"Fused<pytest_cutlass::{kernel.launcher}>"
-        kernel = replace(kernel, launcher=launcher)
+        kernel = replace(kernel, launcher=f"Fused<pytest_cutlass::{kernel.launcher}>")
         subject = replace(subject, launcher=_Fused(subject.launcher, scaled))
-    kernel = replace(kernel, files=(*kernel.files, "launchers/epilogue/fusion.cuh"))
     families = *subject.families, Family.FUSED
     return with_terms_of(replace(subject, kernel=kernel, families=families), contract)
 
@@ -71,7 +76,7 @@ def _line(operand: str) -> str:
     return "row" if operand == "a" else "column"
 
 
-def _without_reference(queries: tuple[str, ...]) -> tuple[str, ...]:
+def without_reference(queries: tuple[str, ...]) -> tuple[str, ...]:
     """Our call of CUTLASS's host reference has a plain epilogue."""
     return tuple(each for each in queries if each != "reference")
 
@@ -92,7 +97,7 @@ class _Epilogue:
 
     @property
     def _function(self) -> str:
-        return f"cutlass::epilogue::thread::{_FUNCTIONS[self.contract.activation]}"
+        return f"cutlass::epilogue::thread::{FUNCTIONS[self.contract.activation]}"
 
     def _named(self) -> str:
         contract = self.contract

@@ -24,6 +24,11 @@ DENSE = MmaKind(Gemm.operation, "dense")
 
 
 class GemmLauncher(Launcher):
+    def why_unsupported(self, subject: MmaKernel, problem: Any, options: Options) -> str:
+        if not subject.mma.generated.has_batches and problem.batch > 1:
+            return "the kernel's type has no batches"
+        return super().why_unsupported(subject, problem, options)
+
     def storage(self, subject: MmaKernel, problem: Gemm, options: Options) -> Storage:
         mma = subject.mma
         return problem.storage(subject.contract, mma.layout, mma.alignments, options)
@@ -53,6 +58,10 @@ def dense_kernel(mma: Mma, detail: str = "") -> Kernel:
     if not mma.schedule.mainloop:
         return mma.kernel("BareMma", "launchers/gemm/bare_mma.cuh", _define_bare, detail)
     return mma.kernel("DenseGemm", "launchers/gemm/gemm_3x.cuh", gemm_3x, detail)
+
+
+def dense_subject(mma: Mma, keys: MmaKeys | None = None) -> MmaKernel:
+    return with_features(gemm_subject(Gemm, mma, dense_kernel(mma)), keys)
 
 
 def gemm_subject(problem: type[Problem], mma: Mma, kernel: Kernel) -> MmaKernel:

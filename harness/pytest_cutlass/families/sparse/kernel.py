@@ -35,7 +35,9 @@ class SparseKind(MmaKind):
 SPARSE = SparseKind(SparseGemm.operation, "sparse", sparsity=SPARSITY)
 
 
-def sparse_subject(problem: type[Problem], mma: Mma, compressor: bool = False) -> MmaKernel:
+def sparse_subject(
+    problem: type[Problem], mma: Mma, compressor: bool = False, is_universal: bool = False
+) -> MmaKernel:
     """With `compressor`, CUTLASS's own packs a, in the same launch."""
     name = "Compressing3x" if compressor else "Sparse2x" if mma.schedule.is_2x else "Sparse3x"
     kernel = mma.kernel(name, f"launchers/sparse/{name[:-2].lower()}_{name[-2:]}.cuh", _define)
@@ -44,8 +46,9 @@ def sparse_subject(problem: type[Problem], mma: Mma, compressor: bool = False) -
     assert style is not None
     layout = SparseLayout(mma.contract.a, style, mma.tile.k, mma.layout.startswith("t"))
     m, n, k = dense.tiling.step
-    if mma.schedule.is_2x:  # it asks for b's alignment along both extents
-        m, n, k = layout.atom[0], math.lcm(n, mma.alignment), mma.tile.k
+    if mma.schedule.is_2x:
+        more = 1 if is_universal else mma.alignment  # which `SparseGemm` asks of every extent
+        m, n, k = math.lcm(m, layout.atom[0], more), math.lcm(n, more), mma.tile.k
     elif layout.row_major:
         k = math.lcm(k, mma.alignment * SPARSITY)
     else:
