@@ -255,7 +255,8 @@ def test_the_built_in_levels_keep_their_budgets_and_smoke_has_the_main_families_
     assert families == {"dense", "sparse", "blockscaled", "streamk", "conv", "compress"}
 
 
-def test_every_registry_in_the_manual_and_the_examples_loads(registry):
+def test_every_registry_in_the_manual_and_the_examples_loads(compiler, registry):
+    registry((ROOT / "examples/my_gemm.cu").read_text(), "my_gemm.cu")
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     blocks = [
         text for page in pages for text in re.findall("```toml\n(.*?)```", page.read_text(), re.S)

@@ -145,8 +145,8 @@ def _prebuilt(folder: Path) -> Store:
 
 def _absent(folder: Path) -> NotBuilt:
     return NotBuilt(
-        f"{folder} holds no intact build of it from these CUTLASS headers and this release of"
-        " pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
+        f"{folder} holds no intact build of it from these CUTLASS headers, these sources and this"
+        " release of pytest-cutlass; run `pytest-cutlass build` with the same options as this run",
         is_harness_error=True,
     )
 

@@ -13,6 +13,7 @@ from pytest_cutlass.core.spelling import pick
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.values import Parsed, within
 from pytest_cutlass.emit.builder import Builder, default_cache
+from pytest_cutlass.families.gemm.keys import GemmKeys
 from pytest_cutlass.families.own.kernel import OwnKernel
 from pytest_cutlass.registry.kernels import Choices, Entry, axes_of, product, split_keys
 from pytest_cutlass.subjects.mma import FLAGS, MmaKernel
@@ -56,13 +57,14 @@ _AXES = {
     "arch": Annotated[str, Parsed(lambda it: parse_target(str(it), architectures_only=True))],
     "flags": Annotated[str, Parsed(lambda it: pick("a kernel", "flags", values.text(it), FLAGS))],
     "split_k": bool,
-    "label": Annotated[str, _matching(r"[\w.]+", "letters, digits, dots and underscores")],
+    "label": Annotated[str, _matching(r"\w+", "letters, digits and underscores")],
 }
 _LISTS = {
     "include": _Path,
     "define": Annotated[str, _matching(r"[A-Za-z_]\w*(=[^\0-\37]*)?", "NAME or NAME=VALUE")],
 }
 """Every kernel of the entry gets the whole of these."""
+_DESCRIBING = [*GemmKeys.__struct_fields__, "scale_block"]
 
 
 class _Listed(NamedTuple):
@@ -87,6 +89,8 @@ class Sources:
         for origin, (folder, table) in tables.items():
             with within(origin):
                 ours, rests[origin] = split_keys(table, [*_AXES, *_LISTS])
+                for key in split_keys(rests[origin], _DESCRIBING)[0]:
+                    raise BadInput(f"`{key}` is read from the type; leave it out")
                 listed[origin] = [*self._listed(folder, ours)]
                 for _, kernel in listed[origin]:
                     if (first := owners.setdefault(kernel.id.lower(), kernel)) != kernel:
@@ -98,9 +102,11 @@ class Sources:
         lines, entries = dict[str, None](), {}
 
         def subject_of(listed: _Listed) -> MmaKernel:
+            if isinstance(found := answers[listed.kernel.probe], NotBuilt):
+                raise BadInput(
+                    f"{listed.choices['source']} for {listed.kernel.arch}: {found.reason}"
+                )
             with within(f"{listed.kernel.type} in {listed.choices['source']}"):
-                if isinstance(found := answers[listed.kernel.probe], NotBuilt):
-                    raise BadInput(found.reason)
                 subject, line = listed.kernel.subject(found)
             lines[line] = None
             return subject
@@ -149,4 +155,5 @@ def _id(choices: Choices, macros: tuple[str, ...]) -> str:
     type = re.sub(r"\b(?:cutlass|cute)::(?:[a-z]\w*::)*", "", choices["type"])
     parts = [choices.get("label", place.removesuffix(path.suffix)), type, choices["arch"], *macros]
     parts += choices.get("flags", "").replace("+", "p"), "splitk" * choices.get("split_k", False)
-    return "-".join("_".join(re.findall(r"\w+", part, re.ASCII)) for part in parts if part)
+    # With no dash, it meets no known fault's glob that is meant for a description.
+    return ".".join("_".join(re.findall(r"\w+", part, re.ASCII)) for part in parts if part)

@@ -6,6 +6,7 @@ import tempfile
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_cutlass.core.grouping import grouped
@@ -19,6 +20,7 @@ from pytest_cutlass.toolchain.unit import CompileError, Source, Unit
 Results = dict[Source, Answers | NotBuilt]
 
 _BYTES_A_JOB = 3 * 2**30
+_AT_THE_TYPE = re.compile(r"^probe_\w+\.cu\(2\): error")
 _STRING = re.compile(r"\.b8 \S+\[\d+\] = \{([\d, ]+)\}")
 
 
@@ -53,7 +55,9 @@ def answer(probes: Sequence[Source], build: Build, progress: Progress) -> Result
             with tempfile.TemporaryDirectory(prefix="pytest-cutlass-") as folder:
                 ptx = unit.translate(Path(folder), stop)
         except CompileError as error:
-            return dict.fromkeys(sources, build.failure(unit, error))
+            failure = build.failure(unit, error)
+            reason = _AT_THE_TYPE.sub("`type` names no type of it", failure.reason)
+            return dict.fromkeys(sources, replace(failure, reason=reason))
         return {x: store.put_answers(build.key(x), _answers(x.symbol, ptx)) for x in sources}
 
     progress(0, len(groups))

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from typing import Any
 
 from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.arch.record import Architecture, Instruction, TensorCore
@@ -32,7 +31,6 @@ _SCHEDULE = re.compile(
 )
 _LAYOUTS = {"RowMajor": "t", "ColumnMajor": "n"}
 _STRIDE = re.compile(r"cute::tuple<(?:[\w ]+, cute::C<1>|cute::C<1>, [\w ]+), ([\w ]+|.*<0>) ?>")
-_CUTLASS_OWN = "cutlass::gemm::", "cutlass::epilogue::"
 
 
 def kind_of(facts: Facts) -> MmaKind:
@@ -65,18 +63,14 @@ def describe(facts: Facts, kind: MmaKind, target: Target, has_c: bool) -> Mma:
         raise BadInput(f'it needs arch = "{architecture.target}"{later}, and not {target}')
     has_other_core = core is not kind.core(architecture, a, b)
     schedule = core.schedules[0] if is_2x else _schedule(facts, architecture, core)
-    if sums_in_f16 := facts["accumulator"].element == F16.name and core.accumulator.format == F32:
+    if facts["accumulator"].element == F16.name and core.accumulator.format == F32:
         core = core.summing_in_f16()
     if facts["accumulator"].element != core.accumulator.format.name:
         raise Refused(f"sums of {a} in {facts['accumulator'].element}")
-    tile, (a_alignment, b_alignment, c_alignment) = _tile(facts), facts["alignments"].numbers
+    a_alignment, b_alignment, c_alignment = facts["alignments"].numbers
     is_direct, output_alignment = (False, c_alignment) if is_2x else _stores(facts)
-    cluster = (1, 1) if is_2x else tuple(facts["cluster"].numbers[:2])
+    down, across, _ = facts["cluster"].numbers or (1, 1, 1)
     promotes = "FastAccum" not in facts["math"] if is_2x else "FP8" in facts["policy"].name
-    parts: Any = "device", "kernel", *(() if is_2x else ("mainloop", "epilogue"))
-    is_cutlass_own = all(facts[each].startswith(_CUTLASS_OWN) for each in parts)
-    shares_k = is_2x and facts["warps"].numbers[2] > 1
-    has_whole_tiles = facts["scale_block"].numbers[2:] in ([], [tile.k])
     contract = _contract(facts, kind, architecture, Contract(a, b, a, a, core.accumulator), has_c)
     return Mma(
         operation=kind.operation,
@@ -85,8 +79,8 @@ def describe(facts: Facts, kind: MmaKind, target: Target, has_c: bool) -> Mma:
         sparsity=kind.sparsity,
         contract=contract,
         layout=_layout(facts, has_c),
-        tile=tile,
-        cluster=(cluster[0], cluster[1]) if all(cluster) else preferred_cluster(schedule),
+        tile=MNK(*facts["tile"].numbers),
+        cluster=(down, across) if down and across else preferred_cluster(schedule),
         stages=facts["stages"].numbers[0],
         alignment=widest_alignment(core, a) if schedule.tma else a_alignment,
         schedule=schedule,
@@ -95,23 +89,27 @@ def describe(facts: Facts, kind: MmaKind, target: Target, has_c: bool) -> Mma:
         fast_accum=schedule.promotes and a in FP8 and not promotes,
         has_other_core=has_other_core,
         runtime_type=facts["a"].element in ERASED_TYPES,
-        runtime_cluster=not all(cluster),
+        runtime_cluster=not (down and across),
         generated=Generated(
             output_alignment=output_alignment,
             b_alignment=0 if schedule.tma else b_alignment,
             has_c=has_c,
             has_batches=_has_batches(facts, kind, has_c),
             takes_tf32=facts["a"].element == TF32.name,
-            is_modelled=is_cutlass_own
-            and has_whole_tiles
-            and contract.epilogue == F32
-            and not (sums_in_f16 or shares_k),
+            is_modelled=_adds_as_ours(facts)
+            and contract.epilogue == core.accumulator.format == F32,
         ),
     )
 
 
-def _tile(facts: Facts) -> MNK:
-    return MNK(*facts["tile"].numbers)
+def _adds_as_ours(facts: Facts) -> bool:
+    """Its parts are CUTLASS's own, no two warps share K, and any float scales cover one K tile."""
+    parts = (facts[each] for each in ("device", "kernel", "mainloop", "epilogue"))
+    return (
+        all(each.startswith(("cutlass::gemm::", "cutlass::epilogue::")) for each in parts if each)
+        and facts["warps"].numbers[2:] in ([], [1])
+        and facts["scale_block"].numbers[2:] in ([], facts["tile"].numbers[2:])
+    )
 
 
 def _operands(facts: Facts, kind: MmaKind) -> tuple[Format, Format]:
@@ -139,6 +137,7 @@ def _cores(kind: MmaKind, architecture: Architecture, a: Format, b: Format) -> l
 def _core_2x(facts: Facts, kind: MmaKind, a: Format, b: Format) -> tuple[Architecture, TensorCore]:
     """On the oldest architecture that has its instruction."""
     shape = tuple(facts["instruction"].numbers)
+    multiplied = (facts["multiplied"] or facts["a"]).element  # a plain FMA does not say
     if facts["math"].name not in _MATH:
         raise Refused(facts["math"].name)
     for name in "abd":
@@ -147,10 +146,9 @@ def _core_2x(facts: Facts, kind: MmaKind, a: Format, b: Format) -> tuple[Archite
             raise Refused(f"a gathered, scattered or permuted {name} from a file")
     for architecture in ARCHITECTURES.values():
         for core in _cores(kind, architecture, a, b):
-            is_alike = facts["multiplied"].element == a.name and core.shape == shape
-            if is_alike and core.schedules[0].is_2x:
+            if (multiplied, shape) == (a.name, core.shape) and core.schedules[0].is_2x:
                 return architecture, core
-    instruction = f"{spell_extents(shape)} MMA of {facts['multiplied'].element}"
+    instruction = f"{spell_extents(shape)} MMA of {multiplied}"
     raise Refused(f"a {kind.operation} of {a} and {b} through the {instruction}")
 
 
@@ -243,7 +241,7 @@ def _has_batches(facts: Facts, kind: MmaKind, has_c: bool) -> bool:
     if (extents := facts["problem"].arguments) not in (["int"] * 3, ["int"] * 4):
         raise Refused(f"the problem shape {facts['problem']}")
     names = "a" * (kind.sparsity == 1) + "b" + "c" * has_c + "d"
-    strides = {name: _STRIDE.fullmatch(facts[f"stride_{name}"]) for name in names}
-    for name in (name for name, stride in strides.items() if not stride):
-        raise Refused(f"the strides of {name}, {facts[f'stride_{name}']}")
-    return len(extents) == 4 and not any("<" in it[1] for it in strides.values() if it)
+    strides = [facts[f"stride_{name}"] for name in names]
+    if odd := [each for each in strides if not _STRIDE.fullmatch(each)]:
+        raise Refused(f"the strides {odd[0]}")
+    return len(extents) == 4 and not any(each.arguments[2].numbers for each in strides)

@@ -63,7 +63,8 @@ class Epilogue:
         if not (bias := PLAIN_TYPES.get(facts["bias"].element)):
             raise Refused(f"a bias of {facts['bias']}")
         by_row, (alignment,) = named["bias"] == "Row", facts["bias_alignment"].numbers
-        return cls(has_c, activation, bias, by_row, alignment, *map(bool, named.group(1, "aux")))
+        has_scales, has_aux = map(bool, named.group("scaled", "aux"))
+        return cls(has_c, activation, bias, by_row, alignment, has_scales, has_aux)
 
     def applied_to(self, subject: MmaKernel) -> MmaKernel:
         """Raises `Refused`."""

@@ -48,17 +48,17 @@ class OwnKernel:
         mma = describe(facts, kind, self.arch, epilogue.has_c)
         keys = MmaKeys(self.arch, mma.contract.a, flags=self.flags, split_k=self.split_k)
         ours = epilogue.applied_to(_like(facts, kind, mma, keys))
-        if facts["parameters"].name == "Gemm":  # whose host code has a known fault of its own
-            ours = ours.extended("byreferences")
-        line = f"{self.id} is read as {ours.id}"
+        kernel = self._kernel(facts, mma, ours.kernel)
+        line = f"{self.id} is read as {kernel.alias}"
         if epilogue.has_aux:
             line += "; its aux and amax outputs are turned off, and so not checked"
-        return replace(ours, id=self.id, kernel=self._kernel(facts, mma, ours.kernel)), line
+        return replace(ours, id=self.id, kernel=kernel), line
 
     def _kernel(self, facts: Facts, mma: Mma, ours: Kernel) -> Kernel:
         """Our launcher makes the arguments, and the user's own type is given them."""
         launcher, argument = ours.launcher.replace(_OURS, "{}"), "Gemm::GemmKernel"
         name, outermost = facts["parameters"].name, "Own<Gemm, pytest_cutlass::{}>"
+        files = ours.files
         if not mma.schedule.is_2x:
             if len(facts["problem"].arguments) == 3:
                 argument = f"pytest_cutlass::WithBatches<{argument}>"
@@ -67,7 +67,8 @@ class OwnKernel:
             argument = "Gemm" if name == "SparseGemm" else "pytest_cutlass::AsSparseGemm<Gemm>"
             outermost = "{}"
         elif name == "Gemm":
-            launcher, argument = "ByReferences<{}>", "Gemm"
+            # The 3.x headers of our usual launcher would clash with globals such as a `Swizzle`.
+            launcher, argument, files = "ByReferences<{}>", "Gemm", ()
         elif not mma.transposed:
             launcher = f"RowMajor<pytest_cutlass::{launcher}>"
         definition = (
@@ -77,13 +78,23 @@ class OwnKernel:
         return replace(
             ours,
             id=self.id,
-            alias=ours.id,
+            alias=_alias(facts, mma, ours.id),
             define=("Argument", definition),
             launcher=outermost.format(launcher),
-            files=(*ours.files, *_FILES),
+            files=(*files, *_FILES),
             swaps=(),
             program=self.program,
         )
+
+
+def _alias(facts: Facts, mma: Mma, id: str) -> str:
+    """With a word for a class that our own kernels lack, so that a known fault can name it."""
+    stem, streamk, _ = id.partition("-streamk")
+    if facts["parameters"].name == "Gemm":
+        stem += "-byreferences"
+    if mma.epilogue == "direct" and facts["callbacks"]:
+        stem += "-callbacks"
+    return stem + streamk
 
 
 def _like(facts: Facts, kind: MmaKind, mma: Mma, keys: MmaKeys) -> MmaKernel:
