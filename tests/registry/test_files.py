@@ -142,7 +142,7 @@ def test_an_entrys_settings_override_those_of_its_edges(load):
         ({"shapes": '"8x16"'}, "'8x16' is not of the form MxNxK"),
         ({"shapes": '"edge"'}, '"edges"'),
         ({"shapes": '"8x8x8x0"'}, "no batches"),
-        ({"shapes": '"65536x65536x8"'}, "past the limit"),
+        ({"shapes": '"262144x131072x8"'}, "past the limit"),
         ({"refused": '"8x16x24"'}, "both accepted and refused"),
         ({"tile": '"64x64x64; system()"'}, "not of the form MxNxK"),
         ({"arch": '"sm80"', "a": '"e4m3"'}, "gemm on sm80 cannot have a = e4m3"),
