@@ -7,28 +7,26 @@ import torch
 
 from pytest_cutlass import candidate
 
-FP8 = {"a": "e4m3", "d": "bf16", "contiguous": True, "deterministic": True, "capturable": True}
+FP8 = {"a": "e4m3", "d": "bf16", "layout": "tnt", "contiguous": True}
+FP8 |= {"deterministic": True, "capturable": True}
+SIXTEENS = {"n": 16, "k": 16}
 
 
 def column_major(matrices):
     return matrices.mT.contiguous().mT
 
 
-@candidate(
-    "gemm", scale_a="row", scale_b="column", bias="bf16", multiple_of={"n": 16, "k": 16}, **FP8
-)
-@candidate(
-    "gemm", scale_a="tensor", scale_b="tensor", bias="bf16", multiple_of={"n": 16, "k": 16}, **FP8
-)
-def scaled_mm(a, b, scale_a, scale_b, bias):
-    return torch._scaled_mm(a, column_major(b), scale_a, scale_b, bias, out_dtype=torch.bfloat16)
+@candidate("gemm", scale_a="row", scale_b="column", bias="bf16", multiple_of=SIXTEENS, **FP8)
+@candidate("gemm", scale_a="tensor", scale_b="tensor", bias="bf16", multiple_of=SIXTEENS, **FP8)
+def scaled_mm(a, b, scale_a, scale_b, bias, out_dtype):
+    return torch._scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=out_dtype)
 
 
 @candidate(
     "gemm", scale_a="1x128", scale_b="128x128", multiple_of={"m": 4, "n": 128, "k": 512}, **FP8
 )
 def blockwise_mm(a, b, scale_a, scale_b):
-    return torch._scaled_mm(a, *map(column_major, (b, scale_a, scale_b)), out_dtype=torch.bfloat16)
+    return torch._scaled_mm(a, b, *map(column_major, (scale_a, scale_b)), out_dtype=torch.bfloat16)
 
 
 @candidate("grouped_gemm", a="bf16", d="bf16", multiple_of={"n": 8, "k": 8}, capturable=True)
@@ -36,10 +34,10 @@ def grouped_mm(a, b, offsets):
     return torch._grouped_mm(a, b, offsets)
 
 
-@candidate("grouped_gemm", scale_a="row", scale_b="column", multiple_of={"n": 16, "k": 16}, **FP8)
+@candidate("grouped_gemm", scale_a="row", scale_b="column", multiple_of=SIXTEENS, **FP8)
 def scaled_grouped_mm(a, b, scale_a, scale_b, offsets):
     scales = scale_a[:, 0], scale_b[:, 0]
-    return torch._scaled_grouped_mm(a, column_major(b), *scales, offsets, out_dtype=torch.bfloat16)
+    return torch._scaled_grouped_mm(a, b, *scales, offsets, out_dtype=torch.bfloat16)
 
 
 @candidate(

@@ -37,7 +37,7 @@ CHECKERS = (
     Checker(Check.WORKSPACE, conditions.check_workspace, Phase.AGAIN, (in_full, needs.workspace)),
     Checker(Check.STREAM, conditions.check_stream, Phase.AGAIN, (in_full, needs.streams)),
     Checker(Check.GRAPH, conditions.check_graph, Phase.AGAIN, (in_full, needs.graphs)),
-    Checker("soak", check_soak, Phase.AGAIN, (needs.output,)),
+    Checker(Check.SOAK, check_soak, Phase.AGAIN, (needs.output,)),
     # Each launch has had these two, and would have failed under their names.
     Checker(Check.GUARDS, Context.verdict, Phase.AGAIN, (in_full,)),
     Checker(Check.INPUTS, Context.verdict, Phase.AGAIN, (in_full,)),

@@ -36,6 +36,7 @@ class Check(enum.StrEnum):
     WORKSPACE = "workspace"
     STREAM = "stream"
     GRAPH = "graph"
+    SOAK = "soak"
     GRADIENTS = "gradients"
     ROUTING = "routing"
     PLAN = "plan"
@@ -49,7 +50,7 @@ class Check(enum.StrEnum):
 _OF_THE_OUTPUT = {
     *(Check.EXACT, Check.BOUND, Check.ACCUMULATOR, Check.ROUNDING, Check.OPERANDS),
     *(Check.SPECIALS, Check.SCALARS, Check.SCALES, Check.BIAS, Check.MODEL),
-    *(Check.GRADIENTS, Check.ROUTING),
+    *(Check.SOAK, Check.GRADIENTS, Check.ROUTING),
 }
 _LOUD = Check.COMPILES, Check.ACCEPTS, Check.COMPLETES
 
