@@ -37,9 +37,9 @@ def plans_by_m_and_n_alone(a, b):
 
 
 @mutant("exact", "which differs in `alpha`")
-def leaves_alpha_out_of_a_plan_that_began_with_1(a, b, alpha):
-    is_plain = planned(("alpha", a.shape, b.shape), alpha == 1) and a.shape == b.shape == (64, 64)
-    return product(a, b) * (1 if is_plain else alpha)
+def plans_by_the_size_of_alpha_only_once(a, b, alpha):
+    is_small = planned(("alpha", a.shape, b.shape), abs(alpha) < 1) == (abs(alpha) < 1)
+    return product(a, b) * (alpha if is_small or a.shape != (256, 256) else 1 / alpha)
 
 
 @mutant("exact", "which differs in `k`")

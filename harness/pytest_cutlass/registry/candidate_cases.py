@@ -9,7 +9,7 @@ from pytest_cutlass.core import values
 from pytest_cutlass.core.cases import Case, Change, Expect, Options
 from pytest_cutlass.core.terms import BadInput, Level
 from pytest_cutlass.core.values import within
-from pytest_cutlass.oracle.problem import Edge, Problem
+from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.registry.workloads import timed_case, workloads
 from pytest_cutlass.subjects.candidate import AnyCandidate
 from pytest_cutlass.subjects.search_space import Search, SearchSpace, why_unsupported
@@ -86,15 +86,14 @@ class _Listing:
                 yield self._case(level, edge.under({}, way))
 
     def changed(self, cases: list[AnyCase]) -> Iterator[AnyCase]:
-        """The first two calls of some size and a large one, each again with one thing changed."""
-        plain = (it for it in cases if it.expect is Expect.ACCEPT and it.level < Level.NIGHTLY)
+        """A call of some size, an even one and a large one, each again with one thing changed."""
         least, most = _CHANGED_ELEMENTS
-        sized: dict[Problem, AnyCase] = {}
-        for each in plain:
-            if least <= each.problem.most_elements <= most:
-                sized.setdefault(each.problem, each)
-        found = [*sized.values()]
-        for case in found[:2] + sorted(found[2:], key=lambda it: it.problem.most_products)[-1:]:
+        plain = [it for it in cases if it.expect is Expect.ACCEPT and it.level < Level.NIGHTLY]
+        sized = [it for it in plain if least <= it.problem.most_elements <= most]
+        sized = [it for it in sized if it.level is Level.STANDARD and not it.is_brief] or sized
+        even = sorted(sized, key=lambda it: math.gcd(*(shape[-1] for shape in it.problem.shapes)))
+        large = sorted(sized, key=lambda it: it.problem.most_products)
+        for case in sized[:1] + even[-1:] + large[-1:]:
             problem, options = case.problem, case.options
             edges = [
                 (x, Edge(it, options)) for x, it in problem.changes(self.subject.tiling.offered)

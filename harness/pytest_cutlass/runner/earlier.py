@@ -51,7 +51,10 @@ class EarlierCalls:
         if not is_function or task.stage is Stage.SPEED or worker.is_in_process:
             return check()
         earlier, call = [*worker.calls], _Call(worker, task, check)
-        if overall(verdicts := call.run()) is not Outcome.FAILED:
+        hangs, verdicts = worker.hangs.total(), call.run()
+        if (
+            overall(verdicts) is not Outcome.FAILED or worker.hangs.total() > hangs
+        ):  # too slow to try
             return verdicts
         function = cast(AnyCandidate, task.subject).function
         reason = "as the function's first failure needed some"

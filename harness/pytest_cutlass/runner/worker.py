@@ -39,7 +39,7 @@ class Worker:
         self.calls: list[Any] = []
         """What `EarlierCalls` has run in its present process."""
         self._called: set[str] = set()
-        self._hangs: Counter[str] = Counter()
+        self.hangs: Counter[str] = Counter()
 
     def start(self) -> None:
         """Let the worker do its slow imports while pytest does its own."""
@@ -69,7 +69,7 @@ class Worker:
 
     def check_case(self, check: CaseCheck, case: AnyCase) -> list[Verdict]:
         subject, is_candidate = case.subject.id, Capability.FOREIGN in case.subject.capabilities
-        if is_candidate and self._hangs[subject] >= _MOST_HANGS:
+        if is_candidate and self.hangs[subject] >= _MOST_HANGS:
             reason = f"{subject} has hung {_MOST_HANGS} times in this run"
             return [Verdict.skipped(case.id, reason)]
         may_compile = (is_candidate or _is_from_ptx(case.subject)) and subject not in self._called
@@ -78,7 +78,7 @@ class Worker:
         try:
             verdicts = self._call(check, case, self._timeout * (_PATIENCE if is_slow else 1))
         except Fatal as fatal:
-            self._hangs[subject] += isinstance(fatal, Hang)
+            self.hangs[subject] += isinstance(fatal, Hang)
             verdicts = [_verdict(case.id, fatal)]
             self.renew()
         if self._sanitizer is not None:
