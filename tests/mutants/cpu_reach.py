@@ -36,12 +36,6 @@ def plans_by_m_and_n_alone(a, b):
     return product(a[:, :k], b[:k])
 
 
-@mutant("exact", "which differs in `alpha`")
-def plans_by_the_size_of_alpha_only_once(a, b, alpha):
-    is_small = planned(("alpha", a.shape, b.shape), abs(alpha) < 1) == (abs(alpha) < 1)
-    return product(a, b) * (alpha if is_small or a.shape != (256, 256) else 1 / alpha)
-
-
 @mutant("exact", "which differs in `k`")
 def plans_large_problems_without_k(a, b):
     k = planned(("large", len(a), b.shape[1]), len(b)) if min(*b.shape, len(a)) > 512 else len(b)

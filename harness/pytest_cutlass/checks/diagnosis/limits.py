@@ -12,11 +12,12 @@ from pytest_cutlass.core.verdicts import Check
 from pytest_cutlass.executors.executor import LaunchError, Skipped
 from pytest_cutlass.numerics.formats import F32
 from pytest_cutlass.oracle.problem import Problem
-from pytest_cutlass.oracle.samples import PROBES, Sample
+from pytest_cutlass.oracle.samples import Sample
 from pytest_cutlass.subjects.candidate import AnyCandidate
 from pytest_cutlass.subjects.subject import AnyCase
 
 Keys = dict[str, Any]
+_OF_PRECISION = Check.EXACT, Check.BOUND, Check.ACCUMULATOR, Check.ROUNDING
 _MULTIPLES = 1, 2, 4, 8, 16, 32, 64, 128
 _MOST_PRODUCTS, _MOST_ELEMENTS = 2**29, 2**19  # of a problem that is tried some 50 times more
 
@@ -30,9 +31,9 @@ def hint(case: AnyCase, check: str) -> str:
         keys = _narrowest(subject, lambda it: _passes(case, Check.EXACT, it, the_least_too=True))
         if keys and not _passes(case, Check.EXACT, {}):
             return f"it passes with {_spell(keys)}; if that is a limit of the function, declare it"
-    if check in (Check.EXACT, Check.BOUND, *PROBES):
+    if check in _OF_PRECISION:
         for keys in _precisions(subject):
-            if all(_passes(case, each, keys) for each in {check, Check.BOUND, *PROBES[:3]}):
+            if all(_passes(case, each, keys) for each in _OF_PRECISION):
                 return f"it passes with {_spell(keys)}; if that precision is meant, declare it"
     return ""
 
