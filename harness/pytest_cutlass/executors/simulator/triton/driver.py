@@ -79,6 +79,9 @@ class Driver:
         """With no module, a kernel asks no later driver to unload it."""
         return None, None, self._device.registers, 0, _MOST_THREADS
 
+    def unload_module(self, module: Any) -> None:
+        """Python may collect a real GPU's kernel meanwhile. That one stays loaded."""
+
     def launcher_cls(self, source: Any, metadata: Any) -> Callable[..., None]:
         return lambda *arguments: driver.active.launch(source, metadata, *arguments)
 
