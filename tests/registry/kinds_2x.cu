@@ -1,11 +1,12 @@
 // Types of CUTLASS's 2.x API, for test_sources.py.
-#include "cutlass/conv/device/implicit_gemm_convolution.h"
 #include "cutlass/conv/kernel/default_conv2d_fprop.h"
 #include "cutlass/epilogue/thread/linear_combination_gelu.h"
 #include "cutlass/epilogue/thread/linear_combination_sigmoid.h"
 #include "cutlass/gemm/device/gemm.h"
 #include "cutlass/gemm/device/gemm_batched.h"
 #include "cutlass/gemm/device/gemm_universal.h"
+
+#include "cutlass/conv/device/implicit_gemm_convolution.h"  // after what it needs
 
 using namespace cutlass;
 using namespace cutlass::gemm;
