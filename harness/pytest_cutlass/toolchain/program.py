@@ -19,6 +19,7 @@ PROGRAM_FLAGS = (
     "-Xcompiler=-ffunction-sections,-fdata-sections",
     "-Xlinker=--gc-sections,--no-undefined,--script=program.ld",
 )
+_PRIORITY = "__constructor__=constructor(65534)"  # the last, so after the CUDA runtime's own
 _LINKER_SCRIPT = """\
 /* No global of the file is constructed. nvcc's own constructor has a priority, and so stays. */
 SECTIONS { /DISCARD/ : { *_unit.o(.init_array .fini_array) } } INSERT AFTER .text;
@@ -57,13 +58,13 @@ class Program:
             texts = [*_texts(self.path, self.folders, bodies, set())]
         except OSError as error:
             raise BadInput(f"{error.filename}: {error.strerror}") from None
-        parts = PROGRAM_FLAGS, _LINKER_SCRIPT, _BEFORE, _AFTER, self.macros, texts
+        parts = PROGRAM_FLAGS, _PRIORITY, _LINKER_SCRIPT, _BEFORE, _AFTER, self.macros, texts
         return replace(self, digest=hashlib.sha256(repr(parts).encode()).hexdigest())
 
     def write(self, folder: Path) -> str:
         """Put there what `PROGRAM_FLAGS` name. Returns the lines that open the unit."""
-        options = [*(f"-I{each}" for each in self.folders), *(f"-D{it}" for it in self.macros)]
-        options.append("-D__constructor__=constructor(101)")  # see `_LINKER_SCRIPT`
+        options = [f"-I{each}" for each in self.folders]
+        options += (f"-D{each}" for each in (*self.macros, _PRIORITY))
         quoted = (re.sub(r"\W", r"\\\g<0>", each) for each in options)
         (folder / "program.options").write_text("\n".join(quoted))
         (folder / "program.ld").write_text(_LINKER_SCRIPT)
