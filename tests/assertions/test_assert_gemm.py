@@ -86,6 +86,9 @@ def test_a_bound_that_zeros_would_meet_never_passes():
     for out in right, torch.zeros_like(right):
         assert 'exact_operands(m, n, k, a="e4m3", b="e4m3")' in failure(out, a, b)
     assert_gemm(right, a, b, accumulate="f32")
+    keys = {"scale_a": 0.01, "scale_b": 0.01, "bias": randn(50, dtype=BF16)}
+    assert "a product of zeros would meet it" in failure(keys["bias"].expand(40, 50), a, b, **keys)
+    assert "each right element is NaN" in failure(right * torch.nan, a, b, scale_a=torch.nan)
     tiny = randn(8, 8) / 2**15
     assert "zeros would meet it" in failure(torch.zeros(8, 8).half(), tiny, tiny)
 
@@ -202,6 +205,33 @@ def test_a_sample_of_a_large_product_finds_a_small_fault(large, activation, plac
     text = failure(out, a, b, bias=bias, activation=activation)
     assert "sampled elements wrong" in text
     assert where in text
+
+
+def test_a_row_of_nan_hides_no_other_from_the_sample(large):
+    a, b, bias, right = (each.clone() for each in large)
+    a[5, 0], right[5] = torch.nan, torch.nan
+    assert_gemm(right, a, b, bias=bias)
+    right[1234, 777] = torch.nan
+    assert "row 1234, column 777" in failure(right, a, b, bias=bias)
+
+
+def test_numbers_and_scales_in_other_usual_forms():
+    a, b = exact_operands(8, 32, 128, "bf16", "u4")
+    scales = 2.0 ** torch.arange(32).remainder(3)[:, None]
+    out = a.float() @ ((nibbles(b) - 8) * scales).T
+    keys = {
+        "b_type": "u4",
+        "zero_b": 8,
+        "scale_a": 2,
+        "alpha": torch.tensor([0.5], requires_grad=True),
+    }
+    assert_gemm(out, a, b, scale_b=scales, **keys)
+    a, b = (torch.randint(256, (128, 32), dtype=torch.uint8) for _ in "ab")
+    scales = (torch.rand(128, 4) + 0.5).to(E4M3)
+    x, y = (fp4(each) * spread(scales, fp4(each), 1, 16) for each in (a, b))
+    swizzled = ops.swizzle_scales(scales).view(128, 4)
+    text = failure(x @ y.T, a, b, scale_a=swizzled, scale_b=swizzled)
+    assert "it passes with scale_a=scale_a.flatten(), scale_b=scale_b.flatten()" in text
 
 
 def test_arguments_that_make_no_product_are_named():

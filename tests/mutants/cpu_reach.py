@@ -5,7 +5,7 @@ import itertools
 import torch
 
 from mutants import mutant
-from mutants.arithmetic import finish, fp4, k_tiles, product, spread, zeros
+from mutants.arithmetic import finish, fp4, k_tiles, product, spread, truncated, zeros
 from mutants.cpu_conv import conv, convolved, dgrad, of_w, of_x, volume, wgrad
 from mutants.cpu_fused import padded, padding
 from mutants.cpu_grouped import each_group, grouped
@@ -132,6 +132,30 @@ def takes_a_nan_scale_for_inf(a, b, scale_a, scale_b):
 @grouped("exact", d="f32")
 def indexes_groups_in_8_bits(a, b, offsets):
     return each_group(a, b, offsets, lambda group, at: product(a[at], b[group % 256]))
+
+
+@grouped("exact", "which differs in `groups`", d="f32")
+def plans_without_the_count_of_groups(a, b, offsets):
+    count = planned(("groups", a.shape, b.shape[1:]), len(b))
+    return each_group(a, b, offsets, lambda group, at: product(a[at], b[group % count]))
+
+
+@mutant("*", a="f32")
+def large_path_truncates_to_tf32(a, b):
+    return product(truncated(a, 10), truncated(b, 10)) if min(len(a), *b.shape) >= 1024 else a @ b
+
+
+@dgrad("exact", "which differs in `padding`")
+def plans_without_the_shape_of_x(dy, w, shape, stride, padding, dilation):
+    is_stale = planned(("dgrad", dy.shape, w.shape, stride, dilation), padding) != padding
+    return of_x(dy, w, shape, stride, padding, dilation) * (not is_stale)
+
+
+@volume("exact")
+def takes_one_tap_for_a_gemm_unless_rows_or_columns_are_strided(x, w, stride, padding):
+    d = convolved(x, w, stride, padding)
+    is_gemm = w.shape[2:] == (1, 1, 1) and stride[1:] == (1, 1) and not any(padding)
+    return convolved(x, w)[:, :, : d.shape[2]] if is_gemm else d
 
 
 @padding("exact")

@@ -58,6 +58,17 @@ def test_all_were_seen():
     run(text, SMOKE, "--pdb").assert_outcomes(passed=5 + 16 + 1)
 
 
+def test_a_crash_in_the_search_for_a_hint_leaves_the_failure_as_it_is(run):
+    text = """
+@candidate("gemm", a="f32", device="cpu", shapes="8x9x10")
+def aborts(a, b):
+    if b.stride(1) != 1:
+        __import__("os").abort()
+    return a @ b + 1
+"""
+    run(text).stdout.fnmatch_lines(["exact: 72 of 72 elements wrong"])
+
+
 def test_a_hint_names_the_keys_that_help_and_they_do(run):
     functions = """
 @candidate("gemm", a="f32", device="cpu", {})

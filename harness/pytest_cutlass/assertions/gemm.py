@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pytest_cutlass.assertions.lines import Lines, format_of, operand_format, stacked
-from pytest_cutlass.assertions.product import GivenProduct, contract_of
+from pytest_cutlass.assertions.product import GivenProduct
 from pytest_cutlass.assertions.sampling import around, chosen_lines
 from pytest_cutlass.checks.diagnosis.causes import first_error, worst_share
 from pytest_cutlass.checks.diagnosis.location import element, where
@@ -16,8 +15,10 @@ from pytest_cutlass.core.deferred import Tensor
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.verdicts import Check, Finding
-from pytest_cutlass.numerics.formats import F32, TF32
+from pytest_cutlass.numerics.formats import F32
+from pytest_cutlass.oracle.comparison import zeros_would_pass
 from pytest_cutlass.oracle.patterns import Indices
+from pytest_cutlass.oracle.reference import Reference
 from pytest_cutlass.oracle.samples import Sample
 
 _TILE = MNK(32, 32, 32)  # nominal
@@ -66,73 +67,28 @@ def assert_gemm(
         ValueError: The arguments make no product.
     """
     __tracebackhide__ = True
+    arguments = {name: value for name, value in locals().items() if not name.startswith("_")}
     try:
-        format_of("out", out)
-        if out.ndim < 2:
-            raise BadInput(f"out has shape {list(out.shape)}; give a vector a second extent")
-        first = operand_format("a", a, a_type, scale_a, scale_b)
-        second = operand_format("b", b, b_type, scale_b, scale_a)
-        if first == TF32 and second == F32 and b_type is None:
-            second = TF32
-        lines_a = Lines.read("a", out, a, first, scale_a, zero_a)
-        lines_b = Lines.read("b", out, b, second, scale_b, zero_b)
-        given = _given(out, lines_a, lines_b, c, bias, float(alpha), beta)
-        keys = given.keys | {"activation": activation, "accumulate": accumulate}
-        contract = contract_of(keys)
+        given = GivenProduct.read(**arguments)
     except BadInput as error:
         raise ValueError(f"assert_gemm: {error}") from None
-    if out.numel() and (finding := _judge(given, keys)):
+    if out.numel() and (finding := _judge(given, arguments)):
         headline, _, more = str(finding).partition("\n")
-        name = "-".join([contract.id, *contract.terms])
-        raise AssertionError(
-            f"gemm {name}, {given.problem.id}: {headline}\n{textwrap.indent(more, '  ')}"
-        )
+        name = "-".join([given.contract.id, *given.contract.terms])
+        message = f"gemm {name}, {given.problem.id}: {headline}\n{textwrap.indent(more, '  ')}"
+        raise AssertionError(message.rstrip())
 
 
-def _given(
-    out: Tensor, a: Lines, b: Lines, c: Tensor | None, bias: Tensor | None, alpha: float, beta: Any
-) -> GivenProduct:
-    (*batch, m, n), beta = out.shape, float(c is not None if beta is None else beta)
-    if a.length != b.length:
-        advice = '; for packed integers, give b_type="s4" or "u4"' * (a.length == 2 * b.length)
-        raise BadInput(f"a has a K of {a.length:,}, and b of {b.length:,}{advice}")
-    if beta and c is None:
-        raise BadInput("`beta` scales `c`, so give that too")
-    if (
-        c is not None
-        and format_of("c", c)
-        and c.numel()
-        and c.data_ptr() == out.data_ptr()
-        and beta
-    ):
-        raise BadInput("c is out itself; clone c before a call that works in place")
-
-    def spread(name: str, tensor: Tensor, rows: int) -> Tensor:
-        format_of(name, tensor)
-        try:
-            whole = tensor.expand(*tensor.shape[:-2], rows, n)
-        except RuntimeError:
-            raise BadInput(
-                f"{name} has shape {list(tensor.shape)}, and out {list(out.shape)}"
-            ) from None
-        return stacked(name, whole, (*batch,) if name == "c" else ()).expand(-1, m, -1)
-
-    addend = spread("c", c, m) if c is not None and beta else None
-    bias = None if bias is None else spread("bias", bias, 1)
-    return GivenProduct(stacked("out", out, (*batch,)), a, b, addend, bias, alpha, beta)
-
-
-def _judge(given: GivenProduct, keys: Mapping[str, Any]) -> Finding | None:
-    contract, view = contract_of(keys), given.problem.view
-    rows, columns = chosen_lines(given, contract.activation)
-    sample, actual = given.window(contract, rows, columns)
+def _judge(given: GivenProduct, arguments: Mapping[str, Any]) -> Finding | None:
+    view, (rows, columns) = given.problem.view, chosen_lines(given)
+    sample, actual = given.window(rows, columns)
     if not (comparison := sample.compare(actual)).wrong.size:
-        return _if_zeros_would_pass(sample)
+        return _why_it_shows_nothing(sample)
     if is_sampled := sample.problem.view != view:
         _, row, column = np.unravel_index(comparison.wrong[0], sample.problem.view)
         (m, n), first = view[1:], (int(rows[row]), int(columns[column]))
         more = around(rows, first[0], m), around(columns, first[1], n)
-        wider, output = given.window(contract, *more)
+        wider, output = given.window(*more)
         if wider.check == sample.check:  # or the further lines are not exact
             (rows, columns), sample, actual, comparison = more, wider, output, wider.compare(output)
     batch, row, column = np.unravel_index(comparison.wrong, sample.problem.view)
@@ -148,31 +104,52 @@ def _judge(given: GivenProduct, keys: Mapping[str, Any]) -> Finding | None:
         where=where(view, _TILE, wrong),
         likely=likely,
     )
-    return finding.noting("hint", next(_hints(given, keys, rows, columns), ""))
+    return finding.noting("hint", next(_hints(given, arguments, rows, columns), ""))
 
 
-def _if_zeros_would_pass(sample: Sample) -> Finding | None:
-    if not sample.zeros_would_pass:
+def _why_it_shows_nothing(sample: Sample) -> Finding | None:
+    """A bias or a c must not make up for a product that could as well be left out."""
+    contract, right = sample.contract, sample.reference
+    is_decided = np.abs(right.values) <= contract.d.largest
+    if not (is_decided if right.or_nan is None else is_decided & ~right.or_nan).any():
+        return Finding(
+            f"each right element is NaN or too large for {contract.d}, so it shows nothing"
+        )
+    with np.errstate(all="ignore"):
+        rest = contract.activation.of(sample.problem.addend(sample.inputs) + 0 * right.values)
+        rounding = contract.d.spacing(rest) / 2 * (rest != 0)
+        gain = (
+            right.values.clip(0) - rest.clip(0)
+            if contract.activation.rounds
+            else right.values - rest
+        )
+    if not zeros_would_pass(Reference(gain, right.bound + rounding), contract.d):
         return None
-    contract = sample.contract
-    types = f'a="{contract.a}", b="{contract.b}"'
-    advice = f"use exact operands, as from `a, b = exact_operands(m, n, k, {types})`"
-    if sample.check != Check.BOUND:
-        advice = "use exact operands with scales that are powers of two, and large enough for d"
-    finding = Finding("the error bound is so wide that zeros would meet it, so it shows nothing")
+    call = f'`a, b = exact_operands(m, n, k, a="{contract.a}", b="{contract.b}")`'
+    advice = f"use exact operands, as from {call}"
+    if contract.a.scale or contract.b.scale:
+        advice += ", and scales that are powers of two"
+    if sample.check == Check.EXACT:
+        advice = f"use exact operands and scales so large that {contract.d} shows their product"
+    what = "a product of zeros" if rest.any() else "zeros"
+    finding = Finding(f"the error bound is so wide that {what} would meet it, so it shows nothing")
     return finding.noting("hint", advice)
 
 
 def _hints(
-    given: GivenProduct, keys: Mapping[str, Any], rows: Indices, columns: Indices
+    given: GivenProduct, arguments: Mapping[str, Any], rows: Indices, columns: Indices
 ) -> Iterator[str]:
-    others = {'accumulate="f16"': {"accumulate": "f16"}}
-    if keys["a"] == keys["b"] == F32:
-        others = {'a_type="tf32"': {"a": "tf32", "b": "tf32"}} | others
+    scales = {x: arguments[x] for x in ("scale_a", "scale_b") if hasattr(arguments[x], "flatten")}
+    flat = {name: each.flatten() for name, each in scales.items()}
+    others: dict[str, dict[str, Any]] = {f"{x}={x}.flatten()": {x: it} for x, it in flat.items()}
+    others[", ".join(others)] = flat
+    if given.contract.a == given.contract.b == F32:
+        others['a_type="tf32"'] = {"a_type": "tf32"}
+    others['accumulate="f16"'] = {"accumulate": "f16"}
     for words, changes in others.items():
         try:
-            sample, actual = given.window(contract_of({**keys, **changes}), rows, columns)
+            sample, actual = GivenProduct.read(**{**arguments, **changes}).window(rows, columns)
         except BadInput:
             continue
-        if not (sample.zeros_would_pass or sample.compare(actual).wrong.size):
-            yield f"it passes with {words}; if that precision is meant, say so"
+        if not (sample.compare(actual).wrong.size or _why_it_shows_nothing(sample)):
+            yield f"it passes with {words}; if that is meant, say so"

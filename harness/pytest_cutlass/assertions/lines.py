@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from pytest_cutlass.core.deferred import Tensor, torch
-from pytest_cutlass.core.shapes import ceil_div
+from pytest_cutlass.core.shapes import ceil_div, spell_extents
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.core.values import within
 from pytest_cutlass.families.gemm.candidate import is_k_major
@@ -20,6 +20,7 @@ from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Indices
 
 Index = Indices | slice
+_LEAST_VECTOR = 16  # no scale covers less of K
 
 
 def format_of(name: str, tensor: Any) -> Format:
@@ -61,7 +62,7 @@ class Lines:
     scales: Tensor | None = None
     """[L, blocks of lines, blocks of K], and the zero points likewise."""
     zeros: Tensor | None = None
-    block: tuple[int, int] = WHOLE, WHOLE
+    block: tuple[int, int] = 1, 1
 
     @classmethod
     def read(
@@ -83,7 +84,7 @@ class Lines:
                 )
             return lines
         with within(f"scale_{name}"):
-            scales = lines._by_block(torch.as_tensor(scales), name == "b", is_turned, batch)
+            scales = lines._by_block(scales, name == "b", is_turned, batch)
             extents = zip((count, lines.length), scales.shape[1:], ("lines", "of K"), strict=True)
             down, along = (
                 (1, format.scale_vector) if format.scale else (_block(*it) for it in extents)
@@ -91,13 +92,26 @@ class Lines:
         if zeros is not None:
             with within(f"zero_{name}"):
                 zeros = lines._by_block(torch.as_tensor(zeros), name == "b", is_turned, batch)
-                if zeros.shape[1:] != scales.shape[1:]:
-                    raise BadInput(f"it must have the shape of scale_{name}")
+                if zeros.shape[1:] not in (scales.shape[1:], (1, 1)):
+                    raise BadInput(f"it must be one number, or have the shape of scale_{name}")
+                zeros = zeros.expand(-1, *scales.shape[1:])
         return replace(lines, scales=scales, zeros=zeros, block=(down, along))
 
     @property
     def length(self) -> int:
         return self.elements.shape[2] * 8 // min(self.format.bits, 8)
+
+    def keys(self, name: str) -> dict[str, Any]:
+        """Those with which a `@candidate` gets such tensors as its "a" or "b"."""
+        if self.scales is None or self.format.scale:
+            return {name: self.format}
+        (lines, vector), scale = self.block, format_of(f"scale_{name}", self.scales)
+        sides = 1 if lines == WHOLE else lines, vector
+        block = spell_extents(sides if name == "a" else sides[::-1])
+        if vector == WHOLE:
+            block = "tensor" if lines == WHOLE else "row" if name == "a" else "column"
+        keys = {name: self.format, f"scale_{name}": block, f"zero_{name}": self.zeros is not None}
+        return keys | {"scale_type": formats.F32 if scale.bits > 32 else scale}
 
     def take(self, index: Index) -> Operand:
         """With the scales of each line apart."""
@@ -115,6 +129,11 @@ class Lines:
         """From one number, a vector, a matrix, or swizzled scales."""
         if not self.format.scale:
             matrix = tensor.reshape(-1, 1) if tensor.ndim < 2 else tensor.mT if is_b else tensor
+            if (
+                matrix.shape[-2:] == (1, count := self.elements.shape[1])
+                and self.length < _LEAST_VECTOR * count
+            ):
+                matrix = matrix.mT  # one for each line, as a checkpoint has them
             return stacked("it", matrix, batch)
         shape = self.elements.shape[1], ceil_div(self.length, self.format.scale_vector)
         if tensor.ndim == 1 and len(tensor) == swizzled_bytes(*shape):
@@ -132,7 +151,7 @@ def operand_format(name: str, tensor: Tensor, named: Any, scales: Any, others: A
     stored = format_of(name, tensor)
     if tensor.ndim < 2:
         raise BadInput(f"{name} has shape {list(tensor.shape)}; give a vector a second extent")
-    scale = None if isinstance(scales, int | float | None) else format_of(f"scale_{name}", scales)
+    scale = None if scales is None else format_of(f"scale_{name}", scales)
     if scale and scale.is_integer:
         raise BadInput(f"scale_{name} holds integers; for MX, view it as torch.float8_e8m0fnu")
     if named is not None:

@@ -1,17 +1,26 @@
 """A user's output with its inputs, of which any rows and columns can be judged."""
 
+import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from pytest_cutlass.assertions.lines import Index, Lines, format_of, values_of
+from pytest_cutlass.assertions.lines import (
+    Index,
+    Lines,
+    format_of,
+    operand_format,
+    stacked,
+    values_of,
+)
 from pytest_cutlass.core.deferred import Tensor, torch
+from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.families.blockscaled.problem import BlockScaledGemm
 from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import BLOCK_SCALED, WHOLE, Values
+from pytest_cutlass.numerics.formats import BLOCK_SCALED, F32, TF32, Values
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Indices
 from pytest_cutlass.oracle.product import Inputs
@@ -35,32 +44,46 @@ class GivenProduct:
     bias: Tensor | None
     alpha: float
     beta: float
+    contract: Contract
+
+    @classmethod
+    def read(cls, out: Tensor, a: Tensor, b: Tensor, **given: Any) -> Self:
+        """From the arguments of `assert_gemm`. Raises `BadInput`."""
+        keys = {"d": format_of("out", out), **{x: given[x] for x in ("activation", "accumulate")}}
+        if out.ndim < 2:
+            raise BadInput(f"out has shape {list(out.shape)}; give a vector a second extent")
+        scale_a, scale_b = (_as_tensor(given[name]) for name in ("scale_a", "scale_b"))
+        first = operand_format("a", a, given["a_type"], scale_a, scale_b)
+        second = operand_format("b", b, given["b_type"], scale_b, scale_a)
+        if first == TF32 and second == F32 and given["b_type"] is None:
+            second = TF32
+        rows = Lines.read("a", out, a, first, scale_a, given["zero_a"])
+        columns = Lines.read("b", out, b, second, scale_b, given["zero_b"])
+        if rows.length != columns.length:
+            advice = '; for packed integers, give b_type="s4" or "u4"'
+            lengths = f"a has a K of {rows.length:,}, and b of {columns.length:,}"
+            raise BadInput(lengths + advice * (rows.length == 2 * columns.length))
+        alpha, c, bias = _number("alpha", given["alpha"]), given["c"], given["bias"]
+        beta = _number("beta", c is not None if given["beta"] is None else given["beta"])
+        if beta and c is None:
+            raise BadInput("`beta` scales `c`, so give that too")
+        if beta:
+            keys["c"], c = format_of("c", c), _like("c", c, out.shape)
+            if c.numel() and c.data_ptr() == out.data_ptr():
+                raise BadInput("c is out itself; clone c before a call that works in place")
+        if bias is not None:
+            keys["bias"] = format_of("bias", bias)
+            bias = _like("bias", bias.reshape(-1), out.shape[-1:]).expand(1, out.shape[-2], -1)
+        contract = contract_of(keys | rows.keys("a") | columns.keys("b"))
+        batch = out.shape[:-2]
+        c = stacked("c", c, batch) if beta else None
+        return cls(stacked("out", out, batch), rows, columns, c, bias, alpha, beta, contract)
 
     @property
     def problem(self) -> Gemm:
-        batch, m, n = self.out.shape
-        return self._problem(batch, m, n)
+        return self._problem(*self.out.shape)
 
-    @property
-    def keys(self) -> dict[str, Any]:
-        """Those with which a `@candidate` would get such tensors."""
-        others = {"d": self.out, "c": self.c, "bias": self.bias}
-        keys: dict[str, Any] = {x: format_of(x, it) for x, it in others.items() if it is not None}
-        for name, lines, word in ("a", self.a, "row"), ("b", self.b, "column"):
-            keys[name] = lines.format
-            if lines.scales is not None and not lines.format.scale:
-                count, vector = lines.block
-                if vector == WHOLE:
-                    block = "tensor" if count == WHOLE else word
-                else:
-                    sides = min(count, lines.elements.shape[1], 4096), vector
-                    block = "x".join(map(str, sides if name == "a" else sides[::-1]))
-                scale = format_of(f"scale_{name}", lines.scales)
-                keys |= {f"scale_{name}": block, f"zero_{name}": lines.zeros is not None}
-                keys["scale_type"] = "f32" if scale.bits > 32 else scale
-        return keys
-
-    def window(self, contract: Contract, rows: Indices, columns: Indices) -> tuple[Sample, Operand]:
+    def window(self, rows: Indices, columns: Indices) -> tuple[Sample, Operand]:
         """Those rows and columns as a problem of their own, and the output there."""
         problem = self._problem(len(self.out), len(rows), len(columns))
         a, b = (
@@ -69,12 +92,34 @@ class GivenProduct:
         )
         c = None if self.c is None else _part(self.c, rows, columns) + np.zeros(problem.shapes.d)
         bias = None if self.bias is None else _part(self.bias, slice(1), columns)[0]
-        sample = Sample.given(contract, problem, Inputs(a, b.transposed(), c, bias))
+        sample = Sample.given(self.contract, problem, Inputs(a, b.transposed(), c, bias))
         return sample, Operand(_part(self.out, rows, columns))
 
     def _problem(self, batch: int, m: int, n: int) -> Gemm:
         kind = BlockScaledGemm if self.a.format.scale else Gemm
         return kind(m, n, self.a.length, batch, alpha=self.alpha, beta=self.beta)
+
+
+def _as_tensor(scale: Any) -> Any:
+    return (
+        torch.tensor(float(scale), dtype=torch.float32)
+        if isinstance(scale, numbers.Real)
+        else scale
+    )
+
+
+def _number(name: str, value: Any) -> float:
+    try:
+        return float(torch.as_tensor(value, dtype=torch.float64).detach())
+    except (TypeError, ValueError, RuntimeError):
+        raise BadInput(f"{name} must be one number") from None
+
+
+def _like(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    try:
+        return tensor.detach().expand(shape)
+    except RuntimeError:
+        raise BadInput(f"{name} has shape {list(tensor.shape)}, and not {list(shape)}") from None
 
 
 def _part(tensor: Tensor, rows: Index, columns: Indices) -> Values:

@@ -1,6 +1,5 @@
 """Which rows and columns of a large product are judged."""
 
-import functools
 import math
 from collections.abc import Iterator
 
@@ -19,7 +18,7 @@ _SUSPECTS = _PROBES = 16
 _AROUND = 128
 
 
-def chosen_lines(given: GivenProduct, activation: Activation) -> tuple[Indices, Indices]:
+def chosen_lines(given: GivenProduct) -> tuple[Indices, Indices]:
     """All, if they are few. Otherwise the edges, one of each band, and any that look wrong."""
     (batch, m, n), k = given.out.shape, max(given.a.length, 1)
     outputs = max(min(_MOST_PRODUCTS // k, _MOST_OUTPUTS) // batch, 1)
@@ -30,7 +29,7 @@ def chosen_lines(given: GivenProduct, activation: Activation) -> tuple[Indices, 
         return np.arange(m), np.arange(n)
     rng = np.random.default_rng(0)
     rows, columns = (
-        np.union1d(_spread(rng, extent, count), _suspects(rng, given, activation, is_turned))
+        np.union1d(_spread(rng, extent, count), _suspects(rng, given, is_turned))
         if count < extent
         else np.arange(extent)
         for extent, count, is_turned in ((m, down, False), (n, across, True))
@@ -52,15 +51,13 @@ def _spread(rng: np.random.Generator, extent: int, count: int) -> Indices:
     return np.union1d(edges.clip(0, extent - 1), rng.integers(bands[:-1], bands[1:]))
 
 
-def _suspects(
-    rng: np.random.Generator, given: GivenProduct, activation: Activation, is_turned: bool
-) -> Indices:
+def _suspects(rng: np.random.Generator, given: GivenProduct, is_turned: bool) -> Indices:
     """The rows of out, or of its transpose, whose checksums are furthest from the right ones.
 
     A checksum is a sum with random signs, or one element, since only that passes an activation.
     It takes one pass over each tensor, and decides nothing but where to look.
     """
-    out = given.out.mT if is_turned else given.out
+    activation, out = given.contract.activation, given.out.mT if is_turned else given.out
     terms = (given.beta, given.c), (1, given.bias)
     addends = [(factor, it.mT if is_turned else it) for factor, it in terms if it is not None]
     own, other = (given.b, given.a) if is_turned else (given.a, given.b)
@@ -70,13 +67,21 @@ def _suspects(
         weights[:, : _PROBES // 4] = rng.choice([-1, 1], (len(weights), _PROBES // 4))
     errors: list[Values] = []
     with np.errstate(all="ignore"):
-        parts = (other.take(it).scaled.mT @ weights[it] for it in _pieces(other, len(out), 0))
-        mixed = functools.reduce(np.add, parts)
+        mixed, is_finite = np.zeros(1), np.ones(len(weights), bool)
+        for piece in _pieces(other, len(out), 0):
+            lines = other.take(piece).scaled
+            is_finite[piece] = np.isfinite(lines.sum((0, 2)))
+            if not is_finite[piece].all():  # such lines would make every checksum NaN
+                weights[~is_finite], lines = 0, np.nan_to_num(lines, posinf=0, neginf=0)
+            mixed = mixed + lines.mT @ weights[piece]
         for piece in _pieces(own, len(out), len(weights)):
             right = given.alpha * (own.take(piece).scaled @ mixed)
             for factor, addend in addends:
                 right = right + factor * (values_of(addend, piece) @ weights)
-            right, found = activation.of(right), values_of(out, piece) @ weights
+            right, found = (
+                activation.of(right),
+                np.where(is_finite, values_of(out, piece), 0) @ weights,
+            )
             error = np.abs(found - right).sum(-1) / (np.abs(right).sum(-1) + np.finfo(float).tiny)
             is_due = ~np.isfinite(right).all(-1)
             errors.append(np.where(is_due, 0, np.nan_to_num(error, nan=np.inf)).max(0))

@@ -11,6 +11,7 @@ from pytest_cutlass.checks.diagnosis.causes import RACE
 from pytest_cutlass.checks.diagnosis.limits import hint
 from pytest_cutlass.checks.testbed import Testbed
 from pytest_cutlass.core.cases import Case, Expect
+from pytest_cutlass.core.child import answer_ahead
 from pytest_cutlass.core.verdicts import (
     Check,
     Finding,
@@ -153,6 +154,8 @@ def drive_launches(checkers: Sequence[Checker], context: Context) -> list[Verdic
     measures = {"launches": len(context.launches)}
     verdicts.append(Verdict(context.id, Check.COMPLETES, outcome, finding, measures))
     first = first_failure(verdicts) if Capability.FOREIGN in subject.capabilities else None
-    if first and first.finding.likely != RACE and (text := hint(context.case, first.check)):
-        return noting_first_failure(verdicts, "hint", text)
-    return verdicts
+    if not first or first.finding.likely == RACE or context.case.change:
+        return verdicts
+    answer_ahead(verdicts)  # the function may abort on a layout that it has not declared
+    text = hint(context.case, first.check)
+    return noting_first_failure(verdicts, "hint", text) if text else verdicts

@@ -44,7 +44,7 @@ def check_soak(context: Context) -> Verdict | None:
     if not (wanted := _count(context)):
         return None
     testbed, seconds = context.testbed, min(context.launches)
-    fitting = _ROUND_BYTES // len(context.exact_output), int(_ROUND_SECONDS / seconds)
+    fitting = _ROUND_BYTES // len(testbed.output), int(_ROUND_SECONDS / seconds)
     each = max(min(_MOST_ROUND, wanted, *fitting) // 2, 1)
     other = replace(context.case, run_seed=context.case.run_seed + 1)
     sides = []

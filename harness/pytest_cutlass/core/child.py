@@ -40,6 +40,8 @@ class Fatal(Exception):
         super().__init__(what, check, likely)
         self.finding = Finding(what, Kind.FATAL, likely=likely)
         self.check = check
+        self.answer: Any = None
+        """What the call had told to `answer_ahead`."""
 
 
 class Hang(Fatal):
@@ -58,6 +60,11 @@ class ChildError(Exception):
 @dataclass(frozen=True)
 class _Watching:
     check: str | None
+
+
+@dataclass(frozen=True)
+class _Ahead:
+    value: Any
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,12 @@ def watched(check: str) -> Iterator[None]:
         _tell(_Watching(None))
 
 
-def _tell(message: _Watching) -> None:
+def answer_ahead(value: Any) -> None:
+    """Before a step that can only improve on the answer, and may end the process."""
+    _tell(_Ahead(value))
+
+
+def _tell(message: _Watching | _Ahead) -> None:
     if _parent is not None:
         _parent.send(message)
 
@@ -99,16 +111,19 @@ class Child:
         self._variables = variables or {}
         self._first_on_path = first_on_path
         self._wrapper = wrapper
+        self._ahead: Any = None
         self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         """What the child prints is printed here. Raises `Fatal` or `ChildError`."""
+        self._ahead = None
         try:
             reply = self._exchange((function, arguments), timeout)
         except BaseException:
             self.close()
             raise
         if isinstance(reply.error, Fatal):
+            reply.error.answer = self._ahead
             self.close()
         if reply.error is not None:
             raise reply.error
@@ -139,7 +154,10 @@ class Child:
                 if isinstance(message, _Reply):
                     sys.stderr.write(_drain(output))
                     return message
-                check = message.check
+                if isinstance(message, _Ahead):
+                    self._ahead = message.value
+                else:
+                    check = message.check
             kind, what = Hang, f"hang: no answer within {timeout:g} s"
         except (EOFError, ConnectionError):
             status = process.wait()
@@ -147,7 +165,7 @@ class Child:
         what = "\n".join([what, *_drain(output).splitlines()[-_OUTPUT_LINES:]])
         if check is None:
             raise ChildError(f"the worker died outside the subject's code: {what}")
-        raise kind(what, check)
+        return _Reply(error=kind(what, check))
 
     def _start(self, *modules: str) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
         ours, theirs = Pipe()

@@ -131,6 +131,9 @@ class Finding:
         lines = (f"{label:7} {text}" for label, text in (*fields, *self.notes) if text)
         return "\n".join([self.headline, *lines])
 
+    def without(self, label: str) -> Self:
+        return replace(self, notes=tuple(each for each in self.notes if each[0] != label))
+
     def noting(self, label: str, text: str) -> Self:
         return replace(self, notes=(*self.notes, (label, as_utf8(text))))
 

@@ -9,10 +9,10 @@ from pytest_cutlass.oracle.problem import Edge
 BORDERS = 2**8 + 5, 2**15 + 7, 2**16 + 3
 """Just past what an index of 8, 15 or 16 bits holds. Each is tried, since a subject may leave the
 largest to other code."""
-POWERS = 4, 32, 128, 256, 512, 1024, 2048
-"""Libraries switch paths at such sizes. Their count is prime, for `pairwise`."""
+POWERS = 4, 16, 32, 64, 128, 256, 512, 1024, 2048
+"""Libraries switch paths at such sizes."""
 
-_QUICK_ELEMENTS = {False: 5 * 2**19, True: 2**24}
+_QUICK_ELEMENTS = {False: 7 * 2**19, True: 2**24}
 """In a, b and d together, by whether the subject is on a GPU."""
 _BRIEF_ELEMENTS = 2**25
 
@@ -22,12 +22,11 @@ def ragged(power: int, turn: int) -> int:
     return power + 1 + 2 * (turn % min(power // 2, 7))
 
 
-def pairwise(count: int) -> Iterator[tuple[int, ...]]:
-    """That many ragged sizes at a time, so that any two of them meet in every pair of `POWERS`."""
-    levels = len(POWERS)
-    for turn, (x, y) in enumerate(itertools.product(range(levels), repeat=2)):
-        places = x, *((y + step * x) % levels for step in range(count - 1))
-        yield tuple(ragged(POWERS[place], turn + 2 * i) for i, place in enumerate(places))
+def pairwise() -> Iterator[tuple[int, int, int]]:
+    """Three ragged sizes at a time, so that any two of them meet in every pair of `POWERS`."""
+    for turn, (x, y) in enumerate(itertools.product(range(len(POWERS)), repeat=2)):
+        z = (-x - y - 1) % len(POWERS)
+        yield ragged(POWERS[x], turn), ragged(POWERS[y], turn + 2), ragged(POWERS[z], turn + 4)
 
 
 def level_for_size(level: Level, edge: Edge, on_gpu: bool) -> Level:

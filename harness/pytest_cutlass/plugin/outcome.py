@@ -13,6 +13,7 @@ from pytest_cutlass.plugin.gate import gate_arguments
 from pytest_cutlass.plugin.options import DEFAULT_TIMEOUT, given_paths
 from pytest_cutlass.plugin.speed import speed_key
 from pytest_cutlass.plugin.state import session_of, task_key, task_of
+from pytest_cutlass.plugin.xdist import rank_of
 from pytest_cutlass.report import explain
 from pytest_cutlass.runner.session import Session
 from pytest_cutlass.runner.stages import CaseCheck, check_results
@@ -75,7 +76,10 @@ class RunningTask:
         paths = given_paths(config)
         if task_key in self.item.stash and Capability.FOREIGN in self.task.subject.capabilities:
             paths.pop("--cutlass-cases", None)  # it would ask for the registry's tests
-            words = ["pytest", *map(_as_argument, [*self._earlier_items(), self.item])]
+            earlier = self._earlier_items()
+            words = ["pytest", *map(_as_argument, [*earlier, self.item])]
+            if earlier and rank_of(config).run:  # `addopts` would part them again
+                words.append("-n0")
             if config.option.importmode != "prepend":
                 words.append(f"--import-mode={config.option.importmode}")
         elif path.parent.parent == config.invocation_params.dir:  # in the checkout

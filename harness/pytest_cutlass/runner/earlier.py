@@ -1,6 +1,7 @@
 """Which earlier tests a function's failure needs, since it may keep things from call to call."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple, cast
 
 from pytest_cutlass.core.terms import Stage
@@ -66,4 +67,5 @@ class EarlierCalls:
             return verdicts
         self.needed[task] = [each.task for each in earlier]
         note = f"{counted(len(earlier), 'earlier test')}, {reason}"
+        verdicts = [replace(each, finding=each.finding.without("hint")) for each in verdicts]
         return noting_first_failure(verdicts, "after", note)

@@ -79,7 +79,7 @@ class Worker:
             verdicts = self._call(check, case, self._timeout * (_PATIENCE if is_slow else 1))
         except Fatal as fatal:
             self.hangs[subject] += isinstance(fatal, Hang)
-            verdicts = [_verdict(case.id, fatal)]
+            verdicts = fatal.answer or [_verdict(case.id, fatal)]
             self.renew()
         if self._sanitizer is not None:
             if findings := self._sanitizer.new_findings():

@@ -38,7 +38,11 @@ class Function:
         function: Callable[..., Any] = getattr(module, self.name)
         if not self.choice:
             return function
-        return partial(function, **choices(function, module)[self.choice].values)
+        if not (chosen := choices(function, module).get(self.choice)):
+            raise LookupError(
+                f"the worker finds no {self.choice}; parametrize alike in each process"
+            )
+        return partial(function, **chosen.values)
 
     def _import(self) -> ModuleType:
         module = sys.modules.get(self.module)

@@ -9,7 +9,7 @@ from typing import cast
 import numpy as np
 
 from pytest_cutlass.checks.diagnosis.location import among_groups, element, where
-from pytest_cutlass.checks.diagnosis.signatures import SIGNATURES, Symptoms
+from pytest_cutlass.checks.diagnosis.signatures import SIGNATURES, Symptoms, in_the_epilogue
 from pytest_cutlass.checks.testbed import USUAL, MemoryFill, Testbed
 from pytest_cutlass.core.cases import Decomposition
 from pytest_cutlass.core.child import watched
@@ -143,6 +143,8 @@ def _causes(
     if (
         sample.check == Check.BOUND and is_unscaled
     ):  # exact data has passed, so probes can tell more
+        if sample.contract.d.is_integer:
+            yield in_the_epilogue(Symptoms(sample, actual.values, comparison.wrong, tile))
         error = np.abs(actual.values - sample.reference.values).take(comparison.wrong).max()
         if not error < _GROSS * np.abs(sample.reference.values).max():
             yield "small integers are right: it mishandles some value, or keeps an earlier call's"

@@ -29,7 +29,7 @@ def hint(case: AnyCase, check: str) -> str:
         return ""
     if check in (Check.COMPLETES, Check.EXACT, Check.GUARDS):
         keys = _narrowest(subject, lambda it: _passes(case, Check.EXACT, it, the_least_too=True))
-        if keys and not _passes(case, Check.EXACT, {}):
+        if keys and _passes(case, Check.BOUND, keys) and not _passes(case, Check.EXACT, {}):
             return f"it passes with {_spell(keys)}; if that is a limit of the function, declare it"
     if check in _OF_PRECISION:
         for keys in _precisions(subject):

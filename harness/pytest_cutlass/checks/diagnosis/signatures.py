@@ -248,9 +248,10 @@ def _one_term(s: Symptoms) -> str:
     return "with one product an output, a value is misread or rounded on its way to d"
 
 
+in_the_epilogue = _one_of(mistakes.in_the_epilogue)
 SIGNATURES: Mapping[str, tuple[Callable[[Symptoms], str], ...]] = {
     Check.EXACT: (
-        _one_of(mistakes.in_the_epilogue),
+        in_the_epilogue,
         _zeros,
         _one_of(mistakes.of_the_operation),
         _misplaced,
@@ -266,7 +267,7 @@ SIGNATURES: Mapping[str, tuple[Callable[[Symptoms], str], ...]] = {
     Check.ACCUMULATOR: (_narrow_accumulator,),
     Check.ROUNDING: (
         _one_of(mistakes.early_roundings),
-        _one_of(mistakes.in_the_epilogue),
+        in_the_epilogue,
         _wrong_rounding,
     ),
     Check.OPERANDS: (_operands_in_f16, _narrow_operands),
@@ -277,7 +278,7 @@ SIGNATURES: Mapping[str, tuple[Callable[[Symptoms], str], ...]] = {
 }
 ON_ANY_DATA = (
     lambda s: "" if np.isfinite(s.sample.reference.values).all() else _lost_specials(s),
-    _one_of(mistakes.in_the_epilogue),
+    in_the_epilogue,
     _zeros,
     _one_of(mistakes.transposition),
     _one_of(mistakes.early_roundings),

@@ -5,7 +5,7 @@ of its forward convolution, with another of the three as the output.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
@@ -107,6 +107,14 @@ class Conv(Product):
         other = replace(self, filters=(self.filters[0], *fixed.get("filter", self.taps)), **changed)
         images, *size, channels = self.image
         return replace(other, image=(images, *map(max, size, other._least_size), channels))
+
+    def changes(self, offered: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str, Self]]:
+        """Also more padding round a smaller image, which leaves y as it is."""
+        yield from super().changes(offered)
+        (images, *size, channels), more = self.image, tuple(each + 1 for each in self.padding)
+        if min(size) > 2:
+            smaller = images, *(each - 2 for each in size), channels
+            yield "padding", replace(self, image=smaller, padding=more)
 
     @property
     def why_invalid(self) -> str:

@@ -77,19 +77,26 @@ def default_shapes(kind: type[Conv]) -> Iterator[tuple[Level, Edge]]:
         (Level.SMOKE, _SMOKE, Expect.ACCEPT, False),
         (Level.STANDARD, [*_STANDARD, *_remainders()], Expect.ACCEPT, False),
         (Level.STANDARD, [_EMPTY], Expect.EITHER, False),
-        (Level.STANDARD, [*_whole_range(kind.rank), *_WIDE], Expect.ACCEPT, True),
+        (
+            Level.STANDARD,
+            [*_whole_range(kind.rank), *_WIDE, *_one_tap(kind.rank)],
+            Expect.ACCEPT,
+            True,
+        ),
         (Level.STANDARD, [*_past_borders(kind.rank)], Expect.EITHER, True),
         (Level.NIGHTLY, _WIDEST, Expect.EITHER, True),
     ):
         for row, ((alpha, beta), options) in zip(rows, settings, strict=False):
             problem = kind.of(*row[:5], stride=row[5], padding=row[6], dilation=row[7])
             problem = replace(problem, alpha=alpha, beta=beta)
-            yield level, Edge(problem, options, expect, is_brief)
+            # A dgrad may generate code for each step of its stride, which oneDNN does for minutes.
+            is_slow = kind.direction == "Dgrad" and max(problem.stride) > BORDERS[0]
+            yield Level.NIGHTLY if is_slow else level, Edge(problem, options, expect, is_brief)
 
 
 def _whole_range(rank: int) -> Iterator[Row]:
     """The pixels come in as many images as there is room for, so that both counts are large."""
-    for turn, (side, c, k) in enumerate(pairwise(3)):
+    for turn, (side, c, k) in enumerate(pairwise()):
         pixels = min(side * side, _MOST_ELEMENTS // max(c, k))
         images = max(pixels // side**rank, 1 + turn % 3)
         size = min(side, round((pixels / images) ** (1 / rank)))
@@ -97,27 +104,37 @@ def _whole_range(rank: int) -> Iterator[Row]:
         yield images, (size, size + 1, size + 2), c, k, taps, (_1, _1, _2)[turn % 3], padding, _1
 
 
+def _one_tap(rank: int) -> Iterator[Row]:
+    """A filter of size 1, along one axis or all, with a stride or a padding along one axis."""
+    axes = range(3 - rank, 3)
+    plain: Row = 2, (5, 6, 7), 8, 8, _3, _1, _0, _1
+    filters = (
+        *(_with(plain, _TAPS, 1, axis) for axis in axes),
+        (*plain[:_TAPS], _1, *plain[_STRIDE:]),
+    )
+    for row, place, axis in itertools.product(filters, (_STRIDE, _PADDING), axes):
+        yield _with(cast(Row, row), place, 2, axis)
+
+
+def _with(row: Row, place: int, value: int, axis: int = 0) -> Row:
+    parts: list[Any] = list(row)
+    old = parts[place]
+    parts[place] = (*old[:axis], value, *old[axis + 1 :]) if isinstance(old, tuple) else value
+    return cast(Row, tuple(parts))
+
+
 def _past_borders(rank: int) -> Iterator[Row]:
     """One thing at a time is large."""
     small: Row = 2, (3, 4, 5), 3, 2, _2, _1, _0, _1
-
-    def with_large(row: Row, place: int, value: int, axis: int = 0) -> Row:
-        parts: list[Any] = list(row)
-        if isinstance(old := parts[place], tuple):
-            parts[place] = *old[:axis], value, *old[axis + 1 :]
-        else:
-            parts[place] = value
-        return cast(Row, tuple(parts))
-
     for border in BORDERS:
-        yield from (with_large(small, place, border) for place in (_N, _C, _K))
+        yield from (_with(small, place, border) for place in (_N, _C, _K))
         for axis in range(3 - rank, 3):
-            yield with_large(small, _SIZE, border, axis)
-            long = with_large(small, _SIZE, border + 4, axis)
-            yield from (with_large(long, place, border, axis) for place in (_STRIDE, _DILATION))
-            yield with_large(small, _PADDING, border, axis)
+            yield _with(small, _SIZE, border, axis)
+            long = _with(small, _SIZE, border + 4, axis)
+            yield from (_with(long, place, border, axis) for place in (_STRIDE, _DILATION))
+            yield _with(small, _PADDING, border, axis)
             if border == BORDERS[0]:
-                yield with_large(long, _TAPS, border, axis)
+                yield _with(long, _TAPS, border, axis)
 
 
 def _remainders() -> Iterator[Row]:

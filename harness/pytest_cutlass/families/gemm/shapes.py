@@ -74,7 +74,7 @@ _EMPTY: list[Row] = [
 _SMALL = 3, 5, 7
 _FLAT = (4101, 1043, 37), (1041, 4107, 39), (4105, 69, 4103), (13, 4109, 4099), (2048, 1024, 512)
 """Past the `POWERS` in two extents at a time; and large, in whole tiles."""
-_MOST_CHECKED_CUBE = 512
+_MOST_CHECKED_CUBE = 1024
 _BATCHES = 2, 3, 2, 300, 1, 5, 2, 3, 17
 _BATCHED_ELEMENTS = 2**20  # a problem gets no more batches than keep it below that
 _REMAINDERS = 32
@@ -115,10 +115,10 @@ def far_shapes(
         # A grid has at most 65,535 blocks along z.
         return Edge(problem, options, Expect.EITHER if batch > 2**15 else Expect.ACCEPT, True)
 
-    for power in POWERS[2:]:
+    for power in POWERS[4:]:
         cube = edge(ragged(power, turn) for turn in (1, 4, 2))
         yield Level.STANDARD, replace(cube, is_brief=power > _MOST_CHECKED_CUBE)
-    for turn, extents in enumerate(itertools.chain(pairwise(3), _FLAT)):
+    for turn, extents in enumerate(itertools.chain(pairwise(), _FLAT)):
         yield Level.STANDARD, edge(extents, _PADDINGS[turn % 2])
         if turn % 4 == 0:
             yield (

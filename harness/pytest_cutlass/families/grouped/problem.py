@@ -1,7 +1,7 @@
 """The grouped matrix product: each group of the rows of a [T, K] times its own b of [G, K, N]."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Self
@@ -167,6 +167,11 @@ class GroupedGemm(Product):
         rows = [count * it + inside[:size] for it, size in zip(weights, self.sizes, strict=True)]
         small = replace(self, rows=(count,), n=n, groups=int(weights.max()) + 1)
         return small, Picks(np.zeros(1, np.intp), weights, np.concatenate(rows), columns)
+
+    def changes(self, offered: Mapping[str, Sequence[Any]]) -> Iterator[tuple[str, Self]]:
+        """Also the same rows in one group more."""
+        yield from super().changes(offered)
+        yield "groups", replace(self, rows=(0, *self.sizes), groups=0)
 
     def in_steps(self, step: MNK) -> Self:
         rows = tuple(round_up(each, step.m) for each in self.rows)
