@@ -20,6 +20,7 @@ from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Indices
 
 Index = Indices | slice
+_CODES = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _LEAST_VECTOR = 16  # no scale covers less of K
 
 
@@ -32,13 +33,15 @@ def format_of(name: str, tensor: Any) -> Format:
         return UE8M0 if tensor.dtype == torch.float8_e8m0fnu else parse_type(str(tensor.dtype))
 
 
-def values_of(tensor: Tensor, index: Index = slice(None), format: Format | None = None) -> Values:
-    """Some lines of [L, lines, length], on the host. Narrow elements are packed along the last."""
-    if tensor.element_size() > 1:
-        return np.asarray(tensor[:, index].cpu().double().numpy())
+def values_of(tensor: Tensor, *index: Index, format: Format | None = None) -> Values:
+    """A part of each matrix of [L, rows, columns], on the host. Narrow elements fill rows packed.
+
+    NumPy converts them, since torch's threads would still spin while NumPy's multiply.
+    """
     format = format or format_of("", tensor)
-    codes = unpack(tensor.view(torch.uint8)[:, index].cpu(), format.bits)
-    return np.asarray(format.by_code[codes.numpy()])
+    codes = tensor.view(_CODES[tensor.element_size()])[:, *index].cpu()
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        return np.asarray(unpack(codes, min(format.bits, 8)).numpy().view(format.dtype), np.float64)
 
 
 def stacked(name: str, tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
@@ -91,7 +94,8 @@ class Lines:
             )
         if zeros is not None:
             with within(f"zero_{name}"):
-                zeros = lines._by_block(torch.as_tensor(zeros), name == "b", is_turned, batch)
+                zeros = torch.as_tensor(zeros).double()
+                zeros = lines._by_block(zeros, name == "b", is_turned, batch)
                 if zeros.shape[1:] not in (scales.shape[1:], (1, 1)):
                     raise BadInput(f"it must be one number, or have the shape of scale_{name}")
                 zeros = zeros.expand(-1, *scales.shape[1:])
@@ -120,7 +124,10 @@ class Lines:
             it if it is None else values_of(it, blocks) for it in (self.scales, self.zeros)
         )
         return Operand(
-            values_of(self.elements, index, self.format), scales, (1, self.block[1]), zeros=zeros
+            values_of(self.elements, index, format=self.format),
+            scales,
+            (1, self.block[1]),
+            zeros=zeros,
         )
 
     def _by_block(

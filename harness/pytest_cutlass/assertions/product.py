@@ -8,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 
 from pytest_cutlass.assertions.lines import (
-    Index,
     Lines,
     format_of,
     operand_format,
@@ -20,7 +19,7 @@ from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.families.blockscaled.problem import BlockScaledGemm
 from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.numerics.bounds import Contract
-from pytest_cutlass.numerics.formats import BLOCK_SCALED, F32, TF32, Values
+from pytest_cutlass.numerics.formats import BLOCK_SCALED, F32, TF32
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Indices
 from pytest_cutlass.oracle.product import Inputs
@@ -90,10 +89,11 @@ class GivenProduct:
             lines.take(index).mapped(lambda it: np.broadcast_to(it, (len(self.out), *it.shape[1:])))
             for lines, index in ((self.a, rows), (self.b, columns))
         )
-        c = None if self.c is None else _part(self.c, rows, columns) + np.zeros(problem.shapes.d)
-        bias = None if self.bias is None else _part(self.bias, slice(1), columns)[0]
+        part = np.ix_(rows, columns)
+        c = None if self.c is None else values_of(self.c, *part) + np.zeros(problem.shapes.d)
+        bias = None if self.bias is None else values_of(self.bias, slice(1), columns)[0]
         sample = Sample.given(self.contract, problem, Inputs(a, b.transposed(), c, bias))
-        return sample, Operand(_part(self.out, rows, columns))
+        return sample, Operand(values_of(self.out, *part))
 
     def _problem(self, batch: int, m: int, n: int) -> Gemm:
         kind = BlockScaledGemm if self.a.format.scale else Gemm
@@ -120,11 +120,3 @@ def _like(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
         return tensor.detach().expand(shape)
     except RuntimeError:
         raise BadInput(f"{name} has shape {list(tensor.shape)}, and not {list(shape)}") from None
-
-
-def _part(tensor: Tensor, rows: Index, columns: Indices) -> Values:
-    """Picked on its device, since whole rows may be long."""
-    codes = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}"))
-    if not isinstance(rows, slice):
-        rows = rows[:, None]
-    return values_of(codes[:, rows, columns].view(tensor.dtype))
