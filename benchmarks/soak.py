@@ -60,6 +60,4 @@ for name, function in (
     cases = (replace(case_of(function), run_seed=seed, soak=RACE_LAUNCHES) for seed in range(RUNS))
     failures = [*filter(None, (first_failure(check_results(each)) for each in cases))]
     checks = " ".join(sorted({each.check for each in failures}))
-    print(
-        f"{name}: {len(failures)} of {RUNS} soaks of {RACE_LAUNCHES:,} launches fail: {checks or '-'}"
-    )
+    print(f"{name}: {len(failures)} of {RUNS} soaks of {RACE_LAUNCHES:,} launches fail {checks}")

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 
 from pytest_cutlass.core.terms import Level
-from pytest_cutlass.oracle.problem import Edge
+from pytest_cutlass.oracle.problem import Problem
 
 BORDERS = 2**8 + 5, 2**15 + 7, 2**16 + 3
 """Just past what an index of 8, 15 or 16 bits holds. Each is tried, since a subject may leave the
@@ -12,9 +12,9 @@ largest to other code."""
 POWERS = 4, 16, 32, 64, 128, 256, 512, 1024, 2048
 """Libraries switch paths at such sizes."""
 
-_QUICK_ELEMENTS = {False: 7 * 2**19, True: 2**24}
+_QUICK_ELEMENTS = {False: 5 * 2**19, True: 2**24}
 """In a, b and d together, by whether the subject is on a GPU."""
-_BRIEF_ELEMENTS = 2**25
+_FAR_ELEMENTS = 2**25
 
 
 def ragged(power: int, turn: int) -> int:
@@ -29,7 +29,11 @@ def pairwise() -> Iterator[tuple[int, int, int]]:
         yield ragged(POWERS[x], turn), ragged(POWERS[y], turn + 2), ragged(POWERS[z], turn + 4)
 
 
-def level_for_size(level: Level, edge: Edge, on_gpu: bool) -> Level:
+def level_for_size(level: Level, problem: Problem, on_gpu: bool) -> Level:
     """A large problem is left to nightly."""
-    most = _BRIEF_ELEMENTS if edge.is_brief else _QUICK_ELEMENTS[on_gpu]
-    return Level.NIGHTLY if edge.problem.elements > most else level
+    return Level.NIGHTLY if problem.elements > _QUICK_ELEMENTS[on_gpu] else level
+
+
+def level_for_far(level: Level, problem: Problem) -> Level:
+    """The same for one that is there for its size, and that a `multiple_of` has made far larger."""
+    return Level.NIGHTLY if problem.elements > _FAR_ELEMENTS else level

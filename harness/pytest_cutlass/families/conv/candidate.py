@@ -11,7 +11,7 @@ from pytest_cutlass.core.terms import Level
 from pytest_cutlass.core.values import per_axis, within
 from pytest_cutlass.families.conv.geometry import GEOMETRY, Conv
 from pytest_cutlass.families.conv.shapes import default_shapes
-from pytest_cutlass.families.sizes import level_for_size
+from pytest_cutlass.families.sizes import level_for_far
 from pytest_cutlass.numerics.storage import Strided
 from pytest_cutlass.oracle.problem import Edge
 from pytest_cutlass.oracle.product import Storage
@@ -50,10 +50,9 @@ class ConvCandidate(Candidate[Conv]):
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
         for level, edge in default_shapes(self.operation):
             edge = replace(edge, problem=self.fitted(cast(Conv, edge.problem)))
-            if edge.is_brief:
-                level = level_for_size(level, edge, self.executor.is_gpu)
             most = _BRIEF_FLOPS if edge.is_brief else _QUICK_FLOPS[self.executor.is_gpu]
-            yield Level.NIGHTLY if edge.problem.flops > most else level, edge
+            level = Level.NIGHTLY if edge.problem.flops > most else level
+            yield level_for_far(level, edge.problem), edge
 
     def fitted(self, problem: Conv) -> Conv:
         (*pixels, c), (k, *taps) = problem.image, problem.filters

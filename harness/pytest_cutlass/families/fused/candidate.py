@@ -13,7 +13,7 @@ from pytest_cutlass.families.fused.problem import FusedGemm
 from pytest_cutlass.families.gemm.candidate import GemmCandidate
 from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.families.gemm.shapes import far_shapes
-from pytest_cutlass.families.sizes import BORDERS, level_for_size
+from pytest_cutlass.families.sizes import BORDERS, level_for_far
 from pytest_cutlass.numerics.transforms import Transform
 from pytest_cutlass.ops.fused_kernel import Pad
 from pytest_cutlass.oracle.problem import Edge
@@ -52,7 +52,7 @@ class FusedCandidate(GemmCandidate):
             far.append((Level.STANDARD, Edge(problem, expect=Expect.EITHER, is_brief=True)))
         for (level, edge), transform in zip(far, itertools.cycle(self.tiling.offered["transform"])):
             edge = edge.under({"border": -1, "transform": transform}, {})
-            yield level_for_size(level, edge, self.executor.is_gpu), edge
+            yield level_for_far(level, self.fitted(edge.problem)), edge
 
     def storage(self, problem: Gemm, options: Options) -> Storage:
         """y has any width, whatever the padded one is a multiple of."""

@@ -8,7 +8,14 @@ from pytest_cutlass.core.cases import Expect, Options
 from pytest_cutlass.core.shapes import MNK, ceil_div
 from pytest_cutlass.core.terms import Level
 from pytest_cutlass.families.gemm.problem import Gemm
-from pytest_cutlass.families.sizes import BORDERS, POWERS, level_for_size, pairwise, ragged
+from pytest_cutlass.families.sizes import (
+    BORDERS,
+    POWERS,
+    level_for_far,
+    level_for_size,
+    pairwise,
+    ragged,
+)
 from pytest_cutlass.oracle.problem import Edge
 
 Row = tuple[int, int, int, float, float, Options]
@@ -97,10 +104,9 @@ def default_shapes(
             problem = kind(m, n, k, alpha=alpha, beta=beta).in_steps(step)
             most = max(_BATCHED_ELEMENTS // problem.elements, 1)
             problem = replace(problem, batch=min(next(batches), most))
-            edge = Edge(problem, options, expect)
-            yield level_for_size(level, edge, on_gpu), edge
+            yield level_for_size(level, problem, on_gpu), Edge(problem, options, expect)
     for level, edge in far_shapes(kind, step, is_batched):
-        yield level_for_size(level, edge, on_gpu), edge
+        yield level_for_far(level, edge.problem), edge
 
 
 def far_shapes(
@@ -121,20 +127,15 @@ def far_shapes(
     for turn, extents in enumerate(itertools.chain(pairwise(), _FLAT)):
         yield Level.STANDARD, edge(extents, _PADDINGS[turn % 2])
         if turn % 4 == 0:
-            yield (
-                Level.NIGHTLY,
-                replace(
-                    edge(it + 2 * each for it, each in zip(extents, step, strict=True)),
-                    is_brief=False,
-                ),
-            )
+            further = edge(it + 2 * each for it, each in zip(extents, step, strict=True))
+            yield Level.NIGHTLY, replace(further, is_brief=False)
     for border in BORDERS:
         for axis in range(3):
             yield Level.STANDARD, edge((*_SMALL[:axis], border, *_SMALL[axis + 1 :]))
         for count, name in enumerate("abcd", start=1):  # see `Options.padding`
             steps = ceil_div(border, count * (step.k if name == "a" else step.n))
             yield Level.STANDARD, edge(_SMALL, Options(ld_pad=steps, padded=name))
-        if is_batched and not (many := edge((2, 2, 3), batch=border)).problem.excess:
+        if is_batched and not (many := edge((2, 2, 3), batch=border)).problem.is_large:
             yield Level.STANDARD, many
 
 

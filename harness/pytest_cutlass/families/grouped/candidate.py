@@ -13,7 +13,7 @@ from pytest_cutlass.families.gemm.keys import SCALE_KEYS
 from pytest_cutlass.families.gemm.problem import Gemm
 from pytest_cutlass.families.gemm.shapes import far_shapes
 from pytest_cutlass.families.grouped.problem import GroupedGemm
-from pytest_cutlass.families.sizes import BORDERS, level_for_size
+from pytest_cutlass.families.sizes import BORDERS, level_for_far, level_for_size
 from pytest_cutlass.numerics.bounds import Contract
 from pytest_cutlass.numerics.formats import BLOCK_SCALED, WHOLE, Format
 from pytest_cutlass.numerics.storage import Leading, Strided
@@ -50,10 +50,9 @@ class GroupedCandidate(GemmCandidate):
                 alpha, beta = _SCALARS[count % len(_SCALARS)]
                 edge = edge.under({"alpha": alpha, "beta": beta}, {})
             level = Level.SMOKE if count < _SMOKE_EDGES else Level.STANDARD
-            yield level_for_size(level, edge, self.executor.is_gpu), edge
+            yield level_for_size(level, edge.problem, self.executor.is_gpu), edge
         for level, edge in self._far_shapes():
-            edge = replace(edge, problem=self.fitted(edge.problem))
-            yield level_for_size(level, edge, self.executor.is_gpu), edge
+            yield level_for_far(level, self.fitted(edge.problem)), edge
 
     def _far_shapes(self) -> Iterator[tuple[Level, Edge]]:
         """A GEMM's, with a second group. No model has 2^15 groups, so those wait for nightly."""
