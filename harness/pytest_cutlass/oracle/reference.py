@@ -90,12 +90,16 @@ def scaled_reference(problem: Product, contract: Contract, inputs: Inputs) -> Re
 
 
 def rounding_reference(problem: Product, contract: Contract, inputs: Inputs) -> Reference:
-    """Exact, but under a scale that is no power of two, by which a subject may divide."""
+    """Exact, but under a scale that is no power of two, by which a subject may divide.
+
+    It may do so even if that scale's own elements are zeros, since it carries a sum past them.
+    """
     exact, operands = exact_reference(problem, contract, inputs), (inputs.a, inputs.b)
     if all(it.scales is None or (binade(it.scales) == it.scales).all() for it in operands):
         return exact
-    scaled = problem.product(*(it.sizes() for it in operands))
-    is_odd = scaled != problem.product(*(Operand(np.abs(it.values)) for it in operands))
+    is_plain = [binade(it.element_scales) == it.element_scales for it in operands]
+    plain_terms = problem.product(*(Operand(it * 1.0) for it in is_plain))
+    is_odd = plain_terms != problem.product(*(Operand(np.ones(it.shape)) for it in is_plain))
     return replace(exact, bound=is_odd * scaled_reference(problem, contract, inputs).bound)
 
 
