@@ -14,9 +14,8 @@ from pytest_cutlass.executors.simulator.ptx import SHARED_START, read_entry
 from pytest_cutlass.toolchain.compiler import MissingTool
 from pytest_cutlass.toolchain.interpreter import build_interpreter
 
-slow = pytest.mark.skipif(
-    not os.getenv("PYTEST_CUTLASS_TEST_SLOW"), reason="PYTEST_CUTLASS_TEST_SLOW is not set"
-)
+IS_THOROUGH = bool(os.getenv("PYTEST_CUTLASS_TEST_SLOW"))
+slow = pytest.mark.skipif(not IS_THOROUGH, reason="PYTEST_CUTLASS_TEST_SLOW is not set")
 
 MADE_UP_H100 = """
     from pytest_cutlass.executors.cuda import executor

@@ -1,8 +1,9 @@
 import contextlib
+import random
 from dataclasses import replace
 
 import pytest
-from simulated import slow
+from simulated import IS_THOROUGH, slow
 
 from mutants import subjects
 from mutants.headers import COMPRESSOR_CHANGES
@@ -12,6 +13,7 @@ from pytest_cutlass.toolchain.cutlass import find_cutlass
 from pytest_cutlass.toolchain.unit import KERNELS
 
 HOPPER = pytest.mark.skipif(getattr(find_gpu(), "capability", 0) != 90, reason="needs Hopper")
+LARGE = 2**17  # elements
 ALL = [(each, ()) for each in subjects.on_cpu()]
 ALL += [(each, HOPPER) for each in subjects.on_hopper() + subjects.compressors()]
 # Each is a compile. These are a wrong result, a race and a deadlock.
@@ -54,4 +56,14 @@ def test_a_mutant_is_caught_and_its_cause_named(specimen, worker):
 
 @pytest.mark.parametrize("specimen", specimens(faulty=False))
 def test_a_correct_subject_raises_no_alarm(specimen, worker):
-    assert subjects.first_failure(specimen.cases(), 0, worker) is None
+    cases = specimen.cases()
+    if not IS_THOROUGH:  # a few large cases take most of the time, so the subjects share them
+        draw = random.Random(specimen.name).random
+        cases = [it for it in cases if getattr(it.problem, "elements", 0) < LARGE or draw() < 0.2]
+    assert subjects.first_failure(cases, 0, worker) is None
+
+
+def test_a_sum_may_be_rescaled_for_a_block_that_adds_nothing(worker):
+    (specimen,) = (each for each, _ in ALL if each.name == "rescales_one_running_sum")
+    (case,) = (each for each in specimen.cases() if each.problem.id == "131x137x133")
+    assert subjects.first_failure([case], 16, worker) is None
