@@ -142,7 +142,8 @@ def _hints(
     scales = {x: arguments[x] for x in ("scale_a", "scale_b") if hasattr(arguments[x], "flatten")}
     flat = {name: each.flatten() for name, each in scales.items()}
     others: dict[str, dict[str, Any]] = {f"{x}={x}.flatten()": {x: it} for x, it in flat.items()}
-    others[", ".join(others)] = flat
+    if len(flat) > 1:
+        others[", ".join(others)] = flat
     if given.contract.a == given.contract.b == F32:
         others['a_type="tf32"'] = {"a_type": "tf32"}
     others['accumulate="f16"'] = {"accumulate": "f16"}

@@ -78,8 +78,10 @@ def check_soak(context: Context) -> Verdict | None:
 def _count(context: Context) -> int:
     """By default, on a GPU, where blocks take a second tile or share a workspace."""
     case, subject = context.case, context.subject
-    if case.timed or case.soak is not None:
-        return 0 if case.timed else case.soak or 0
+    if case.timed:
+        return 0
+    if case.soak is not None:
+        return case.soak
     if not (subject.executor.is_gpu and needs.in_full(context) and not case.is_large):
         return 0
     (m, n, _), tiles = subject.tiling.tile, 0

@@ -15,10 +15,10 @@ from pytest_cutlass.executors.simulator.ptx import SHARED_START
 
 _INVALID_VALUE, _INVALID_CONFIGURATION, _INVALID_CLUSTER_SIZE = 1, 9, 912  # CUDA's errors
 # Limits that all these GPUs share.
-_MOST_GRID, _MOST_THREADS = (2**31 - 1, 65535, 65535), 1024
+_MOST_GRID, MOST_THREADS = (2**31 - 1, 65535, 65535), 1024
 _USUAL_SHARED_BYTES, _USUAL_CLUSTER = 48 * 1024, 8
 _SM_THREADS, _SM_REGISTERS, _SM_BLOCKS = 2048, 65536, 32
-_WARP, _WARP_SCHEDULERS = 32, 4
+WARP, _WARP_SCHEDULERS = 32, 4
 
 
 class Launch(ctypes.Structure):
@@ -97,7 +97,7 @@ class Device:
     def _refusal(self, launch: Launch, shared_bytes: int) -> int:
         """The error that CUDA would answer; 0 for none."""
         fits = all(0 < size <= most for size, most in zip(launch.grid, _MOST_GRID, strict=True))
-        if not (fits and 0 < math.prod(launch.block) <= _MOST_THREADS):
+        if not (fits and 0 < math.prod(launch.block) <= MOST_THREADS):
             return _INVALID_CONFIGURATION
         is_allowed = launch.shared_bytes <= (launch.shared_limit or _USUAL_SHARED_BYTES)
         if not is_allowed or shared_bytes > self.gpu.shared_bytes:
@@ -118,8 +118,8 @@ class Device:
 
     def occupancy(self, threads: int, shared_bytes: int) -> int:
         """The blocks that an SM holds. A warp's registers come in 256s, from its scheduler's."""
-        warps = round_up(threads, _WARP) // _WARP
-        warp_registers = round_up(max(self.registers, 1) * _WARP, 256)
+        warps = round_up(threads, WARP) // WARP
+        warp_registers = round_up(max(self.registers, 1) * WARP, 256)
         most_warps = _SM_REGISTERS // _WARP_SCHEDULERS // warp_registers * _WARP_SCHEDULERS
         room = (self.gpu.shared_bytes + SHARED_START) // (shared_bytes + SHARED_START)
-        return max(min(min(most_warps, _SM_THREADS // _WARP) // warps, room, _SM_BLOCKS), 1)
+        return max(min(min(most_warps, _SM_THREADS // WARP) // warps, room, _SM_BLOCKS), 1)

@@ -16,14 +16,13 @@ from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import get_cache_manager
 
 from pytest_cutlass.executors.executor import DeviceFault, Skipped
-from pytest_cutlass.executors.simulator.device import Device, Launch
+from pytest_cutlass.executors.simulator.device import MOST_THREADS, WARP, Device, Launch
 from pytest_cutlass.executors.simulator.interpreter import Pace, Program, Triple
 from pytest_cutlass.executors.simulator.ptx import read_entry
 from pytest_cutlass.executors.simulator.triton.arguments import Arguments
 from pytest_cutlass.executors.simulator.triton.torch_cuda import CUDA
 from pytest_cutlass.executors.simulator.triton.tuning import Configuration, Tuning
 
-_WARP, _MOST_THREADS = 32, 1024
 _NAME_LENGTH = 150  # of a file in Triton's cache
 _run, _bench = Autotuner.run, Autotuner._bench
 
@@ -61,7 +60,7 @@ class Driver:
         return 0
 
     def get_current_target(self) -> Any:
-        return GPUTarget("cuda", self._device.gpu.capability, _WARP)
+        return GPUTarget("cuda", self._device.gpu.capability, WARP)
 
     def get_active_torch_device(self) -> torch.device:
         return CUDA
@@ -72,12 +71,12 @@ class Driver:
             "max_shared_mem": gpu.shared_bytes,
             "max_num_regs": 2**16,
             "multiprocessor_count": gpu.sm_count,
-            "warpSize": _WARP,
+            "warpSize": WARP,
         }
 
     def load_binary(self, *_: Any) -> tuple[None, None, int, int, int]:
         """With no module, a kernel asks no later driver to unload it."""
-        return None, None, self._device.registers, 0, _MOST_THREADS
+        return None, None, self._device.registers, 0, MOST_THREADS
 
     def unload_module(self, module: Any) -> None:
         """Python may collect a real GPU's kernel meanwhile. That one stays loaded."""
@@ -101,7 +100,7 @@ class Driver:
         arguments.add("the profiler's memory", "*i8", None)
         launch = Launch(
             grid=Triple(x * metadata.num_ctas, y, z),
-            block=Triple(_WARP * metadata.num_warps, 1, 1),
+            block=Triple(WARP * metadata.num_warps, 1, 1),
             cluster=Triple(metadata.num_ctas, 1, 1),
             shared_bytes=metadata.shared,
             shared_limit=metadata.shared,
