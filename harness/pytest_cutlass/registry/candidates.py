@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 import math
 import operator
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -23,6 +22,7 @@ from pytest_cutlass.oracle.product import Product
 from pytest_cutlass.registry.candidate_cases import cases_of
 from pytest_cutlass.registry.catalogue import OPERATIONS
 from pytest_cutlass.registry.contracts import declared_contract
+from pytest_cutlass.registry.kernels import product
 from pytest_cutlass.subjects.candidate import AnyCandidate, Declared, Signature
 from pytest_cutlass.subjects.function import MAX_VARIANTS, Function
 from pytest_cutlass.subjects.search_space import Search
@@ -92,8 +92,7 @@ def _multiplied_out(arguments: Mapping[str, Any], kind: type[Product]) -> Iterat
             axes[key] = values.as_list(arguments[key])
     if (count := math.prod(map(len, axes.values()))) > MAX_VARIANTS:
         raise BadInput(f"its lists multiply out to {count:,} variants; the limit is {MAX_VARIANTS}")
-    for row in itertools.product(*axes.values()):
-        chosen = dict(zip(axes, row, strict=True))
+    for chosen in product(axes):
         alike = (key for key, value in chosen.items() if str(value) in ("a", first))
         yield {**arguments, **chosen, **dict.fromkeys(alike, chosen.get(first))}
 

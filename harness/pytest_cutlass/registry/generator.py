@@ -13,7 +13,7 @@ from pytest_cutlass.arch.schedules import Schedule
 from pytest_cutlass.core.shapes import MNK
 from pytest_cutlass.core.terms import BadInput
 from pytest_cutlass.emit.configure import MmaKind, preferred_cluster
-from pytest_cutlass.emit.elements import ERASED_TYPES, PLAIN_TYPES, SCALED_TYPES
+from pytest_cutlass.emit.elements import ERASED_TYPES, LAYOUTS, PLAIN_TYPES, SCALED_TYPES
 from pytest_cutlass.emit.emitter import cutlass, emit
 from pytest_cutlass.emit.mma import Generated, Mma, widest_alignment
 from pytest_cutlass.families.operation import Generator
@@ -28,7 +28,6 @@ T = TypeVar("T")
 _CUDA = "13.0.0"  # whichever nvcc is here, so that a sample is the same on every machine
 _GENERATORS = [generator for each in OPERATIONS.values() for generator in each.generators]
 _FAST_2X = "multiply_add_fast_accum"
-_LAYOUTS = {"RowMajor": "t", "ColumnMajor": "n"}
 _CHANNELS_LAST = "TensorNHWC", "TensorNDHWC", "TensorKCSR", "TensorKCSRT"
 
 
@@ -173,9 +172,9 @@ def _types(operation: Any, kind: MmaKind, architecture: Architecture) -> tuple[F
 
 def _layout(operation: Any) -> str:
     layouts = [each.layout.name for each in (operation.A, operation.B, operation.C)]
-    if not set(layouts) <= {*_LAYOUTS, *_CHANNELS_LAST}:
+    if not set(layouts) <= {*LAYOUTS, *_CHANNELS_LAST}:
         raise Unsupported("interleaved layouts")
-    return "".join(_LAYOUTS.get(each, "") for each in layouts)
+    return "".join(LAYOUTS.get(each, "") for each in layouts)
 
 
 def _schedule(operation: Any, usual: TensorCore, a: Format) -> tuple[TensorCore, Schedule]:

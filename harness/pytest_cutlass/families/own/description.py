@@ -9,7 +9,7 @@ from pytest_cutlass.arch.schedules import Schedule
 from pytest_cutlass.core.shapes import MNK, spell_extents
 from pytest_cutlass.core.terms import BadInput, Target
 from pytest_cutlass.emit.configure import MmaKind, preferred_cluster
-from pytest_cutlass.emit.elements import ERASED_TYPES, PLAIN_TYPES, SCALED_TYPES
+from pytest_cutlass.emit.elements import ERASED_TYPES, LAYOUTS, PLAIN_TYPES, SCALED_TYPES
 from pytest_cutlass.emit.mma import Generated, Mma, widest_alignment
 from pytest_cutlass.families.blockscaled.blockwise import BLOCKWISE
 from pytest_cutlass.families.blockscaled.kernel import DENSE_KIND, SPARSE_KIND
@@ -29,7 +29,6 @@ _SCHEDULE = re.compile(
     r"Kernel(?:Sparse)?(?P<loads>Tma|CpAsync)(?P<warps>WarpSpecialized)?(?P<name>Cooperative|Pingpong)?"
     r"(?:FP8FastAccum|FP8Blockwise|Sparse|BlockScaled|BlockwiseScaling|MmaTransform)*(?:Sm1[02]0)?"
 )
-_LAYOUTS = {"RowMajor": "t", "ColumnMajor": "n"}
 _STRIDE = re.compile(r"cute::tuple<(?:[\w ]+, cute::C<1>|cute::C<1>, [\w ]+), ([\w ]+|.*<0>) ?>")
 
 
@@ -227,11 +226,11 @@ def _output(facts: Facts, element: str, sparsity: int) -> Format | None:
 def _layout(facts: Facts, has_c: bool) -> str:
     a, b, c = (facts[f"layout_{name}"].name for name in "abc")
     d = facts["layout_d"].name or c
-    if odd := [each for each in (a, b, d) if each not in _LAYOUTS]:
+    if odd := [each for each in (a, b, d) if each not in LAYOUTS]:
         raise Refused(f"the layout {odd[0]}")
     if has_c and c != d:
         raise Refused(f"a {c} c beside a {d} d")
-    return "".join(map(_LAYOUTS.__getitem__, (a, b, d)))
+    return "".join(map(LAYOUTS.__getitem__, (a, b, d)))
 
 
 def _has_batches(facts: Facts, kind: MmaKind, has_c: bool) -> bool:
