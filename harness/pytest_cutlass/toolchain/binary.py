@@ -107,7 +107,7 @@ def read_code(symbol: str, dump: str, ptxas_log: str) -> MachineCode:
         spill_bytes=most(r"(\d+) bytes spill stores") + most(r"(\d+) bytes spill loads"),
         stack_bytes=most(r"(\d+) bytes stack frame"),
         static_shared_bytes=most(r"(\d+) bytes smem"),
-        ptx_mma=tuple(sorted(set(re.findall(r"(?<![\w.])(?:tcgen05\.)?mma\.[\w.:]+", ptx)))),
+        ptx_mma=tuple(sorted(set(re.findall(r"(?<![\w./])(?:tcgen05\.)?mma\.[\w.:]+", ptx)))),
         digest=hashlib.sha256(" ".join(words).encode()).hexdigest()[:16],
     )
 

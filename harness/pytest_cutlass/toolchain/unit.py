@@ -32,6 +32,7 @@ _FLAGS = (
     "-Xcompiler=-fsanitize=integer-divide-by-zero",
     "-L.",  # see `Unit._write`
     "-Xptxas=-v",
+    "-lineinfo",  # for the simulator's reports
     "-Xcompiler=-fPIC,-fvisibility=hidden,-fno-strict-aliasing",
     # For host code alone. CuTe's is all inlined, and g++ then takes twice as long at -O0.
     "-Xcompiler=-Og",
