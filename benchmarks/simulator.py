@@ -1,9 +1,10 @@
 """The simulator's speed on one core, beside the bit-exact model of the sums alone.
 
+Each launch is timed plain, and tracked for races.
+
 make bench
 """
 
-import statistics
 import timeit
 from dataclasses import replace
 
@@ -27,22 +28,29 @@ SHAPES = (256, 256, 512), (512, 512, 512)
 RUNS = 9  # three of each pace
 
 
-def seconds(call):
-    call()
-    return statistics.median(timeit.repeat(call, number=1, repeat=RUNS))
+def seconds(*calls):
+    """The median of each. They take turns, so that a busy moment slows them alike."""
+    runs = [[timeit.timeit(each, number=1) for each in calls] for _ in range(1 + RUNS)]
+    return np.median(runs[1:], axis=0)
 
 
 def launch_seconds(case, shape):
-    """Of a whole launch on random data, with the kernel's host code."""
+    """Of a whole launch on random data, with the kernel's host code: plain, and tracked."""
     testbed = Testbed(on_its_gpu(replace(case, problem=type(case.problem)(*shape))))
     sample = Sample.draw(testbed.case, Check.BOUND)
     assert not sample.compare(testbed.multiply(sample)).wrong.size
-    return seconds(lambda: testbed.launch(sample))
+    races = testbed.executor.races
+
+    def launch(tracked):
+        races.most_calls = len(races.calls) + tracked
+        testbed.launch(sample)
+
+    return seconds(lambda: launch(False), lambda: launch(True))
 
 
 def model_seconds(m, n, k):
     a, b = (BF16.round(np.random.default_rng(0).normal(size=size)) for size in ((m, k), (k, n)))
-    return seconds(lambda: multiply(a, b, (BF16, BF16), modelled_unit(100, BF16)))
+    return seconds(lambda: multiply(a, b, (BF16, BF16), modelled_unit(100, BF16)))[0]
 
 
 def main():
@@ -51,14 +59,17 @@ def main():
         if case.level is Level.SMOKE and case.subject.kernel and "gemm" in case.problem.operation:
             cases.setdefault(case.subject.kernel, case)
     binaries = builder.build(list(cases), lambda done, total: None)
-    rows = [["kernel", *("x".join(map(str, it)) for it in SHAPES), "G products/s", "of the model"]]
+    shapes = ["x".join(map(str, each)) for each in SHAPES]
+    rows = [["kernel", *shapes, "G products/s", "of the model", "tracked: G/s", "times as long"]]
     model = model_seconds(*SHAPES[-1])
     for kernel, case in cases.items():
         executor = replace(Simulator.of(kernel.architecture), interpreter=builder.simulator())
         subject = replace(case.subject, built=binaries[kernel], executor=executor)
         times = [launch_seconds(replace(case, subject=subject), shape) for shape in SHAPES]
-        speeds = f"{np.prod(SHAPES[-1]) / times[-1] / 1e9:.2f}", f"{model / times[-1]:.2f}"
-        rows.append([kernel.id, *(f"{1e3 * each:.0f} ms" for each in times), *speeds])
+        (plain, tracked), billions = times[-1], np.prod(SHAPES[-1]) / 1e9
+        figures = billions / plain, model / plain, billions / tracked, tracked / plain
+        both = (f"{1e3 * each[0]:.0f} and {1e3 * each[1]:.0f} ms" for each in times)
+        rows.append([kernel.id, *both, *(f"{each:.2f}" for each in figures)])
     print(*table(rows), sep="\n")
 
 

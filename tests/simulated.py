@@ -5,9 +5,11 @@ import textwrap
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import pytest
 
 from pytest_cutlass.emit.builder import default_cache
+from pytest_cutlass.executors.simulator.device import WORKSPACE
 from pytest_cutlass.executors.simulator.executor import Simulator
 from pytest_cutlass.executors.simulator.interpreter import Buffer, Job, Pace, Program, Triple
 from pytest_cutlass.executors.simulator.ptx import SHARED_START, read_entry
@@ -52,16 +54,24 @@ def run(
     capability=100,
     pace=Pace.LATE_COPIES,
     seed=0,
+    is_tracked=False,
     **arrays,
 ):
-    """Each array's address is in a register of its name. `base` is that of shared memory."""
+    """Each array's address is in a register of its name. `base` is that of shared memory.
+
+    Returns the races, if it is tracked. Nobody has then written an array named `workspace`.
+    """
     head = HEAD.format(
         parameters=", ".join(f".param .u64 {name}_" for name in arrays),
         pointers="".join(f", {name}" for name in arrays),
         loads=" ".join(f"ld.param.u64 {name}, [{name}_];" for name in arrays),
     )
     entry = read_entry(f"{head}{textwrap.dedent(body).strip()}\n}}", "test")
-    buffers = [Buffer(name.encode(), x.ctypes.data, x.nbytes) for name, x in arrays.items()]
+    marks = {name: np.zeros(x.nbytes, np.uint8) for name, x in arrays.items() if name == WORKSPACE}
+    buffers = [
+        Buffer(name.encode(), x.ctypes.data, x.nbytes, name in marks and marks[name].ctypes.data)
+        for name, x in arrays.items()
+    ]
     job = Job(
         parameters=b"".join(each.start.to_bytes(8, "little") for each in buffers),
         buffers=(Buffer * len(buffers))(*buffers),
@@ -81,7 +91,9 @@ def run(
         capability=capability,
         pace=pace,
     )
-    Program(interpreter(), entry).run(job)
+    races = {}
+    Program(interpreter(), entry).run(job, races.update if is_tracked else None)
+    return [*races.values()]
 
 
 def on_the_simulator(subject, capability=0):

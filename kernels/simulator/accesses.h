@@ -1,4 +1,4 @@
-// Loads, stores and atomics. Memory is sequentially consistent here, so fences have no effect.
+// Loads, stores and atomics. Memory is sequentially consistent here: fences matter only to races.
 #pragma once
 
 #include "floats.h"
@@ -25,9 +25,11 @@ inline Action load(Instruction const& instruction) {
   Integer const type = element_of(instruction);
   bool const may_spin = instruction.has("volatile|relaxed|acquire");
   return [=, space = space_of(instruction), results = instruction.operand(0),
-          address = Address(instruction, 1), bytes = type.bits / 8](Warp& warp) {
+          address = Address(instruction, 1), bytes = type.bits / 8,
+          flag = Flag(instruction)](Warp& warp) {
+    uint8_t* places[kLanes];
     each(warp.active, [&](int lane) {
-      auto from =
+      auto from = places[lane] =
           locate(warp, lane, space, address(warp, lane), bytes * results.size(), Use::kRead);
       for (Slot result : results) {
         Word value = 0;
@@ -35,6 +37,7 @@ inline Action load(Instruction const& instruction) {
         warp[result][lane] = type(value);
       }
     });
+    flag(warp, places);
     if (may_spin) poll(warp);
   };
 }
@@ -42,15 +45,19 @@ inline Action load(Instruction const& instruction) {
 // A spin may hand what it has read to the other warps. That is no progress if the value is old.
 inline Action store(Instruction const& instruction) {
   return [space = space_of(instruction), address = Address(instruction, 0),
-          values = instruction.operand(1), bytes = element_of(instruction).bits / 8](Warp& warp) {
+          values = instruction.operand(1), bytes = element_of(instruction).bits / 8,
+          flag = Flag(instruction)](Warp& warp) {
+    uint8_t* places[kLanes];
     bool is_idle = std::exchange(warp.has_polled, false);
     each(warp.active, [&](int lane) {
-      auto to = locate(warp, lane, space, address(warp, lane), bytes * values.size(), Use::kWrite);
+      auto to = places[lane] =
+          locate(warp, lane, space, address(warp, lane), bytes * values.size(), Use::kWrite);
       for (Slot value : values) {
         is_idle = is_idle && !std::memcmp(to, &warp[value][lane], bytes);
         copy_element(std::exchange(to, to + bytes), &warp[value][lane], bytes);
       }
     });
+    flag(warp, places);
     warp.grid.changes += space != Space::kLocal && !is_idle;
   };
 }
@@ -94,9 +101,11 @@ inline Action atomic(Instruction const& instruction) {
   Operand const b = instruction.has("cas") ? instruction.operand(3, a.size()) : a;
   int const bytes = Integer(instruction.type()).bits / 8 << is_pair(instruction.type());
   return [=, space = space_of(instruction), address = Address(instruction, has_result),
-          operation = atomic_operation(instruction)](Warp& warp) {
+          operation = atomic_operation(instruction), flag = Flag(instruction)](Warp& warp) {
+    uint8_t* places[kLanes];
     each(warp.active, [&](int lane) {
-      auto place = locate(warp, lane, space, address(warp, lane), bytes * a.size(), Use::kWrite);
+      auto place = places[lane] =
+          locate(warp, lane, space, address(warp, lane), bytes * a.size(), Use::kUpdate);
       for (size_t i = 0; i < a.size(); ++i, place += bytes) {
         Word old = 0;
         copy_element(&old, place, bytes);
@@ -106,6 +115,7 @@ inline Action atomic(Instruction const& instruction) {
         value == old ? poll(warp) : void(++warp.grid.changes);
       }
     });
+    flag(warp, places);
   };
 }
 
@@ -162,9 +172,9 @@ inline Rows const kAccessRows = {
     {"prefetch " + kSpaces + "|const? L1|L2|L2::*|tensormap", no_effect},
     {"createpolicy fractional L2::* L2::*? b64", no_effect},  // only hints take its result
     {"%nothing", no_effect},  // the front end's, in place of a load whose result nothing reads
-    {"membar cta|gl|sys", no_effect},
-    {"fence sc?" + kOrdering + " mbarrier_init?", no_effect},
-    {"fence proxy async " + kSpaces + "?", no_effect},
+    {"membar cta|gl|sys", fence},
+    {"fence sc?" + kOrdering + " mbarrier_init|sync_restrict::shared::*?", fence},
+    {"fence proxy async " + kSpaces + "?", proxy_fence},
 };
 
 }  // namespace simulator

@@ -13,7 +13,9 @@ inline int threads_expected(Block const& block, NamedBarrier const& barrier) {
 inline void complete_if_full(Block& block, NamedBarrier& barrier) {
   if (!barrier.arrived || barrier.arrived < threads_expected(block, barrier)) return;
   for (auto const& action : barrier.on_completion) action();
-  barrier = {barrier.phase + 1, 0, 0, 0, 0, {}};
+  if (barrier.clock && !barrier.expected) barrier.clock->join(block.exited);
+  for (Warp* warp : barrier.waiters) warp->clock.join(*barrier.clock);
+  barrier = {barrier.phase + 1};
 }
 
 inline Action arrive_at_barrier(Instruction const& instruction) {
@@ -37,6 +39,10 @@ inline Action arrive_at_barrier(Instruction const& instruction) {
            " threads, and others gave it ", before);
     }
     barrier.arrived += kLanes;
+    if (warp.grid.tracker) {
+      barrier.clock ? barrier.clock->join(warp.clock) : void(barrier.clock = warp.clock);
+      if (waits) barrier.waiters.push_back(&warp);
+    }
     if (reduces) {
       barrier.votes += __builtin_popcount(warp.active);
       barrier.ayes += __builtin_popcount(warp.active & lanes_where(warp[vote]));

@@ -21,6 +21,40 @@ inline void start_warp(Block& block, Mask lanes) {
   grid.spare_registers.pop_back();
   warp.local.assign(grid.job.local_bytes * kLanes, kPoison);
   warp.paths.push_back({0, lanes});
+  warp.agent = std::exchange(block.cluster.agents, block.cluster.agents + 2);
+}
+
+inline void start_tracking(Cluster& cluster) {
+  Grid& grid = cluster.grid;
+  Clock const blank{cluster.number = ++grid.started_clusters, Clock::Times(cluster.agents)};
+  cluster.gathered = cluster.released = blank;
+  for (Block& block : cluster.blocks) {
+    auto const name = [index = block.index, start = grid.job.shared_start](Word at) {
+      return text("byte ", at - start, " of the shared memory of ", name_of(index));
+    };
+    block.shadow = shadow_of(Memory::kShared, ++grid.tracker->shadows, block.shared.data(),
+                             block.shared.size(), name);
+    block.exited = blank;
+    for (Warp& warp : block.warps) warp.clock = warp.observed[0] = warp.observed[1] = blank;
+  }
+}
+
+// Some warp of the block must have known that the others of the cluster were done with it.
+inline void track_exit(Block& block) {
+  Grid& grid = block.cluster.grid;
+  if (!block.shadow || block.cluster.blocks.size() == 1) return;
+  Ref<Access> const exit = begin_access(*grid.doing.warp);
+  grid.tracker->current.clock = &block.exited;
+  auto const& cells = block.shadow->cells;
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (!cells[i] || (i && cells[i] == cells[i - 1])) continue;
+    for (auto const& entry : cells[i]->entries) {
+      if (entry.access->block == block.index || entry.access->has_ended(block.exited, entry.use))
+        continue;
+      grid.tracker->report(Cause::kExited, *block.shadow, i * kCell + __builtin_ctz(entry.bytes),
+                           entry, {exit, Use::kWrite, 0});
+    }
+  }
 }
 
 inline void start_blocks(Cluster& cluster) {
@@ -37,6 +71,7 @@ inline void start_blocks(Cluster& cluster) {
     for (int left = volume(job.block); left > 0; left -= kLanes)
       start_warp(block, low_bits(std::min(left, kLanes)));
   }
+  if (cluster.grid.tracker) start_tracking(cluster);
 }
 
 inline void exit_lanes(Warp& warp) {
@@ -50,7 +85,9 @@ inline void exit_lanes(Warp& warp) {
     finish_copies(warp, *groups, kAllLanes, kUncommittedToo);
   warp.grid.spare_registers.push_back(std::move(warp.registers));
   Block& block = warp.block;
+  block.exited.join(warp.clock);
   if (!--block.live_warps) {
+    track_exit(block);
     check_tmem_is_free(block);
     --warp.grid.blocks_on_sm[block.sm];
   }

@@ -13,19 +13,29 @@ inline void complete_if_full(Cluster& cluster) {
       if (warp.live && !warp.is_at_cluster_barrier) return;
     }
   }
+  for (Block& block : cluster.blocks) cluster.gathered.join(block.exited);
+  cluster.released = cluster.gathered;
   for (Block& block : cluster.blocks) {
-    for (Warp& warp : block.warps) warp.is_at_cluster_barrier = false;
+    for (Warp& warp : block.warps) {
+      warp.is_at_cluster_barrier = false;
+      if (!warp.has_arrived_for_cluster) warp.clock.join(cluster.released);  // it is waiting
+    }
   }
   ++cluster.barrier_phase;
 }
 
-inline void arrive_at_cluster_barrier(Warp& warp) {
-  if (!gather(warp, kAllLanes)) return;
-  if (warp.is_at_cluster_barrier)
-    fail("it arrives twice at the cluster's barrier, with no wait between");
-  warp.is_at_cluster_barrier = true;
-  warp.has_arrived_for_cluster = true;
-  complete_if_full(warp.block.cluster);
+inline Action arrive_at_cluster_barrier(Instruction const& instruction) {
+  return [is_relaxed = instruction.has("relaxed")](Warp& warp) {
+    if (!gather(warp, kAllLanes)) return;
+    if (warp.is_at_cluster_barrier)
+      fail("it arrives twice at the cluster's barrier, with no wait between");
+    warp.is_at_cluster_barrier = true;
+    warp.has_arrived_for_cluster = true;
+    Cluster& cluster = warp.block.cluster;
+    Stamp const always{cluster.number, 0, 0};
+    join(cluster.gathered, is_relaxed ? relaxed(warp, warp.fenced[0], always) : &warp.clock);
+    complete_if_full(cluster);
+  };
 }
 
 inline void wait_for_cluster(Warp& warp) {
@@ -33,7 +43,7 @@ inline void wait_for_cluster(Warp& warp) {
   if (!std::exchange(warp.has_arrived_for_cluster, false)) {
     fail("a deadlock: it waits for the cluster's barrier, at which it has not arrived");
   }
-  if (!warp.is_at_cluster_barrier) return;
+  if (!warp.is_at_cluster_barrier) return warp.clock.join(warp.block.cluster.released);
   sleep_on(warp, warp.block.cluster.barrier_phase);
   note_wait(warp, [] { return "the cluster's barrier"; });
 }
@@ -52,8 +62,7 @@ inline Rows const kClusterRows = {
     {"%clusterid x|y|z", SPECIAL(warp.block.index[axis] / warp.block.cluster.shape[axis])},
     {"%nclusterid x|y|z", SPECIAL(job.grid[axis] / warp.block.cluster.shape[axis])},
     {"mapa shared::cluster? u32|u64", map_address},
-    {"barrier cluster arrive relaxed|release? aligned?",
-     [](auto&) -> Action { return arrive_at_cluster_barrier; }},
+    {"barrier cluster arrive relaxed|release? aligned?", arrive_at_cluster_barrier},
     {"barrier cluster wait acquire? aligned?", [](auto&) -> Action { return wait_for_cluster; }},
 };
 

@@ -7,24 +7,35 @@
 
 namespace simulator {
 
+// `work` is null if the group is only to be told of the copy.
 inline void start_copy(Warp& warp, Groups& groups, int lane, bool is_late,
-                       std::function<void()> work) {
+                       Operation const& operation, std::function<void()> work) {
   ++warp.grid.changes;
-  if (!is_late) return work();
-  groups.pending.push_back({lane, groups.committed[lane], {warp.grid.doing, std::move(work)}});
+  Deferred deferred{warp.grid.doing, operation, std::move(work)};
+  if (!is_late && deferred.work) warp.grid.perform(std::exchange(deferred, {}));
+  if (!deferred.work && !warp.grid.tracker) return;
+  groups.pending.push_back({lane, groups.committed[lane], groups.started.time, std::move(deferred)});
 }
 
 constexpr int kUncommittedToo = -1;
 
 // Does the copies of those lanes, except the ones in each lane's `latest` groups.
 inline void finish_copies(Warp& warp, Groups& groups, Mask lanes, int latest) {
+  uint32_t ended = groups.ended, before = ended, unfinished = 0;
   auto const finish = [&](Groups::Copy const& copy) {
     bool const is_due = lanes >> copy.lane & 1 && copy.group < groups.committed[copy.lane] - latest;
-    if (is_due) warp.grid.perform(copy.deferred);
+    if (is_due && copy.deferred.work) warp.grid.perform(copy.deferred);
+    if (!is_due) {
+      unfinished = copy.time;
+      if (ended == copy.time) ended = before;
+    } else if (copy.time > std::max(ended, unfinished)) {
+      before = std::exchange(ended, copy.time);
+    }
     return is_due;
   };
   auto& pending = groups.pending;
   pending.erase(std::remove_if(pending.begin(), pending.end(), finish), pending.end());
+  groups.ended = ended;
 }
 
 inline Groups Warp::* groups_of(Instruction const& instruction) {
@@ -39,9 +50,12 @@ inline Action commit_group(Instruction const& instruction) {
 
 inline Action wait_group(Instruction const& instruction) {
   bool const is_all = instruction.has("wait_all");
+  bool const ends_bulk_writes = instruction.has("bulk") && !instruction.has("read");
   return [=, groups = groups_of(instruction),
           latest = is_all ? 0 : instruction.slot(0)](Warp& warp) {
     finish_copies(warp, warp.*groups, warp.active, is_all ? kUncommittedToo : warp.uniform(latest));
+    await(warp, (warp.*groups).started, (warp.*groups).ended);
+    if (ends_bulk_writes) await(warp, warp.bulk_writes, warp.bulk_copies.ended);
   };
 }
 
@@ -51,18 +65,16 @@ inline Action copy_to_shared(Instruction const& instruction) {
   Slot const size = instruction.slot(2), taken = instruction.slot(instruction.operands.size() - 1);
   return [=, to = Address(instruction, 0), from = Address(instruction, 1)](Warp& warp) {
     bool const is_late = warp.grid.delays();
+    Operation const operation = begin_operation(warp, Unit::kCopy, &warp.copies.started);
     each(warp.active, [&](int lane) {
       uint32_t const bytes = warp[size][lane], read = warp[taken][lane];
       if (read > bytes) fail("it reads ", read, " bytes for a copy of ", bytes);
-      uint8_t* const target =
-          locate(warp, lane, Space::kShared, to(warp, lane), bytes, Use::kWrite);
-      uint8_t const* source = target;
-      if (read) {
-        check_alignment(from(warp, lane), bytes);
-        source = global_bytes(warp.grid, from(warp, lane), read, Use::kRead);
-      }
-      start_copy(warp, warp.copies, lane, is_late, [=] {
-        std::memmove(target, source, read);
+      SharedPlace const place = shared_place(warp, Space::kShared, to(warp, lane), bytes);
+      if (read) check_alignment(from(warp, lane), bytes);
+      start_copy(warp, warp.copies, lane, is_late, operation, [=, source = from(warp, lane)] {
+        Grid& grid = place.block->cluster.grid;
+        uint8_t* const target = place.bytes(bytes, Use::kWrite);
+        if (read) std::memcpy(target, global_bytes(grid, source, read, Use::kRead), read);
         std::memset(target + read, 0, bytes - read);
       });
     });
@@ -75,7 +87,11 @@ inline Action arrive_after_copies(Instruction const& instruction) {
                       [counts = instruction.has("noinc")](Warp& warp, int lane, SharedPlace place) {
                         if (lane == warp.leader())
                           finish_copies(warp, warp.copies, warp.active, kUncommittedToo);
-                        update_mbarrier(place, 0, counts);
+                        if (warp.grid.tracker) {
+                          phases_of(place).gathered.raise(
+                              stamp_of(warp.block.cluster, warp.copies.started, warp.copies.ended));
+                        }
+                        update_mbarrier(place, 0, counts, &warp.clock);
                       });
 }
 

@@ -18,11 +18,6 @@ struct NotSimulated {
   std::string what;
 };
 
-// Python mirrors this. The texts last until the thread's next launch.
-struct Report {
-  char const *fault, *not_simulated, *where, *waits;
-};
-
 struct Hex {
   uint64_t value;
 };

@@ -9,27 +9,32 @@
 namespace simulator {
 
 inline Action try_cancel(Instruction const& instruction) {
-  bool const is_for_all = instruction.has("multicast::cluster::all");
-  return on_mbarriers(instruction, 1,
-                      [=, space = space_of(instruction), to = Address(instruction, 0)](
-                          Warp& warp, int lane, SharedPlace barrier) {
-                        SharedPlace const place = shared_place(warp, space, to(warp, lane), 16);
-                        Mask const ranks = is_for_all ? low_bits(warp.block.cluster.blocks.size())
-                                                      : 1 << warp.block.rank;
-                        warp.block.loads.push_back(
-                            {warp.grid.doing, [=, &grid = warp.grid, shape = warp.block.cluster.shape] {
-                               std::array<uint32_t, 4> answer = {};
-                               if (grid.has_waiting_cluster(shape)) {
-                                 Triple const first = grid.take_cluster(shape);
-                                 answer = {first[0], first[1], first[2], true};
-                               }
-                               each(ranks, [&](int rank) {
-                                 std::memcpy(place.in_rank(rank).bytes(sizeof answer, Use::kWrite),
-                                             &answer, sizeof answer);
-                                 update_mbarrier(barrier.in_rank(rank), -int(sizeof answer), 0);
-                               });
-                             }});
-                      });
+  auto const ask = [is_for_all = instruction.has("multicast::cluster::all"),
+                    space = space_of(instruction),
+                    to = Address(instruction, 0)](Warp& warp, int lane, SharedPlace barrier) {
+    SharedPlace const place = shared_place(warp, space, to(warp, lane), 16);
+    Cluster& cluster = warp.block.cluster;
+    std::vector<std::pair<int, Operation>> answers;
+    each(is_for_all ? low_bits(cluster.blocks.size()) : 1 << warp.block.rank,
+         [&](int rank) { answers.emplace_back(rank, begin_operation(warp, Unit::kBulkLoad)); });
+    auto const cancel = [=, &grid = warp.grid, shape = cluster.shape] {
+      std::array<uint32_t, 4> answer = {};
+      if (grid.has_waiting_cluster(shape)) {
+        Triple const first = grid.take_cluster(shape);
+        answer = {first[0], first[1], first[2], true};
+      }
+      for (auto const& each : answers) {
+        grid.perform({grid.doing, each.second, [&, rank = each.first] {
+                        end_with(barrier.in_rank(rank));
+                        std::memcpy(place.in_rank(rank).bytes(sizeof answer, Use::kWrite), &answer,
+                                    sizeof answer);
+                        complete_load(barrier.in_rank(rank), sizeof answer);
+                      }});
+      }
+    };
+    warp.block.loads.push_back({warp.grid.doing, {}, cancel});
+  };
+  return on_mbarriers(instruction, 1, ask);
 }
 
 inline Action query_cancel(Instruction const& instruction) {

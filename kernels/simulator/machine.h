@@ -1,13 +1,11 @@
 // The state of a launch: a grid of clusters of blocks of warps.
 #pragma once
 
-#include <array>
 #include <deque>
-#include <memory>
 #include <random>
-#include <utility>
+#include <unordered_map>
 
-#include "program.h"
+#include "tracker.h"
 
 namespace simulator {
 
@@ -16,7 +14,14 @@ constexpr uint8_t kPoison = 0xff;  // in all memory that nobody has written: a N
 struct Buffer {
   char const* name;
   Word start, size;
+  uint8_t* is_written;  // for each byte of a workspace, and otherwise null
 };
+
+using Images = std::map<int, std::vector<uint8_t>>;  // of buffers, by their indices
+inline std::vector<uint8_t> contents_of(Buffer const& buffer) {
+  auto const start = reinterpret_cast<uint8_t const*>(buffer.start);
+  return {start, start + buffer.size};
+}
 
 // When warps and asynchronous work take their turns. A GPU may choose any of these orders.
 enum class Pace : int {
@@ -40,9 +45,12 @@ struct Job {
   int sm_count;
   int capability;  // 90 for compute capability 9.0
   Pace pace;
+  int is_tracked;  // for races
 };
 
-using Triple = std::array<uint32_t, 3>;
+inline std::string name_of(Triple block) {
+  return text("block (", block[0], ", ", block[1], ", ", block[2], ")");
+}
 inline uint32_t volume(uint32_t const* extents) { return extents[0] * extents[1] * extents[2]; }
 inline Triple unravel(Word index, uint32_t const* extents) {
   return {uint32_t(index % extents[0]), uint32_t(index / extents[0] % extents[1]),
@@ -70,6 +78,7 @@ struct Origin {
 // Asynchronous work that an instruction has started.
 struct Deferred {
   Origin origin;
+  Operation operation;
   std::function<void()> work;
 };
 
@@ -77,10 +86,13 @@ struct Deferred {
 struct Groups {
   struct Copy {
     int lane, group;
-    Deferred deferred;
+    uint32_t time;
+    Deferred deferred;  // with no work if that is done
   };
   std::vector<Copy> pending;
   int committed[kLanes] = {};
+  Counter started = {};
+  uint32_t ended = 0;  // the time of the last instruction whose lanes have all been waited for
 };
 
 // Lanes of a warp that are at the same instruction.
@@ -117,6 +129,25 @@ struct Warp {
   bool has_polled = false;                // since its last store
   Instruction const* waits_at = nullptr;  // its last wait, for the report of a deadlock
   std::function<std::string()> waits_for = {};
+
+  uint32_t agent = 0;
+  Clock clock = {};
+  // These two are for its cluster, and for the whole GPU.
+  Snapshot fenced[2] = {};  // its clock at its last fence
+  Clock observed[2] = {};   // what its relaxed reads have seen, and a fence would acquire
+  Counter bulk_writes = {}, tcgen05_work = {}, tmem_loads = {}, tmem_stores = {};
+  // The first warp of four has these for all.
+  Counter wgmma = {};
+  std::map<Word, Clock> wgmma_starts = {};  // by group
+};
+
+// What is tracked of an mbarrier.
+struct Phases {
+  explicit Phases(uint32_t cluster) : gathered{cluster}, released{cluster} {}
+  Counter ended;
+  Clock gathered, released;                         // so far, and by the last phase that ended
+  std::array<std::vector<Ref<Access>>, 3> signals;  // of this phase, the last and the one before
+  std::vector<Ref<Access>> waits;                   // that have seen the last phase end
 };
 
 struct NamedBarrier {
@@ -124,7 +155,9 @@ struct NamedBarrier {
   int arrived = 0;   // threads, in whole warps
   int expected = 0;  // 0 for all that have not exited
   int votes = 0, ayes = 0;
-  std::vector<std::function<void()>> on_completion;
+  std::vector<std::function<void()>> on_completion = {};
+  std::vector<Warp*> waiters = {};
+  std::optional<Clock> clock = {};
 };
 
 struct TensorMemory {
@@ -136,6 +169,7 @@ struct TensorMemory {
   Word meetings = 0;                            // with the other block of its pair
   bool may_allocate = true;
   Origin allocation;
+  std::optional<Shadow> shadow;
 };
 
 struct Block {
@@ -150,6 +184,9 @@ struct Block {
   std::deque<Deferred> loads = {};        // done in any order
   std::deque<Deferred> tensor_work = {};  // tcgen05's, done in order
   int sm = 0;
+  std::optional<Shadow> shadow = {};
+  std::map<uint32_t, Phases> phases = {};  // by offset
+  Clock exited = {};                       // what its warps knew then
 };
 
 // Something that takes turns. A slow one gets a turn only when the others can do nothing.
@@ -165,12 +202,19 @@ struct Cluster {
   std::vector<Actor> actors = {};
   bool is_slow = false;
   Word barrier_phase = 0;
+  uint32_t number = 0, agents = 0;
+  Clock gathered = {}, released = {};  // by its barrier
 };
+
+// Inputs are not tracked. So a launch that writes a buffer which it has read begins again.
+struct Restart {};
 
 struct Grid {
   Program& program;
   Job const& job;
   std::mt19937_64 random;
+  Tracker* tracker;   // null if the launch is not tracked
+  Images* originals;  // of the buffers that it writes
   // The grid is cut into clusters of the largest shape, and some of those into smaller ones.
   uint32_t const* largest = volume(job.preferred_cluster) ? job.preferred_cluster : job.cluster;
   Word next_cluster = 0;
@@ -181,6 +225,10 @@ struct Grid {
   int64_t steps = 0, steps_at_last_exit = 0;
   std::vector<std::vector<Register>> spare_registers = {};  // of warps that have exited
   std::vector<int> blocks_on_sm = std::vector<int>(job.sm_count);
+  uint32_t started_clusters = 0;
+  std::vector<std::optional<Shadow>> shadows = decltype(shadows)(job.buffer_count);
+  std::vector<char> is_read = std::vector<char>(job.buffer_count);
+  std::map<uint32_t, std::unordered_map<uint8_t*, Snapshot>> flags = {};  // by scope
 
   bool has_waiting_cluster(uint32_t const* shape) const {
     Triple const count = divide(job.grid, largest);
@@ -206,7 +254,9 @@ struct Grid {
   }
   void perform(Deferred const& deferred) {
     Origin const before = std::exchange(doing, deferred.origin);
+    if (tracker) tracker->current = deferred.operation;
     deferred.work();
+    if (tracker) tracker->finish();
     doing = before;
     ++changes;
   }

@@ -1,8 +1,8 @@
 // Barriers in shared memory. A phase ends when no arrivals and no bytes are outstanding.
 #pragma once
 
-#include "memory.h"
 #include "paths.h"
+#include "phases.h"
 
 namespace simulator {
 
@@ -23,23 +23,40 @@ inline std::string name_of(SharedPlace place) {
 }
 
 inline Mbarrier& mbarrier_at(SharedPlace place, Use use) {
-  auto& barrier = *reinterpret_cast<Mbarrier*>(place.bytes(sizeof(Mbarrier), use));
+  auto& barrier = 
+      *reinterpret_cast<Mbarrier*>(untracked_bytes(*place.block, place.offset, sizeof(Mbarrier), use));
   if (barrier.validity != Mbarrier::kValid)
     fail(name_of(place), " is not initialised, or was overwritten");
   return barrier;
 }
 
 // Expects more bytes, or with a negative count completes some, and then arrives.
-inline void update_mbarrier(SharedPlace place, int64_t bytes, int64_t arrivals) {
+// Whoever waits for the phase then knows what `released` does.
+inline void update_mbarrier(SharedPlace place, int64_t bytes, int64_t arrivals,
+                            Clock const* released) {
   Mbarrier& barrier = mbarrier_at(place, Use::kWrite);
+  if (place.block->shadow) track_signal(place, released, arrivals);
   if (std::abs(barrier.bytes + bytes) > Mbarrier::kMost)
     fail(name_of(place), " overflows its count of bytes");
   if (arrivals > int64_t(barrier.pending))
     fail(name_of(place), " gets more arrivals than it expects");
   barrier.bytes += bytes;
   barrier.pending -= arrivals;
-  if (!barrier.pending && !barrier.bytes) barrier.phase ^= 1, barrier.pending = barrier.expected;
   ++place.block->cluster.grid.changes;
+  if (barrier.pending || barrier.bytes) return;
+  barrier.phase ^= 1, barrier.pending = barrier.expected;
+  if (place.block->shadow) track_end_of_phase(place);
+}
+
+// The current access is a load, whose bytes have landed.
+inline void complete_load(SharedPlace barrier, int bytes) {
+  Tracker const* const tracker = barrier.block->cluster.grid.tracker;
+  update_mbarrier(barrier, -bytes, 0, tracker ? tracker->current.clock : nullptr);
+}
+
+inline Clock const* released_to(SharedPlace place, Warp& warp, bool is_relaxed) {
+  if (!warp.grid.tracker) return nullptr;
+  return is_relaxed ? relaxed(warp, warp.fenced[0], end_of_phase(place)) : &warp.clock;
 }
 
 // Calls `action` for each active lane, with the barrier that operand `index` names.
@@ -52,6 +69,7 @@ Action on_mbarriers(Instruction const& instruction, int index, Each action) {
   };
 }
 
+// It stands for its own fence.mbarrier_init.
 inline Action initialise_mbarrier(Instruction const& instruction) {
   return on_mbarriers(
       instruction, 0, [slot = instruction.slot(1)](Warp& warp, int lane, SharedPlace place) {
@@ -60,6 +78,8 @@ inline Action initialise_mbarrier(Instruction const& instruction) {
           fail("it gives ", name_of(place), " a count of ", count);
         Mbarrier const barrier{0, count, count, 0, Mbarrier::kValid};
         std::memcpy(place.bytes(sizeof barrier, Use::kWrite), &barrier, sizeof barrier);
+        place.block->phases.erase(place.offset);
+        if (warp.grid.tracker) warp.fenced[0] = std::make_shared<Clock>(warp.clock);
         ++warp.grid.changes;
       });
 }
@@ -67,17 +87,20 @@ inline Action initialise_mbarrier(Instruction const& instruction) {
 inline Action invalidate_mbarrier(Instruction const& instruction) {
   return on_mbarriers(instruction, 0, [](Warp&, int, SharedPlace place) {
     mbarrier_at(place, Use::kWrite).validity = 0;
+    place.bytes(sizeof(Mbarrier), Use::kWrite);
   });
 }
 
 // The state that it returns is the phase's parity.
 inline Action arrive_at_mbarrier(Instruction const& instruction) {
   bool const has_bytes = instruction.has("expect_tx"), has_number = instruction.operands.size() > 2;
+  bool const is_relaxed = instruction.has("relaxed");
   Slot const state = instruction.slot(0), number = instruction.slot(has_number ? 2 : 0);
   return on_mbarriers(instruction, 1, [=](Warp& warp, int lane, SharedPlace place) {
     uint32_t const given = has_number ? warp[number][lane] : 1;
     warp[state][lane] = mbarrier_at(place, Use::kWrite).phase;
-    update_mbarrier(place, has_bytes ? given : 0, has_bytes ? 1 : given);
+    update_mbarrier(place, has_bytes ? given : 0, has_bytes ? 1 : given,
+                    released_to(place, warp, is_relaxed));
   });
 }
 
@@ -85,7 +108,8 @@ inline Action count_bytes(Instruction const& instruction) {
   int64_t const sign = instruction.has("expect_tx") ? 1 : -1;
   return on_mbarriers(instruction, 0,
                       [=, bytes = instruction.slot(1)](Warp& warp, int lane, SharedPlace place) {
-                        update_mbarrier(place, sign * uint32_t(warp[bytes][lane]), 0);
+                        update_mbarrier(place, sign * uint32_t(warp[bytes][lane]), 0,
+                                        released_to(place, warp, true));
                       });
 }
 
@@ -96,6 +120,7 @@ inline Action test_mbarrier(Instruction const& instruction) {
     Mbarrier const& barrier = mbarrier_at(place, Use::kRead);
     if ((warp[result][lane] = barrier.phase != (warp[parity][lane] & 1))) {
       if (lane == warp.leader()) warp.waits_at = nullptr;
+      if (warp.grid.tracker) track_wait(warp, place);
     } else if (!warp.path->has_yielded) {
       warp.path->has_yielded = true;
       if (warp.waits_at == warp.grid.doing.instruction) {

@@ -4,12 +4,11 @@
 // memory, as measured on a GB200: kernels clear bit 24 to reach the first block of their pair.
 #pragma once
 
-#include "machine.h"
+#include "ordering.h"
 
 namespace simulator {
 
 enum class Space { kGeneric, kGlobal, kShared, kCluster, kLocal, kParameter };
-enum class Use { kRead, kWrite };
 
 constexpr int kRankShift = 24;
 constexpr int kWindowShift = 60;  // a generic address has its space here, if that is not global
@@ -44,7 +43,7 @@ struct Address {
   Slot base, offset;
 };
 
-inline char const* verb(Use use) { return use == Use::kRead ? "reads " : "writes "; }
+inline char const* verb(Use use) { return writes(use) ? "writes " : "reads "; }
 
 [[noreturn, gnu::cold]] inline void fail_outside_buffers(Job const& job, Word address, Word size,
                                                          Use use) {
@@ -61,17 +60,40 @@ inline char const* verb(Use use) { return use == Use::kRead ? "reads " : "writes
        nearest->size, " bytes");
 }
 
+inline Shadow shadow_of(Memory memory, uint32_t number, void* start, Word size,
+                        std::function<std::string(Word)> name) {
+  return {memory, static_cast<uint8_t*>(start), std::move(name), number,
+          std::vector<Ref<History>>(size / kCell + 1)};
+}
+
+inline void touch_buffer(Grid& grid, int index, Word offset, Word size, Use use) {
+  std::optional<Shadow>& shadow = grid.shadows[index];
+  if (!shadow) {
+    Buffer const& buffer = grid.job.buffers[index];
+    if (!grid.originals->count(index)) {
+      if (!writes(use)) return void(grid.is_read[index] = true);
+      (*grid.originals)[index] = contents_of(buffer);
+      if (grid.is_read[index]) throw Restart();
+    }
+    shadow = shadow_of(Memory::kGlobal, ~index, reinterpret_cast<void*>(buffer.start), buffer.size,
+                       [&buffer](Word at) { return text("byte ", at, " of ", buffer.name); });
+    shadow->is_written = buffer.is_written;
+  }
+  touch(grid, *shadow, offset, size, use);
+}
+
 inline uint8_t* global_bytes(Grid& grid, Word address, Word size, Use use) {
   Job const& job = grid.job;
   for (Buffer const* each = job.buffers; each != job.buffers + job.buffer_count; ++each) {
     if (address - each->start < each->size && size <= each->start + each->size - address) {
+      if (grid.tracker) touch_buffer(grid, each - job.buffers, address - each->start, size, use);
       return reinterpret_cast<uint8_t*>(address);
     }
   }
   fail_outside_buffers(job, address, size, use);
 }
 
-inline uint8_t* shared_bytes(Block& block, uint32_t offset, Word size, Use use) {
+inline uint8_t* untracked_bytes(Block& block, uint32_t offset, Word size, Use use) {
   Job const& job = block.cluster.grid.job;
   if (offset < job.shared_start || offset + size > job.shared_end) {
     fail("illegal address: it ", verb(use), size, " bytes at byte ",
@@ -83,6 +105,12 @@ inline uint8_t* shared_bytes(Block& block, uint32_t offset, Word size, Use use) 
          ", which has exited");
   }
   return block.shared.data() + offset;
+}
+
+inline uint8_t* shared_bytes(Block& block, uint32_t offset, Word size, Use use) {
+  uint8_t* const bytes = untracked_bytes(block, offset, size, use);
+  if (block.shadow) touch(block.cluster.grid, *block.shadow, offset, size, use);
+  return bytes;
 }
 
 inline Block& block_of_rank(Cluster& cluster, Word rank) {
@@ -134,7 +162,7 @@ inline uint8_t* locate(Warp& warp, int lane, Space space, Word address, Word siz
       fail("illegal address: it ", verb(use), "byte ", int32_t(offset), " of its ", job.local_bytes,
            " local bytes");
     case Space::kParameter:
-      if (use == Use::kRead && offset + size <= job.parameter_bytes) return job.parameters + offset;
+      if (!writes(use) && offset + size <= job.parameter_bytes) return job.parameters + offset;
       fail("illegal address: it ", verb(use), "byte ", int32_t(offset), " of its parameters");
     default: return global_bytes(warp.grid, address, size, use);
   }

@@ -65,6 +65,8 @@ inline void execute(Warp& warp, Instruction const& instruction) {
     warp.active &= instruction.guard_value ? holds : ~holds;
   }
   if (warp.active && (!instruction.is_aligned || gather(warp, kAllLanes))) instruction.action(warp);
+  if (Tracker* const tracker = warp.grid.tracker; tracker && tracker->current.access)
+    tracker->finish();
 }
 
 // Runs until no path can, or for `steps` instructions.

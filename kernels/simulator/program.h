@@ -78,11 +78,12 @@ struct Instruction {
   std::string opcode;
   std::vector<std::string> words;  // the opcode, split at its dots
   std::vector<Operand> operands;
-  std::string line;  // of the PTX, with its number
+  std::string line;  // of the source and of the PTX, with their numbers
   Slot guard = 0;
   int guard_value = -1;  // what the guard must be in a lane that executes it; -1 if there is none
   bool is_aligned = false;  // the warp's lanes execute it together
-  Action action;
+  bool is_strong = false;   // atomic, volatile or the like: it does not race with others that are
+  Action action = {};
 };
 
 struct Row {

@@ -12,10 +12,6 @@ constexpr int kIdleRounds = 1000;  // in which nothing changes, before that coun
 constexpr int kFairness = 256;     // slow actors get about one round in so many, come what may
 constexpr size_t kMostWaits = 8;   // that a deadlock lists
 
-inline std::string name_of(Block const& block) {
-  return text("block (", block.index[0], ", ", block.index[1], ", ", block.index[2], ")");
-}
-
 inline void take_turns(Grid& grid, std::vector<Actor> const& actors) {
   Word const before = grid.changes, chance = grid.random();
   for (bool is_slow : {false, true}) {
@@ -76,7 +72,7 @@ inline std::string wait_of(Warp const& warp) {
           ++last;
         auto const who = last == warp ? text("warp ", warp->index)
                                       : text("warps ", warp->index, " to ", last->index);
-        lines.push_back(text(name_of(block), ", ", who, ": ", wait_of(*warp)));
+        lines.push_back(text(name_of(block.index), ", ", who, ": ", wait_of(*warp)));
       }
     }
   }
@@ -99,7 +95,6 @@ inline void fill(Grid& grid, std::list<Cluster>& clusters) {
   }
 }
 
-// The caller owns the clusters, so that it can tell where a fault happened.
 inline void run(Grid& grid, std::list<Cluster>& clusters) {
   std::vector<Actor> actors;
   while (!clusters.empty() || grid.has_waiting_cluster(grid.job.cluster)) {
@@ -113,6 +108,47 @@ inline void run(Grid& grid, std::list<Cluster>& clusters) {
     if (grid.idle_rounds > kIdleRounds) fail_as_deadlock(clusters);
     clusters.remove_if(has_finished);
   }
+}
+
+// All are empty if the launch has finished.
+struct Ending {
+  std::string fault, not_simulated, where, waits;
+};
+
+// Marks the bytes of the workspace that the launch has written.
+inline void note_writes(Grid const& grid, Images& is_written) {
+  for (int index = 0; index < grid.job.buffer_count; ++index) {
+    auto const& shadow = grid.shadows[index];
+    if (!shadow || !shadow->is_written) continue;
+    auto& marks = is_written[index];
+    marks.assign(shadow->is_written, shadow->is_written + grid.job.buffers[index].size);
+    for (size_t cell = 0; cell < shadow->cells.size(); ++cell) {
+      if (!shadow->cells[cell]) continue;
+      for (auto const& entry : shadow->cells[cell]->entries)
+        each(writes(entry.use) * entry.bytes, [&](int i) { marks[cell * kCell + i] = true; });
+    }
+  }
+}
+
+// Throws `Restart`.
+inline Ending launch(Program& program, Job const& job, Tracker* tracker = nullptr,
+                     Images* originals = nullptr, Images* is_written = nullptr) {
+  Grid grid{program, job, std::mt19937_64(job.seed), tracker, originals};
+  std::list<Cluster> clusters;
+  Ending ending;
+  try {
+    run(grid, clusters);
+  } catch (Fault const& error) {
+    ending.fault = error.what, ending.waits = error.waits;
+  } catch (NotSimulated const& error) {
+    ending.not_simulated = error.what;
+  }
+  if (auto const [warp, instruction] = grid.doing; !clusters.empty() && ending.waits.empty()) {
+    ending.where =
+        text(name_of(warp->block.index), ", warp ", warp->index, ", at ", instruction->line);
+  }
+  if (is_written) note_writes(grid, *is_written);
+  return ending;
 }
 
 }  // namespace simulator

@@ -8,7 +8,7 @@
 #include "launch_control.h"
 #include "matrices.h"
 #include "mma_sync.h"
-#include "schedule.h"
+#include "races.h"
 #include "tcgen05.h"
 #include "tma.h"
 #include "wgmma.h"
@@ -42,6 +42,13 @@ Action action_of(Instruction const& instruction) {
   }
 }
 
+// Python mirrors this. The texts last until the thread's next launch.
+struct Report {
+  char const *fault, *not_simulated, *where, *waits;
+  RaceReport const* races;
+  int race_count;
+};
+
 }  // namespace simulator
 
 using namespace simulator;
@@ -58,11 +65,13 @@ Program* simulator_create(int registers, Word const* constants, int count) {
 // `slots` has for each operand its size, and then its slots.
 void simulator_append(Program* program, char const* opcode, char const* line, Slot guard,
                       int guard_value, Slot const* slots, int count) {
-  Instruction instruction{opcode, split(opcode, '.'), {}, line, guard, guard_value, false, {}};
+  Instruction instruction{opcode, split(opcode, '.'), {}, line, guard, guard_value};
   for (Slot const* at = slots; at != slots + count; at += 1 + *at) {
     instruction.operands.emplace_back(at + 1, at + 1 + *at);
   }
   instruction.is_aligned = instruction.has("aligned");
+  instruction.is_strong = instruction.has("atom|red|reduce") ||
+                          (instruction.has("ld|st") && instruction.has("volatile|relaxed|acquire|release"));
   instruction.action = action_of(instruction);
   program->instructions.push_back(std::move(instruction));
 }
@@ -70,25 +79,26 @@ void simulator_append(Program* program, char const* opcode, char const* line, Sl
 void simulator_destroy(Program* program) { delete program; }
 
 Report simulator_run(Program* program, Job const* job) {
-  thread_local std::string fault, unknown, where, waits;
-  fault = unknown = where = waits = "";
-  Grid grid{*program, *job, std::mt19937_64(job->seed)};
-  std::list<Cluster> clusters;
+  thread_local Ending ending;
+  thread_local Findings words;
+  thread_local std::vector<RaceReport> races;
+  words.clear(), races.clear();
   std::fenv_t callers;  // another library may have made the processor flush subnormals
   std::fegetenv(&callers);
   std::fesetenv(FE_DFL_ENV);
-  try {
-    run(grid, clusters);
-  } catch (Fault const& error) {
-    fault = error.what, waits = error.waits;
-  } catch (NotSimulated const& error) {
-    unknown = error.what;
+  if (job->is_tracked) {
+    TrackedLaunch tracked(*program, *job);
+    ending = tracked.ending, words = tracked.races();
+  } else {
+    ending = launch(*program, *job);
   }
   std::fesetenv(&callers);
-  if (auto const [warp, instruction] = grid.doing; !clusters.empty() && waits.empty()) {
-    where = text(name_of(warp->block), ", warp ", warp->index, ", at ", instruction->line);
+  for (auto const& [kind, texts] : words) {
+    auto const view = [kind = kind](auto&... text) { return RaceReport{kind, text.c_str()...}; };
+    races.push_back(std::apply(view, texts));
   }
-  return {fault.c_str(), unknown.c_str(), where.c_str(), waits.c_str()};
+  return {ending.fault.c_str(), ending.not_simulated.c_str(), ending.where.c_str(),
+          ending.waits.c_str(), races.data(), int(races.size())};
 }
 
 // A stand-in for the driver's function of that name; null if there is none.

@@ -24,8 +24,10 @@ inline std::vector<Block*> cta_group(Block& block, int count) {
 template <class Start>
 Action in_order(Start start) {
   return [=](Warp& warp) {
-    each(warp.active,
-         [&](int lane) { warp.block.tensor_work.push_back({warp.grid.doing, start(warp, lane)}); });
+    each(warp.active, [&](int lane) {
+      Operation const operation = begin_operation(warp, Unit::kTcgen05, &warp.tcgen05_work);
+      warp.block.tensor_work.push_back({warp.grid.doing, operation, start(warp, lane)});
+    });
     ++warp.grid.changes;
   };
 }
@@ -111,7 +113,8 @@ struct Mma {
         }
         if (product.scales) read_scales(*block, quarter, in);
         for (int row = 0; row < product.m; ++row) {
-          in.d[row] = tmem_words(*block, d, quarter * kQuarter + row, 0, product.n);
+          in.d[row] = tmem_words(*block, d, quarter * kQuarter + row, 0, product.n,
+                                 accumulates ? Use::kUpdate : Use::kWrite);
           if (!accumulates) std::fill_n(in.d[row], product.n, 0);
         }
         multiply(block->cluster.grid, product, in);
@@ -173,7 +176,7 @@ inline Action tcgen05_copy(Instruction const& instruction) {
       for (Block* block : blocks) {
         for (int row = 0; row < TensorMemory::kLanes; ++row) {
           for (int i = 0; i < chunks; ++i) {
-            std::memcpy(tmem_words(*block, cell, row, 4 * i, 4),
+            std::memcpy(tmem_words(*block, cell, row, 4 * i, 4, Use::kWrite),
                         shared_bytes(*block, matrix.k_major(row % rows, i), kChunk, Use::kRead),
                         kChunk);
           }
@@ -190,8 +193,10 @@ inline Action tcgen05_commit(Instruction const& instruction) {
     // A generic address counts only with its low half: Triton 3.6 gives no more than that.
     SharedPlace const barrier =
         shared_place(warp, Space::kCluster, address(warp, lane), sizeof(Mbarrier));
+    Clock released = warp.clock;
+    if (warp.grid.tracker) released.raise(latest(warp, warp.tcgen05_work));
     return [=, ranks = multicasts ? uint16_t(warp[mask][lane]) : 1 << barrier.block->rank] {
-      each(ranks, [&](int rank) { update_mbarrier(barrier.in_rank(rank), 0, 1); });
+      each(ranks, [&](int rank) { update_mbarrier(barrier.in_rank(rank), 0, 1, &released); });
     };
   });
 }

@@ -81,7 +81,7 @@ inline Action acquire_map(Instruction const& instruction) {
         return start >= it.start && start - it.start + kMapBytes <= it.size;
       };
       if (std::none_of(job.buffers, job.buffers + job.buffer_count, holds)) return;
-      TensorMap* const map = map_at(warp, lane, Space::kGlobal, start, Use::kRead);
+      auto const map = reinterpret_cast<TensorMap*>(start);
       if (map->mark == TensorMap::kMark) map->is_stale = false;
     });
   };

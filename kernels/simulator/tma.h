@@ -5,11 +5,10 @@
 // a store writes whole chunks of 16 bytes, even where the tensor ends a line within one.
 //
 // A copy may read its map until it ends, or until its thread waits for its bulk group, as loads
-// can too. A map that has changed by then is a fault.
+// can too.
 #pragma once
 
 #include <map>
-#include <optional>
 
 #include "accesses.h"
 #include "copies.h"
@@ -23,16 +22,10 @@ using Coordinates = std::array<int64_t, TensorMap::kMostRank>;
 
 struct Box {
   TensorMap map;  // as it was when the copy started
-  TensorMap const* original;
   Coordinates start;
   Coordinates offsets;  // im2col's, by dimension
 
   Swizzle swizzle() const { return {map.swizzle_bytes(), map.swizzle == kSwizzle128Atom32}; }
-
-  void check_map_is_unchanged() const {
-    if (std::memcmp(original, &map, offsetof(TensorMap, is_stale)))
-      fail("its tensor map was changed before it had read it");
-  }
 
   int lines() const {
     if (map.is_im2col) return map.box[1];
@@ -59,7 +52,7 @@ struct Box {
   void each_line(Grid& grid, Use use, Action action) const {
     int64_t const from = std::max<int64_t>(start[0], 0) * map.bits() / 8;
     int64_t to = std::min(start[0] + map.box[0], int64_t(map.last[0]) + 1) * map.bits() / 8;
-    if (use == Use::kWrite) to = (to + kChunk - 1) / kChunk * kChunk;
+    if (writes(use)) to = (to + kChunk - 1) / kChunk * kChunk;
     Coordinates at = start;
     for (int line = 0, count = lines(); line < count; ++line, advance(at)) {
       Word address = map.address + from;
@@ -129,9 +122,8 @@ inline void add_elements(TensorMap const& map, uint8_t const* from, int count, u
 
 inline void store_box(Box const& box, SharedPlace from, bool adds) {
   int const chunks = box.map.line_bytes() / kChunk;
-  box.check_map_is_unchanged();
   box.each_line(
-      from.block->cluster.grid, Use::kWrite, [&](int line, uint8_t* inside, int first, int count) {
+      from.block->cluster.grid, adds ? Use::kUpdate : Use::kWrite, [&](int line, uint8_t* inside, int first, int count) {
         uint8_t bytes[kMostLineBytes];
         for (int i = 0; i < chunks; ++i) {
           uint32_t const offset = box.swizzle()(from.offset + (line * chunks + i) * kChunk);
@@ -164,8 +156,8 @@ inline auto box_reader(Instruction const& instruction, int index, Use use) {
   return [=, address = Address(instruction, index), is_im2col = instruction.has("im2col*")](
              Warp& warp, int lane) {
     Box box{};
-    box.original = map_at(warp, lane, Space::kGeneric, address(warp, lane), Use::kRead);
-    std::memcpy(&box.map, box.original, sizeof box.map);
+    std::memcpy(&box.map, map_at(warp, lane, Space::kGeneric, address(warp, lane), Use::kConsult),
+                sizeof box.map);
     if (box.map.mark != TensorMap::kMark)
       fail("illegal instruction: its tensor map was never encoded");
     if (box.map.rank != rank || box.map.is_im2col != is_im2col) {
@@ -193,14 +185,14 @@ inline auto box_reader(Instruction const& instruction, int index, Use use) {
 
 constexpr int kBoxAlignment = 128;
 
-// Returns what reads a load's map: the first call does, which a wait for the bulk group may be.
-inline std::function<void()> start_reading_map(Warp& warp, int lane, Box const& box) {
-  auto const unread = std::make_shared<std::optional<Box>>(box);
-  auto const read = [unread] {
-    if (auto const box = std::exchange(*unread, std::nullopt)) box->check_map_is_unchanged();
-  };
-  start_copy(warp, warp.bulk_copies, lane, true, read);
-  return read;
+// A wait for its bulk group tells that it has read its source and its map.
+inline Operation begin_bulk_copy(Warp& warp, Unit unit) {
+  Operation operation = begin_operation(warp, unit, &warp.bulk_copies.started);
+  if (Access* const access = operation.access) {
+    access->end_of_reads = access->end;
+    access->end = stamp_of(warp.block.cluster, warp.bulk_writes, access->end.time);
+  }
+  return operation;
 }
 
 inline Action load_tensor(Instruction const& instruction) {
@@ -211,24 +203,27 @@ inline Action load_tensor(Instruction const& instruction) {
   return [=, to = Address(instruction, 0), signal = Address(instruction, 2),
           read_box = box_reader(instruction, 1, Use::kRead)](Warp& warp) {
     each(warp.active, [&](int lane) {
+      Operation const reads_map = begin_bulk_copy(warp, Unit::kBulkLoad);
       Box const box = read_box(warp, lane);
       SharedPlace const place = shared_place(warp, space, to(warp, lane), kBoxAlignment);
       SharedPlace const barrier =
           shared_place(warp, Space::kCluster, signal(warp, lane), sizeof(Mbarrier));
       if ((place.block->rank ^ barrier.block->rank) > is_for_pair)
         fail("its barrier is in another block than its data");
-      auto const read_map = start_reading_map(warp, lane, box);
-      each(multicasts ? uint16_t(warp[mask][lane]) : 1 << place.block->rank, [&](int rank) {
+      Mask const ranks = multicasts ? uint16_t(warp[mask][lane]) : 1 << place.block->rank;
+      int const first = ranks >> place.block->rank & 1 ? place.block->rank : __builtin_ffs(ranks) - 1;
+      each(ranks, [&](int rank) {
         // In a pair, the signal goes to the block with the parity of the barrier's.
         int const signalled = is_for_pair ? (rank & ~1) | (barrier.block->rank & 1) : rank;
-        warp.block.loads.push_back({warp.grid.doing, [=] {
-                                      read_map();
-                                      update_mbarrier(barrier.in_rank(signalled),
-                                                      -load_box(box, place.in_rank(rank)), 0);
-                                    }});
+        auto const load = [=] {
+          end_with(barrier.in_rank(signalled));
+          complete_load(barrier.in_rank(signalled), load_box(box, place.in_rank(rank)));
+        };
+        warp.block.loads.push_back(
+            {warp.grid.doing, rank == first ? reads_map : begin_bulk_copy(warp, Unit::kBulkLoad), load});
       });
+      start_copy(warp, warp.bulk_copies, lane, true, {}, nullptr);
     });
-    ++warp.grid.changes;
   };
 }
 
@@ -237,7 +232,8 @@ inline Action store_tensor(Instruction const& instruction) {
           read_box = box_reader(instruction, 0, Use::kWrite)](Warp& warp) {
     each(warp.active, [&](int lane) {
       SharedPlace const place = shared_place(warp, Space::kShared, from(warp, lane), kBoxAlignment);
-      start_copy(warp, warp.bulk_copies, lane, warp.grid.delays(),
+      Operation const operation = begin_bulk_copy(warp, Unit::kBulkStore);
+      start_copy(warp, warp.bulk_copies, lane, warp.grid.delays(), operation,
                  [=, box = read_box(warp, lane)] { store_box(box, place, adds); });
     });
   };
@@ -251,16 +247,18 @@ inline Action load_bytes(Instruction const& instruction) {
     each(warp.active, [&](int lane) {
       uint32_t const bytes = warp[size][lane];
       check_alignment(from(warp, lane) | bytes, kChunk);
-      // It cannot take less than a chunk, so the last need only start within the buffer.
-      uint8_t const* const source =
-          bytes ? global_bytes(warp.grid, from(warp, lane), bytes - kChunk + 1, Use::kRead)
-                : nullptr;
       SharedPlace const place = shared_place(warp, space, to(warp, lane), kChunk);
       SharedPlace const barrier = shared_place(warp, space, signal(warp, lane), sizeof(Mbarrier));
-      warp.block.loads.push_back({warp.grid.doing, [=] {
-                                    std::copy_n(source, bytes, place.bytes(bytes, Use::kWrite));
-                                    update_mbarrier(barrier, -int64_t(bytes), 0);
-                                  }});
+      auto const load = [=, &grid = warp.grid, source = from(warp, lane)] {
+        end_with(barrier);
+        // It cannot take less than a chunk, so the last need only start within the buffer.
+        if (bytes) {
+          std::copy_n(global_bytes(grid, source, bytes - kChunk + 1, Use::kRead), bytes,
+                      place.bytes(bytes, Use::kWrite));
+        }
+        complete_load(barrier, bytes);
+      };
+      warp.block.loads.push_back({warp.grid.doing, begin_operation(warp, Unit::kBulkLoad), load});
     });
     ++warp.grid.changes;
   };
@@ -287,7 +285,7 @@ inline Rows const kTmaRows = {
      "sync aligned",
      publish_map},
     {"fence proxy tensormap::generic acquire cta|cluster|gpu|sys", acquire_map},
-    {"fence proxy tensormap::generic release cta|cluster|gpu|sys", no_effect},
+    {"fence proxy tensormap::generic release cta|cluster|gpu|sys", fence},
 };
 
 }  // namespace simulator

@@ -16,7 +16,8 @@ struct Cell {
 };
 
 // The words from that cell on, along its lane.
-inline uint32_t* tmem_words(Block& block, Cell cell, int down, int across, int count) {
+inline uint32_t* tmem_words(Block& block, Cell cell, int down, int across, int count,
+                            Use use = Use::kRead) {
   int const lane = cell.lane + down, column = cell.column + across;
   if (lane >= TensorMemory::kLanes)
     fail("illegal address: it uses lane ", lane, " of tensor memory");
@@ -29,7 +30,9 @@ inline uint32_t* tmem_words(Block& block, Cell cell, int down, int across, int c
            block.tmem.freed & bit ? "has been freed" : "is not allocated");
     }
   }
-  return &block.tmem.cells[lane * TensorMemory::kPitch + column];
+  int const index = lane * TensorMemory::kPitch + column;
+  if (block.tmem.shadow) touch(block.cluster.grid, *block.tmem.shadow, 4 * index, 4 * count, use);
+  return &block.tmem.cells[index];
 }
 
 // A bit for each unit, from column 0 on.
@@ -67,6 +70,14 @@ inline Action allocate_tmem(Instruction const& instruction) {
     if (column + columns > TensorMemory::kColumns)
       fail("a deadlock: it waits for tensor memory that its own block holds");
     tmem.cells.resize(TensorMemory::kLanes * TensorMemory::kPitch, kPoison * 0x01010101u);
+    if (warp.grid.tracker && !tmem.shadow) {
+      auto const name = [block = warp.block.index](Word at) {
+        return text("lane ", at / 4 / TensorMemory::kPitch, ", column ",
+                    at / 4 % TensorMemory::kPitch, " of the tensor memory of ", name_of(block));
+      };
+      tmem.shadow = shadow_of(Memory::kTensor, ++warp.grid.tracker->shadows, tmem.cells.data(),
+                              4 * tmem.cells.size(), name);
+    }
     tmem.allocated |= units << column / TensorMemory::kUnit;
     tmem.allocation = warp.grid.doing;
     std::memcpy(shared_place(warp, space, to(warp, warp.leader()), 4).bytes(4, Use::kWrite),
@@ -80,7 +91,8 @@ inline Action free_tmem(Instruction const& instruction) {
   return with_peer(instruction, [=](Warp& warp) {
     Cell const first(warp.uniform(address));
     uint32_t const columns = warp.uniform(count), units = units_of(columns);
-    tmem_words(warp.block, first, 0, 0, columns);
+    for (int lane = 0; lane < TensorMemory::kLanes; ++lane)
+      tmem_words(warp.block, first, lane, 0, columns, Use::kWrite);
     uint32_t const placed = units << first.column / TensorMemory::kUnit;
     warp.block.tmem.allocated &= ~placed;
     warp.block.tmem.freed |= placed;
@@ -124,6 +136,8 @@ inline Action move_tmem(Instruction const& instruction) {
   return [=, address = Address(instruction, is_load),
           fragment = fragment_of(instruction.first("*x*b*"))](Warp& warp) {
     Cell const first(address(warp, warp.leader()));
+    is_load ? begin_access(warp, Unit::kTmemLoad, &warp.tmem_loads)
+            : begin_access(warp, Unit::kTmemStore, &warp.tmem_stores);
     int const second_half = has_halves ? warp.uniform(offset) : 0;
     for (size_t i = 0; i < registers.size(); ++i) {
       Register& values = warp[registers[i]];
@@ -132,8 +146,9 @@ inline Action move_tmem(Instruction const& instruction) {
         if ((first.lane + down) / kQuarter != warp.index % 4) {
           fail("illegal address: lane ", first.lane + down, " of tensor memory is another warp's");
         }
-        uint32_t* const cells = tmem_words(warp.block, first, down,
-                                           across * packing + thread / 16 * second_half, packing);
+        uint32_t* const cells =
+            tmem_words(warp.block, first, down, across * packing + thread / 16 * second_half,
+                       packing, is_load ? Use::kRead : Use::kWrite);
         if (is_load) {
           values[thread] = packing == 1 ? cells[0] : uint16_t(cells[0]) | cells[1] << 16;
         } else {
@@ -145,6 +160,11 @@ inline Action move_tmem(Instruction const& instruction) {
   };
 }
 
+inline Action wait_for_tmem(Instruction const& instruction) {
+  return [moves = instruction.has("wait::ld") ? &Warp::tmem_loads : &Warp::tmem_stores](
+             Warp& warp) { await(warp, warp.*moves, (warp.*moves).time); };
+}
+
 inline std::string const kTmemShapes = " 32x32b|16x64b|16x128b|16x256b|16x32bx2 x[1-9]* b32";
 
 inline Rows const kTmemRows = {
@@ -154,8 +174,8 @@ inline Rows const kTmemRows = {
      [](auto&) -> Action { return [](Warp& warp) { warp.block.tmem.may_allocate = false; }; }},
     {"tcgen05 ld sync aligned pack::16b?" + kTmemShapes, move_tmem},
     {"tcgen05 st sync aligned unpack::16b?" + kTmemShapes, move_tmem},
-    {"tcgen05 wait::ld|wait::st sync aligned", no_effect},
-    {"tcgen05 fence::before_thread_sync|fence::after_thread_sync", no_effect},
+    {"tcgen05 wait::ld|wait::st sync aligned", wait_for_tmem},
+    {"tcgen05 fence::before_thread_sync|fence::after_thread_sync", fence},
 };
 
 }  // namespace simulator

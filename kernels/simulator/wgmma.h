@@ -17,6 +17,19 @@ inline SharedMatrix wgmma_matrix(Word descriptor) {
   return {descriptor, Word(3) << 62, {std::array{16, 128, 64, 32}[descriptor >> 62]}};
 }
 
+inline Warp& first_of_group(Warp& warp) {
+  return warp.block.warps[warp.index / kWarpgroup * kWarpgroup];
+}
+
+inline void begin_wgmma(Warp& warp) {
+  constexpr size_t kGroupsKept = 16;  // a wait leaves at most 7 pending
+  Warp& first = first_of_group(warp);
+  if (!begin_access(warp, Unit::kWgmma, &first.wgmma, warp.wgmma_groups + 1)) return;
+  auto& starts = first.wgmma_starts;
+  starts.try_emplace(warp.wgmma_groups, warp.clock).first->second.join(warp.clock);
+  if (starts.size() > kGroupsKept) starts.erase(starts.begin());
+}
+
 // The operands are d, a, b, any metadata with its selector, whether to add to d, the signs of float
 // operands, and whether each 16-bit operand in shared memory is transposed.
 inline Action wgmma(Instruction const& instruction) {
@@ -34,6 +47,7 @@ inline Action wgmma(Instruction const& instruction) {
   for (int i = 2; i <= last; ++i) slots.push_back(instruction.slot(i));
   return [=](Warp& warp) {
     auto const value = [&](int index) { return warp.uniform(slots[index]); };
+    begin_wgmma(warp);
     Product product = form;
     product.adder = adder_of(warp.grid.job.capability, bits, *form.d_type);
     product.negates = has_signs && value(adds + 1) != value(adds + 2);
@@ -56,10 +70,11 @@ inline Action wgmma(Instruction const& instruction) {
 }
 
 // The four warps' parts are one operation. So once any warp has waited for it, all have read their
-// operands, and one thread may release those for the whole group.
+// operands and done what came before, and one thread may release those for the whole group.
 inline Action wait_for_wgmma(Instruction const& instruction) {
   return [latest = instruction.slot(0)](Warp& warp) {
-    size_t const first = warp.index / kWarpgroup * kWarpgroup;
+    Warp& leader = first_of_group(warp);
+    size_t const first = leader.index;
     if (first + kWarpgroup > warp.block.warps.size())
       fail("illegal instruction: its group lacks warps");
     for (size_t i = first; i < first + kWarpgroup; ++i) {
@@ -69,6 +84,10 @@ inline Action wait_for_wgmma(Instruction const& instruction) {
       sleep_on(warp, theirs);
       return note_wait(warp, [i] { return text("the wgmma of warp ", i); });
     }
+    Word const ended = warp.wgmma_groups - std::min(warp.uniform(latest), warp.wgmma_groups);
+    await(warp, leader.wgmma, ended);
+    if (auto const next = leader.wgmma_starts.lower_bound(ended); next != leader.wgmma_starts.begin())
+      warp.clock.join(std::prev(next)->second);
   };
 }
 

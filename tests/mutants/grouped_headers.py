@@ -47,7 +47,7 @@ CHANGES = {
 SIMULATED = {
     # As in NVIDIA/cutlass issue 2162, which a GPU shows too seldom for a test.
     "grouped_changes_a_map_under_a_store": Change(
-        PLAIN, EPILOGUE, "cute::tma_desc_wait_group();", "", "completes", "before it had read it"
+        PLAIN, EPILOGUE, "cute::tma_desc_wait_group();", "", "races", "cp.async.bulk.wait_group"
     ),
     "grouped_never_acquires_the_map_of_scale_a": Change(
         NVFP4,

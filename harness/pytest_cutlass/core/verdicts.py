@@ -37,6 +37,7 @@ class Check(enum.StrEnum):
     STREAM = "stream"
     GRAPH = "graph"
     SOAK = "soak"
+    RACES = "races"
     GRADIENTS = "gradients"
     ROUTING = "routing"
     PLAN = "plan"

@@ -9,8 +9,17 @@ import numpy as np
 from pytest_cutlass.core.cases import Case
 from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.core.terms import Level
-from pytest_cutlass.core.verdicts import Finding, Outcome, Verdict, overall
+from pytest_cutlass.core.verdicts import (
+    Check,
+    Finding,
+    Outcome,
+    Verdict,
+    first_failure,
+    noting_first_failure,
+    overall,
+)
 from pytest_cutlass.executors.simulator.device import Schedules
+from pytest_cutlass.executors.simulator.races import Races
 from pytest_cutlass.executors.simulator.triton.tuning import AUTOTUNE, Tuning
 
 MOST_PRODUCTS = 2**32
@@ -58,15 +67,33 @@ def on_its_gpu(case: Case[Any, Any]) -> Case[Any, Any]:
     """With the simulator set up for it. A case that asks for a number of SMs gets them."""
     subject, count = case.subject, products(case)
     blocks = subject.cluster_blocks if subject.kernel else 1
-    executor = replace(
-        subject.executor,
+    return _with_executor(
+        replace(case, checked=count <= _MOST_FOR_EVERY_CHECK),
         sm_count=case.options.sm_count or _CLUSTERS * blocks,
         schedules=Schedules(case.seed),
         # An instruction is good for 32 products or more, so no sound kernel comes near this.
         budget=_LEAST_BUDGET + count // 2,
     )
-    is_small = count <= _MOST_FOR_EVERY_CHECK
-    return replace(case, subject=replace(subject, executor=executor), checked=is_small)
+
+
+def tracking_races(
+    check: Callable[[Case[Any, Any]], list[Verdict]], case: Case[Any, Any]
+) -> list[Verdict]:
+    """With a verdict for each kind of race. After another failure, they are lines of that one."""
+    races = Races()
+    verdicts = check(_with_executor(case, races=races))
+    findings = races.findings.values()
+    if first_failure(verdicts):
+        for finding in findings:
+            for label, text in ("race", f"{finding.headline}, at {finding.where}"), *finding.notes:
+                verdicts = noting_first_failure(verdicts, label, text)
+        return verdicts
+    verdicts += (
+        Verdict.of(case.id, Check.RACES, replace(it, headline=f"simulated race: {it.headline}"))
+        for it in findings
+    )
+    is_shown = races.calls and not findings and overall(verdicts) is not Outcome.SKIPPED
+    return [*verdicts, Verdict.of(case.id, Check.RACES, None)] if is_shown else verdicts
 
 
 def in_each_configuration(
@@ -74,8 +101,7 @@ def in_each_configuration(
 ) -> list[Verdict]:
     """The verdicts on a function's worst round of autotuned configurations, which they name."""
     tuning = Tuning(case.subject.executor.most_configurations, case.seed)
-    executor = replace(case.subject.executor, tuning=tuning)
-    case = replace(case, subject=replace(case.subject, executor=executor))
+    case = _with_executor(case, tuning=tuning)
     rounds = []
     for _ in tuning.rounds():
         verdicts = check(case)
@@ -97,6 +123,11 @@ def labelled(verdicts: Iterable[Verdict], case: Case[Any, Any]) -> list[Verdict]
     """Wherever a failure is shown, it says that it is simulated."""
     gpu = case.subject.executor.gpu
     return _noting(verdicts, "on", f"a {gpu.name} with {gpu.sm_count} SMs")
+
+
+def _with_executor(case: Case[Any, Any], **changes: Any) -> Case[Any, Any]:
+    executor = replace(case.subject.executor, **changes)
+    return replace(case, subject=replace(case.subject, executor=executor))
 
 
 def _noting(verdicts: Iterable[Verdict], label: str, text: str) -> list[Verdict]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pytest_cutlass.checks.driver import Checker, Context, Phase, drive, drive_launches
@@ -15,6 +16,7 @@ from pytest_cutlass.runner.simulation import (
     in_each_configuration,
     labelled,
     on_its_gpu,
+    tracking_races,
     why_too_large,
 )
 
@@ -43,10 +45,8 @@ def check_results(case: Case[Any, Any]) -> list[Verdict]:
 def check_simulated(case: Case[Any, Any]) -> list[Verdict]:
     if reason := why_too_large(case):  # a drawn one
         return [Verdict.skipped(case.id, reason)]
-    case = on_its_gpu(case)
-    verdicts = (
-        check_results(case) if case.subject.kernel else in_each_configuration(check_results, case)
-    )
+    case, check = on_its_gpu(case), partial(tracking_races, check_results)
+    verdicts = check(case) if case.subject.kernel else in_each_configuration(check, case)
     return labelled(verdicts, case)
 
 

@@ -78,9 +78,26 @@ def test_a_fault_names_the_source_that_the_compiler_has_noted():
         mov.u32 %r0, 1;
         .loc 2 43 17 // standard.py:43:17 @[ my file.py:12:8 @[ test_it.py:30 ] ]
         trap;
+        .file 1 "/home/my file.py"
+        .file 2 "/triton/standard.py"
     """
     source = "standard.py:43 from my file.py:12 from test_it.py:30"
     assert fault(body).where.endswith(f"at {source}, line {FIRST_LINE + 3} of the PTX (trap)")
+
+
+def test_inlined_calls_are_followed_and_wrappers_left_out():
+    body = """
+        .loc 1 90 4
+        .loc 2 50 3, function_name $L__info_string0, inlined_at 1 90 4
+        .loc 2 20 3, function_name $L__info_string1, inlined_at 2 50 3
+        mov.u32 %r0, 1;
+        .loc 3 7 1, function_name $L__info_string2, inlined_at 2 20 3
+        trap;
+        .file 1 "/mine/kernel.cu"
+        .file 2 "/x/include/cutlass/gemm/mainloop.hpp"
+        .file 3 "/x/include/cutlass/arch/barrier.h"
+    """
+    assert "at mainloop.hpp:20 from kernel.cu:90, line" in fault(body).where
 
 
 def test_a_launch_whose_blocks_keep_finishing_is_too_long_and_no_runaway():

@@ -68,11 +68,22 @@ LANDED = "AGAIN: mbarrier.try_wait.parity.shared.b64 %p1, [base+512], 0; @!%p1 b
 TO_Y = REPLACE.format("address", 64, "y")
 
 
-def written(*lines):
-    """The bytes that a warp stores in x and in y, with a copy of x's map in shared memory."""
+def with_a_map(lines, **options):
+    """Runs a warp that has a copy of x's map in shared memory."""
     x, y = np.zeros(96, np.uint8), np.zeros(96, np.uint8)
-    run("\n".join(["setp.eq.u32 %p0, thread, 0;", TAKE, *lines]), x=x, y=y, map=map_of(x))
+    body = "\n".join(["setp.eq.u32 %p0, thread, 0;", TAKE, *lines])
+    return run(body, x=x, y=y, map=map_of(x), **options), x, y
+
+
+def written(*lines):
+    """The bytes that it stores in x and in y."""
+    _, x, y = with_a_map(lines)
     return np.flatnonzero(x).tolist(), np.flatnonzero(y).tolist()
+
+
+def map_races(*lines):
+    races, *_ = with_a_map(lines, is_tracked=True)
+    return [each for each in races if each.where.endswith("of map")]
 
 
 def test_a_kernel_replaces_the_address_extents_and_stride_of_a_map():
@@ -91,8 +102,9 @@ def test_a_map_is_replaced_in_global_memory_too():
 def test_a_map_may_change_only_after_a_wait_for_the_copies_that_read_it(copy, end, in_x):
     for wait, rest in (WAIT, end), (end, ""):
         assert written(copy, TO_Y, wait, PUBLISH, rest, ACQUIRE, STORE) == (in_x, [*range(32)])
-    with pytest.raises(DeviceFault, match="its tensor map was changed before it had read it"):
-        written(copy, TO_Y, PUBLISH, end)
+        assert not map_races(copy, TO_Y, wait, PUBLISH, rest, ACQUIRE, STORE)
+    (race,) = map_races(copy, TO_Y, PUBLISH, end)
+    assert "missing cp.async.bulk.wait_group" in str(race)
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.core.structures import fields
-from pytest_cutlass.executors.executor import Gpu, Skipped
+from pytest_cutlass.core.verdicts import Finding
+from pytest_cutlass.executors.executor import DeviceFault, Gpu, Skipped
 from pytest_cutlass.executors.simulator.interpreter import Buffer, Job, Pace, Program, Triple, load
 from pytest_cutlass.executors.simulator.ptx import SHARED_START
+from pytest_cutlass.executors.simulator.races import Call
 
 _INVALID_VALUE, _INVALID_CONFIGURATION, _INVALID_CLUSTER_SIZE = 1, 9, 912  # CUDA's errors
 # Limits that all these GPUs share.
@@ -19,6 +21,7 @@ _MOST_GRID, MOST_THREADS = (2**31 - 1, 65535, 65535), 1024
 _USUAL_SHARED_BYTES, _USUAL_CLUSTER = 48 * 1024, 8
 _SM_THREADS, _SM_REGISTERS, _SM_BLOCKS = 2048, 65536, 32
 WARP, _WARP_SCHEDULERS = 32, 4
+WORKSPACE = "workspace"
 
 
 class Launch(ctypes.Structure):
@@ -52,6 +55,7 @@ class Device:
     budget: int
     registers: int
     """Those of a thread, which limit the blocks that an SM holds."""
+    tracked: Call | None = None
 
     def run(
         self,
@@ -69,7 +73,7 @@ class Device:
         parameters, places = bytearray(program.parameters.end), program.parameters.variables
         for (offset, size), argument in zip(places.values(), arguments, strict=True):
             parameters[offset : offset + size] = argument[:size]
-        buffers = [Buffer(name.encode(), it.start, len(it)) for name, it in self.buffers.items()]
+        buffers = [self._buffer(name) for name in self.buffers]
         blocks = self.gpu.sm_count * self.occupancy(math.prod(launch.block), shared_bytes)
         pace, seed = schedule()
         job = Job(
@@ -91,8 +95,24 @@ class Device:
             capability=self.gpu.capability,
             pace=pace,
         )
-        program.run(job)
+        program.run(job, self.tracked.add if self.tracked else None)
         return 0
+
+    def fill(self, start: int, byte: int, count: int) -> None:
+        """Raises `DeviceFault`."""
+        holds = (name for name, it in self.buffers.items() if it.start <= start <= it.stop - count)
+        if not (name := next(holds, "")) and count:
+            what = f"illegal address: the host code fills {count:,} bytes that no buffer holds"
+            raise DeviceFault(Finding(f"simulated fault: {what}"))
+        ctypes.memset(start, byte, count)
+        if name and (buffer := self._buffer(name)).is_written:
+            ctypes.memset(buffer.is_written + start - buffer.start, True, count)
+
+    def _buffer(self, name: str) -> Buffer:
+        place = self.buffers[name]
+        is_written = self.tracked.is_written if self.tracked and name == WORKSPACE else None
+        address = None if is_written is None else is_written.ctypes.data
+        return Buffer(name.encode(), place.start, len(place), address)
 
     def _refusal(self, launch: Launch, shared_bytes: int) -> int:
         """The error that CUDA would answer; 0 for none."""

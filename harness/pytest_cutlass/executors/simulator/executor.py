@@ -12,8 +12,9 @@ from pytest_cutlass.core.deferred import Tensors
 from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.executors.cpu import Cpu
 from pytest_cutlass.executors.executor import Gpu, Identity
-from pytest_cutlass.executors.simulator.device import Device, Schedules
+from pytest_cutlass.executors.simulator.device import WORKSPACE, Device, Schedules
 from pytest_cutlass.executors.simulator.interpreter import Pace
+from pytest_cutlass.executors.simulator.races import Races
 from pytest_cutlass.executors.simulator.runtime import Host
 from pytest_cutlass.toolchain.binary import Binary
 
@@ -22,7 +23,7 @@ _ANY_CUDA = 1000, 0  # it has no driver that could be too old
 
 @dataclass(frozen=True, kw_only=True)
 class Simulator(Cpu):
-    """Its memory is the host's. The last three fields are set for each case."""
+    """Its memory is the host's. The last four fields are set for each case."""
 
     stage = Stage.SIM
     most_repeats = len(Pace)
@@ -34,6 +35,7 @@ class Simulator(Cpu):
     """Set once that is built, after collection."""
     sm_count: int = 1
     schedules: Schedules = field(default_factory=lambda: Schedules(0), compare=False)
+    races: Races = field(default_factory=lambda: Races(most_calls=0), compare=False)
     budget: int = 2**24
     """The instructions after which a launch is a runaway loop."""
 
@@ -60,4 +62,5 @@ class Simulator(Cpu):
 
     def _device(self, tensors: Tensors, registers: int) -> Device:
         buffers = {name: range(x.data_ptr(), x.data_ptr() + len(x)) for name, x in tensors.items()}
-        return Device(self.interpreter, self.gpu, buffers, self.budget, registers)
+        tracked = self.races.track(len(buffers.get(WORKSPACE, ())))
+        return Device(self.interpreter, self.gpu, buffers, self.budget, registers, tracked)

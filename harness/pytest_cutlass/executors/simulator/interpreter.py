@@ -3,6 +3,7 @@
 import ctypes
 import enum
 import weakref
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -24,7 +25,7 @@ class Pace(enum.IntEnum):
 
 
 class Buffer(ctypes.Structure):
-    _fields_ = fields(char_p="name", uint64="start size")
+    _fields_ = fields(char_p="name", uint64="start size", void_p="is_written")
 
 
 class Job(ctypes.Structure):
@@ -34,12 +35,36 @@ class Job(ctypes.Structure):
         *fields(uint64="seed", int64="budget"),
         *((name, Triple) for name in ("grid", "block", "cluster", "preferred_cluster")),
         *fields(uint32="parameter_bytes local_bytes shared_start shared_end"),
-        *fields(int="buffer_count resident_clusters sm_count capability pace"),
+        *fields(int="buffer_count resident_clusters sm_count capability pace is_tracked"),
     )
 
 
+class Race(ctypes.Structure):
+    _fields_ = fields(
+        int="kind", char_p="headline where earlier_role earlier later_role later missing"
+    )
+
+    def finding(self) -> Finding:
+        lines = (
+            (self.earlier_role, self.earlier),
+            (self.later_role, self.later),
+            (b"missing", self.missing),
+        )
+        notes = tuple((label.decode(), _indented(text)) for label, text in lines if text)
+        return Finding(self.headline.decode(), where=self.where.decode(), notes=notes)
+
+
 class Report(ctypes.Structure):
-    _fields_ = fields(char_p="fault not_simulated where waits")
+    _fields_ = (
+        *fields(char_p="fault not_simulated where waits"),
+        ("races", ctypes.POINTER(Race)),
+        *fields(int="race_count"),
+    )
+
+
+def _indented(text: bytes) -> str:
+    """With its later lines under the first, which follows a label."""
+    return text.decode().replace("\n", "\n" + " " * 8)
 
 
 class Program:
@@ -70,15 +95,19 @@ class Program:
             texts, slots = (each.opcode.encode(), each.line.encode()), ctypes.c_int32 * len(words)
             library.simulator_append(self._handle, *texts, *guard, slots(*words), len(words))
 
-    def run(self, job: Job) -> None:
-        """Raises `DeviceFault` or `Skipped`."""
+    def run(self, job: Job, tell: Callable[[dict[int, Finding]], None] | None = None) -> None:
+        """Tracks the launch if there is someone to tell of its races, by their kinds.
+
+        Raises `DeviceFault` or `Skipped`.
+        """
+        job.is_tracked = tell is not None
         report = self._library.simulator_run(self._handle, ctypes.byref(job))
+        if tell:
+            tell({each.kind: each.finding() for each in report.races[: report.race_count]})
         if report.not_simulated:
             raise Skipped(f"not simulated: {report.not_simulated.decode()}")
         if report.fault:
-            notes = (
-                ("waits", report.waits.decode().replace("\n", "\n" + " " * 8)),
-            )  # under the first
+            notes = (("waits", _indented(report.waits)),)
             headline = f"simulated fault: {report.fault.decode()}"
             raise DeviceFault(Finding(headline, where=report.where.decode(), notes=notes))
 

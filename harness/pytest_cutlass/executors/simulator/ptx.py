@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.executors.simulator.sources import read_sources
 
 SHARED_START = 1024
 """A GPU keeps the shared memory below this offset for itself."""
@@ -23,7 +24,6 @@ _VARIABLE = re.compile(
 )
 _NUMBER = re.compile(r"-?(?:0x[\da-f]+|[1-9]\d*|0)(?=u?$)|0[fd](?P<bits>[\da-f]+)$", re.IGNORECASE)
 _PLAIN_LOAD = re.compile(r"ld(matrix)?\.(?!.*(volatile|relaxed|acquire))")
-_SOURCE = re.compile(r"\s*\.loc\b.*?//(.*)")
 _DECIMAL = re.compile(r"-?\d+\.\d*")
 
 
@@ -87,7 +87,7 @@ def read_entry(module: str, name: str) -> Entry:
     """The kernel of that name. Line numbers are those of `module`."""
     start = module.index(f".entry {name}(")
     opening = module.index("{", start)
-    following = re.compile(r"\.entry |\.func |\Z").search(module, opening)
+    following = re.compile(r"\.entry |\.func |\.section|\Z").search(module, opening)
     assert following
     body = _COMMENT.sub(lambda it: "\n" * it[0].count("\n"), module[opening : following.start()])
     parameters, shared, local = Segment(), Segment(SHARED_START), Segment()
@@ -102,19 +102,10 @@ def read_entry(module: str, name: str) -> Entry:
     required = re.search(r"\.reqnctapercluster ([\d, ]+)", module[start:opening])
     cluster = (*map(int, required[1].split(",")), 1, 1)[:3] if required else ()
     entry = Entry([], {}, parameters, shared, local, cluster)
-    _Reader(entry, [*_sources(module)]).read(body, module.count("\n", 0, opening) + 1)
+    sources = read_sources(module, opening, following.start())
+    _Reader(entry, sources).read(body, module.count("\n", 0, opening) + 1)
     _drop_dead_loads(entry.instructions)
     return entry
-
-
-def _sources(module: str) -> Iterator[str]:
-    """For each line, where it comes from. LLVM's comments list the calls that it has inlined."""
-    source = ""
-    for line in module.split("\n"):
-        if found := _SOURCE.match(line):
-            places = re.findall(r"([^\s:\[][^:\[]*:[1-9]\d*)(?::\d+)?(?: @|[ \]]*$)", found[1])
-            source = f"{' from '.join(places)}, " if places else ""
-        yield source
 
 
 def _drop_dead_loads(instructions: list[Instruction]) -> None:
@@ -148,7 +139,7 @@ class _Reader:
             assert parts
             negation, guard, words, rest = parts.groups()
             opcode = "".join(words.split())  # inline assembly may say `xor .b32`
-            self._line = f"{self._sources[line - 1]}line {line} of the PTX ({opcode})"
+            self._line = f"{self._sources[line - first_line]}line {line} of the PTX ({opcode})"
             self._scopes = scopes
             self._is_f64 = opcode.endswith(".f64")
             operands = tuple(self._operand(each.strip()) for each in _OPERAND.findall(rest))

@@ -6,8 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from pytest_cutlass.core.verdicts import Finding
-from pytest_cutlass.executors.executor import DeviceFault, Skipped
+from pytest_cutlass.executors.executor import Skipped
 from pytest_cutlass.executors.simulator.device import Device, Launch, Schedules
 from pytest_cutlass.executors.simulator.interpreter import Program
 from pytest_cutlass.executors.simulator.ptx import read_entry
@@ -64,11 +63,7 @@ class Host:
         return self.device.run(program, launch, arguments, self.schedules.take)
 
     def fill(self, address: int | None, byte: int, count: int) -> int:
-        start, buffers = address or 0, self.device.buffers.values()
-        if count and not any(each.start <= start <= each.stop - count for each in buffers):
-            what = f"illegal address: the host code fills {count:,} bytes that no buffer holds"
-            raise DeviceFault(Finding(f"simulated fault: {what}"))
-        ctypes.memset(start, byte, count)
+        self.device.fill(address or 0, byte, count)
         return 0
 
     def driver_function(self, name: bytes) -> int:

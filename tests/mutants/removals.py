@@ -1,0 +1,176 @@
+"""Remove one wait, arrival or fence at a time from six kernels' PTX, and simulate them.
+
+Exits with 1 if a removal survives at any seed, and `HARMLESS` gives no reason for it.
+"""
+
+import argparse
+import re
+import sys
+from collections import Counter
+from dataclasses import replace
+from fnmatch import fnmatch
+from functools import cache
+from unittest import mock
+
+from simulated import on_the_simulator
+
+from mutants.harmless import HARMLESS
+from pytest_cutlass.checks.driver import Context, drive_launches
+from pytest_cutlass.checks.generic import CHECKERS
+from pytest_cutlass.core.verdicts import Check, first_failure
+from pytest_cutlass.emit.builder import Builder, default_cache
+from pytest_cutlass.executors.simulator import runtime
+from pytest_cutlass.executors.simulator.interpreter import Program
+from pytest_cutlass.executors.simulator.ptx import read_entry
+from pytest_cutlass.registry.catalogue import OPERATIONS
+from pytest_cutlass.registry.faults import apply_faults
+from pytest_cutlass.registry.files import BUILT_IN, load_cases, load_faults
+from pytest_cutlass.report.wording import table
+from pytest_cutlass.runner.simulation import on_its_gpu, tracking_races
+from pytest_cutlass.toolchain.binary import read_ptx
+from pytest_cutlass.toolchain.cutlass import find_cutlass
+
+KERNELS = {
+    "gemm-sm80-f16-f16-f16-tnt-128x128x32-multistage-streamk": (
+        "160x248x224-beta1",
+        "128x144x264",
+        "127x248x4120-alpha-1-beta2",
+        "383x376x512-alpha-1-beta2-splitk-splits3-smcount4",
+    ),
+    "gemm-sm90-bf16-bf16-bf16-tnt-128x128x64-cluster2x1-cooperative": (
+        "17x200x1024-beta1",
+        "640x632x136-beta1",
+        "1279x504x56-alongm-swizzle2",
+    ),
+    "grouped_gemm-sm90-e4m3-e4m3-bf16-tnt-64x128x128-cluster1x2-pingpong-device_shapes": (
+        "1+0+2+65x120x128-groups37-alpha3-beta-1",
+        "65+1x136x2448-alpha2",
+        "1+0+319x1016x112-alongm-swizzle2",
+    ),
+    "gemm-sm100-bf16-bf16-bf16-tnt-256x128x64-cluster2x1-2sm": (
+        "33x200x1024-beta1",
+        "768x632x136-beta1",
+        "1279x504x56-alongm-swizzle2",
+    ),
+    "sparse_blockscaled_gemm-sm100-nvfp4-nvfp4-nvfp4-c_f16-tnt-128x128x256-1sm-streamk": (
+        "127x224x1728-alpha-1-beta2-splitk-splits7",
+        "384x608x576-beta1",
+        "17x224x4096-beta1",
+        "129x288x576-batch3",
+    ),
+    "gemm-sm120-e4m3-e4m3-bf16-tnt-128x128x128-cooperative": (
+        "49x32x1728-beta1",
+        "384x632x272-beta1",
+        "639x504x112-alongm-swizzle2",
+    ),
+}
+"""Each with a few of its cases: several tiles a block, more K tiles than stages, c or none, a split."""
+
+SYNCHRONISES = re.compile(r"^(bar|barrier|membar|fence)\.|arrive|wait|commit|fence\b|complete_tx\.")
+UNREACHED, SURVIVES = "unreached", "survives"
+
+
+def without(instruction):
+    """A wait that is removed succeeds at once."""
+    if instruction.opcode.startswith("mbarrier") and "wait" in instruction.opcode:
+        return instruction._replace(opcode="mov.pred", operands=(instruction.operands[0], (1,)))
+    return instruction._replace(opcode="%nothing", operands=())
+
+
+@cache
+def entry_of(library, name):
+    return read_entry(read_ptx(library), name)
+
+
+@cache
+def faults():
+    return load_faults([BUILT_IN])
+
+
+def launch_once(case):
+    """With exact data alone."""
+    checkers = [each for each in CHECKERS if each.name in (Check.ACCEPTS, Check.EXACT)]
+    context = Context(case, OPERATIONS[case.problem.operation].oracle)
+    with mock.patch.multiple(
+        "pytest_cutlass.checks.diagnosis.causes",
+        likely_cause=lambda *_: "",
+        needed_settings=lambda *_: [],
+    ):
+        return drive_launches(checkers, context)
+
+
+def failure(cases, seed, changes):
+    """With the instructions that `changes` has, by their kernel's name and their index."""
+
+    @cache
+    def program(interpreter, library, name):
+        entry = entry_of(library, name)
+        changed = [changes.get((name, i), each) for i, each in enumerate(entry.instructions)]
+        return Program(interpreter, replace(entry, instructions=changed))
+
+    with mock.patch.object(runtime, "_program", program):
+        for case in cases:
+            case = on_its_gpu(replace(case, run_seed=seed))
+            for _ in range(seed):  # so that each seed starts with another pace
+                case.subject.executor.schedules.take()
+            verdicts = tracking_races(launch_once, case)
+            version = find_cutlass().version
+            if found := first_failure(apply_faults(each, faults(), version) for each in verdicts):
+                return found
+    return None
+
+
+def outcome(cases, seeds, place, instruction):
+    for_each_seed = []
+    for seed in range(seeds):
+        if not (found := failure(cases, seed, {place: without(instruction)})):
+            trap = {place: instruction._replace(opcode="trap", operands=())}
+            return SURVIVES if for_each_seed or failure(cases, seed, trap) else UNREACHED
+        for_each_seed.append(found.check == Check.RACES or "race" in dict(found.finding.notes))
+    return "a race" if all(for_each_seed) else "a fault"
+
+
+def removals(cases):
+    """Each instruction that synchronises, by its kernel's name and its index."""
+    with mock.patch(f"{__name__}.entry_of", wraps=entry_of) as read:
+        assert not (found := failure(cases, 0, {})), found
+    for library, name in dict.fromkeys(call.args for call in read.call_args_list):
+        for index, instruction in enumerate(entry_of(library, name).instructions):
+            if SYNCHRONISES.search(instruction.opcode):
+                yield (name, index), instruction
+
+
+def cases_of(kernel):
+    ids = [f"{kernel}/{each}" for each in KERNELS[kernel]]
+    listed = {case.id: case for case in load_cases(BUILT_IN) if case.id in ids}
+    subject = listed[ids[0]].subject
+    built = Builder(find_cutlass(), default_cache()).build([subject.kernel], lambda *_: None)
+    subject = on_the_simulator(replace(subject, built=built[subject.kernel]))
+    return [replace(listed[id], subject=subject) for id in ids]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m mutants.removals", description=__doc__)
+    parser.add_argument("--seeds", type=int, default=3, help="each takes the next pace")
+    parser.add_argument("--only", default="*", metavar="GLOB", help="of kernels' ids")
+    arguments = parser.parse_args()
+    columns = "a race", "a fault", "harmless", UNREACHED, SURVIVES
+    rows, reasons = [["kernel", *columns]], Counter()
+    for kernel in (each for each in KERNELS if fnmatch(each, arguments.only)):
+        cases, counts = cases_of(kernel), Counter()
+        for place, instruction in removals(cases):
+            found = outcome(cases, arguments.seeds, place, instruction)
+            named = f"{kernel} {instruction.line}"
+            fitting = (why for why, pattern in HARMLESS.items() if re.search(pattern, named))
+            if found == SURVIVES and (why := next(fitting, "")):
+                found = "harmless"
+                reasons[why] += 1
+            counts[found] += 1
+            print(f"{found:10}{instruction.line}", file=sys.stderr)
+        rows.append([kernel, *(counts[each] for each in columns)])
+    print(*table(rows), "", *(f"{n:4} {why}" for why, n in reasons.most_common()), sep="\n")
+    return any(row[-1] for row in rows[1:])
+
+
+if __name__ == "__main__":
+    sys.exit(main())
