@@ -12,9 +12,10 @@ inline void start_copy(Warp& warp, Groups& groups, int lane, bool is_late,
                        Operation const& operation, std::function<void()> work) {
   ++warp.grid.changes;
   Deferred deferred{warp.grid.doing, operation, std::move(work)};
-  if (!is_late && deferred.work) warp.grid.perform(std::exchange(deferred, {}));
+  if (!is_late) warp.grid.perform(std::exchange(deferred, {}));
   if (!deferred.work && !warp.grid.tracker) return;
-  groups.pending.push_back({lane, groups.committed[lane], groups.started.time, std::move(deferred)});
+  groups.pending.push_back(
+      {lane, groups.committed[lane], groups.started.time, std::move(deferred)});
 }
 
 constexpr int kUncommittedToo = -1;

@@ -37,8 +37,8 @@ inline Access* begin_access(Warp& warp, Unit unit = Unit::kWarp, Counter* counte
 inline Operation begin_operation(Warp& warp, Unit unit, Counter* counter = nullptr) {
   Access* const access = begin_access(warp, unit, counter);
   if (!access) return {};
-  Snapshot const clock = std::make_shared<Clock>(warp.clock);
-  return {access, clock.get(), clock};
+  auto const moment = new Moment{warp.clock};
+  return {access, &moment->clock, moment};
 }
 
 inline void touch(Grid& grid, Shadow& shadow, Word offset, Word size, Use use) {

@@ -43,12 +43,14 @@ class Ref {
   Ref(Ref&& other) noexcept : object_(std::exchange(other.object_, nullptr)) {}
   Ref& operator=(Ref other) { return std::swap(object_, other.object_), *this; }
   ~Ref() {
-    if (object_ && !--object_->references) delete object_;
+    if (object_ && !--object_->references) destroy();
   }
   operator T*() const { return object_; }
   T* operator->() const { return object_; }
 
  private:
+  [[gnu::noinline]] void destroy() { delete object_; }
+
   T* object_;
 };
 

@@ -230,9 +230,11 @@ inline Action load_tensor(Instruction const& instruction) {
 inline Action store_tensor(Instruction const& instruction) {
   return [from = Address(instruction, 1), adds = instruction.has("add"),
           read_box = box_reader(instruction, 0, Use::kWrite)](Warp& warp) {
+    // One for all lanes, since CUTLASS's epilogues have each of the 32 store the same box.
+    Operation const operation = begin_bulk_copy(warp, Unit::kBulkStore);
     each(warp.active, [&](int lane) {
       SharedPlace const place = shared_place(warp, Space::kShared, from(warp, lane), kBoxAlignment);
-      Operation const operation = begin_bulk_copy(warp, Unit::kBulkStore);
+      if (warp.grid.tracker) warp.grid.tracker->current = operation;
       start_copy(warp, warp.bulk_copies, lane, warp.grid.delays(), operation,
                  [=, box = read_box(warp, lane)] { store_box(box, place, adds); });
     });

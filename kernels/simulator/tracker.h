@@ -43,11 +43,16 @@ struct RelaxedSignal {
   std::optional<Stamp> seen;  // by whoever has waited for it
 };
 
+struct Moment {
+  Clock clock;
+  int references = 0;
+};
+
 // An access that is under way, and what is known to come before it.
 struct Operation {
   Ref<Access> access = {};
   Clock const* clock = nullptr;
-  Snapshot snapshot = {};  // owns the clock, if the warp goes on meanwhile
+  Ref<Moment> moment = {};  // owns the clock, if the warp goes on meanwhile
 };
 
 class Tracker {
@@ -70,16 +75,9 @@ class Tracker {
     if (current.access != last_) forget();
     if (is_replay_ && !spoils_) return;
     for (Word const end = offset + size; offset < end; offset += kCell - offset % kCell) {
-      Word const cell = offset / kCell;
-      Bytes const bytes = low_bits(std::min<Word>(end - offset, kCell)) << offset % kCell;
-      if (is_replay_) {
-        spoil(shadow, cell, bytes, use);
-        continue;
-      }
-      History& history = *(shadow.cells[cell] ? shadow.cells[cell] : shadow.blank);
-      if (history.bytes != bytes || history.use != use) derive(shadow, cell, history, bytes, use);
-      for (auto const& conflict : history.conflicts) suspect(shadow, cell, conflict);
-      shadow.cells[cell] = history.next;
+      Bytes const bytes = ((1u << std::min<Word>(end - offset, kCell)) - 1) << offset % kCell;
+      is_replay_ ? spoil(shadow, offset / kCell, bytes, use)
+                 : record(shadow, offset / kCell, bytes, use);
     }
   }
 
@@ -116,7 +114,15 @@ class Tracker {
 
   static uint8_t other_than(uint8_t byte) { return byte == 0xff ? 0 : 0xff; }
 
-  void forget() {
+  void record(Shadow& shadow, Word cell, Bytes bytes, Use use) {
+    Ref<History>& place = shadow.cells[cell];
+    History& history = *(place ? place : shadow.blank);
+    if (history.bytes != bytes || history.use != use) derive(shadow, cell, history, bytes, use);
+    for (auto const& conflict : history.conflicts) suspect(shadow, cell, conflict);
+    if (place != history.next) place = history.next;
+  }
+
+  [[gnu::noinline]] void forget() {
     for (History* history : derived_) history->bytes = 0, history->next = {};
     derived_.clear();
     last_ = current.access;

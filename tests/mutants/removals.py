@@ -64,7 +64,7 @@ KERNELS = {
         "639x504x112-alongm-swizzle2",
     ),
 }
-"""Each with a few of its cases: several tiles a block, more K tiles than stages, c or none, a split."""
+"""Each with a few cases: several tiles a block, more K tiles than stages, c or none, a split."""
 
 SYNCHRONISES = re.compile(r"^(bar|barrier|membar|fence)\.|arrive|wait|commit|fence\b|complete_tx\.")
 UNREACHED, SURVIVES = "unreached", "survives"
@@ -120,13 +120,17 @@ def failure(cases, seed, changes):
     return None
 
 
+def is_race(verdict):
+    return verdict.check == Check.RACES or "race" in dict(verdict.finding.notes)
+
+
 def outcome(cases, seeds, place, instruction):
     for_each_seed = []
     for seed in range(seeds):
         if not (found := failure(cases, seed, {place: without(instruction)})):
             trap = {place: instruction._replace(opcode="trap", operands=())}
             return SURVIVES if for_each_seed or failure(cases, seed, trap) else UNREACHED
-        for_each_seed.append(found.check == Check.RACES or "race" in dict(found.finding.notes))
+        for_each_seed.append(is_race(found))
     return "a race" if all(for_each_seed) else "a fault"
 
 
