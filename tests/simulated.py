@@ -1,5 +1,6 @@
 """Runs PTX that a test has written, and compiled kernels, on the simulator."""
 
+import ctypes
 import os
 import textwrap
 from dataclasses import replace
@@ -11,7 +12,7 @@ import pytest
 from pytest_cutlass.emit.builder import default_cache
 from pytest_cutlass.executors.simulator.device import WORKSPACE
 from pytest_cutlass.executors.simulator.executor import Simulator
-from pytest_cutlass.executors.simulator.interpreter import Buffer, Job, Pace, Program, Triple
+from pytest_cutlass.executors.simulator.interpreter import Buffer, Job, Pace, Program, Triple, load
 from pytest_cutlass.executors.simulator.ptx import SHARED_START, read_entry
 from pytest_cutlass.toolchain.compiler import MissingTool
 from pytest_cutlass.toolchain.interpreter import build_interpreter
@@ -94,6 +95,19 @@ def run(
     races = {}
     Program(interpreter(), entry).run(job, races.update if is_tracked else None)
     return [*races.values()]
+
+
+def map_of(tensor):
+    """A tensor map of 1 row of 20 bytes, in boxes of 2 rows of 48."""
+    address = load(interpreter()).simulator_driver_function(b"cuTensorMapEncodeTiled", 90)
+    room = np.zeros(256, np.uint8)
+    tensor_map = room[-room.ctypes.data % 128 :][:128]
+    to, base = (ctypes.c_void_p(each.ctypes.data) for each in (tensor_map, tensor))
+    extents, strides = (ctypes.c_uint64 * 2)(20, 1), (ctypes.c_uint64 * 1)(48)
+    box, steps = (ctypes.c_int * 2)(48, 2), (ctypes.c_int * 2)(1, 1)
+    encode = ctypes.CFUNCTYPE(ctypes.c_int)(address)
+    assert encode(to, 0, 2, base, extents, strides, box, steps, 0, 0, 0, 0) == 0
+    return tensor_map
 
 
 def on_the_simulator(subject, capability=0):

@@ -148,6 +148,7 @@ struct Phases {
   Clock gathered, released;                         // so far, and by the last phase that ended
   std::array<std::vector<Ref<Access>>, 3> signals;  // of this phase, the last and the one before
   std::vector<Ref<Access>> waits;                   // that have seen the last phase end
+  std::map<uint32_t, Word> first_looks;  // since then: the serial of each warp's, by its agent
 };
 
 struct NamedBarrier {

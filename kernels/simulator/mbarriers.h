@@ -69,7 +69,7 @@ Action on_mbarriers(Instruction const& instruction, int index, Each action) {
   };
 }
 
-// It stands for its own fence.mbarrier_init.
+// A fence counts for the warp's later barriers too, as sm100's kernels take it to.
 inline Action initialise_mbarrier(Instruction const& instruction) {
   return on_mbarriers(
       instruction, 0, [slot = instruction.slot(1)](Warp& warp, int lane, SharedPlace place) {
@@ -79,7 +79,7 @@ inline Action initialise_mbarrier(Instruction const& instruction) {
         Mbarrier const barrier{0, count, count, 0, Mbarrier::kValid};
         std::memcpy(place.bytes(sizeof barrier, Use::kWrite), &barrier, sizeof barrier);
         place.block->phases.erase(place.offset);
-        if (warp.grid.tracker) warp.fenced[0] = std::make_shared<Clock>(warp.clock);
+        if (warp.fenced[0]) warp.fenced[0] = std::make_shared<Clock>(warp.clock);
         ++warp.grid.changes;
       });
 }
@@ -120,7 +120,7 @@ inline Action test_mbarrier(Instruction const& instruction) {
     Mbarrier const& barrier = mbarrier_at(place, Use::kRead);
     if ((warp[result][lane] = barrier.phase != (warp[parity][lane] & 1))) {
       if (lane == warp.leader()) warp.waits_at = nullptr;
-      if (warp.grid.tracker) track_wait(warp, place);
+      if (warp.grid.tracker) warp[result][lane] = track_wait(warp, place);
     } else if (!warp.path->has_yielded) {
       warp.path->has_yielded = true;
       if (warp.waits_at == warp.grid.doing.instruction) {

@@ -61,23 +61,31 @@ inline void track_end_of_phase(SharedPlace place) {
   ++phases.ended.time;
   require_order(Cause::kLateWait, place, phases.waits, phases.signals[0].back(), phases.gathered);
   phases.released = phases.gathered;
-  phases.waits.clear();
+  phases.waits.clear(), phases.first_looks.clear();
   phases.signals = {{{}, std::move(phases.signals[0]), std::move(phases.signals[1])}};
 }
 
-// A wait has found that its phase has ended.
-inline void track_wait(Warp& warp, SharedPlace place) {
+// A wait has found that its phase has ended. Returns whether it is to succeed.
+//
+// A warp that does not know of that end might have come too early. So its first look fails, and a
+// kernel that looks ahead takes its slow path, in which a missing wait then shows.
+inline bool track_wait(Warp& warp, SharedPlace place) {
   Tracker& tracker = *warp.grid.tracker;
   Phases& phases = phases_of(place);
-  if (!phases.waits.empty() && phases.waits.back() == tracker.current.access) return;
+  if (!phases.waits.empty() && phases.waits.back() == tracker.current.access) return true;
   touch(warp.grid, *place.block->shadow, place.offset, sizeof(Word), Use::kConsult);
   Access* const wait = tracker.current.access;
+  auto const is_known = [&](Access* it) { return it->has_ended(warp.clock, Use::kConsult); };
+  if (phases.first_looks.try_emplace(warp.agent, wait->serial).first->second == wait->serial &&
+      !std::all_of(phases.signals[1].begin(), phases.signals[1].end(), is_known))
+    return false;
   require_order(Cause::kEarlyWait, place, phases.signals[2], wait, warp.clock);
   auto const is_older = [&](Access* it) { return it->start.has_agent_of(wait->start); };
   auto& waits = phases.waits;
   waits.erase(std::remove_if(waits.begin(), waits.end(), is_older), waits.end());
   waits.push_back(wait);
   warp.clock.join(phases.released);
+  return true;
 }
 
 }  // namespace simulator

@@ -88,20 +88,23 @@ class Tracker {
       if (is_read ? *byte == other_than(before) : *byte != before)
         *byte = is_read ? before : other_than(*byte);
     }
-    spoiled_.clear();
+    for (auto const& [left, taken] : taken_) *left |= taken;  // another lane may use them too
+    spoiled_.clear(), taken_.clear();
   }
 
   // The index of the race, which stands for all of that cause between the two instructions.
-  int report(Cause cause, Shadow const& shadow, Word offset, History::Entry const& earlier,
-             History::Entry const& later) {
+  int report(Cause cause, Shadow const& shadow, Word offset, History::Entry earlier,
+             History::Entry later) {
+    bool const is_own = earlier.access && earlier.access->start.has_agent_of(later.access->start);
+    if (is_own && earlier.access->start.time > later.access->start.time) std::swap(earlier, later);
     Access const* const first = earlier.access;
     auto const [place, is_new] = indices_.try_emplace(
         {cause, first ? first->instruction : nullptr, later.access->instruction}, races.size());
     if (is_new) {
       bool const is_certain = cause > Cause::kUnwritten || earlier.use == Use::kConsult ||
                               later.use == Use::kConsult;
-      bool const has_started = first && first->unit != Unit::kWarp && current.clock &&
-                               current.clock->covers(first->start);
+      bool const has_started = first && first->unit != Unit::kWarp &&
+                               (is_own || current.clock->covers(first->start));
       races.push_back({cause, shadow.memory, earlier, later, shadow.name(offset), is_certain,
                        has_started, first ? signal_after(earlier, shadow.memory) : nullptr});
     }
@@ -209,13 +212,14 @@ class Tracker {
       spoiled_.push_back({byte, *byte, use != Use::kWrite});
       if (use != Use::kWrite) *byte = other_than(*byte);
     });
+    taken_.emplace_back(&found->second, found->second & bytes);
     found->second &= ~bytes;
   }
 
   Instruction const* signal_after(History::Entry const& earlier, Memory memory) const {
     for (auto const& [source, signal] : relaxed_signals) {
       bool const is_seen =
-          signal.seen ? current.clock && current.clock->covers(*signal.seen) : memory == Memory::kGlobal;
+          signal.seen ? current.clock->covers(*signal.seen) : memory == Memory::kGlobal;
       if (is_seen && earlier.access->has_ended(signal.known, earlier.use) &&
           !(signal.released && earlier.access->has_ended(*signal.released, earlier.use)))
         return std::get<Instruction const*>(source);
@@ -236,6 +240,7 @@ class Tracker {
   std::map<Word, Cells> to_spoil_;
   Cells* spoils_ = nullptr;  // those of the last access
   std::vector<Spoiled> spoiled_;
+  std::vector<std::pair<Bytes*, Bytes>> taken_;  // from `spoils_`, so that none is spoiled twice
 };
 
 }  // namespace simulator

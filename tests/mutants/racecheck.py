@@ -52,7 +52,9 @@ def changed_module(library, name, removed):
     start = text.rindex(".version", 0, text.index(f".entry {name}("))
     module = re.split(r"Fatbin|\.section", text[start:])[0]
     module = re.sub(r"^\s*\.(loc|file)\b.*", "", module, flags=re.MULTILINE)
-    module = re.sub(r"\.entry [^{]*\{", r"\g<0> .reg .u64 began; mov.u64 began, %globaltimer;", module)
+    module = re.sub(
+        r"\.entry [^{]*\{", r"\g<0> .reg .u64 began; mov.u64 began, %globaltimer;", module
+    )
     return SPIN.sub(rf"\g<0> {LIMIT}", module)
 
 
@@ -96,7 +98,9 @@ class DriverHost(Host):
         return int(driver.cuMemsetD8(address or 0, byte, count)[0])
 
     def driver_function(self, name):
-        return ctypes.cast(getattr(ctypes.CDLL("libcuda.so.1"), name.decode()), ctypes.c_void_p).value
+        return ctypes.cast(
+            getattr(ctypes.CDLL("libcuda.so.1"), name.decode()), ctypes.c_void_p
+        ).value
 
 
 @dataclass(frozen=True)
@@ -135,10 +139,17 @@ def launch_on_the_gpu(cases, removed):
 def compare(cases, place=(None, None), instruction=None):
     """What the GPU shows of one removal, or of none. Empty for one that is left out."""
     for seed in range(3) if instruction else ():
-        found = removals.failure(cases, seed, {place: removals.without(instruction)})
+        found = removals.failure(cases, seed, place, removals.without(instruction))
         if not found or found.check == Check.COMPLETES or not removals.is_race(found):
             return Counter()
-    command = "compute-sanitizer", "--tool=racecheck", sys.executable, "-m", "mutants.racecheck", "-"
+    command = (
+        "compute-sanitizer",
+        "--tool=racecheck",
+        sys.executable,
+        "-m",
+        "mutants.racecheck",
+        "-",
+    )
     job = pickle.dumps((cases, (place[0], instruction)))
     answer = subprocess.run(command, input=job, capture_output=True, check=False)
     said = (answer.stdout + answer.stderr).decode(errors="replace")

@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from dataclasses import replace
 from fnmatch import fnmatch
-from functools import cache
+from functools import cache, lru_cache
 from unittest import mock
 
 from simulated import on_the_simulator
@@ -34,7 +34,7 @@ KERNELS = {
     "gemm-sm80-f16-f16-f16-tnt-128x128x32-multistage-streamk": (
         "160x248x224-beta1",
         "128x144x264",
-        "127x248x4120-alpha-1-beta2",
+        "49x32x432-beta1",
         "383x376x512-alpha-1-beta2-splitk-splits3-smcount4",
     ),
     "gemm-sm90-bf16-bf16-bf16-tnt-128x128x64-cluster2x1-cooperative": (
@@ -45,7 +45,7 @@ KERNELS = {
     "grouped_gemm-sm90-e4m3-e4m3-bf16-tnt-64x128x128-cluster1x2-pingpong-device_shapes": (
         "1+0+2+65x120x128-groups37-alpha3-beta-1",
         "65+1x136x2448-alpha2",
-        "1+0+319x1016x112-alongm-swizzle2",
+        "1+0+383+1+0+383x888x112-swizzle8",
     ),
     "gemm-sm100-bf16-bf16-bf16-tnt-256x128x64-cluster2x1-2sm": (
         "33x200x1024-beta1",
@@ -66,8 +66,9 @@ KERNELS = {
 }
 """Each with a few cases: several tiles a block, more K tiles than stages, c or none, a split."""
 
-SYNCHRONISES = re.compile(r"^(bar|barrier|membar|fence)\.|arrive|wait|commit|fence\b|complete_tx\.")
+SYNCHRONISES = re.compile(r"^(bar|barrier|membar)\.|arrive|wait|commit|fence\b|complete_tx\.")
 UNREACHED, SURVIVES = "unreached", "survives"
+SAMPLES = {}
 
 
 def without(instruction):
@@ -91,6 +92,9 @@ def launch_once(case):
     """With exact data alone."""
     checkers = [each for each in CHECKERS if each.name in (Check.ACCEPTS, Check.EXACT)]
     context = Context(case, OPERATIONS[case.problem.operation].oracle)
+    if (case.id, case.seed) not in SAMPLES:
+        SAMPLES[case.id, case.seed] = context.exact
+    context.exact = SAMPLES[case.id, case.seed]
     with mock.patch.multiple(
         "pytest_cutlass.checks.diagnosis.causes",
         likely_cause=lambda *_: "",
@@ -99,14 +103,19 @@ def launch_once(case):
         return drive_launches(checkers, context)
 
 
-def failure(cases, seed, changes):
-    """With the instructions that `changes` has, by their kernel's name and their index."""
+@lru_cache(maxsize=8)
+def changed_program(interpreter, library, name, index=None, instruction=None):
+    entry = entry_of(library, name)
+    changed = [instruction if i == index else each for i, each in enumerate(entry.instructions)]
+    return Program(interpreter, replace(entry, instructions=changed))
 
-    @cache
+
+def failure(cases, seed, place=(None, None), instruction=None):
+    """With that instruction at that place, which is a kernel's name and an index."""
+
     def program(interpreter, library, name):
-        entry = entry_of(library, name)
-        changed = [changes.get((name, i), each) for i, each in enumerate(entry.instructions)]
-        return Program(interpreter, replace(entry, instructions=changed))
+        change = (place[1], instruction) if name == place[0] else ()
+        return changed_program(interpreter, library, name, *change)
 
     with mock.patch.object(runtime, "_program", program):
         for case in cases:
@@ -127,18 +136,18 @@ def is_race(verdict):
 def outcome(cases, seeds, place, instruction):
     for_each_seed = []
     for seed in range(seeds):
-        if not (found := failure(cases, seed, {place: without(instruction)})):
-            trap = {place: instruction._replace(opcode="trap", operands=())}
-            return SURVIVES if for_each_seed or failure(cases, seed, trap) else UNREACHED
+        if not (found := failure(cases, seed, place, without(instruction))):
+            trap = instruction._replace(opcode="trap", operands=())
+            return SURVIVES if for_each_seed or failure(cases, seed, place, trap) else UNREACHED
         for_each_seed.append(is_race(found))
     return "a race" if all(for_each_seed) else "a fault"
 
 
 def removals(cases):
     """Each instruction that synchronises, by its kernel's name and its index."""
-    with mock.patch(f"{__name__}.entry_of", wraps=entry_of) as read:
-        assert not (found := failure(cases, 0, {})), found
-    for library, name in dict.fromkeys(call.args for call in read.call_args_list):
+    with mock.patch(f"{__name__}.changed_program", wraps=changed_program) as made:
+        assert not (found := failure(cases, 0)), found
+    for _, library, name in dict.fromkeys(call.args for call in made.call_args_list):
         for index, instruction in enumerate(entry_of(library, name).instructions):
             if SYNCHRONISES.search(instruction.opcode):
                 yield (name, index), instruction

@@ -8,7 +8,7 @@ import re
 
 import numpy as np
 import pytest
-from simulated import FIRST_LINE, run
+from simulated import FIRST_LINE, map_of, run
 
 from pytest_cutlass.executors.executor import DeviceFault
 from pytest_cutlass.executors.simulator.interpreter import Pace
@@ -82,6 +82,19 @@ KERNELS = {
         {BARRIERS} {ONE_LANE_EACH} @%p1 bra READ; {LOAD} {wait()} ret;
         READ: <<{wait()} => the mbarrier at shared byte 512>> {LOOK}
     """,
+    "a look ahead": f"""
+        {BARRIERS} {ONE_LANE_EACH} @%p1 bra READ; {LOAD} {wait()} st.relaxed.gpu.u32 [flag], 1; ret;
+        READ: {spin("ld.relaxed.gpu.u32")} mbarrier.test_wait.parity.shared.b64 %p5, [base+512], 0;
+        @%p5 bra LANDED; <<{wait()} => the mbarrier at shared byte 512>> LANDED: {LOOK}
+    """,
+    "a TMA store by every lane": f"""
+        @%p1 ret; {OWN_CHUNK} st.shared.v4.u32 [%r2], {{1, 2, 3, 4}};
+        <<fence.proxy.async; => missing fence.proxy.async>>
+        cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [map, {{0, 0}}], [base];
+        cp.async.bulk.commit_group;
+        <<cp.async.bulk.wait_group.read 0; => missing cp.async.bulk.wait_group>>
+        st.shared.u32 [base], 8;
+    """,
     "an mbarrier's start": f"""
         @%p2 mbarrier.init.shared.b64 [base+512], 1;
         <<bar.sync 0; => the write and the arrival>> {ONE_LANE_EACH} @%p1 {arrive()}
@@ -125,6 +138,14 @@ KERNELS = {
         mapa.shared::cluster.u32 %r2, base, 1; @%p3 ld.shared::cluster.u32 %r1, [%r2];
         @%p3 {OUTPUT} <<barrier.cluster.arrive; barrier.cluster.wait; => exit>>
     """,
+    "a remote mbarrier": f"""
+        @%p2 mbarrier.init.shared.b64 [base+512], 1;
+        <<fence.mbarrier_init.release.cluster; => a fence that releases the write>>
+        barrier.cluster.arrive.relaxed; barrier.cluster.wait;
+        @!%p2 ret; @%p3 bra SEND; {wait()} ret;
+        SEND: mapa.shared::cluster.u32 %r2, base, 1;
+        mbarrier.arrive.shared::cluster.b64 _, [%r2+512];
+    """,
     "a flag": f"""
         @!%p3 bra READ; @%p1 st.u32 [workspace], 7; <<bar.sync 0; => of workspace>>
         <<@%p2 fence.acq_rel.gpu; => a fence that releases the write>>
@@ -152,6 +173,7 @@ LAUNCHES = {
     "wgmma": {"threads": 128, "capability": 90},
     "tcgen05.cp": {"threads": 128},
     "a cluster": {"blocks": 2, "cluster": 2},
+    "a remote mbarrier": {"blocks": 2, "cluster": 2},
     "a flag": {"blocks": 2},
     "a flag's scope": {"blocks": 2},
 }
@@ -162,6 +184,8 @@ def races(body, pace=Pace.LATE_COPIES, out=None, **launch):
     arrays |= {"x": np.arange(8, dtype=np.uint32) + 3, "out": out}
     if out is None:
         arrays["out"] = np.zeros(1, np.uint32)
+    arrays["y"] = np.zeros(96, np.uint8)
+    arrays["map"] = map_of(arrays["y"])
     launch = {"threads": 64, "shared": 4096} | launch
     return run(START + body, pace=pace, seed=int(pace), is_tracked=True, **launch, **arrays)
 

@@ -1,28 +1,13 @@
 """A box of 2 rows of 48 bytes, which overhangs a tensor of 1 row of 20."""
 
-import ctypes
-
 import ml_dtypes
 import numpy as np
 import pytest
-from simulated import interpreter, run
+from simulated import map_of, run
 
 from pytest_cutlass.executors.executor import DeviceFault
-from pytest_cutlass.executors.simulator.interpreter import load
 
 COPY = "cp.async.bulk.tensor.2d"
-
-
-def map_of(tensor):
-    address = load(interpreter()).simulator_driver_function(b"cuTensorMapEncodeTiled", 90)
-    room = np.zeros(256, np.uint8)
-    tensor_map = room[-room.ctypes.data % 128 :][:128]
-    to, base = (ctypes.c_void_p(each.ctypes.data) for each in (tensor_map, tensor))
-    extents, strides = (ctypes.c_uint64 * 2)(20, 1), (ctypes.c_uint64 * 1)(48)
-    box, steps = (ctypes.c_int * 2)(48, 2), (ctypes.c_int * 2)(1, 1)
-    encode = ctypes.CFUNCTYPE(ctypes.c_int)(address)
-    assert encode(to, 0, 2, base, extents, strides, box, steps, 0, 0, 0, 0) == 0
-    return tensor_map
 
 
 def test_a_load_fills_with_zeros_and_counts_its_whole_box():
