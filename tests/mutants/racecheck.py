@@ -154,23 +154,24 @@ def compare(cases, place=(None, None), instruction=None):
     answer = subprocess.run(command, input=job, capture_output=True, check=False)
     said = (answer.stdout + answer.stderr).decode(errors="replace")
     assert "launched" in said, said
-    seen = {"racecheck": "Race reported" in said, "the launch": "the launch fails" in said}
-    print(seen, instruction.line if instruction else said, file=sys.stderr)
+    seen = {"errors": "Error: Race" in said, "or warnings": "Race reported" in said}
+    seen["the launch"] = "the launch fails" in said
+    print(seen, instruction.line if instruction else "unchanged", file=sys.stderr)
     return Counter({"simulator": bool(instruction), **seen})
 
 
 def main():
     os.environ["OMP_NUM_THREADS"] = "1"
-    columns = "simulator", "racecheck", "the launch"
+    columns = "simulator", "errors", "or warnings", "the launch"
     kernels = [each for each in removals.KERNELS if re.search("-sm[89]0-", each)]
-    rows = [["kernel", *columns, "racecheck, unchanged"]]
+    rows = [["kernel", *columns]]
     with ProcessPoolExecutor(usable_cores(), multiprocessing.get_context("spawn")) as pool:
         for kernel, cases in zip(kernels, pool.map(removals.cases_of, kernels), strict=True):
             unchanged = pool.submit(compare, cases)
             jobs = [pool.submit(compare, cases, *each) for each in removals.removals(cases)]
-            assert not unchanged.result()["the launch"]
             counts = sum((each.result() for each in jobs), Counter())
-            rows.append([kernel, *(counts[x] for x in columns), unchanged.result()["racecheck"]])
+            rows.append([kernel, *(counts[each] for each in columns)])
+            rows.append(["  unchanged", *(int(unchanged.result()[each]) for each in columns)])
     print(*table(rows), sep="\n")
 
 
