@@ -136,6 +136,7 @@ struct Warp {
   Snapshot fenced[2] = {};  // its clock at its last fence
   Clock observed[2] = {};   // what its relaxed reads have seen, and a fence would acquire
   Counter bulk_writes = {}, tcgen05_work = {}, tmem_loads = {}, tmem_stores = {};
+  Counter stored_tmem_loads = {};  // those after which it has stored to other memory
   // The first warp of four has these for all.
   Counter wgmma = {};
   std::map<Word, Clock> wgmma_starts = {};  // by group

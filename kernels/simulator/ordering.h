@@ -12,9 +12,6 @@ inline Stamp stamp_of(Cluster& cluster, Counter& counter, uint32_t time) {
   if (!counter.agent) counter.agent = cluster.agents++;
   return {cluster.number, counter.agent, time};
 }
-inline Stamp latest(Warp& warp, Counter& counter) {
-  return stamp_of(warp.block.cluster, counter, counter.time);
-}
 
 // Makes the running instruction the current access. It ends at once, or when the warp learns that
 // the counter has reached `time`, which by default is the counter's next.
@@ -41,14 +38,19 @@ inline Operation begin_operation(Warp& warp, Unit unit, Counter* counter = nullp
   return {access, &moment->clock, moment};
 }
 
-inline void touch(Grid& grid, Shadow& shadow, Word offset, Word size, Use use) {
-  if (!grid.tracker->current.access) begin_access(*grid.doing.warp);
-  grid.tracker->touch(shadow, offset, size, use);
-}
-
 // The warp has waited for its own work of one kind.
 inline void await(Warp& warp, Counter& counter, uint32_t time) {
   if (warp.grid.tracker) warp.clock.raise(stamp_of(warp.block.cluster, counter, time));
+}
+
+inline void touch(Grid& grid, Shadow& shadow, Word offset, Word size, Use use) {
+  if (!grid.tracker->current.access) {
+    Warp& warp = *grid.doing.warp;
+    begin_access(warp);
+    if (warp.tmem_loads.time && writes(use) && shadow.memory != Memory::kTensor)
+      await(warp, warp.stored_tmem_loads, warp.tmem_loads.time);
+  }
+  grid.tracker->touch(shadow, offset, size, use);
 }
 
 inline void join(Clock& clock, Clock const* other) {

@@ -194,7 +194,8 @@ inline Action tcgen05_commit(Instruction const& instruction) {
     SharedPlace const barrier =
         shared_place(warp, Space::kCluster, address(warp, lane), sizeof(Mbarrier));
     Clock released = warp.clock;
-    if (warp.grid.tracker) released.raise(latest(warp, warp.tcgen05_work));
+    if (warp.grid.tracker)
+      released.raise(stamp_of(warp.block.cluster, warp.tcgen05_work, warp.tcgen05_work.time));
     return [=, ranks = multicasts ? uint16_t(warp[mask][lane]) : 1 << barrier.block->rank] {
       each(ranks, [&](int rank) { update_mbarrier(barrier.in_rank(rank), 0, 1, &released); });
     };

@@ -136,8 +136,11 @@ inline Action move_tmem(Instruction const& instruction) {
   return [=, address = Address(instruction, is_load),
           fragment = fragment_of(instruction.first("*x*b*"))](Warp& warp) {
     Cell const first(address(warp, warp.leader()));
-    is_load ? begin_access(warp, Unit::kTmemLoad, &warp.tmem_loads)
-            : begin_access(warp, Unit::kTmemStore, &warp.tmem_stores);
+    if (!is_load) {
+      begin_access(warp, Unit::kTmemStore, &warp.tmem_stores);
+    } else if (Access* const load = begin_access(warp, Unit::kTmemLoad, &warp.tmem_loads)) {
+      load->end_of_reads = stamp_of(warp.block.cluster, warp.stored_tmem_loads, load->end.time);
+    }
     int const second_half = has_halves ? warp.uniform(offset) : 0;
     for (size_t i = 0; i < registers.size(); ++i) {
       Register& values = warp[registers[i]];

@@ -135,7 +135,9 @@ class Tracker {
 
   bool is_ordered(History::Entry const& entry) const {
     Access const &earlier = *entry.access, &later = *current.access;
-    if (earlier.has_ended(*current.clock, entry.use)) return true;
+    // A store after a tcgen05.ld stands for its wait only where a warp frees the memory.
+    bool const needs_wait = earlier.unit == Unit::kTmemLoad && later.unit != Unit::kWarp;
+    if (earlier.has_ended(*current.clock, needs_wait ? Use::kWrite : entry.use)) return true;
     if (earlier.unit == Unit::kTcgen05 && later.unit == Unit::kTcgen05)
       return current.clock->covers(earlier.start);
     bool const moves_tmem = earlier.unit == Unit::kTmemLoad || earlier.unit == Unit::kTmemStore;

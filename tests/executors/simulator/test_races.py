@@ -30,6 +30,7 @@ ONE_LANE_EACH = "and.b32 %r0, thread, 31; setp.ne.u32 %p4, %r0, 0; @%p4 ret;"
 TMEM = "@%p0 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [base+528], 32;"
 FREE = "tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 32;"
 TMEM_LOAD = "tcgen05.ld.sync.aligned.32x32b.x1.b32 {%r1}, [0];"
+COMMIT = "@%p2 tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [base+512];"
 OWN_CHUNK = "shl.b32 %r2, thread, 4; add.u32 %r2, %r2, base;"
 FILL = f"{OWN_CHUNK} st.shared.v4.u32 [%r2+1024], {{thread, 1, 2, 3}};"
 # Of that chunk for each of 128 rows, as wgmma and as tcgen05 take it.
@@ -121,13 +122,22 @@ KERNELS = {
     "tcgen05.st": f"""
         @!%p0 ret; {TMEM} tcgen05.st.sync.aligned.32x32b.x1.b32 [0], {{thread}};
         <<tcgen05.wait::st.sync.aligned; => missing tcgen05.wait::st>>
-        {TMEM_LOAD} @%p2 {OUTPUT}
-        <<tcgen05.wait::ld.sync.aligned; => missing tcgen05.wait::ld>> {FREE}
+        {TMEM_LOAD} <<tcgen05.wait::ld.sync.aligned; => missing tcgen05.wait::ld>> {FREE}
+        @%p2 {OUTPUT}
+    """,
+    "a free after the loaded value's store": f"""
+        @!%p0 ret; {TMEM} tcgen05.st.sync.aligned.32x32b.x1.b32 [0], {{thread}};
+        tcgen05.wait::st.sync.aligned; {TMEM_LOAD} @%p2 {OUTPUT} {FREE}
+    """,
+    "a copy after the loaded value's store": f"""
+        {TMEM} {FILL} {MATRIX} fence.proxy.async; {BARRIERS} @!%p0 ret;
+        tcgen05.st.sync.aligned.32x32b.x1.b32 [0], {{thread}}; tcgen05.wait::st.sync.aligned;
+        {TMEM_LOAD} @%p2 {OUTPUT} <<tcgen05.wait::ld.sync.aligned; => missing tcgen05.wait::ld>>
+        @%p2 tcgen05.cp.cta_group::1.128x128b [0], %d2; {COMMIT} {wait()} {FREE}
     """,
     "tcgen05.cp": f"""
         {TMEM} {FILL} {MATRIX} <<fence.proxy.async; => missing fence.proxy.async>> {BARRIERS}
-        @%p2 tcgen05.cp.cta_group::1.128x128b [0], %d2;
-        @%p2 tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [base+512];
+        @%p2 tcgen05.cp.cta_group::1.128x128b [0], %d2; {COMMIT}
         @!%p0 ret; <<{wait()} => the mbarrier of a tcgen05.commit>>
         {TMEM_LOAD} tcgen05.wait::ld.sync.aligned; @%p2 {OUTPUT} {wait()} {FREE}
     """,
@@ -172,6 +182,7 @@ LOST["a stage of a pipeline"] = "a deadlock"
 LAUNCHES = {
     "wgmma": {"threads": 128, "capability": 90},
     "tcgen05.cp": {"threads": 128},
+    "a copy after the loaded value's store": {"threads": 128},
     "a cluster": {"blocks": 2, "cluster": 2},
     "a remote mbarrier": {"blocks": 2, "cluster": 2},
     "a flag": {"blocks": 2},
