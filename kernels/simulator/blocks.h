@@ -76,6 +76,7 @@ inline void start_blocks(Cluster& cluster) {
 
 inline void exit_lanes(Warp& warp) {
   warp.live &= ~warp.active;
+  warp.block.exited.join(warp.clock);
   if (!(warp.path->lanes &= ~warp.active))
     warp.paths.erase(warp.paths.begin() + (warp.path - warp.paths.data()));
   ++warp.grid.changes;
@@ -85,7 +86,6 @@ inline void exit_lanes(Warp& warp) {
     finish_copies(warp, *groups, kAllLanes, kUncommittedToo);
   warp.grid.spare_registers.push_back(std::move(warp.registers));
   Block& block = warp.block;
-  block.exited.join(warp.clock);
   if (!--block.live_warps) {
     track_exit(block);
     check_tmem_is_free(block);

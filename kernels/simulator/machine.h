@@ -104,6 +104,7 @@ struct Path {
   Word seen = 0;
   bool may_time_out = false;
   bool has_yielded = false;  // for the rest of the warp's turn
+  std::optional<Clock> clock = {};  // while the warp's is another path's
 };
 
 struct Warp {
@@ -130,8 +131,8 @@ struct Warp {
   Instruction const* waits_at = nullptr;  // its last wait, for the report of a deadlock
   std::function<std::string()> waits_for = {};
 
-  uint32_t agent = 0;
-  Clock clock = {};
+  uint32_t agent = 0, time = 0;
+  Clock clock = {};  // of the path that has run last
   // These two are for its cluster, and for the whole GPU.
   Snapshot fenced[2] = {};  // its clock at its last fence
   Clock observed[2] = {};   // what its relaxed reads have seen, and a fence would acquire

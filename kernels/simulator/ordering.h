@@ -1,6 +1,7 @@
 // Happens-before: how accesses get their stamps, and how fences and flags pass clocks on.
 //
-// A warp counts as one thread. docs/races.md lists where these rules are looser than the ISA's.
+// A warp's accesses are in order, but what its lanes learn apart they share only when they meet.
+// docs/races.md lists where these rules are looser than the ISA's.
 // In a launch that is not tracked, nothing here has an effect.
 #pragma once
 
@@ -19,7 +20,7 @@ inline Access* begin_access(Warp& warp, Unit unit = Unit::kWarp, Counter* counte
                             uint32_t time = 0) {
   Tracker* const tracker = warp.grid.tracker;
   if (!tracker) return nullptr;
-  Stamp const start{warp.clock.cluster, warp.agent, ++warp.clock.times[warp.agent]};
+  Stamp const start{warp.clock.cluster, warp.agent, warp.clock.times[warp.agent] = ++warp.time};
   Stamp const end = counter ? stamp_of(warp.block.cluster, *counter, time ? time : ++counter->time)
                     : unit == Unit::kWarp ? start
                                           : Stamp();

@@ -45,6 +45,8 @@ inline Path* choose_path(Warp& warp) {
     for (size_t j = paths.size() - 1; j > i; --j) {
       if (paths[i].next != paths[j].next || paths[i].watched || paths[j].watched) continue;
       paths[i].lanes |= paths[j].lanes;
+      if (!paths[j].clock) std::swap(paths[i].clock, paths[j].clock);
+      if (paths[j].clock) (paths[i].clock ? *paths[i].clock : warp.clock).join(*paths[j].clock);
       paths.erase(paths.begin() + j);
     }
   }
@@ -53,6 +55,12 @@ inline Path* choose_path(Warp& warp) {
     if (!(path.awaited & warp.live & ~path.lanes)) path.awaited = 0;
     if (path.watched || path.awaited || path.has_yielded) continue;
     if (!chosen || path.next < chosen->next) chosen = &path;
+  }
+  if (chosen && chosen->clock) {
+    for (Path& path : paths) {
+      if (!path.clock) path.clock = std::move(warp.clock);
+    }
+    warp.clock = *std::exchange(chosen->clock, std::nullopt);
   }
   return chosen;
 }
@@ -97,6 +105,7 @@ inline void jump(Warp& warp, Mask lanes, Slot label) {
   } else {
     warp.path->lanes &= ~lanes;
     warp.paths.push_back({target, lanes});
+    if (warp.grid.tracker) warp.paths.back().clock = warp.clock;
   }
 }
 

@@ -50,10 +50,11 @@ KERNELS = {
     "gemm-sm100-bf16-bf16-bf16-tnt-256x128x64-cluster2x1-2sm": (
         "33x200x1024-beta1",
         "768x632x136-beta1",
-        "1279x504x56-alongm-swizzle2",
+        "1535x888x56-batch2-swizzle8",
     ),
     "sparse_blockscaled_gemm-sm100-nvfp4-nvfp4-nvfp4-c_f16-tnt-128x128x256-1sm-streamk": (
         "127x224x1728-alpha-1-beta2-splitk-splits7",
+        "127x224x4096-alpha-1-beta2-splitk-splits5-nondeterministic",
         "384x608x576-beta1",
         "17x224x4096-beta1",
         "129x288x576-batch3",

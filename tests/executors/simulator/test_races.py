@@ -88,6 +88,11 @@ KERNELS = {
         READ: {spin("ld.relaxed.gpu.u32")} mbarrier.test_wait.parity.shared.b64 %p5, [base+512], 0;
         @%p5 bra LANDED; <<{wait()} => the mbarrier at shared byte 512>> LANDED: {LOOK}
     """,
+    "lanes that have parted": f"""
+        {BARRIERS} @%p1 bra WRITE; @%p2 bra READ; {wait()} @%p0 st.relaxed.gpu.u32 [flag], 1; ret;
+        READ: {spin("ld.relaxed.gpu.u32")} <<{wait()} => nothing orders>> {LOOK} ret;
+        WRITE: {ONE_LANE_EACH} st.shared.u32 [base], 7; {arrive()}
+    """,
     "a TMA store by every lane": f"""
         @%p1 ret; {OWN_CHUNK} st.shared.v4.u32 [%r2], {{1, 2, 3, 4}};
         <<fence.proxy.async; => missing fence.proxy.async>>
