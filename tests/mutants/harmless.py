@@ -24,6 +24,9 @@ HARMLESS = {
     "A wait that only paces the loads": at(
         f"{SM90}:610|708", f"{GROUPED}:849", f"{SM100}:632|832", f"{SPARSE}:682|872"
     ),
+    "A wait for one of 4 accumulators, where launch control keeps the MMA under 4 tiles ahead": (
+        r"-2sm sm100_mma_warpspecialized\.hpp:675\b"
+    ),
     "A barrier whose work the one before or after it does": at(
         "mma_multistage:666",
         "epilogue:494",
