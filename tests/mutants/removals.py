@@ -16,6 +16,7 @@ from unittest import mock
 from simulated import on_the_simulator
 
 from mutants.harmless import HARMLESS
+from mutants.subjects import is_news
 from pytest_cutlass.checks.driver import Context, drive_launches
 from pytest_cutlass.checks.generic import CHECKERS
 from pytest_cutlass.core.verdicts import Check, first_failure
@@ -24,8 +25,7 @@ from pytest_cutlass.executors.simulator import runtime
 from pytest_cutlass.executors.simulator.interpreter import Program
 from pytest_cutlass.executors.simulator.ptx import read_entry
 from pytest_cutlass.registry.catalogue import OPERATIONS
-from pytest_cutlass.registry.faults import apply_faults
-from pytest_cutlass.registry.files import BUILT_IN, load_cases, load_faults
+from pytest_cutlass.registry.files import BUILT_IN, load_cases
 from pytest_cutlass.report.wording import table
 from pytest_cutlass.runner.simulation import on_its_gpu, tracking_races
 from pytest_cutlass.toolchain.binary import read_ptx
@@ -85,11 +85,6 @@ def entry_of(library, name):
     return read_entry(read_ptx(library), name)
 
 
-@cache
-def faults():
-    return load_faults([BUILT_IN])
-
-
 def launch_once(case):
     """With exact data alone."""
     checkers = [each for each in CHECKERS if each.name in (Check.ACCEPTS, Check.EXACT)]
@@ -124,9 +119,7 @@ def failure(cases, seed, place=(None, None), instruction=None):
             case = on_its_gpu(replace(case, run_seed=seed))
             for _ in range(seed):  # so that each seed starts with another pace
                 case.subject.executor.schedules.take()
-            verdicts = tracking_races(launch_once, case)
-            version = find_cutlass().version
-            if found := first_failure(apply_faults(each, faults(), version) for each in verdicts):
+            if found := first_failure(filter(is_news, tracking_races(launch_once, case))):
                 return found
     return None
 

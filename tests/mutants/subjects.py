@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from planting import edited_cutlass
@@ -33,9 +33,11 @@ from pytest_cutlass.checks.search import search
 from pytest_cutlass.core.cases import Expect
 from pytest_cutlass.core.declaration import declarations
 from pytest_cutlass.core.terms import Level, Stage
-from pytest_cutlass.core.verdicts import Outcome
+from pytest_cutlass.core.verdicts import Check, Outcome
 from pytest_cutlass.emit.builder import Builder, default_cache
 from pytest_cutlass.registry.candidates import candidate_cases
+from pytest_cutlass.registry.faults import apply_faults
+from pytest_cutlass.registry.files import BUILT_IN, load_faults
 from pytest_cutlass.registry.kernels import Entry
 from pytest_cutlass.runner.simulation import why_too_large
 from pytest_cutlass.runner.stages import check_results, check_simulated
@@ -90,6 +92,17 @@ def compressors():
     return _headers(COMPRESSOR_CHANGES)
 
 
+@cache
+def _known_faults():
+    return load_faults([BUILT_IN])
+
+
+def is_news(verdict):
+    """A race that CUTLASS has unchanged must not count as a catch."""
+    listed = apply_faults(verdict, _known_faults(), find_cutlass().version)
+    return listed.outcome is Outcome.FAILED
+
+
 def first_failure(cases, seed, worker):
     is_simulated = cases[0].subject.executor.stage is Stage.SIM
     run = partial(worker.check_case, check_simulated if is_simulated else check_results)
@@ -99,7 +112,8 @@ def first_failure(cases, seed, worker):
             continue
         for verdict in [search(case, Level.STANDARD, run)] if is_search else run(case):
             assert verdict.outcome is not Outcome.SKIPPED, verdict
-            if verdict.outcome is Outcome.FAILED:
+            is_known = verdict.check == Check.RACES and not is_news(verdict)
+            if verdict.outcome is Outcome.FAILED and not is_known:
                 return verdict
     return None
 
