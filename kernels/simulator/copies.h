@@ -7,7 +7,7 @@
 
 namespace simulator {
 
-// `work` is null if the group is only to be told of the copy.
+// A load has no `work` here. Its group knows of it only as the reader of a tensor map.
 inline void start_copy(Warp& warp, Groups& groups, int lane, bool is_late,
                        Operation const& operation, std::function<void()> work) {
   ++warp.grid.changes;

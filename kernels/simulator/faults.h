@@ -18,6 +18,18 @@ struct NotSimulated {
   std::string what;
 };
 
+// Python mirrors these two. The texts last until the thread's next launch.
+struct RaceReport {
+  int kind;
+  char const *headline, *where, *earlier_role, *earlier, *later_role, *later, *missing;
+};
+
+struct Report {
+  char const *fault, *not_simulated, *where, *waits;
+  RaceReport const* races;
+  int race_count;
+};
+
 struct Hex {
   uint64_t value;
 };

@@ -23,8 +23,8 @@ inline std::string name_of(SharedPlace place) {
 }
 
 inline Mbarrier& mbarrier_at(SharedPlace place, Use use) {
-  auto& barrier = 
-      *reinterpret_cast<Mbarrier*>(untracked_bytes(*place.block, place.offset, sizeof(Mbarrier), use));
+  auto& barrier = *reinterpret_cast<Mbarrier*>(
+      untracked_bytes(*place.block, place.offset, sizeof(Mbarrier), use));
   if (barrier.validity != Mbarrier::kValid)
     fail(name_of(place), " is not initialised, or was overwritten");
   return barrier;

@@ -87,7 +87,8 @@ inline Action proxy_fence(Instruction const& instruction) {
   return [](Warp& warp) {
     if (!warp.grid.tracker) return;
     for (Block& block : warp.block.cluster.blocks) {
-      for (Warp& each : block.warps) warp.clock.times[each.agent + 1] = warp.clock.times[each.agent];
+      for (Warp& each : block.warps)
+        warp.clock.times[each.agent + 1] = warp.clock.times[each.agent];
     }
   };
 }

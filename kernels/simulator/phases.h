@@ -45,6 +45,7 @@ inline void track_signal(SharedPlace place, Clock const* released, bool is_arriv
   Ref<Access> const whole = tracker.current.access;
   auto& signals = phases.signals[0];
   if (!signals.empty() && signals.back()->serial == whole->serial) return;  // from another lane
+  // One access may signal several barriers, and a wait on each tells of that signal.
   Access& signal = *signals.emplace_back(new Access(*whole));
   signal.references = 1, signal.end_of_reads = signal.end, signal.end = end_of_phase(place);
   tracker.current.access = &signal;

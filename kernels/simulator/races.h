@@ -11,12 +11,7 @@
 
 namespace simulator {
 
-// Python mirrors this.
-struct RaceReport {
-  int kind;
-  char const *headline, *where, *earlier_role, *earlier, *later_role, *later, *missing;
-};
-using RaceWords = std::array<std::string, 7>;
+using RaceWords = std::array<std::string, 7>;  // as in a RaceReport
 
 // Races of one kind differ only in their places, as the copies of an unrolled loop do.
 inline int kind_of(Race const& race) {
@@ -32,7 +27,8 @@ inline std::string role_of(History::Entry const& entry) {
   Instruction const& it = *entry.access->instruction;
   if (it.has("ret|exit")) return "exit";
   if (it.has("*_wait")) return "wait";
-  if (entry.use == Use::kConsult && it.has("arrive|commit|*_tx") && !it.has("bulk")) return "arrival";
+  if (entry.use == Use::kConsult && it.has("arrive|commit|*_tx") && !it.has("bulk"))
+    return "arrival";
   if (it.has("dealloc")) return "free";
   return writes(entry.use) ? "write" : "read";
 }
@@ -52,7 +48,8 @@ inline std::string ending_of(History::Entry const& entry) {
       if (entry.use == Use::kConsult) return "cp.async.bulk.wait_group, or a wait on its mbarrier";
       return text("a wait on the mbarrier at shared byte ", entry.access->mbarrier);
     case Unit::kBulkStore:
-      return writes(entry.use) ? "cp.async.bulk.wait_group without .read" : "cp.async.bulk.wait_group";
+      return writes(entry.use) ? "cp.async.bulk.wait_group without .read"
+                               : "cp.async.bulk.wait_group";
     case Unit::kWgmma: return "wgmma.wait_group";
     default: return "a wait on the mbarrier of a tcgen05.commit";
   }
@@ -66,7 +63,8 @@ inline std::string missing_order(Race const& race) {
   if (race.is_only_unawaited)
     return text(ending_of(race.earlier), ", after the ", first, " and before what lets the ",
                 second, " start");
-  std::string order = race.cause == Cause::kExited ? "a wait before the exit, such as the cluster's barrier"
+  std::string order = race.cause == Cause::kExited
+                          ? "a wait before the exit, such as the cluster's barrier"
                       : race.earlier.access->start.cluster != race.later.access->start.cluster
                           ? "a flag between them, released and acquired at the scope of the GPU"
                           : "a barrier between them, or an mbarrier's arrival and wait";
@@ -92,8 +90,8 @@ inline RaceWords words_of(Race const& race) {
       : race.cause == Cause::kLateWait     ? "a wait may miss its phase, as the next can end first"
                                            : text("nothing orders the ", first, " and the ",
                                                   first == second ? "other " : "", second);
-  return {headline, race.where, first, name_of(*race.earlier.access), second, later,
-          missing_order(race)};
+  return {headline, race.where,         first, name_of(*race.earlier.access), second,
+          later,    missing_order(race)};
 }
 
 using Findings = std::vector<std::pair<int, RaceWords>>;  // each with its kind
@@ -130,7 +128,8 @@ class TrackedLaunch {
     bool const any_matters = !doubtful.empty() && matter(doubtful);
     std::vector<int> found;
     for (auto& [kind, races] : kinds) {
-      if (all[races[0]].is_certain || (any_matters && matter(races))) found.push_back(culprit(races));
+      if (all[races[0]].is_certain || (any_matters && matter(races)))
+        found.push_back(culprit(races));
     }
     if (any_matters && found.empty()) found.push_back(culprit(doubtful));
     if (!doubtful.empty()) put(originals_), put(results_);
@@ -167,10 +166,11 @@ class TrackedLaunch {
       return true;
     }
     Images const now = contents();
-    return now.size() != results_.size() || std::any_of(now.begin(), now.end(), [&](auto const& it) {
-      bool const counts = !job_.buffers[it.first].is_written || now.size() == 1;
-      return counts && it.second != results_.at(it.first);
-    });
+    return now.size() != results_.size() ||
+           std::any_of(now.begin(), now.end(), [&](auto const& it) {
+             bool const counts = !job_.buffers[it.first].is_written || now.size() == 1;
+             return counts && it.second != results_.at(it.first);
+           });
   }
 
   int culprit(std::vector<int> races) {

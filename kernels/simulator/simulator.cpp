@@ -42,13 +42,6 @@ Action action_of(Instruction const& instruction) {
   }
 }
 
-// Python mirrors this. The texts last until the thread's next launch.
-struct Report {
-  char const *fault, *not_simulated, *where, *waits;
-  RaceReport const* races;
-  int race_count;
-};
-
 }  // namespace simulator
 
 using namespace simulator;
@@ -70,8 +63,9 @@ void simulator_append(Program* program, char const* opcode, char const* line, Sl
     instruction.operands.emplace_back(at + 1, at + 1 + *at);
   }
   instruction.is_aligned = instruction.has("aligned");
-  instruction.is_strong = instruction.has("atom|red|reduce") ||
-                          (instruction.has("ld|st") && instruction.has("volatile|relaxed|acquire|release"));
+  instruction.is_strong =
+      instruction.has("atom|red|reduce") ||
+      (instruction.has("ld|st") && instruction.has("volatile|relaxed|acquire|release"));
   instruction.action = action_of(instruction);
   program->instructions.push_back(std::move(instruction));
 }
@@ -97,8 +91,9 @@ Report simulator_run(Program* program, Job const* job) {
     auto const view = [kind = kind](auto&... text) { return RaceReport{kind, text.c_str()...}; };
     races.push_back(std::apply(view, texts));
   }
-  return {ending.fault.c_str(), ending.not_simulated.c_str(), ending.where.c_str(),
-          ending.waits.c_str(), races.data(), int(races.size())};
+  return {ending.fault.c_str(), ending.not_simulated.c_str(),
+          ending.where.c_str(), ending.waits.c_str(),
+          races.data(),         int(races.size())};
 }
 
 // A stand-in for the driver's function of that name; null if there is none.

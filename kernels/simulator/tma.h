@@ -123,7 +123,8 @@ inline void add_elements(TensorMap const& map, uint8_t const* from, int count, u
 inline void store_box(Box const& box, SharedPlace from, bool adds) {
   int const chunks = box.map.line_bytes() / kChunk;
   box.each_line(
-      from.block->cluster.grid, adds ? Use::kUpdate : Use::kWrite, [&](int line, uint8_t* inside, int first, int count) {
+      from.block->cluster.grid, adds ? Use::kUpdate : Use::kWrite,
+      [&](int line, uint8_t* inside, int first, int count) {
         uint8_t bytes[kMostLineBytes];
         for (int i = 0; i < chunks; ++i) {
           uint32_t const offset = box.swizzle()(from.offset + (line * chunks + i) * kChunk);
@@ -211,7 +212,8 @@ inline Action load_tensor(Instruction const& instruction) {
       if ((place.block->rank ^ barrier.block->rank) > is_for_pair)
         fail("its barrier is in another block than its data");
       Mask const ranks = multicasts ? uint16_t(warp[mask][lane]) : 1 << place.block->rank;
-      int const first = ranks >> place.block->rank & 1 ? place.block->rank : __builtin_ffs(ranks) - 1;
+      int const first =
+          ranks >> place.block->rank & 1 ? place.block->rank : __builtin_ffs(ranks) - 1;
       each(ranks, [&](int rank) {
         // In a pair, the signal goes to the block with the parity of the barrier's.
         int const signalled = is_for_pair ? (rank & ~1) | (barrier.block->rank & 1) : rank;
@@ -220,7 +222,8 @@ inline Action load_tensor(Instruction const& instruction) {
           complete_load(barrier.in_rank(signalled), load_box(box, place.in_rank(rank)));
         };
         warp.block.loads.push_back(
-            {warp.grid.doing, rank == first ? reads_map : begin_bulk_copy(warp, Unit::kBulkLoad), load});
+            {warp.grid.doing, rank == first ? reads_map : begin_bulk_copy(warp, Unit::kBulkLoad),
+             load});
       });
       start_copy(warp, warp.bulk_copies, lane, true, {}, nullptr);
     });

@@ -23,8 +23,8 @@ struct Race {
   Memory memory;
   History::Entry earlier, later;  // the first has no access for kUnwritten
   std::string where;
-  bool is_certain;           // no replay need show that it matters
-  bool is_only_unawaited;    // the earlier access is known to have started
+  bool is_certain;            // no replay need show that it matters
+  bool is_only_unawaited;     // the earlier access is known to have started
   Instruction const* signal;  // a relaxed one that would order them, if it released
 };
 
@@ -101,10 +101,10 @@ class Tracker {
     auto const [place, is_new] = indices_.try_emplace(
         {cause, first ? first->instruction : nullptr, later.access->instruction}, races.size());
     if (is_new) {
-      bool const is_certain = cause > Cause::kUnwritten || earlier.use == Use::kConsult ||
-                              later.use == Use::kConsult;
-      bool const has_started = first && first->unit != Unit::kWarp &&
-                               (is_own || current.clock->covers(first->start));
+      bool const is_certain =
+          cause > Cause::kUnwritten || earlier.use == Use::kConsult || later.use == Use::kConsult;
+      bool const has_started =
+          first && first->unit != Unit::kWarp && (is_own || current.clock->covers(first->start));
       races.push_back({cause, shadow.memory, earlier, later, shadow.name(offset), is_certain,
                        has_started, first ? signal_after(earlier, shadow.memory) : nullptr});
     }
@@ -199,7 +199,8 @@ class Tracker {
 
   [[gnu::noinline]] void suspect(Shadow const& shadow, Word cell, History::Conflict conflict) {
     if (shadow.is_written && races[conflict.race].cause == Cause::kUnwritten) {
-      each(conflict.bytes, [&](int i) { conflict.bytes ^= shadow.is_written[cell * kCell + i] << i; });
+      each(conflict.bytes,
+           [&](int i) { conflict.bytes ^= shadow.is_written[cell * kCell + i] << i; });
     }
     if (conflict.bytes && suspects.size() < kMostSuspects)
       suspects.push_back({conflict.serial, cell, shadow.number, conflict.race, conflict.bytes});
@@ -236,7 +237,7 @@ class Tracker {
   using Cells = std::map<std::pair<uint32_t, Word>, Bytes>;
 
   bool is_replay_;
-  Ref<Access> last_;                  // that has touched memory
+  Ref<Access> last_;                   // that has touched memory
   std::vector<Ref<History>> derived_;  // for that access
   std::map<std::tuple<Cause, Instruction const*, Instruction const*>, int> indices_;
   std::map<Word, Cells> to_spoil_;

@@ -86,7 +86,8 @@ inline Action wait_for_wgmma(Instruction const& instruction) {
     }
     Word const ended = warp.wgmma_groups - std::min(warp.uniform(latest), warp.wgmma_groups);
     await(warp, leader.wgmma, ended);
-    if (auto const next = leader.wgmma_starts.lower_bound(ended); next != leader.wgmma_starts.begin())
+    if (auto const next = leader.wgmma_starts.lower_bound(ended);
+        next != leader.wgmma_starts.begin())
       warp.clock.join(std::prev(next)->second);
   };
 }

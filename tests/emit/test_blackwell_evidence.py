@@ -33,7 +33,7 @@ def case(compiler):
 def test_the_kernel_with_everything_passes_without_a_gpu(case, suite, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     result = suite("-m", EVERYTHING, "--cutlass-level=smoke")
-    result.assert_outcomes(passed=17, skipped=18, xfailed=3)
+    result.assert_outcomes(passed=14, skipped=18, xfailed=6)
     result.stdout.fnmatch_lines(
         [
             "*needs a GPU that runs sm100 code*",

@@ -39,7 +39,7 @@ class Job(ctypes.Structure):
     )
 
 
-class Race(ctypes.Structure):
+class RaceReport(ctypes.Structure):
     _fields_ = fields(
         int="kind", char_p="headline where earlier_role earlier later_role later missing"
     )
@@ -57,7 +57,7 @@ class Race(ctypes.Structure):
 class Report(ctypes.Structure):
     _fields_ = (
         *fields(char_p="fault not_simulated where waits"),
-        ("races", ctypes.POINTER(Race)),
+        ("races", ctypes.POINTER(RaceReport)),
         *fields(int="race_count"),
     )
 
