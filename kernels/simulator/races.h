@@ -154,12 +154,12 @@ class TrackedLaunch {
 
   // A workspace may hold sums that are discarded later. It counts only where it is all the output.
   bool matter(std::vector<int> const& races) {
-    std::vector<Suspect> suspects;
+    Spoiler spoiler;
     for (Suspect const& suspect : tracker_->suspects) {
-      if (std::binary_search(races.begin(), races.end(), suspect.race)) suspects.push_back(suspect);
+      if (std::binary_search(races.begin(), races.end(), suspect.race)) spoiler.add(suspect);
     }
     put(originals_);
-    Tracker replay(&suspects);
+    Tracker replay(&spoiler);
     try {
       if (launch(program_, job_, &replay, &originals_).fault != ending.fault) return true;
     } catch (Restart) {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <tuple>
 
-#include "shadow.h"
+#include "spoiler.h"
 
 namespace simulator {
 
@@ -26,14 +26,6 @@ struct Race {
   bool is_certain;            // no replay need show that it matters
   bool is_only_unawaited;     // the earlier access is known to have started
   Instruction const* signal;  // a relaxed one that would order them, if it released
-};
-
-// Bytes that an access of a race has used, and that a replay spoils.
-struct Suspect {
-  Word serial, cell;
-  uint32_t shadow;
-  int race;
-  Bytes bytes;
 };
 
 // A signal that has passed on less than its warp knew.
@@ -64,32 +56,23 @@ class Tracker {
   Word accesses = 0;
   uint32_t shadows = 0;
 
-  // A replay tracks nothing. It spoils the suspects' bytes instead.
-  explicit Tracker(std::vector<Suspect> const* replayed) : is_replay_(replayed) {
-    if (!replayed) return;
-    for (Suspect const& it : *replayed) to_spoil_[it.serial][{it.shadow, it.cell}] |= it.bytes;
-  }
+  // A replay has a spoiler, and tracks nothing.
+  explicit Tracker(Spoiler* spoiler) : spoiler_(spoiler) {}
   ~Tracker() { forget(); }
 
   void touch(Shadow& shadow, Word offset, Word size, Use use) {
     if (current.access != last_) forget();
-    if (is_replay_ && !spoils_) return;
     for (Word const end = offset + size; offset < end; offset += kCell - offset % kCell) {
       Bytes const bytes = ((1u << std::min<Word>(end - offset, kCell)) - 1) << offset % kCell;
-      is_replay_ ? spoil(shadow, offset / kCell, bytes, use)
-                 : record(shadow, offset / kCell, bytes, use);
+      spoiler_ ? spoiler_->spoil(shadow, offset / kCell, bytes, use)
+               : record(shadow, offset / kCell, bytes, use);
     }
   }
 
   // At the end of an instruction, or of its asynchronous work.
   void finish() {
     current = {};
-    for (auto const [byte, before, is_read] : spoiled_) {
-      if (is_read ? *byte == other_than(before) : *byte != before)
-        *byte = is_read ? before : other_than(*byte);
-    }
-    for (auto const& [left, taken] : taken_) *left |= taken;  // another lane may use them too
-    spoiled_.clear(), taken_.clear();
+    if (spoiler_) spoiler_->finish();
   }
 
   // The index of the race, which stands for all of that cause between the two instructions.
@@ -115,8 +98,6 @@ class Tracker {
   static constexpr size_t kMostEntries = 128;  // of a history: older reads are forgotten
   static constexpr size_t kMostSuspects = 1 << 22;
 
-  static uint8_t other_than(uint8_t byte) { return byte == 0xff ? 0 : 0xff; }
-
   void record(Shadow& shadow, Word cell, Bytes bytes, Use use) {
     Ref<History>& place = shadow.cells[cell];
     History& history = *(place ? place : shadow.blank);
@@ -129,8 +110,7 @@ class Tracker {
     for (History* history : derived_) history->bytes = 0, history->next = {};
     derived_.clear();
     last_ = current.access;
-    auto const found = last_ ? to_spoil_.find(last_->serial) : to_spoil_.end();
-    spoils_ = found == to_spoil_.end() ? nullptr : &found->second;
+    if (spoiler_ && last_) spoiler_->turn_to(*last_);
   }
 
   bool is_ordered(History::Entry const& entry) const {
@@ -206,19 +186,6 @@ class Tracker {
       suspects.push_back({conflict.serial, cell, shadow.number, conflict.race, conflict.bytes});
   }
 
-  // A read finds other bytes. A write leaves other bytes, where it has changed them at all.
-  [[gnu::noinline]] void spoil(Shadow const& shadow, Word cell, Bytes bytes, Use use) {
-    auto const found = spoils_->find({shadow.number, cell});
-    if (found == spoils_->end()) return;
-    each(found->second & bytes, [&](int i) {
-      uint8_t* const byte = shadow.start + cell * kCell + i;
-      spoiled_.push_back({byte, *byte, use != Use::kWrite});
-      if (use != Use::kWrite) *byte = other_than(*byte);
-    });
-    taken_.emplace_back(&found->second, found->second & bytes);
-    found->second &= ~bytes;
-  }
-
   Instruction const* signal_after(History::Entry const& earlier, Memory memory) const {
     for (auto const& [source, signal] : relaxed_signals) {
       bool const is_seen =
@@ -230,20 +197,10 @@ class Tracker {
     return nullptr;
   }
 
-  struct Spoiled {
-    uint8_t *byte, before;
-    bool is_read;
-  };
-  using Cells = std::map<std::pair<uint32_t, Word>, Bytes>;
-
-  bool is_replay_;
+  Spoiler* spoiler_;
   Ref<Access> last_;                   // that has touched memory
   std::vector<Ref<History>> derived_;  // for that access
   std::map<std::tuple<Cause, Instruction const*, Instruction const*>, int> indices_;
-  std::map<Word, Cells> to_spoil_;
-  Cells* spoils_ = nullptr;  // those of the last access
-  std::vector<Spoiled> spoiled_;
-  std::vector<std::pair<Bytes*, Bytes>> taken_;  // from `spoils_`, so that none is spoiled twice
 };
 
 }  // namespace simulator
