@@ -19,7 +19,7 @@ def milliseconds(calls, hide_host=True):
     order, began, rounds = np.random.default_rng(0), time.perf_counter(), 0
     while (rounds := rounds + 1) <= LEAST_ROUNDS or time.perf_counter() - began < LEAST_SECONDS:
         for name in order.permutation(list(calls)):
-            streams.stall(5e-4)  # the host queues what it can behind this
+            streams.stall(2e-3)  # the host queues what it can behind this
             evictor.max()
             if not hide_host:
                 torch.cuda.synchronize()

@@ -15,12 +15,16 @@ T = TypeVar("T")
 PACKED_FP4 = torch.float4_e2m1fn_x2
 
 
-def plain(tensor: object) -> Tensor:
-    """Return the tensor with no gradient or pending negation, so that its bits can be viewed."""
+def strided(tensor: object) -> Tensor:
     if not isinstance(tensor, Tensor) or tensor.layout != torch.strided:
         found = tensor.layout if isinstance(tensor, Tensor) else type(tensor).__name__
         raise TypeError(f"expected a strided torch tensor, and got {found}")
-    return tensor.detach().resolve_neg()
+    return tensor
+
+
+def plain(tensor: object) -> Tensor:
+    """Return the tensor with no gradient or pending negation, so that its bits can be viewed."""
+    return strided(tensor).detach().resolve_neg()
 
 
 def listed(dtypes: Iterable[torch.dtype]) -> str:

@@ -68,10 +68,10 @@ class CompiledKernel(Subject):
         return ""
 
     def refusal(self, problem: Any, options: Options) -> str:
-        return self._query(problem, options).message
+        return self.query(self.call(problem, options, {}), options).message
 
     def workspace_bytes(self, problem: Any, options: Options) -> int:
-        return int(self._query(problem, options).workspace_bytes)
+        return int(self.query(self.call(problem, options, {}), options).workspace_bytes)
 
     def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
         self.run(self.call(problem, options, addresses_of(tensors)), tensors, options)
@@ -83,9 +83,9 @@ class CompiledKernel(Subject):
         if answer.message:
             raise LaunchError(f"accepted, then failed to launch: {answer.message}")
 
-    def _query(self, problem: Any, options: Options) -> library.Answer:
+    def query(self, call: ctypes.Structure, options: Options = _USUAL) -> library.Answer:
         with self.context({}, options) as context:
-            return library.query(self.binary, self.call(problem, options, {}), context)
+            return library.query(self.binary, call, context)
 
     @contextlib.contextmanager
     def context(self, tensors: Tensors, options: Options) -> Iterator[library.Context]:

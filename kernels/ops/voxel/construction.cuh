@@ -1,4 +1,4 @@
-// The steps that make a grid from coordinates, each with one thread an item. voxel.cuh orders them.
+// The steps that make a grid from coordinates, each with one thread an item. topology.cuh orders them.
 #pragma once
 
 #include "ops/voxel/grid.cuh"
@@ -14,48 +14,63 @@ struct Census {
 
 struct Construction {
   int* claims;  // two hash tables of rows, for sites and for leaves, and then a Census
-  int* heads;   // one row of each leaf, in no order
-  int* sorted_heads;
-  unsigned* codes;  // the Morton code of each head's leaf
-  unsigned* sorted_codes;
-  int claim_count;  // of one table: a power of two, and more than the voxels
+  int* heads;   // for each leaf, in no order: the place in `claims` of its first row
+  // A leaf's Morton code, and then its first row. That breaks ties alike on every run, and the
+  // order of the leaves is that of the sums in the weights' gradient.
+  uint64_t* codes;
+  uint64_t* sorted_codes;
+  int claim_bits;  // one table has 2^claim_bits places, which is more than the voxels
 
   __host__ __device__ Census* census() const {
-    return reinterpret_cast<Census*>(claims + 2 * claim_count);
+    return reinterpret_cast<Census*>(claims + (2 << claim_bits));
   }
 };
 
-// For each voxel: finds duplicates, and one voxel of each leaf.
+// For each voxel: finds duplicates, and the first row of each leaf.
 struct CountLeaves {
   Grid grid;
   Construction work;
 
   __device__ void operator()(int row) const {
-    if (!is_first(work.claims, row, [](int3 site) { return site; })) {
+    if (claim(0, row, [](Site site) { return site; }) == kAbsent) {
       work.census()->duplicate = row;
-    } else if (is_first(work.claims + work.claim_count, row,
-                        [](int3 site) { return key_of(site); })) {
-      int3 const key = key_of(grid.coords[row]);
-      int const index = atomicAdd(&work.census()->last_leaf, 1) + 1;
-      work.heads[index] = row;
-      work.codes[index] = spread(key.x) << 2 | spread(key.y) << 1 | spread(key.z);
+    } else if (int const place = claim(1, row, [](Site site) { return key_of(site); });
+               place != kAbsent) {
+      work.heads[atomicAdd(&work.census()->last_leaf, 1) + 1] = place;
     }
   }
 
-  // A key has too many bits for an atomic, so a row stands for it in the table.
+  // The place that it takes, or kAbsent if its key has one. A key has too many bits for an atomic,
+  // so its least row stands for it.
   template <class KeyOf>
-  __device__ bool is_first(int* table, int row, KeyOf key_of) const {
-    int3 const key = key_of(grid.coords[row]);
+  __device__ int claim(int table, int row, KeyOf key_of) const {
+    Site const key = key_of(grid.coords[row]);
     for (unsigned probe = hash(key);; ++probe) {
-      int* const claim = table + (probe & (work.claim_count - 1));
-      int other = *static_cast<int volatile*>(claim);
-      if (other == kAbsent && (other = atomicCAS(claim, kAbsent, row)) == kAbsent) {
-        return true;
+      int const place = table << work.claim_bits | probe % (1u << work.claim_bits);
+      int other = *static_cast<int volatile*>(work.claims + place);
+      if (other == kAbsent && (other = atomicCAS(work.claims + place, kAbsent, row)) == kAbsent) {
+        return place;
       }
-      if (same(key, key_of(grid.coords[other]))) {
-        return false;
+      if (key == key_of(grid.coords[other])) {
+        if (row < other) {
+          atomicMin(work.claims + place, row);
+        }
+        return kAbsent;
       }
     }
+  }
+};
+
+// For each leaf.
+struct EncodeLeaf {
+  Grid grid;
+  Construction work;
+
+  __device__ void operator()(int index) const {
+    int const row = work.claims[work.heads[index]];
+    Site const key = key_of(grid.coords[row]);
+    uint64_t const code = spread(key.x) << 2 | spread(key.y) << 1 | spread(key.z);
+    work.codes[index] = code << work.claim_bits | row;
   }
 
   // The low bits, to every third place. Leaves that share a code only lose some locality.
@@ -74,11 +89,11 @@ struct EnterLeaf {
   Construction work;
 
   __device__ void operator()(int leaf) const {
-    int3 const key = key_of(grid.coords[work.sorted_heads[leaf]]);
+    Site const key = key_of(grid.coords[work.sorted_codes[leaf] % (1u << work.claim_bits)]);
     for (unsigned probe = hash(key);; ++probe) {
-      int4& slot = grid.slots[probe & (grid.slot_count - 1)];
-      if (atomicCAS(&slot.w, kAbsent, leaf) == kAbsent) {
-        slot.x = key.x, slot.y = key.y, slot.z = key.z;
+      Slot& slot = grid.slots[probe & (grid.slot_count - 1)];
+      if (atomicCAS(&slot.leaf, kAbsent, leaf) == kAbsent) {
+        slot.key = key;
         return;
       }
     }
@@ -90,7 +105,7 @@ struct MarkVoxel {
   Grid grid;
 
   __device__ void operator()(int row) const {
-    int3 const site = grid.coords[row];
+    Site const site = grid.coords[row];
     Word* const word = grid.words + find_leaf(grid, key_of(site)) * kLeafWords + bit_of(site) / 32;
     atomicAdd(reinterpret_cast<unsigned long long*>(word), 1ull << 32 | 1u << bit_of(site) % 32);
   }
@@ -108,7 +123,7 @@ struct PlaceVoxel {
   Grid grid;
 
   __device__ void operator()(int row) const {
-    int3 const site = grid.coords[row];
+    Site const site = grid.coords[row];
     grid.rows[position_in(grid, find_leaf(grid, key_of(site)), bit_of(site))] = row;
   }
 };

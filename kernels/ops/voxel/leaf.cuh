@@ -2,16 +2,17 @@
 //
 // The block takes its leaf's voxels 128 at a time. Each thread looks up one voxel's input for each
 // tap, and each warp gathers its threads' rows with predicated cp.async. Four warps multiply 32
-// rows each with TF32 mma.sync, behind a pipeline of three stages. No tap is skipped.
+// rows each with mma.sync, behind a pipeline of three stages. No tap is skipped.
 #pragma once
 
-#include "ops/voxel/operands.cuh"
+#include "ops/voxel/steps.cuh"
 
 namespace pytest_cutlass::voxel::leaf {
 
 constexpr int kRows = 128;
 constexpr int kThreads = kRows;
 constexpr int kStages = 3;
+constexpr int kParts = 2;  // a warp's fragments of 16 rows
 
 template <int Columns>
 struct Shared {
@@ -19,31 +20,40 @@ struct Shared {
   Step<Columns> weights[kStages];
 };
 
-template <class Tag, int Columns>
+template <int Rows>
+__device__ void load(Fragment& to, Step<Rows> const& step, int first_row, int first_byte) {
+  int const row = threadIdx.x % 16, byte = first_byte + threadIdx.x % 32 / 16 * kPiece;
+  auto const* const from = &step.rows[first_row + row][swizzled(row, byte)];
+  cute::SM75_U32x4_LDSM_N::copy(*reinterpret_cast<cute::uint128_t const*>(from), to[0], to[1],
+                                to[2], to[3]);
+}
+
+template <class Element, int Columns>
+__device__ void multiply(Step<kRows> const& features, Step<Columns> const& weights,
+                         float (&sums)[kParts][Columns / 2]) {
+  CUTE_UNROLL
+  for (int byte = 0; byte < kStepBytes; byte += kMmaBytes) {
+    Fragment a[kParts], b;
+    CUTE_UNROLL
+    for (int part = 0; part < kParts; ++part) {
+      load(a[part], features, threadIdx.x / 32 * 32 + 16 * part, byte);
+    }
+    CUTE_UNROLL
+    for (int column = 0; column < Columns; column += 16) {
+      load(b, weights, column, byte);
+      CUTE_UNROLL
+      for (int part = 0; part < kParts; ++part) {
+        Mma<Element>::add(sums[part] + column / 2, a[part], b);
+      }
+    }
+  }
+}
+
+template <class Tag, class Element, int Columns>
 __global__ __launch_bounds__(kThreads) void convolve(__grid_constant__ Convolution const problem) {
-  using namespace cute;
   extern __shared__ __align__(1024) char memory[];
   auto& shared = *reinterpret_cast<Shared<Columns>*>(memory);
-  int const thread = threadIdx.x, warp = thread / 32, column_tile = blockIdx.y;
-
-  auto const mma = make_tiled_mma(SM80_16x8x8_F32TF32TF32F32_TN{}, Layout<Shape<_4, _1, _1>>{},
-                                  Tile<_64, _16, _8>{});
-  auto const load_a = make_tiled_copy_A(Copy_Atom<SM75_U32x4_LDSM_N, Tf32>{}, mma);
-  auto const load_b = make_tiled_copy_B(Copy_Atom<SM75_U32x4_LDSM_N, Tf32>{}, mma);
-  auto const multiply = [&](int stage, auto& sums) {
-    auto a = make_tensor(make_smem_ptr(shared.features[stage].data), StepLayout<kRows>{});
-    auto b = make_tensor(make_smem_ptr(shared.weights[stage].data), StepLayout<Columns>{});
-    auto own_a = mma.get_slice(thread).partition_fragment_A(a);
-    auto own_b = mma.get_slice(thread).partition_fragment_B(b);
-    auto const from_a = load_a.get_slice(thread);
-    auto const from_b = load_b.get_slice(thread);
-    CUTE_UNROLL
-    for (int k = 0; k < size<2>(own_a); ++k) {
-      copy(load_a, from_a.partition_S(a)(_, _, k), from_a.retile_D(own_a)(_, _, k));
-      copy(load_b, from_b.partition_S(b)(_, _, k), from_b.retile_D(own_b)(_, _, k));
-      gemm(mma, own_a(_, _, k), own_b(_, _, k), sums);
-    }
-  };
+  int const thread = threadIdx.x, first_row = thread / 32 * 32, column_tile = blockIdx.y;
 
   Grid const& target = problem.target;
   int const begin = blockIdx.x ? target.words[blockIdx.x * kLeafWords - 1].end : 0;
@@ -51,14 +61,13 @@ __global__ __launch_bounds__(kThreads) void convolve(__grid_constant__ Convoluti
   auto const row_at = [&](int position) {
     return position < end ? target.rows[position] : kAbsent;
   };
-  int const chunks = problem.chunks(), steps = problem.taps() * chunks;
+  int const steps = problem.taps() * problem.chunks;
 
   for (int first = begin; first < end; first += kRows) {
-    int const output = row_at(first + 32 * warp + Gather::place());
-    Taps taps(problem.kernel_size);
-    Neighbours const neighbours(problem.source, target.coords[max(output, 0)], problem.stride,
-                                taps);
-    auto const* weights = reinterpret_cast<uint4 const*>(problem.packed_tap(column_tile, 0));
+    int const output = row_at(first + first_row + Gather::place());
+    Taps taps(problem.kernel_size, problem.is_transposed);
+    Neighbours const neighbours(problem, max(output, 0), taps);
+    char const* weights = problem.packed_tap(column_tile, 0) + thread * kPiece;
     Gather gather(problem, kAbsent);
     int chunk = 0;
     auto const fetch = [&](int step) {
@@ -67,33 +76,33 @@ __global__ __launch_bounds__(kThreads) void convolve(__grid_constant__ Convoluti
           gather = Gather(problem, output == kAbsent ? kAbsent : neighbours.row(taps.offset));
           taps.advance();
         }
-        gather.copy_next(shared.features[step % kStages].data + warp * 32 * kChunk);
-        auto* const to = reinterpret_cast<uint4*>(shared.weights[step % kStages].data);
+        gather.copy_next(shared.features[step % kStages].rows[first_row]);
+        auto* const to = reinterpret_cast<uint4*>(&shared.weights[step % kStages]) + thread;
         CUTE_UNROLL
-        for (int vector = 0; vector < Columns * kChunk / kVector; vector += kThreads) {
-          SM80_CP_ASYNC_CACHEGLOBAL<uint4>::copy(weights[vector + thread], to[vector + thread]);
+        for (int piece = 0; piece < Columns * kStepBytes / kPiece; piece += kThreads) {
+          copy_piece(to + piece, weights + piece * kPiece, true);
         }
-        weights += Columns * kChunk / kVector;
-        chunk = chunk + 1 == chunks ? 0 : chunk + 1;
+        weights += Columns * kStepBytes;
+        chunk = chunk + 1 == problem.chunks ? 0 : chunk + 1;
       }
-      cp_async_fence();
+      cute::cp_async_fence();
     };
 
-    auto sums = partition_fragment_C(mma, Shape<Int<kRows>, Int<Columns>>{});
-    clear(sums);
+    float sums[kParts][Columns / 2]{};
     for (int step = 0; step < kStages - 1; ++step) {
       fetch(step);
     }
     for (int step = 0; step < steps; ++step) {
-      cp_async_wait<kStages - 2>();
+      cute::cp_async_wait<kStages - 2>();
       __syncthreads();  // this step has arrived, and the stage of the last one is free
       fetch(step + kStages - 1);
-      multiply(step % kStages, sums);
+      multiply<Element>(shared.features[step % kStages], shared.weights[step % kStages], sums);
     }
     CUTE_UNROLL
-    for (int part = 0; part < size<1>(sums); ++part) {
-      int const position = first + 64 * part + 16 * warp + thread % 32 / 4;
-      scatter(problem, sums(_, part, _), {row_at(position), row_at(position + 8)}, column_tile);
+    for (int part = 0; part < kParts; ++part) {
+      int const position = first + first_row + 16 * part + thread % 32 / 4;
+      int2 const rows{row_at(position), row_at(position + 8)};
+      scatter<Element, Columns>(problem, sums[part], rows, column_tile);
     }
     __syncthreads();
   }

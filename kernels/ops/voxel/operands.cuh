@@ -1,133 +1,129 @@
-// What both voxel convolutions share: how operands reach shared memory, and how sums leave.
+// What the voxel convolutions share: their operands, the packing of the weights, and how sums leave.
 //
-// A step multiplies 32 input channels of one tap. Both operands are then rows of 128 bytes under
-// the 128-byte swizzle, which ldmatrix and wgmma read without bank conflicts. The tensor
-// cores truncate them to TF32.
+// A step multiplies one chunk of the input channels of one tap. The gradient of the features is the
+// same product on the transposed topology, and differs only in how the weights are packed.
 #pragma once
 
+#include "ops/voxel/elements.cuh"
 #include "ops/voxel/tiles.cuh"
-
-#include "cute/tensor.hpp"
 
 namespace pytest_cutlass::voxel {
 
-using Tf32 = cutlass::tfloat32_t;
-
-constexpr int kChunk = 32;  // input channels a step
-constexpr int kVector = 4;  // floats a copy
-
+// A tensor that is read has its rows padded with zeros to whole pieces.
 struct Operands {
-  float const* features;  // [source voxels, in_channels]
-  float const* weights;   // [out_channels, in_channels, taps]
-  float* output;          // [target voxels, out_channels]
+  char* features;  // [source voxels, in_channels]
+  void* weights;   // [out_channels, in_channels, taps]; if transposed, the channels change places
+  char* output;    // [target voxels, out_channels]
   int in_channels, out_channels;
+  Type type;
 
-  __host__ __device__ int chunks() const { return in_channels / kChunk; }
-  __host__ __device__ int columns() const {
-    return out_channels > 64 ? 128 : out_channels > 32 ? 64 : 32;
+  int element_bytes() const { return type == Type::kTf32 ? 4 : 2; }
+  int padded_bytes(int channels) const {
+    return cutlass::round_up(channels * element_bytes(), kPiece);
   }
-  __host__ __device__ int column_tiles() const { return (out_channels - 1) / columns() + 1; }
 };
+
+constexpr int kStepBytes = 128;  // of a row, in a step that goes through shared memory
+
+// Where a byte of such a row lies under the 128-byte swizzle, which is its own inverse. ldmatrix
+// and wgmma then read without bank conflicts.
+__device__ inline int swizzled(int row, int byte) { return byte ^ row % 8 * kPiece; }
 
 struct Convolution : Topology, Operands {
-  float* packed;  // [column tiles, taps, chunks], each a step's image of shared memory
+  char* packed;  // [column tiles, taps, chunks, columns, step_bytes]
+  int columns, column_tiles;
+  int row_bytes, step_bytes, chunks;
 
-  __host__ __device__ int64_t packed_size() const {
-    return int64_t(column_tiles()) * columns() * taps() * in_channels;
-  }
-  __device__ float const* packed_tap(int column_tile, int tap) const {
-    return packed + (int64_t(column_tile) * taps() + tap) * in_channels * columns();
+  Convolution(Topology const& topology, Operands const& operands, void* workspace, int columns,
+              int step_bytes)
+      : Topology(topology),
+        Operands(operands),
+        packed(static_cast<char*>(workspace)),
+        columns(columns),
+        column_tiles(cutlass::ceil_div(out_channels, columns)),
+        row_bytes(padded_bytes(in_channels)),
+        step_bytes(step_bytes),
+        chunks(cutlass::ceil_div(row_bytes, step_bytes)) {}
+
+  __host__ __device__ int64_t tap_bytes() const { return int64_t(chunks) * columns * step_bytes; }
+  int64_t packed_bytes() const { return tap_bytes() * column_tiles * taps(); }
+  __device__ char const* packed_tap(int column_tile, int tap) const {
+    return packed + (column_tile * taps() + tap) * tap_bytes();
   }
 };
 
-template <int Rows>
-using StepLayout = decltype(cute::composition(
-    cute::Swizzle<3, 2, 3>{},
-    cute::Layout<cute::Shape<cute::Int<Rows>, cute::Int<kChunk>>,
-                 cute::Stride<cute::Int<kChunk>, cute::_1>>{}));
-
-template <int Rows>
-struct alignas(1024) Step {
-  Tf32 data[Rows * kChunk];
-};
+// A thread's sums are columns 2t and 2t + 1 of every eight. The packing shuffles the columns, so
+// that so many of them are neighbours in the output.
+template <class Element>
+__host__ __device__ constexpr int run_length(int columns) {
+  return cutlass::const_min(kPiece / sizeof(Element), columns / 4);
+}
 
 // For each element of `packed`.
+template <class Element>
 struct PackWeight {
   Convolution problem;
 
   __device__ void operator()(int index) const {
-    int const columns = problem.columns(), step = index / (columns * kChunk);
-    int const column = index / kChunk % columns, depth = index % kChunk;
-    int const chunk = step % problem.chunks(), tap = step / problem.chunks() % problem.taps();
-    int const column_tile = step / problem.chunks() / problem.taps();
-    // A thread's sums are columns 2t and 2t + 1 of every eight. Make two such pairs one vector.
-    int const shuffled = (column & ~14) | (column & 6) << 1 | (column & 8) >> 2;
-    int64_t const out = column_tile * columns + shuffled, in = chunk * kChunk + depth;
-    int64_t const from = (out * problem.in_channels + in) * problem.taps() + tap;
-    problem.packed[step * columns * kChunk + StepLayout<128>{}(column, depth)] =
-        out < problem.out_channels ? problem.weights[from] : 0;
-  }
-};
-
-// A warp's copies of 32 rows of the features, chunk after chunk.
-class Gather {
- public:
-  // Which of the 32 rows this lane names.
-  __device__ static int place() { return threadIdx.x % kLanesARow * kRowsACopy + group(); }
-
-  // kAbsent gives zeros, which are written without a read.
-  __device__ Gather(Operands const& operands, int row)
-      : chunk_(operands.features), pitch_(operands.in_channels * sizeof(float)) {
-    CUTE_UNROLL
-    for (int copy = 0; copy < kCopies; ++copy) {
-      rows_[copy] = __shfl_sync(~0u, row, copy, kLanesARow);
+    int const depth = problem.step_bytes / sizeof(Element), taps = problem.taps();
+    int const column = index / depth % problem.columns, step = index / depth / problem.columns;
+    int const chunk = step % problem.chunks, tap = step / problem.chunks % taps;
+    int byte = index % depth * sizeof(Element);
+    if (problem.step_bytes == kStepBytes) {
+      byte = swizzled(column, byte);
     }
+    int const run = run_length<Element>(problem.columns), place = column % (4 * run);
+    int const shuffled = column - place + place % 8 / 2 * run + place / 8 * 2 + place % 2;
+    int const out = step / problem.chunks / taps * problem.columns + shuffled;
+    int const in = chunk * depth + byte / sizeof(Element);
+    int const from = problem.is_transposed ? (in * problem.out_channels + out + 1) * taps - 1 - tap
+                                           : (out * problem.in_channels + in) * taps + tap;
+    bool const exists = out < problem.out_channels && in < problem.in_channels;
+    reinterpret_cast<Element*>(problem.packed)[index] =
+        exists ? static_cast<Element const*>(problem.weights)[from] : Element(0);
   }
-
-  __device__ void copy_next(Tf32* to) {
-    CUTE_UNROLL
-    for (int copy = 0; copy < kCopies; ++copy) {
-      // The swizzle is its own inverse, so it can apply to the source.
-      int const line = copy % 2 * kRowsACopy + group();
-      int const depth = StepLayout<32>{}(line, threadIdx.x % kLanesARow * kVector) % kChunk;
-      auto const* const from =
-          reinterpret_cast<char const*>(chunk_ + depth) + uint64_t(unsigned(rows_[copy])) * pitch_;
-      cute::SM80_CP_ASYNC_CACHEGLOBAL_ZFILL<uint4>::copy(
-          *reinterpret_cast<uint4 const*>(from),
-          reinterpret_cast<uint4*>(to)[copy * 32 + threadIdx.x % 32], rows_[copy] != kAbsent);
-    }
-    chunk_ += kChunk;
-  }
-
- private:
-  static constexpr int kLanesARow = kChunk / kVector;
-  static constexpr int kRowsACopy = 32 / kLanesARow, kCopies = 32 / kRowsACopy;
-
-  __device__ static int group() { return threadIdx.x % 32 / kLanesARow; }
-
-  float const* chunk_;
-  unsigned pitch_;
-  int rows_[kCopies];
 };
 
 // A thread's sums of a 16-row fragment, to its two output rows. Streaming stores leave L2 to the
 // features.
-template <class Sums>
-__device__ void scatter(Operands const& operands, Sums const& sums, int2 rows, int column_tile) {
-  constexpr int kColumns = 2 * decltype(cute::size(sums))::value;
-  int const first = column_tile * kColumns + threadIdx.x % 4 * kVector;
-  CUTE_UNROLL
-  for (int half = 0; half < 2; ++half) {
-    int const row = half ? rows.y : rows.x;
-    float* const to = operands.output + int64_t(row) * operands.out_channels + first;
+template <class Element, int Columns>
+__device__ void scatter(Operands const& operands, float const* sums, int2 rows, int column_tile) {
+  constexpr int kRun = run_length<Element>(Columns);
+  using Vector = std::conditional_t<kRun * sizeof(Element) == kPiece, uint4, uint2>;
+  int const first = column_tile * Columns + threadIdx.x % 4 * kRun;
+  int const left = operands.out_channels - first;
+  auto const each_run = [&](auto store) {
     CUTE_UNROLL
-    for (int column = 0; column < kColumns; column += 4 * kVector) {
-      int const sum = column / 2 + 2 * half;
-      if (row != kAbsent && first + column < operands.out_channels) {
-        __stcs(reinterpret_cast<float4*>(to + column),
-               {sums(sum), sums(sum + 1), sums(sum + 4), sums(sum + 5)});
+    for (int half = 0; half < 2; ++half) {
+      int64_t const row = half ? rows.y : rows.x;
+      auto* const to =
+          reinterpret_cast<Element*>(operands.output) + row * operands.out_channels + first;
+      CUTE_UNROLL
+      for (int column = 0; column < Columns; column += 4 * kRun) {
+        cutlass::Array<float, kRun> run;
+        CUTE_UNROLL
+        for (int each = 0; each < kRun; ++each) {
+          run[each] = sums[column / 2 + each / 2 * 4 + 2 * half + each % 2];
+        }
+        if (row != kAbsent && column < left) {
+          store(to + column, cutlass::NumericArrayConverter<Element, float, kRun>{}(run), column);
+        }
       }
     }
+  };
+  if (operands.out_channels % kRun == 0) {
+    each_run([](Element* to, auto run, int) {
+      __stcs(reinterpret_cast<Vector*>(to), reinterpret_cast<Vector&>(run));
+    });
+  } else {
+    each_run([&](Element* to, auto run, int column) {
+      CUTE_UNROLL
+      for (int each = 0; each < kRun; ++each) {
+        if (column + each < left) {
+          to[each] = run[each];
+        }
+      }
+    });
   }
 }
 

@@ -42,10 +42,10 @@ __global__ void deal_tiles(Topology topology, Tiles tiles) {
   int const own = threadIdx.x, blocks = blockDim.x;
   auto const cost_in = [&](int round) {
     int const tile = round * blocks + own;
-    bool const exists = tile >= 0 && tile < topology.tiles();
+    bool const exists = tile >= 0 && tile < count_tiles(topology);
     return exists ? kTileCost + live_taps(topology, tiles, tile * kSlabs, kSlabs) : 0;
   };
-  int round = (topology.tiles() - 1) / blocks, load = 0, cost = cost_in(round);
+  int round = (count_tiles(topology) - 1) / blocks, load = 0, cost = cost_in(round);
   for (; round >= 0; --round) {
     int const own_cost = costs[own] = cost * kMostBlocks + own;
     int const own_load = loads[own] = load * kMostBlocks + own;
@@ -68,7 +68,7 @@ template <class Tag>
 __global__ __launch_bounds__(kMostSlabs) void deal_slabs(Topology topology, Tiles tiles) {
   int* const costs = dealing;
   int const slab = threadIdx.x, blocks = tiles.blocks;
-  bool const exists = slab < topology.tiles() * kSlabs;
+  bool const exists = slab < count_tiles(topology) * kSlabs;
   costs[slab] = (exists ? 1 + live_taps(topology, tiles, slab, 1) : 0) * kMostSlabs + slab;
   __syncthreads();
   int const rank = rank_among(costs, blockDim.x, costs[slab]), quartile = rank / blocks;

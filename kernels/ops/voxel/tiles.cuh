@@ -1,4 +1,4 @@
-// The output rows as tiles of slabs, with the input row of each tap: what the wgmma kernel walks.
+// The output rows as tiles of slabs, with the input row of each tap: what the kernels walk.
 //
 // A slab multiplies only the taps that one of its rows has. So rows are sorted by which of the
 // nearest 27 inputs they have, within windows of positions whose inputs stay in L2.
@@ -13,21 +13,22 @@ constexpr int kSlabs = 4;
 constexpr int kTileRows = kSlabs * kSlabRows;
 constexpr int kNearTaps = 27;
 
-struct Topology {
-  Grid source, target;
-  int kernel_size, stride;
+__host__ __device__ inline int count_tiles(Topology const& topology) {
+  return (topology.target.voxels + kTileRows - 1) / kTileRows;
+}
 
-  __host__ __device__ int taps() const { return kernel_size * kernel_size * kernel_size; }
-  __host__ __device__ int tap_words() const { return (taps() + 31) / 32; }
-  __host__ __device__ int tiles() const { return (target.voxels + kTileRows - 1) / kTileRows; }
-};
+__device__ inline int lowest(unsigned bits) { return __ffs(bits) - 1; }
+
+__device__ inline void prefetch(void const* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
 
 struct Tiles {
   int* outputs;    // [slabs, kSlabRows]: rows, or kAbsent
   int* inputs;     // [slabs, taps, kSlabRows]: rows, or kAbsent
   unsigned* live;  // [slabs, tap words]: a bit for each tap
   int4* schedule;  // [rounds, blocks]: the slabs of a tile, or kAbsent in the last round
-  int blocks;
+  int blocks;      // of the wgmma kernel, which alone reads the schedule
 };
 
 // Each has an element for each voxel of the target.
@@ -51,9 +52,8 @@ struct KeyRow {
 
   __device__ void operator()(int position) const {
     int const row = topology.target.rows[position];
-    Taps const taps(min(topology.kernel_size, 3));
-    Neighbours const neighbours(topology.source, topology.target.coords[row], topology.stride,
-                                taps);
+    Taps const taps(min(topology.kernel_size, 3), topology.is_transposed);
+    Neighbours const neighbours(topology, row, taps);
     int near = 0;
 #pragma unroll
     for (int tap = 0; tap < kNearTaps; ++tap) {
@@ -87,9 +87,8 @@ struct TabulateRow {
     tiles.outputs[index] = exists ? row : kAbsent;
 
     int* const inputs = tiles.inputs + int64_t(slab) * count * kSlabRows + index % kSlabRows;
-    Taps taps(topology.kernel_size);
-    Neighbours const neighbours(topology.source, topology.target.coords[row], topology.stride,
-                                taps);
+    Taps taps(topology.kernel_size, topology.is_transposed);
+    Neighbours const neighbours(topology, row, taps);
     for (int first = 0; first < count; first += 32) {
       unsigned found = 0;
       for (int tap = first; tap < min(first + 32, count); ++tap, taps.advance()) {

@@ -7,8 +7,9 @@
 #pragma once
 
 #include "ops/ring.cuh"
-#include "ops/voxel/operands.cuh"
+#include "ops/voxel/steps.cuh"
 
+#include "cute/tensor.hpp"
 #include "cutlass/arch/reg_reconfig.h"
 
 namespace pytest_cutlass::voxel::wgmma {
@@ -40,7 +41,7 @@ struct Work {
   // Its slabs. After the last tile, the first is kAbsent.
   __device__ int4 tile(int round) const {
     int const first = round * gridDim.x;
-    return first < problem.tiles() ? __ldg(tiles.schedule + first + blockIdx.x)
+    return first < count_tiles(problem) ? __ldg(tiles.schedule + first + blockIdx.x)
                                    : int4{kAbsent, kAbsent, kAbsent, kAbsent};
   }
   __device__ unsigned live(int slab, int word) const {
@@ -55,8 +56,6 @@ __device__ inline int slab_at(int4 tile, int place) {
   return place < 2 ? (place ? tile.y : tile.x) : (place == 2 ? tile.z : tile.w);
 }
 
-__device__ inline int lowest(unsigned bits) { return __ffs(bits) - 1; }
-
 template <int Columns>
 __device__ void load_weights(Work const& work, Shared<Columns>& shared) {
   Cursor<kWeightStages> to{shared.weight_ring};
@@ -65,14 +64,13 @@ __device__ void load_weights(Work const& work, Shared<Columns>& shared) {
   for (int round = 0; (tile = work.tile(round)).x != kAbsent; ++round) {
     for (int word = 0; word < work.words; ++word) {
       for (unsigned taps = work.live(tile, word); taps; taps &= taps - 1) {
-        float const* const from = work.problem.packed_tap(blockIdx.y, 32 * word + lowest(taps));
-        for (int chunk = 0; chunk < work.problem.chunks(); ++chunk, to.advance()) {
+        char const* const from = work.problem.packed_tap(blockIdx.y, 32 * word + lowest(taps));
+        for (int chunk = 0; chunk < work.problem.chunks; ++chunk, to.advance()) {
           uint64_t* const full = to.await_empty();
           auto& step = shared.weights[to.stage];
           if (cute::elect_one_sync()) {
             cutlass::arch::ClusterTransactionBarrier::arrive_and_expect_tx(full, sizeof step);
-            cute::SM90_BULK_COPY_G2S::copy(from + chunk * Columns * kChunk, full, &step,
-                                           sizeof step);
+            cute::SM90_BULK_COPY_G2S::copy(from + chunk * sizeof step, full, &step, sizeof step);
           }
         }
       }
@@ -99,7 +97,7 @@ __device__ void load_features(Work const& work, Shared<Columns>& shared, int war
     int const* const inputs = work.tiles.inputs + first_tap * kSlabRows + first_row;
     unsigned const taps = work.live(slab, word);
     if (taps >> lane & 1) {
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(inputs + lane * kSlabRows));
+      prefetch(inputs + lane * kSlabRows);
     }
     return {taps, inputs};
   };
@@ -117,9 +115,9 @@ __device__ void load_features(Work const& work, Shared<Columns>& shared, int war
       Gather gather(work.problem, row);
       now.taps &= now.taps - 1;
       row = read_row();
-      for (int chunk = 0; chunk < work.problem.chunks(); ++chunk, to.advance()) {
+      for (int chunk = 0; chunk < work.problem.chunks; ++chunk, to.advance()) {
         uint64_t* const full = to.await_empty();
-        gather.copy_next(shared.features[place][to.stage].data + first_row * kChunk);
+        gather.copy_next(shared.features[place][to.stage].rows[first_row]);
         cutlass::arch::cpasync_barrier_arrive_noinc(full);
       }
     }
@@ -127,14 +125,16 @@ __device__ void load_features(Work const& work, Shared<Columns>& shared, int war
   cute::cp_async_wait<0>();
 }
 
-template <int Columns>
+template <class Element, int Columns>
 __device__ void multiply(Work const& work, Shared<Columns>& shared, int first_place) {
   using namespace cute;
+  using Factor = typename Mma<Element>::Factor;
+  constexpr int kChunk = kStepBytes / sizeof(Factor);
   using Extents = Shape<Int<kSlabRows>, Int<Columns>, Int<kChunk>>;
-  auto const mma = make_tiled_mma(GMMA::ss_op_selector<Tf32, Tf32, float, Extents>());
+  auto const mma = make_tiled_mma(GMMA::ss_op_selector<Factor, Factor, float, Extents>());
   auto const view = [](auto* steps, auto rows, auto... counts) {
-    return make_tensor(make_smem_ptr(steps->data),
-                       tile_to_shape(GMMA::Layout_K_SW128_Atom<Tf32>{},
+    return make_tensor(make_smem_ptr<Factor>(steps->rows),
+                       tile_to_shape(GMMA::Layout_K_SW128_Atom<Factor>{},
                                      make_shape(rows, Int<kChunk>{}, counts...)));
   };
   auto const a = mma.get_slice(0).partition_fragment_A(view(
@@ -160,7 +160,7 @@ __device__ void multiply(Work const& work, Shared<Columns>& shared, int first_pl
     }
     // One tap, for the slabs that it names at compile time: a branch would cut the batch in two.
     auto const tap = [&](auto slabs) {
-      for (int chunk = 0; chunk < work.problem.chunks(); ++chunk) {
+      for (int chunk = 0; chunk < work.problem.chunks; ++chunk) {
         weights.await_full();
         if constexpr (tuple_size_v<decltype(slabs)> > 0) {
           cute::for_each(slabs, [&](auto slab) { features[slab].await_full(); });
@@ -194,12 +194,12 @@ __device__ void multiply(Work const& work, Shared<Columns>& shared, int first_pl
     }
     CUTE_UNROLL
     for (int slab = 0; slab < kOwnSlabs; ++slab) {
-      scatter(work.problem, sums[slab], rows[slab], blockIdx.y);
+      scatter<Element, Columns>(work.problem, sums[slab].data(), rows[slab], blockIdx.y);
     }
   }
 }
 
-template <class Tag, int Columns>
+template <class Tag, class Element, int Columns>
 __global__ __launch_bounds__(kThreads, 1) void convolve(__grid_constant__ Convolution const problem,
                                                         __grid_constant__ Tiles const tiles) {
   extern __shared__ __align__(1024) char memory[];
@@ -221,7 +221,7 @@ __global__ __launch_bounds__(kThreads, 1) void convolve(__grid_constant__ Convol
   int const warp = __shfl_sync(~0u, threadIdx.x / 32, 0), warpgroup = warp / kWarps;
   if (warpgroup < kMultipliers) {
     cutlass::arch::warpgroup_reg_alloc<kMultiplierRegisters>();
-    multiply(work, shared, warpgroup * kOwnSlabs);
+    multiply<Element>(work, shared, warpgroup * kOwnSlabs);
   } else if (warpgroup < kMultipliers + kGatherers) {
     cutlass::arch::warpgroup_reg_dealloc<kGathererRegisters>();
     load_features(work, shared, warp - kMultipliers * kWarps);

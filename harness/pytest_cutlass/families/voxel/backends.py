@@ -1,10 +1,11 @@
 """The backends of `ops.ConvolutionPlan` as subjects."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,12 +22,12 @@ from pytest_cutlass.executors.executor import LaunchError, Skipped
 from pytest_cutlass.families.voxel import candidate
 from pytest_cutlass.families.voxel.candidate import COORDS, VoxelCandidate, views
 from pytest_cutlass.families.voxel.problem import VoxelConv
-from pytest_cutlass.families.voxel.tables import grid_tables, leaves_of
+from pytest_cutlass.families.voxel.tables import leaves_of
 from pytest_cutlass.numerics.bounds import PLAIN, Contract
 from pytest_cutlass.numerics.formats import BF16, F16, F32, F64, TF32, Bytes
 from pytest_cutlass.numerics.summation import Narrowing, Summation
 from pytest_cutlass.ops.voxel import abi
-from pytest_cutlass.ops.voxel.abi import CHUNK, MOST_COLUMNS, TILE_ROWS, voxel_kernel
+from pytest_cutlass.ops.voxel.abi import TILE_ROWS, voxel_kernel
 from pytest_cutlass.ops.voxel.backends import IGEMMS, Backend, Request
 from pytest_cutlass.oracle.problem import Problem, Tiling
 from pytest_cutlass.oracle.product import Inputs, Storage
@@ -35,8 +36,15 @@ from pytest_cutlass.subjects.compiled import REPEATABLE, CompiledKernel
 from pytest_cutlass.subjects.function import Function
 from pytest_cutlass.subjects.subject import Capability, Subject
 
+if TYPE_CHECKING:
+    from pytest_cutlass.families.voxel.simulated import Simulated
+
 _ANY_CHANNELS = MNK(1, 1, 1)
+_TILE = MNK(TILE_ROWS, 128, 32)
 _LEAF_ROWS = 128  # of pred_gather_igemm's tile
+_STEP_BITS = 1024  # of a row, in a step through shared memory
+_MNEMONICS = {TF32: "8.F32.TF32", F16: "16.F32", BF16: "16.F32.BF16"}
+"""How that of each type's MMA ends, in the order of `abi.TYPES`."""
 
 
 class VoxelKeys(Keys, frozen=True):
@@ -59,18 +67,17 @@ def configure_backend(keys: VoxelKeys) -> Subject:
             capabilities=Capability.DETERMINISTIC | Capability.DIFFERENTIABLE,
         )
         return VoxelCandidate.of(declared, _ANY_CHANNELS)
-    pick(where, "features", a, [TF32])
+    pick(where, "features", a, _MNEMONICS)
     backends = [each for each in Backend if not Request(arch, 3, 1).limit(each)]
     backend, kernel = Backend(pick(where, "backend", keys.backend, backends)), voxel_kernel(arch)
-    tile, wave = MNK(TILE_ROWS, MOST_COLUMNS, CHUNK), kernel.architecture.sm_count
-    tiling = Tiling(tile, _ANY_CHANNELS, (1, 1), stages=5, wave=wave)
-    if igemm := IGEMMS.get(backend):
-        kernel = replace(kernel, instruction=igemm.instruction)
-        tiling = replace(tiling, step=MNK(1, CHUNK, CHUNK), offered=igemm.offered)
-    contract = Contract(TF32, TF32, F32, F32, PLAIN[F32])
+    tiling = Tiling(_TILE, _ANY_CHANNELS, (1, 1), stages=5, wave=kernel.architecture.sm_count)
     capabilities = REPEATABLE | Capability.MULTIPLIES | Capability.DIFFERENTIABLE
-    if backend is Backend.PRED_GATHER_IGEMM:
+    if igemm := IGEMMS.get(backend):
+        kernel = replace(kernel, instruction=igemm.instruction + _MNEMONICS[a])
+        tiling = replace(tiling, offered=igemm.offered)
         capabilities |= Capability.SIMULATED
+    output = F32 if a == TF32 else a
+    contract = Contract(a, a, output, output, PLAIN[F32])
     return VoxelBackend(
         id=f"{kernel.id}-{contract.id}-{backend}",
         target=arch,
@@ -101,14 +108,18 @@ class VoxelBackend(CompiledKernel):
     def call(self, problem: VoxelConv, options: Options, addresses: Mapping[str, int]) -> abi.Call:
         """Without addresses: enough to ask whether a product accepts the problem."""
         topology = abi.Topology(kernel_size=problem.kernel_size, stride=problem.stride)
-        operands = abi.Operands(in_channels=problem.in_channels, out_channels=problem.out_channels)
-        return abi.Call(IGEMMS[self.backend].job, topology, operands=operands)
+        kind = [*_MNEMONICS].index(self.contract.a)
+        operands = abi.Operands(None, None, None, problem.in_channels, problem.out_channels, kind)
+        return abi.Call(self._job, topology, operands=operands)
 
     def products(self, problem: VoxelConv) -> int:
-        """Each leaf of the target has tiles of its own."""
-        voxels = np.bincount(leaves_of(problem.geometry.target)[1])
-        rows = sum(round_up(count, _LEAF_ROWS) for count in voxels.tolist())
-        return rows * problem.out_channels * problem.reduction_length.products
+        """In pred_gather_igemm, each leaf of the target has tiles of its own."""
+        counts = [len(target := problem.geometry.target)]
+        if self.backend is Backend.PRED_GATHER_IGEMM:
+            counts = np.bincount(leaves_of(target)[1]).tolist()
+        rows = sum(round_up(count, _LEAF_ROWS) for count in counts)
+        channels = (round_up(n, _TILE.k) for n in (problem.in_channels, problem.out_channels))
+        return rows * math.prod(channels) * problem.kernel_size**3
 
     def refusal(self, problem: Problem, options: Options) -> str:
         return super().refusal(problem, options) if self.backend in IGEMMS else ""
@@ -125,17 +136,22 @@ class VoxelBackend(CompiledKernel):
         return operands | candidate.pack_coords(problem)
 
     def summation(self, problem: VoxelConv, options: Options) -> Summation | None:
-        gpu = self.executor.gpu
-        if not (gpu and self.backend in IGEMMS and (unit := modelled_unit(gpu.capability, TF32))):
+        """mma_igemm takes the channels of a step in an order of its own."""
+        gpu, a = self.executor.gpu, self.contract.a
+        in_order = self.backend in (Backend.WGMMA_IGEMM, Backend.PRED_GATHER_IGEMM)
+        if not (gpu and in_order and (unit := modelled_unit(gpu.capability, a))):
             return None
         confirmed = gpu.capability == MODEL_CONFIRMED_ON
-        return Summation(unit, CHUNK, narrowing=Narrowing.TRUNCATED, confirmed=confirmed)
+        return Summation(
+            unit, _STEP_BITS // a.bits, narrowing=Narrowing.TRUNCATED, confirmed=confirmed
+        )
 
     def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
         """The topology is built anew, except in a graph, which cannot wait for its size."""
         given = views(problem, self.storage(problem, options), tensors)
         if self.executor.stage is Stage.SIM:
-            return self._simulate(problem, options, given)
+            self._simulated(problem).convolve(self._job, given["a"], given["b"], given["d"])
+            return
         try:
             if not self.last_plan or not torch.cuda.is_current_stream_capturing():
                 self.last_plan[:] = [self._plan(problem, given)]
@@ -151,27 +167,28 @@ class VoxelBackend(CompiledKernel):
         self, problem: VoxelConv, options: Options, tensors: Tensors, upstream: Tensor
     ) -> tuple[Tensor, ...]:
         given = views(problem, self.storage(problem, options), tensors)
+        if self.executor.stage is Stage.SIM:
+            forth = self._simulated(problem)
+            of_features = forth.transposed().convolve(self._job, upstream, given["b"])
+            return of_features, forth.weight_gradient(given["a"], given["b"], upstream)
         convolve = self._plan(problem, given).execute
         return candidate.differentiate(convolve, given["a"], given["b"], upstream)
 
-    def _simulate(self, problem: VoxelConv, options: Options, given: Tensors) -> None:
-        """The product's launches alone, and not through `ops`, which only a GPU serves."""
+    @property
+    def _job(self) -> abi.Job:
+        return IGEMMS[self.backend].job
+
+    def _simulated(self, problem: VoxelConv) -> "Simulated":
+        from pytest_cutlass.families.voxel.simulated import Simulated
+
         if problem.is_empty:
             raise Skipped("left to the GPU: torch computes an empty convolution")
-        call = self.call(problem, options, {})
-        buffers = {"features": given["a"].contiguous(), "weights": given["b"], "output": given["d"]}
-        for name, tensor in buffers.items():
-            setattr(call.operands, name, tensor.data_ptr())
-        for side, coords in zip(("source", "target"), problem.geometry, strict=False):
-            grid, tables = getattr(call.topology, side), grid_tables(coords)
-            grid.voxels, grid.slot_count = len(coords), len(tables["slots"])
-            grid.leaves = len(tables["words"]) // abi.LEAF_WORDS
-            for name, table in tables.items():
-                buffers[f"the {side}'s {name}"] = torch.from_numpy(table)
-                setattr(grid, name, table.ctypes.data)
-        size = super().workspace_bytes(problem, options)
-        buffers["workspace"] = torch.full([size], 0xFF, dtype=torch.uint8)
-        self.run(call, {name: x.view(-1).view(torch.uint8) for name, x in buffers.items()})
+
+        def run(call: abi.Call, buffers: Tensors) -> None:
+            size = self.query(call).workspace_bytes
+            self.run(call, {**buffers, "workspace": torch.full([size], 0xFF, dtype=torch.uint8)})
+
+        return Simulated.of(problem, run)
 
     def _plan(self, problem: VoxelConv, given: Tensors) -> "ops.ConvolutionPlan":
         from pytest_cutlass.ops.voxel.kernels import using
@@ -184,5 +201,6 @@ class VoxelBackend(CompiledKernel):
 def _plan(
     source: Tensor, target: Tensor, kernel_size: int, stride: int, backend: Backend
 ) -> "ops.ConvolutionPlan":
-    inputs, outputs = ops.VoxelGrid(source), ops.VoxelGrid(target)
+    inputs = ops.VoxelGrid(source)
+    outputs = inputs if source.equal(target) else ops.VoxelGrid(target)  # as users give it
     return ops.ConvolutionPlan(inputs, kernel_size, stride, outputs, backend=backend)

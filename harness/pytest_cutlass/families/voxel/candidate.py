@@ -33,7 +33,7 @@ class VoxelCandidate(Candidate[VoxelConv]):
     @classmethod
     def declared(cls, declared: Declared) -> Self:
         named, arguments = declared.parameters, declared.arguments
-        offered: dict[str, tuple[Any, ...]] = {}
+        offered: dict[str, tuple[Any, ...]] = {"scenes": (1,)}
         if "coords" not in named:
             raise BadInput(
                 "the function must name `coords`, the voxels that the features belong to"

@@ -5,7 +5,6 @@ import numpy as np
 from pytest_cutlass.checks.diagnosis.causes import describe_bound
 from pytest_cutlass.checks.driver import Checker, Context, Phase
 from pytest_cutlass.core.deferred import torch
-from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import Check, Finding, Verdict
 from pytest_cutlass.numerics.bounds import ReductionLength
 from pytest_cutlass.numerics.formats import Values
@@ -20,12 +19,7 @@ def check_gradients(context: Context) -> Verdict:
     return context.verdict(_examine(context, context.exact) or _examine(context, context.random))
 
 
-def _applies(context: Context) -> bool:
-    """A backend's gradients come from torch, so the simulator has nothing to show of them."""
-    return context.case.checked and context.case.subject.executor.stage is not Stage.SIM
-
-
-_NEEDS = Capability.DIFFERENTIABLE, _applies
+_NEEDS = Capability.DIFFERENTIABLE, lambda context: context.case.checked
 GRADIENTS = Checker(Check.GRADIENTS, check_gradients, Phase.AGAIN, _NEEDS)
 
 

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from pytest_cutlass.core.cases import Expect, Options
 from pytest_cutlass.core.shapes import MNK, parse_extents, round_up
 from pytest_cutlass.core.terms import BadInput, Family, Level
-from pytest_cutlass.core.values import Stride
+from pytest_cutlass.core.values import Stride, between
 from pytest_cutlass.families.voxel import sets
 from pytest_cutlass.families.voxel.sets import ABSENT, Coords
 from pytest_cutlass.numerics.bounds import Contract, ReductionLength
@@ -24,6 +24,8 @@ from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.patterns import Indices, Pattern
 from pytest_cutlass.oracle.problem import Choose, Edge, Tiling
 from pytest_cutlass.oracle.product import Inputs, Product, Shapes, Storage, View
+
+_MOST_SCENES = 1024
 
 
 class Outputs(enum.StrEnum):
@@ -49,7 +51,7 @@ class VoxelConv(Product):
     operation: ClassVar[str] = "voxel_conv"
     families: ClassVar[tuple[Family, ...]] = (Family.VOXEL,)
     operand_names: ClassVar[tuple[str, str]] = ("features", "weights")
-    settings: ClassVar[tuple[str, ...]] = ("stride", "outputs")
+    settings: ClassVar[tuple[str, ...]] = ("stride", "outputs", "scenes")
     implicit_zeros: ClassVar[bool] = True
 
     voxels: str
@@ -58,6 +60,8 @@ class VoxelConv(Product):
     kernel_size: int
     stride: Stride = 1
     outputs: Outputs = Outputs.SAME
+    scenes: Annotated[int, between(1, _MOST_SCENES)] = 1
+    """Above 1, the voxels are dealt to so many, and have a batch index."""
 
     @classmethod
     def parse(cls, shape: str, **settings: Any) -> Self:
@@ -71,6 +75,22 @@ class VoxelConv(Product):
 
     @classmethod
     def edges(cls, tiling: Tiling) -> list[Edge]:
+        """A subject with tiles that takes any channels gets them in whole chunks too."""
+        (_, _, tk), (sm, _, sk) = tiling.tile, tiling.step
+        if sk > 1 or tk == 1:
+            return cls._edges(tiling)
+        chunked = cls._edges(replace(tiling, step=MNK(sm, tk, tk)), ragged=Expect.ACCEPT)
+        widths = ((16, 16), (8, 24), (4, 64), (24, 8), (64, 16), (72, 40))
+        narrow = (cls("shell", *channels, 3) for channels in widths)
+        batched = (
+            cls("shell", 16, 16, 3, scenes=3),
+            cls("600of2048", tk, 2 * tk, 3, 2, Outputs.REACHED, scenes=2),
+            cls("extremes", 3, 5, 5, 2, Outputs.MIXED, scenes=2),
+        )
+        return [*chunked, *cls._edges(tiling), *map(Edge, (*narrow, *batched))]
+
+    @classmethod
+    def _edges(cls, tiling: Tiling, ragged: Expect = Expect.REFUSE) -> list[Edge]:
         (tm, tn, tk), (_, sn, sk) = tiling.tile, tiling.step
         short_n, wave = tiling.short_of_a_tile.n, tm * (tiling.wave + 1) + 1
         reached, mixed = Outputs.REACHED, Outputs.MIXED
@@ -100,10 +120,10 @@ class VoxelConv(Product):
             Edge(cls(f"{wave}of{16 * wave}", sk, sn, 3, outputs=mixed)),
         ]
         halves = (sk // 2, 0), (0, sn // 2)
-        ragged = (cls("single", sk + dk, sn + dn, 3) for dk, dn in halves if dk or dn)
+        between_steps = (cls("single", sk + dk, sn + dn, 3) for dk, dn in halves if dk or dn)
         return [
             *(_as_offered(edge, tiling) for edge in edges),
-            *(Edge(problem, expect=Expect.REFUSE) for problem in ragged),
+            *(Edge(problem, expect=ragged) for problem in between_steps),
         ]
 
     @classmethod
@@ -162,7 +182,7 @@ class VoxelConv(Product):
         """A bound on the voxels of the input and the output, which needs no geometry."""
         taps = self.kernel_size**3
         spread = taps // self.stride**3 + 1 if self.outputs is Outputs.REACHED else 1
-        return sets.count_voxels(self.voxels) * spread + 1
+        return sets.count_voxels(self.voxels) * spread + self.scenes
 
     @property
     def shape_id(self) -> str:
@@ -170,7 +190,7 @@ class VoxelConv(Product):
 
     @property
     def geometry(self) -> Geometry:
-        return _geometry(self.voxels, self.kernel_size, self.stride, self.outputs)
+        return _geometry(self.voxels, self.kernel_size, self.stride, self.outputs, self.scenes)
 
     @property
     def view(self) -> View:
@@ -262,9 +282,19 @@ def _with_zero_row(x: Values) -> Values:
 
 
 @lru_cache(4)
-def _geometry(voxels: str, kernel_size: int, stride: int, outputs: Outputs) -> Geometry:
+def _geometry(voxels: str, size: int, stride: int, outputs: Outputs, count: int) -> Geometry:
     source = sets.voxels(voxels)
+    if count == 1:
+        return _scene(source, size, stride, outputs)
+    scenes = [_scene(each, size, stride, outputs) for each in sets.scenes(source, count)]
+    sources, targets, tables = zip(*scenes, strict=True)
+    firsts = np.cumsum([0, *map(len, sources[:-1])])
+    inputs = [np.where(x == ABSENT, x, x + n) for x, n in zip(tables, firsts, strict=True)]
+    return Geometry(sets.batched(sources), sets.batched(targets), np.concatenate(inputs))
+
+
+def _scene(source: Coords, size: int, stride: int, outputs: Outputs) -> Geometry:
     target = source if outputs is Outputs.SAME else source[:0]
     if make := {Outputs.REACHED: sets.reached, Outputs.MIXED: sets.mixed}.get(outputs):
-        target = make(source, kernel_size, stride)
-    return Geometry(source, target, sets.neighbours(source, target, kernel_size, stride))
+        target = make(source, size, stride)
+    return Geometry(source, target, sets.neighbours(source, target, size, stride))

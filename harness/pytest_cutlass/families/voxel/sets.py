@@ -6,7 +6,7 @@ A name always gives the same coordinates, in the same shuffled order.
 import itertools
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -17,7 +17,7 @@ from pytest_cutlass.core.spelling import lookup
 from pytest_cutlass.core.terms import BadInput
 
 Coords = NDArray[np.int64]
-"""[N, 3]."""
+"""[N, 3], or with a batch index first, [N, 4]."""
 
 ABSENT = -1
 _MOST_SITES = 2**24
@@ -81,6 +81,17 @@ def voxels(name: str) -> Coords:
     count, sites = map(int, name.split("of"))
     centre = morton(np.array([max(sites - 1, 0)])) // 2 + 1  # so that leaves are cut unevenly
     return morton(rng.choice(sites, count, replace=False)) - centre
+
+
+def scenes(source: Coords, count: int) -> list[Coords]:
+    """As many voxels in all. Each scene starts halfway through the last, so they share sites."""
+    starts = np.cumsum([0, *map(len, parts := np.array_split(source, count))]) // 2
+    return [source[start : start + len(part)] for start, part in zip(starts, parts, strict=False)]
+
+
+def batched(scenes: Sequence[Coords]) -> Coords:
+    indices = np.repeat(np.arange(len(scenes)), list(map(len, scenes)))
+    return np.column_stack([indices, np.concatenate(scenes)])
 
 
 def reached(source: Coords, kernel_size: int, stride: int) -> Coords:

@@ -1,4 +1,4 @@
-"""Our own voxel kernels, as one library a target. Mirrors `voxel.cuh`."""
+"""Our own voxel kernels, as one library a target. Mirrors `queue.cuh`."""
 
 import ctypes
 import enum
@@ -17,14 +17,16 @@ LEAF_WORDS = 16
 SLAB_ROWS = 64
 SLABS = 4
 TILE_ROWS = SLABS * SLAB_ROWS
-CHUNK = 32
-"""Both channel counts are multiples of it."""
-MOST_COLUMNS = 128
+SLOT_WORDS = 8
+PIECE = 16
+"""Bytes. The rows that a kernel reads are whole pieces."""
+TYPES = "float32", "float16", "bfloat16"
+_LEAST_SHARED_BYTES = 99 * 1024  # of the GPUs that run sm80's code
 MOST_KERNEL_SIZE = 63
 
 
 class Job(enum.IntEnum):
-    CENSUS, GRID, TILES, LEAF_PRODUCT, WGMMA_PRODUCT = range(5)
+    CENSUS, GRID, TILES, LEAF_PRODUCT, MMA_PRODUCT, WGMMA_PRODUCT, WEIGHT_GRADIENT = range(7)
 
 
 class Grid(ctypes.Structure):
@@ -36,11 +38,15 @@ class Census(ctypes.Structure):
 
 
 class Construction(ctypes.Structure):
-    _fields_ = fields(void_p="claims heads sorted_heads codes sorted_codes", int="claim_count")
+    _fields_ = fields(void_p="claims heads codes sorted_codes", int="claim_bits")
 
 
 class Topology(ctypes.Structure):
-    _fields_ = (("source", Grid), ("target", Grid), *fields(int="kernel_size stride"))
+    _fields_ = (("source", Grid), ("target", Grid), *fields(int="kernel_size stride is_transposed"))
+
+    @property
+    def transposed(self) -> "Topology":
+        return Topology(self.target, self.source, self.kernel_size, self.stride, True)
 
 
 class Sorting(ctypes.Structure):
@@ -52,7 +58,7 @@ class Tiles(ctypes.Structure):
 
 
 class Operands(ctypes.Structure):
-    _fields_ = fields(void_p="features weights output", int="in_channels out_channels")
+    _fields_ = fields(void_p="features weights output", int="in_channels out_channels type")
 
 
 class Call(ctypes.Structure):
@@ -71,7 +77,9 @@ class Call(ctypes.Structure):
 def voxel_kernel(target: Target) -> Kernel:
     architecture = ARCHITECTURES[target]
     has_wgmma = json.dumps(architecture.instruction is Instruction.WGMMA)
-    definition = f"struct Kernel {{ static constexpr bool kHasWgmma = {has_wgmma}; }};"
+    shared_bytes = _LEAST_SHARED_BYTES if architecture.portable else architecture.shared_bytes
+    constants = f"bool kHasWgmma = {has_wgmma}", f"int kSharedBytes = {shared_bytes}"
+    definition = f"struct Kernel {{{''.join(f' static constexpr {it};' for it in constants)} }};"
     return Kernel(
         id=f"voxel_conv-{target}",
         target=target,

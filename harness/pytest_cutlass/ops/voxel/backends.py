@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.arch.record import Instruction
+from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.core.terms import Target
-from pytest_cutlass.ops.voxel.abi import CHUNK, Job
+from pytest_cutlass.ops.voxel.abi import TYPES, Job
 
 
 class Backend(enum.StrEnum):
     AUTO = enum.auto()
     WGMMA_IGEMM = enum.auto()
+    MMA_IGEMM = enum.auto()
     PRED_GATHER_IGEMM = enum.auto()
     GATHER_SCATTER = enum.auto()
 
@@ -21,23 +23,23 @@ class Backend(enum.StrEnum):
 class Igemm(NamedTuple):
     job: Job
     instruction: str
-    """A glob of its SASS mnemonic."""
+    """A glob of its SASS mnemonic, up to the types."""
     offered: Mapping[str, tuple[int, ...]]
     """The settings that it takes only some values of."""
 
 
+_WITHIN_A_LEAF = {"kernel_size": (1, 2, 3, 4, 5, 6, 7)}
 IGEMMS = {
-    Backend.WGMMA_IGEMM: Igemm(
-        Job.WGMMA_PRODUCT, "HGMMA.64x*x8.F32.TF32", {"kernel_size": (1, 2, 3, 4, 5, 6, 7)}
-    ),
+    Backend.WGMMA_IGEMM: Igemm(Job.WGMMA_PRODUCT, "HGMMA.64x*", _WITHIN_A_LEAF),
+    Backend.MMA_IGEMM: Igemm(Job.MMA_PRODUCT, "HMMA.168*", _WITHIN_A_LEAF),
     Backend.PRED_GATHER_IGEMM: Igemm(
-        Job.LEAF_PRODUCT, "HMMA.1688.F32.TF32", {"kernel_size": (3, 5, 7), "stride": (1, 2)}
+        Job.LEAF_PRODUCT, "HMMA.168*", {"kernel_size": (3, 5, 7), "stride": (1, 2)}
     ),
 }
-"""The backends that are kernels of ours, the faster first."""
+"""The backends that are kernels of ours."""
 
-_MOST_WEIGHTS = 2**28
-_FEW_LEAVES, _ENOUGH_VOXELS_A_LEAF = 4096, 24
+_MOST_WEIGHTS, _COUNTED_CHANNELS = 2**28, 32
+_NARROW_BYTES, _NARROW_COLUMNS = 64, 64
 
 
 class Request(NamedTuple):
@@ -45,9 +47,9 @@ class Request(NamedTuple):
     """That of the kernels which the device runs."""
     kernel_size: int
     stride: int
-    is_float32: bool = True
-    in_channels: int = CHUNK
-    out_channels: int = CHUNK
+    dtype: str = TYPES[0]
+    in_channels: int = 1
+    out_channels: int = 1
 
     def limit(self, backend: Backend) -> str:
         """The one that rules the backend out; empty if none does."""
@@ -58,33 +60,27 @@ class Request(NamedTuple):
             return "needs grids on an sm90 GPU"
         if not self.target:
             return "needs grids on a GPU of sm80 or later"
-        for name, (*others, last) in IGEMMS[backend].offered.items():
+        for name, (*others, last) in {**IGEMMS[backend].offered, "dtype": TYPES}.items():
             if (value := getattr(self, name)) not in (*others, last):
                 return f"takes a {name} of {', '.join(map(str, others))} or {last}, and not {value}"
-        if not self.is_float32:
-            return "takes only float32"
-        cin, cout = self.in_channels, self.out_channels
-        if cin % CHUNK or cout % CHUNK or not cin * cout:
-            return f"takes channels in multiples of {CHUNK}, and not {cin} in and {cout} out"
+        cin, cout = (round_up(n, _COUNTED_CHANNELS) for n in (self.in_channels, self.out_channels))
+        if not cin * cout:
+            return "takes at least one channel in and out"
         if cin * cout * self.kernel_size**3 > _MOST_WEIGHTS:
-            return f"takes at most {_MOST_WEIGHTS:,} weights"
+            return f"takes at most {_MOST_WEIGHTS:,} weights, with channels counted in 32s"
         return ""
+
+    @property
+    def is_narrow(self) -> bool:
+        """mma_igemm then beats wgmma_igemm on an H100, whose steps would be mostly zeros."""
+        row_bytes = self.in_channels * (4 if self.dtype == "float32" else 2)
+        return row_bytes <= _NARROW_BYTES and self.out_channels <= _NARROW_COLUMNS
 
 
 @lru_cache(256)
-def choose(request: Request, asked: Backend, leaves_pay: bool) -> Backend:
+def choose(request: Request, asked: Backend) -> Backend:
     """Raises `ValueError`."""
     if limit := request.limit(asked):
         raise ValueError(f'{asked} {limit}; "auto" and "gather_scatter" have no such limit')
-    ranked = (each for each in IGEMMS if leaves_pay or each is not Backend.PRED_GATHER_IGEMM)
-    fastest = next((each for each in ranked if not request.limit(each)), Backend.GATHER_SCATTER)
-    return fastest if asked is Backend.AUTO else asked
-
-
-def leaves_pay(voxels: int, leaves: int) -> bool:
-    """Whether pred_gather_igemm beats gather_scatter on such a target, as measured on an H100.
-
-    The first costs by the leaf. The second costs by the pair, and as much as a few thousand leaves
-    for its launches.
-    """
-    return leaves <= max(_FEW_LEAVES, voxels / _ENOUGH_VOXELS_A_LEAF)
+    ranked = [Backend.WGMMA_IGEMM, Backend.MMA_IGEMM, Backend.GATHER_SCATTER][request.is_narrow :]
+    return next(x for x in ranked if not request.limit(x)) if asked is Backend.AUTO else asked

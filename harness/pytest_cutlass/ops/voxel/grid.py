@@ -17,17 +17,20 @@ _DTYPES = torch.int32, torch.int64, torch.int16, torch.int8, torch.uint8
 class VoxelGrid:
     """The voxels at `coords`, an integer tensor [N, 3] of distinct x, y and z in int32's range.
 
-    Row i of any features on this grid belongs to `coords[i]`. The grid lives on their device.
+    With [N, 4], the first column is a batch index, and voxels with different ones are never
+    neighbours. Row i of any features on this grid belongs to `coords[i]`. The grid lives on their
+    device.
     """
 
     def __init__(self, coords: Tensor) -> None:
         coords = plain(coords)
         if coords.dtype not in _DTYPES:
             raise TypeError(f"coordinates are one of {listed(_DTYPES)}, and not {coords.dtype}")
-        if coords.ndim != 2 or coords.shape[1] != 3:
-            has_batch = coords.shape[1:] == (4,)
-            hint = "; a grid holds a batch of 1, so leave out the batch index" if has_batch else ""
-            raise ValueError(f"coordinates are [N, 3], and these are {list(coords.shape)}{hint}")
+        if coords.ndim != 2 or coords.shape[1] not in (3, 4):
+            raise ValueError(
+                "coordinates are [N, 3], or [N, 4] with a batch index first,"
+                f" and these are {list(coords.shape)}"
+            )
         if len(coords) > MOST_VOXELS:
             raise ValueError(f"{len(coords):,} voxels are past the limit of {MOST_VOXELS:,}")
         self._coords = coords.to(torch.int32, memory_format=torch.contiguous_format, copy=True)
@@ -44,7 +47,7 @@ class VoxelGrid:
 
     @property
     def coords(self) -> Tensor:
-        """A copy, as int32 [N, 3]."""
+        """A copy, as int32."""
         return self._coords.clone()
 
     @property
@@ -72,9 +75,9 @@ def offsets(kernel_size: int, device: torch.device) -> Tensor:
 
 
 def reached(source: VoxelGrid, kernel_size: int, stride: int) -> VoxelGrid:
-    """Every output that has an input, ordered by x, y and z. One axis at a time is enough."""
+    """Every output that has an input, ordered by its columns. One axis at a time is enough."""
     sites = source._coords.long()
-    for axis in range(3):
+    for axis in range(-3, 0):
         scaled = sites[:, axis, None] - offsets(kernel_size, source.device)
         rows, taps = (scaled % stride == 0).nonzero().unbind(1)
         sites = sites[rows]

@@ -7,16 +7,19 @@ LEAST, MOST = torch.iinfo(torch.int32).min, torch.iinfo(torch.int32).max
 
 
 class SortedIndex:
-    """Three coordinates do not fit one int64, so x and y are first replaced by their rank."""
+    """Only two coordinates fit one int64, so those before the last are replaced by their rank."""
 
     def __init__(self, coords: Tensor) -> None:
-        x, y, z = coords.long().unbind(1)
-        self._columns, ranks = torch.unique(_join(x, y), return_inverse=True)
-        self._keys, self._rows = _join(ranks, z).sort(stable=True)
+        ranks, *middle, last = coords.long().unbind(1)
+        self._prefixes = []
+        for column in middle:
+            prefixes, ranks = torch.unique(_join(ranks, column), return_inverse=True)
+            self._prefixes.append(prefixes)
+        self._keys, self._rows = _join(ranks, last).sort(stable=True)
 
     @property
     def distinct(self) -> Tensor:
-        """The first row that has each coordinate, ordered by x, y and z."""
+        """The first row that has each coordinate, ordered by the columns in turn."""
         return self._rows[self._is_first]
 
     @property
@@ -26,11 +29,13 @@ class SortedIndex:
         return int(repeats[0]) if len(repeats) else None
 
     def find(self, sites: Tensor) -> tuple[Tensor, Tensor]:
-        """For int64 [..., 3]: whether a voxel is there, and its row. The index is not empty."""
-        x, y, z = sites.clamp(LEAST, MOST).unbind(-1)
-        has_column, ranks = _search(self._columns, _join(x, y))
-        has_key, places = _search(self._keys, _join(ranks, z))
-        return has_column & has_key & (sites == sites.int()).all(-1), self._rows[places]
+        """For int64 sites: whether a voxel is there, and its row. The index is not empty."""
+        places, *columns = sites.clamp(LEAST, MOST).unbind(-1)
+        found = (sites == sites.int()).all(-1)
+        for ordered, column in zip((*self._prefixes, self._keys), columns, strict=True):
+            has_prefix, places = _search(ordered, _join(places, column))
+            found &= has_prefix
+        return found, self._rows[places]
 
     @property
     def _is_first(self) -> Tensor:

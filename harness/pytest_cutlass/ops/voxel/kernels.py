@@ -15,7 +15,7 @@ _chosen: ContextVar[tuple[Kernel, Binary] | None] = ContextVar("voxel kernels", 
 
 
 def kernels_for(device: torch.device) -> Loaded | None:
-    """None for a device that has no TF32 tensor cores."""
+    """None for a device that has no tensor cores of sm80 or later."""
     if not (architecture := describe(device)[0]):
         return None
     if chosen := _chosen.get():

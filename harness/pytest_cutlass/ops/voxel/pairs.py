@@ -27,15 +27,18 @@ def find_pairs(
     if not (voxels := min(len(source), len(target))):
         return
     taps = torch.cartesian_prod(*[offsets(kernel_size, source.device)] * 3)[:, None]
+    batches = source._coords.shape[1] - 3  # a batch index has no offset and no stride
+    taps = torch.constant_pad_nd(taps, (batches, 0))
+    strides = taps.new_tensor([1] * batches + [stride] * 3)
     from_target, at_once = len(target) == voxels, max(_SITES_AT_ONCE // voxels, 1)
     for first in range(0, len(taps), at_once):
         some = taps[first : first + at_once]
         if from_target:
-            found, rows = source._index.find(stride * target._coords.long() + some)
+            found, rows = source._index.find(strides * target._coords.long() + some)
         else:
             scaled = source._coords - some
-            found, rows = target._index.find(scaled // stride)
-            found &= (scaled % stride == 0).all(-1)
+            found, rows = target._index.find(scaled // strides)
+            found &= (scaled % strides == 0).all(-1)
         counts = found.sum(1).tolist()
         sides = [torch.split(it, counts) for it in (rows[found], found.nonzero()[:, 1].clone())]
         for tap, (partners, own) in enumerate(zip(*sides, strict=True), first):

@@ -1,27 +1,26 @@
 """The topology of one convolution, and its execution."""
 
 import operator
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.forward_ad import unpack_dual
+from torch.autograd import forward_ad
 
 from pytest_cutlass.core.spelling import lookup
-from pytest_cutlass.ops.arguments import listed, plain, value_errors
+from pytest_cutlass.ops.arguments import listed, strided, value_errors
 from pytest_cutlass.ops.precision import narrows_convolutions
 from pytest_cutlass.ops.voxel import abi, pairs
 from pytest_cutlass.ops.voxel.abi import MOST_KERNEL_SIZE
-from pytest_cutlass.ops.voxel.backends import IGEMMS, Backend, Request, choose, leaves_pay
+from pytest_cutlass.ops.voxel.backends import IGEMMS, Backend, Request, choose
+from pytest_cutlass.ops.voxel.direction import DTYPE_NAMES, OnGpu, in_pieces, refuse_capture
 from pytest_cutlass.ops.voxel.grid import VoxelGrid, reached
 from pytest_cutlass.ops.voxel.kernels import kernels_for
-from pytest_cutlass.ops.voxel.leaves import Tiles
 
 _BACKENDS = {each.value: each for each in Backend}
-_DTYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16
 _MOST_STRIDE = 2**16
-_ALIGNMENT = 16  # bytes, of a cp.async
 
 
 class ConvolutionPlan:
@@ -31,8 +30,9 @@ class ConvolutionPlan:
 
     Absent inputs count as zero. By default the target is every output that has an input, and
     `target=source` makes the convolution submanifold. `backend` is "auto", "wgmma_igemm",
-    "pred_gather_igemm" or "gather_scatter". The two kernels multiply float32 as TF32, so "auto"
-    takes one only while torch's setting for convolutions allows that, as it does by default.
+    "mma_igemm", "pred_gather_igemm" or "gather_scatter". The three kernels multiply float32 as
+    TF32, so "auto" gives it to them only while torch's setting for convolutions allows that, as it
+    does by default.
     """
 
     def __init__(
@@ -51,20 +51,22 @@ class ConvolutionPlan:
                 raise ValueError(
                     f"the source is on {source.device}, and the target on {grid.device}"
                 )
+            if grid._coords.shape[1] != source._coords.shape[1]:
+                raise ValueError("only one of the source and the target has a batch index")
         self._size = _count("kernel_size", kernel_size, MOST_KERNEL_SIZE)
         self._stride = _count("stride", stride, _MOST_STRIDE)
         with value_errors():
             self._backend = lookup("backend", str(backend), _BACKENDS)
         self._kernels = kernels_for(source.device)
         self._source = self._target = source
-        self._choose()  # a broken limit is named before any work is done
+        self._choose(torch.float32)  # a broken limit is named before any work is done
         self._target = reached(source, self._size, self._stride) if target is None else target
         # The likely backend's part now. Another's is made when operands first need it.
-        usual = self._choose()
-        if usual is Backend.WGMMA_IGEMM:
-            _ = self._tiles
-        elif usual is Backend.GATHER_SCATTER:
+        usual = self._choose(torch.float32)
+        if usual is Backend.GATHER_SCATTER:
             _ = self._pairs
+        elif usual is not Backend.PRED_GATHER_IGEMM:
+            _ = self._forth.tiles
 
     @property
     def source(self) -> VoxelGrid:
@@ -78,13 +80,17 @@ class ConvolutionPlan:
     def execute(self, features: Tensor, weights: Tensor) -> Tensor:
         """From features [len(source), Cin] and weights [Cout, Cin, k, k, k], [len(target), Cout].
 
-        Both get gradients under autograd.
+        Both get gradients under autograd. Autocast narrows them, as it does for `conv3d`.
         """
-        types = plain(features).dtype, plain(weights).dtype
-        if types[0] != types[1] and torch.is_autocast_enabled(features.device.type):
-            features, weights = (it.to(torch.promote_types(*types)) for it in (features, weights))
+        features, weights = strided(features), strided(weights)
+        if torch.is_autocast_enabled(device := self._source.device.type):
+            narrow = torch.get_autocast_dtype(device)
+            features, weights = (
+                it.to(narrow) if it.is_floating_point() and it.dtype != torch.float64 else it
+                for it in (features, weights)
+            )
         self._check(features, weights)
-        if any(unpack_dual(each).tangent is not None for each in (features, weights)):  # type: ignore[no-untyped-call]
+        if forward_ad._current_level >= 0:  # torch's own functions carry tangents
             return pairs.convolve(self._pairs, features, weights, len(self._target))
         if torch.is_grad_enabled() and (features.requires_grad or weights.requires_grad):
             output: Tensor = _Convolution.apply(self, features, weights)  # type: ignore[no-untyped-call]
@@ -103,9 +109,9 @@ class ConvolutionPlan:
 
     def _check(self, features: Tensor, weights: Tensor) -> None:
         voxels, device, cube = len(self._source), self._source.device, (self._size,) * 3
-        if features.dtype != weights.dtype or features.dtype not in _DTYPES:
+        if features.dtype != weights.dtype or features.dtype not in DTYPE_NAMES:
             found = f"{listed([features.dtype])} and {listed([weights.dtype])}"
-            raise TypeError(f"features and weights share one of {listed(_DTYPES)}; got {found}")
+            raise TypeError(f"features and weights share one of {listed(DTYPE_NAMES)}; got {found}")
         if features.device != device or weights.device != device:
             found = f"features are on {features.device}, and weights on {weights.device}"
             raise ValueError(f"the plan is on {device}; {found}")
@@ -120,59 +126,64 @@ class ConvolutionPlan:
                 f" k = {self._size}; got {list(weights.shape)}"
             )
 
-    def _choose(self, *operands: Any) -> Backend:
+    def _choose(self, dtype: torch.dtype, *channels: int) -> Backend:
         target = self._kernels.description.target if self._kernels else None
-        leaves = self._target._leaves
-        pay = leaves is not None and leaves_pay(leaves.grid.voxels, leaves.grid.leaves)
-        chosen = choose(Request(target, self._size, self._stride, *operands), self._backend, pay)
-        if self._backend is Backend.AUTO and not narrows_convolutions(self._source.device):
+        request = Request(target, self._size, self._stride, DTYPE_NAMES[dtype], *channels)
+        chosen, device = choose(request, self._backend), self._source.device
+        is_exact = dtype == torch.float32 and not narrows_convolutions(device)
+        if is_exact and self._backend is Backend.AUTO:
             return Backend.GATHER_SCATTER
-        return chosen if leaves and self._source._leaves else Backend.GATHER_SCATTER
+        return chosen if self._source._leaves and self._target._leaves else Backend.GATHER_SCATTER
 
     def _forward(self, features: Tensor, weights: Tensor, output: Tensor | None = None) -> Tensor:
         """The suite gives a contiguous `output` of its own, which lies between guards."""
         out_channels, in_channels = weights.shape[:2]
-        backend = self._choose(features.dtype == torch.float32, in_channels, out_channels)
-        if backend is Backend.GATHER_SCATTER:
-            result = pairs.convolve(self._pairs, features, weights, len(self._target))
-            return result if output is None else output.copy_(result)
-        assert self._kernels is not None
-        features, weights = features.resolve_neg().contiguous(), weights.resolve_neg().contiguous()
-        if features.data_ptr() % _ALIGNMENT:
-            features = features.clone()
-        if output is None:
-            output = features.new_empty(len(self._target), out_channels)
-        addresses = features.data_ptr(), weights.data_ptr(), output.data_ptr()
-        operands = abi.Operands(*addresses, in_channels, out_channels)
-        call = abi.Call(IGEMMS[backend].job, self._topology, operands=operands)
-        if backend is Backend.WGMMA_IGEMM:
-            call.tiles = self._tiles.tiles
-        self._kernels.run(call)
-        return output
+        if igemm := IGEMMS.get(self._choose(features.dtype, in_channels, out_channels)):
+            return self._forth.convolve(igemm.job, features, weights, output)
+        result = pairs.convolve(self._pairs, features, weights, len(self._target))
+        return result if output is None else output.copy_(result)
+
+    def _backward(
+        self, features: Tensor, weights: Tensor, upstream: Tensor, wanted: tuple[bool, bool]
+    ) -> list[Tensor | None]:
+        """A gradient that is to have one of its own comes from torch's functions."""
+        igemm = IGEMMS.get(self._choose(features.dtype, *weights.shape[:2]))  # of the way back
+        if igemm and not torch.is_grad_enabled():
+            upstream = in_pieces(upstream)
+            gradients: tuple[Callable[[], Tensor], ...] = (
+                lambda: self._back.convolve(igemm.job, upstream, weights),
+                lambda: self._forth.weight_gradient(features, weights, upstream),
+            )
+        else:
+            gradients = (
+                lambda: pairs.feature_gradient(self._pairs, upstream, weights, len(features)),
+                lambda: pairs.weight_gradient(self._pairs, upstream, features, self._size),
+            )
+        return [
+            each() if is_wanted else None for each, is_wanted in zip(gradients, wanted, strict=True)
+        ]
 
     @cached_property
-    def _topology(self) -> abi.Topology:
+    def _forth(self) -> OnGpu:
         source, target = self._source._leaves, self._target._leaves
-        assert source and target  # noqa: PT018
-        return abi.Topology(source.grid, target.grid, self._size, self._stride)
+        assert self._kernels and source and target  # noqa: PT018
+        topology = abi.Topology(source.grid, target.grid, self._size, self._stride)
+        return OnGpu(topology, self._kernels)
 
     @cached_property
-    def _tiles(self) -> Tiles:
-        assert self._kernels is not None
-        return Tiles(self._kernels, self._topology)
+    def _back(self) -> OnGpu:
+        is_symmetric = self._source is self._target and self._stride == 1 and self._size % 2 == 1
+        return self._forth.transposed(is_symmetric)
 
     @cached_property
     def _pairs(self) -> list[pairs.TapPairs]:
-        if self._source.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError("the plan must first find its pairs: run this once before capturing")
+        refuse_capture(self._source.device)
         # Not as inference tensors, which a later backward pass could not save.
         with torch.inference_mode(False):
             return list(pairs.find_pairs(self._source, self._target, self._size, self._stride))
 
 
 class _Convolution(torch.autograd.Function):
-    """Whichever backend ran forward, gather_scatter runs backward."""
-
     @staticmethod
     def forward(context: Any, plan: ConvolutionPlan, features: Tensor, weights: Tensor) -> Tensor:
         context.plan = plan
@@ -180,15 +191,9 @@ class _Convolution(torch.autograd.Function):
         return plan._forward(features, weights)
 
     @staticmethod
-    def backward(context: Any, upstream: Tensor) -> tuple[None, Tensor | None, Tensor | None]:
-        plan, (features, weights) = context.plan, context.saved_tensors
-        _, of_features, of_weights = context.needs_input_grad
-        found, rows = plan._pairs, len(features)
-        return (
-            None,
-            pairs.feature_gradient(found, upstream, weights, rows) if of_features else None,
-            pairs.weight_gradient(found, upstream, features, plan._size) if of_weights else None,
-        )
+    def backward(context: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        wanted = context.needs_input_grad[1:]
+        return None, *context.plan._backward(*context.saved_tensors, upstream, wanted)
 
 
 def _rebuild(source: VoxelGrid, size: int, stride: int, target: VoxelGrid, backend: str) -> Any:
