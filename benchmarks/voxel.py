@@ -42,8 +42,8 @@ CHOICES = "*.autotune.json"
 SIZE = 3
 COLUMNS = {
     "cached, device": (True, True),
-    "cached, call": (True, False),
-    "built, call": (False, False),
+    "cached, loop": (True, False),
+    "built, loop": (False, False),
 }
 """Whether the topology is cached, and whether the host's time is hidden."""
 
@@ -153,7 +153,7 @@ def speed_up(times, name):
 
 
 def measure_afresh(coords, names, cache):
-    """The peer's autotuner ignores the size. So each input has a process, and choices of its own."""
+    """The peer's autotuner ignores the size, so each input has its own process and choices."""
     import voxel  # this file, under a name that a child can import
 
     kernels, choices = cache / "kernels", cache / hashlib.sha256(coords.tobytes()).hexdigest()

@@ -1,13 +1,33 @@
 // The barriers of a ring of stages in shared memory, between the warps that fill and that read it.
 #pragma once
 
+#include <cuda_awbarrier_primitives.h>
+
 #include "cutlass/arch/barrier.h"
 
 namespace pytest_cutlass {
 
+// CUTLASS's functions need sm90, although sm80 has mbarriers too.
+struct Barrier : cutlass::arch::ClusterTransactionBarrier {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
+  __device__ void init(unsigned count) { __mbarrier_init(&barrier_, count); }
+  __device__ void arrive() { __mbarrier_arrive(&barrier_); }
+  __device__ void wait(bool phase) {
+    while (!__mbarrier_test_wait_parity(&barrier_, phase)) {
+    }
+  }
+#endif
+
+  // Once this thread's cp.async have ended.
+  __device__ void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(
+                     cute::cast_smem_ptr_to_uint(&barrier_))
+                 : "memory");
+  }
+};
+
 struct Barriers {
-  cutlass::arch::ClusterTransactionBarrier full;
-  cutlass::arch::ClusterBarrier empty;
+  Barrier full, empty;
 };
 
 // One side's place in a ring.
@@ -21,6 +41,7 @@ struct Cursor {
     ring[stage].empty.wait(phase ^ 1);
     return reinterpret_cast<uint64_t*>(&ring[stage].full);
   }
+  __device__ Barrier& full() const { return ring[stage].full; }
   __device__ void await_full() const { ring[stage].full.wait(phase); }
   __device__ void advance() {
     if (++stage == Stages) {

@@ -15,7 +15,7 @@ from pytest_cutlass.core.terms import Target
 from pytest_cutlass.executors.cuda import streams
 from pytest_cutlass.families.voxel import sets as voxel_sets
 from pytest_cutlass.families.voxel.problem import VoxelConv
-from pytest_cutlass.ops.voxel.backends import Backend, Request, choose, leaves_pay
+from pytest_cutlass.ops.voxel.backends import Backend, Request, choose
 from pytest_cutlass.oracle.operand import Operand
 
 devices = cpu_and_cuda(from_ampere)
@@ -23,13 +23,14 @@ kernels = pytest.mark.parametrize(
     "backend",
     [
         pytest.param("pred_gather_igemm", marks=from_ampere),
+        pytest.param("mma_igemm", marks=from_ampere),
         pytest.param("wgmma_igemm", marks=on_hopper),
     ],
 )
 
 
-def grid(coords, device="cpu"):
-    return ops.VoxelGrid(torch.as_tensor(coords, device=device).reshape(-1, 3))
+def grid(coords, device="cpu", columns=3):
+    return ops.VoxelGrid(torch.as_tensor(coords, device=device).reshape(-1, columns))
 
 
 def integers(*shape, device="cpu"):
@@ -103,24 +104,73 @@ def test_gradients_and_their_gradients_match_finite_differences():
 
 
 @devices
-def test_a_plan_from_inference_mode_trains_later_and_ignores_autocast(device):
+def test_a_plan_from_inference_mode_trains_later(device):
     with torch.inference_mode():
         problem, plan, *_ = submanifold(device)
     features, weights = (101 * integers(*s, device=device) for s in problem.shapes[:2])
-    with torch.autocast(device, torch.bfloat16):
-        output = plan.execute(features.requires_grad_(), weights)
-        output.sum().backward()
+    output = plan.execute(features.requires_grad_(), weights)
+    output.sum().backward()
     x, w = (each.detach().double().cpu().numpy() for each in (features, weights))
     assert output.detach().cpu().equal(expected(problem, features.detach(), weights))
     assert np.array_equal(features.grad.cpu(), problem.gradients(x, w, np.ones(output.shape))[0])
 
 
 @devices
-def test_under_autocast_narrow_features_meet_float32_weights(device):
-    problem, plan, features, weights = submanifold(device)
-    with torch.autocast(device, torch.bfloat16):
-        output = plan.execute(features.bfloat16(), weights)
-    assert output.cpu().equal(expected(problem, features, weights))
+@pytest.mark.parametrize("narrow", [torch.float16, torch.bfloat16])
+def test_autocast_narrows_all_but_float64_and_gradients_keep_their_types(device, narrow):
+    problem, plan, features, weights = submanifold(device, channels=(4, 16))
+    with torch.autocast(device, narrow):
+        output = plan.execute(features.to(narrow), weights.requires_grad_())
+        assert plan.execute(features, weights).dtype == narrow
+        assert plan.execute(features.double(), weights.double()).dtype == torch.float64
+        output.sum().backward()
+    x, w = (each.detach().double().cpu().numpy() for each in (features, weights))
+    gradient = torch.from_numpy(problem.gradients(x, w, np.ones(output.shape))[1])
+    assert output.cpu().equal(expected(problem, features, weights.detach()).to(narrow))
+    assert weights.grad.cpu().equal(gradient.to(narrow).float())
+
+
+@devices
+@pytest.mark.parametrize(("size", "stride"), [(3, 1), (2, 2), (9, 3)])
+def test_each_scene_of_a_batch_is_convolved_as_if_alone(device, size, stride):
+    scenes = {7: "40of64", -(2**31): "50of64", 0: "single"}
+    coords = np.concatenate(
+        [np.insert(voxel_sets.voxels(name), 0, index, axis=1) for index, name in scenes.items()]
+    )
+    coords = torch.as_tensor(np.random.default_rng(0).permutation(coords), device=device)
+    features, weights = integers(91, 3, device=device), integers(5, 3, *[size] * 3, device=device)
+    plan = ops.ConvolutionPlan(grid(coords, device, columns=4), size, stride)
+    output, target = plan.execute(features, weights), plan.target.coords
+    assert target[:, 0].unique_consecutive().tolist() == sorted(scenes)
+    for index in scenes:
+        inputs, outputs = coords[:, 0] == index, target[:, 0] == index
+        alone = ops.ConvolutionPlan(grid(coords[inputs, 1:], device), size, stride)
+        assert target[outputs, 1:].equal(alone.target.coords)
+        assert output[outputs].equal(alone.execute(features[inputs], weights))
+
+
+@from_ampere
+def test_a_gradient_on_a_gpu_has_a_gradient():
+    found = []
+    for device in "cuda", "cpu":
+        plan = submanifold(device, name="40of512")[1]
+        x, w = (integers(*s).to(device).requires_grad_() for s in ((40, 4), (4, 4, 3, 3, 3)))
+        (of_x,) = torch.autograd.grad(plan.execute(x, w).sum(), x, create_graph=True)
+        found += torch.autograd.grad(of_x.sum(), w)
+    assert found[0].cpu().equal(found[1])
+
+
+@from_ampere
+def test_a_new_plan_gives_the_same_gradient_although_its_leaves_share_their_codes():
+    """Those of the scenes do. The order of the leaves is that of the weights' sums."""
+    coords = voxel_sets.batched([voxel_sets.voxels("3000of32768")] * 40)
+    features, upstream = torch.randn(2, len(coords), 16, device="cuda")
+    weights, found = torch.randn(16, 16, 3, 3, 3, device="cuda", requires_grad=True), []
+    for _ in range(5):
+        source = grid(coords, "cuda", columns=4)
+        output = ops.ConvolutionPlan(source, 3, target=source).execute(features, weights)
+        found += torch.autograd.grad(output, weights, upstream)
+    assert all(each.equal(found[0]) for each in found)
 
 
 @devices
@@ -168,8 +218,7 @@ def test_duplicate_coordinates_are_named(device):
     [
         ([[0, 0, 0]], TypeError, "expected a strided torch tensor, and got list"),
         (torch.zeros(1, 3), TypeError, "int32, int64.*and not torch.float32"),
-        (torch.zeros(3, 2, dtype=torch.int32), ValueError, r"\[N, 3\], and these are \[3, 2\]$"),
-        (torch.zeros(1, 4, dtype=torch.int32), ValueError, "a batch of 1"),
+        (torch.zeros(3, 2, dtype=torch.int32), ValueError, r"index first, and these are \[3, 2\]$"),
         (torch.tensor([[0, 2**31, 0]]), ValueError, "outside int32's range"),
         (torch.zeros(3, dtype=torch.int32).expand(10**9, 3), ValueError, "limit of 100,000,000"),
     ],
@@ -186,6 +235,7 @@ def test_bad_coordinates_are_refused(coords, error, message):
         ({"kernel_size": (3, 3, 1)}, ValueError, "the same on each axis"),
         ({"stride": 1.5}, TypeError, "`stride` is a whole number"),
         ({"target": torch.zeros(1, 3)}, TypeError, r"`target` is a Tensor; give VoxelGrid"),
+        ({"target": ops.VoxelGrid(torch.zeros(1, 4).int())}, ValueError, "only one.*batch index"),
         ({"backend": "gather_scater"}, ValueError, "did you mean gather_scatter"),
         ({"backend": "pred_gather_igemm"}, ValueError, "needs grids on a GPU of sm80 or later"),
         ({"backend": "wgmma_igemm"}, ValueError, "needs grids on an sm90 GPU"),
@@ -211,32 +261,30 @@ def test_mismatched_operands_are_refused(features, weights, error, message):
 
 
 @pytest.mark.parametrize(
-    ("target", "request_", "voxels_a_leaf", "fastest", "leaf_limit"),
+    ("target", "request_", "is_crowded", "fastest"),
     [
-        ("sm90", (3, 1), 1, "wgmma_igemm", ""),
-        ("sm90", (2, 2), 1, "wgmma_igemm", "kernel_size of 3, 5 or 7, and not 2"),
-        ("sm90", (9, 1), 512, "gather_scatter", "kernel_size of 3, 5 or 7, and not 9"),
-        ("sm90", (3, 1, False), 512, "gather_scatter", "only float32"),
-        ("sm90", (3, 1, True, 48, 32), 512, "gather_scatter", "of 32, and not 48 in and 32 out"),
-        ("sm80", (3, 3), 512, "gather_scatter", "stride of 1 or 2, and not 3"),
-        ("sm120", (7, 2), 512, "pred_gather_igemm", ""),
-        ("sm80", (3, 1), 1, "gather_scatter", ""),
+        ("sm90", (3, 1, "float32", 48, 5), True, "wgmma_igemm"),
+        ("sm90", (2, 2, "float16", 32, 64), True, "mma_igemm"),
+        ("sm90", (9, 1, "float16", 64, 64), True, "gather_scatter"),
+        ("sm90", (3, 1, "float64", 64, 64), True, "gather_scatter"),
+        ("sm90", (7, 1, "float16", 1, 2**15), True, "gather_scatter"),
+        ("sm120", (7, 2, "bfloat16", 64, 64), True, "pred_gather_igemm"),
+        ("sm120", (7, 2, "bfloat16", 16, 64), True, "mma_igemm"),
+        ("sm80", (3, 3, "float32", 64, 64), True, "mma_igemm"),
+        ("sm80", (3, 1, "float32", 64, 64), False, "mma_igemm"),
     ],
 )
-def test_auto_keeps_to_each_backends_limits(target, request_, voxels_a_leaf, fastest, leaf_limit):
-    request = Request(Target(target), *request_)
-    assert choose(request, Backend.AUTO, leaves_pay(10**5 * voxels_a_leaf, 10**5)) == fastest
-    assert request.limit(Backend.PRED_GATHER_IGEMM).endswith(leaf_limit)
-    assert bool(request.limit(Backend.PRED_GATHER_IGEMM)) == bool(leaf_limit)
+def test_auto_keeps_to_each_backends_limits(target, request_, is_crowded, fastest):
+    assert choose(Request(Target(target), *request_), Backend.AUTO, is_crowded) == fastest
 
 
 @kernels
 def test_a_kernel_names_the_limit_that_operands_break(backend):
     _, plan, features, weights = submanifold("cuda", backend)
-    with pytest.raises(ValueError, match=f"{backend} takes only float32"):
-        plan.execute(features.half(), weights.half())
-    with pytest.raises(ValueError, match="multiples of 32, and not 32 in and 5 out"):
-        plan.execute(features, weights[:5])
+    with pytest.raises(ValueError, match=f"{backend} takes a dtype of .*, and not float64"):
+        plan.execute(features.double(), weights.double())
+    with pytest.raises(ValueError, match="at least one channel"):
+        plan.execute(features, weights[:0])
 
 
 @kernels
@@ -263,7 +311,7 @@ def test_grids_and_plans_are_made_on_the_current_stream(backend):
 def test_a_capture_that_would_have_to_find_pairs_says_so():
     _, plan, features, weights = submanifold("cuda", channels=(3, 5))
     with pytest.raises(RuntimeError, match="before capturing"):
-        streams.capture(lambda: plan.execute(features, weights))
+        streams.capture(lambda: plan.execute(features.double(), weights.double()))
 
 
 @kernels
@@ -286,16 +334,17 @@ def test_a_kernel_addresses_past_2_to_the_31_elements(backend):
 
 
 @kernels
-@pytest.mark.parametrize(("size", "stride"), [(3, 1), (5, 2)])
-def test_a_kernel_agrees_with_gather_scatter_over_many_windows(backend, size, stride):
+@pytest.mark.parametrize(
+    ("size", "stride", "dtype"), [(3, 1, torch.bfloat16), (5, 2, torch.float32)]
+)
+def test_a_kernel_agrees_with_gather_scatter_over_many_windows(backend, size, stride, dtype):
     source = grid(voxel_sets.voxels(f"{2**21 + 77}of{2**24}"), "cuda")
     target = source if stride == 1 else ops.ConvolutionPlan(source, 2, 2).target
-    operands = (
-        integers(len(source), 64, device="cuda"),
-        integers(160, 64, *[size] * 3, device="cuda"),
-    )
-    ours, theirs = (
-        ops.ConvolutionPlan(source, size, stride, target, backend=each).execute(*operands)
-        for each in (backend, "gather_scatter")
-    )
-    assert ours.equal(theirs)
+    shapes = (len(source), 64), (160, 64, *[size] * 3), (len(target), 160)
+    *operands, upstream = (integers(*s, device="cuda").sign().to(dtype) for s in shapes)
+    found = []
+    for each in backend, "gather_scatter":
+        plan = ops.ConvolutionPlan(source, size, stride, target, backend=each)
+        output = plan.execute(*(it.requires_grad_() for it in operands))
+        found.append((output, *torch.autograd.grad(output, operands, upstream)))
+    assert all(map(torch.equal, *found))

@@ -6,7 +6,6 @@ Each ctypes structure of the package has the name and the fields of a C++ type. 
 
 import ctypes
 from functools import cache
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -89,11 +88,11 @@ def reference(binary: Binary, call: ctypes.Structure) -> None:
 
 
 def function(binary: Binary, name: str, result: type[ctypes.Structure] | None) -> Any:
-    found = getattr(_load(binary.library), f"{binary.symbol}_{name}")
-    found.restype = result
-    return found
+    return _load(str(binary.library), f"{binary.symbol}_{name}", result)
 
 
 @cache
-def _load(path: Path) -> ctypes.CDLL:
-    return ctypes.CDLL(str(path))
+def _load(path: str, name: str, result: type[ctypes.Structure] | None) -> Any:
+    found = getattr(ctypes.CDLL(path), name)
+    found.restype = result
+    return found

@@ -78,7 +78,7 @@ def compress(codes: Tensor, layout: SparseLayout) -> tuple[Tensor, Tensor]:
         flags = is_value.view(torch.uint8)
         masks = sum((flags[:, i] << i for i in range(1, count)), flags[:, 0]).int()
         torch.index_select(nibble_of, 0, masks, out=nibbles[part])
-        selected = selected_by.index_select(0, masks)
+        selected = _rows(selected_by, masks)
         torch.gather(groups[part] * is_value, 1, selected, out=stored[part])
     if len(nibbles) and nibbles.max() == _OVERFULL:
         *line, group = map(int, np.unravel_index(int(nibbles.argmax()), (batch, m, across)))
@@ -116,7 +116,7 @@ def decompress(
     groups = stored.new_zeros(len(stored), stored.shape[1] * SPARSITY)
     selected_by = _selections(groups.shape[1], values.device)
     for part in _parts(groups):
-        selected = selected_by.index_select(0, nibbles[part].int())
+        selected = _rows(selected_by, nibbles[part].int())
         is_lost = (nibbles[part, None] == 0) & (stored[part] != 0)
         if ((selected < 0) | is_lost).any():
             raise ValueError("the metadata is damaged, or was packed for another layout")
@@ -145,6 +145,12 @@ def _selections(count: int, device: "torch.device") -> Tensor:
     """Return the units that each nibble selects, [16, stored units]; -1 for an invalid nibble."""
     nothing = (-1,) * (count // SPARSITY)
     return torch.tensor([_SELECTS[count].get(each, nothing) for each in range(16)], device=device)
+
+
+def _rows(table: Tensor, indices: Tensor) -> Tensor:
+    """A GPU is slow to select short rows, so each row of small numbers is one element meanwhile."""
+    whole = table.char().view(torch.int16 if table.shape[1] == 2 else torch.int8).flatten()
+    return whole.index_select(0, indices).view(torch.int8).view(-1, table.shape[1]).long()
 
 
 def _magnitude_mask(format: Format) -> int:

@@ -10,7 +10,7 @@ import torch
 
 from pytest_cutlass.arch import ARCHITECTURES
 from pytest_cutlass.arch.record import Architecture
-from pytest_cutlass.core.shapes import ceil_div, round_up
+from pytest_cutlass.core.shapes import round_up
 from pytest_cutlass.core.terms import BadInput, Target
 from pytest_cutlass.emit import library
 from pytest_cutlass.emit.builder import Builder, default_cache
@@ -45,7 +45,8 @@ class Loaded:
             stream = torch._C._cuda_getCurrentRawStream(index)
             context = library.Context(None, stream, self.sm_count)
             answer = library.query(self.binary, call, context)
-            _workspace = self.allocate(context, workspace=ceil_div(answer.workspace_bytes, 4))
+            workspace = torch.empty(answer.workspace_bytes, dtype=torch.uint8, device=self.device)
+            context.workspace = workspace.data_ptr()
             if error := answer.message or library.run(self.binary, call, context).message:
                 raise RuntimeError(f"{self.description.id} failed to launch: {error}")
 

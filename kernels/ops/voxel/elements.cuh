@@ -14,8 +14,16 @@ enum class Type : int { kTf32, kF16, kBf16 };
 constexpr int kPiece = 16;     // bytes of one copy
 constexpr int kMmaBytes = 32;  // of each row, in one mma.sync
 
-// 16 rows of either operand, by kMmaBytes, in the order of mma.sync's first.
+// Four matrices of 8 rows by a piece: 16 rows of an operand, by kMmaBytes.
 using Fragment = uint32_t[4];
+
+enum class Side { kLeft, kRight };
+
+// Which half of the rows, and of the depth, one of those matrices is. The right operand's make two
+// instructions, each of which wants its registers side by side.
+__device__ inline int2 place_of(int matrix, Side side) {
+  return side == Side::kLeft ? int2{matrix % 2, matrix / 2} : int2{matrix / 2, matrix % 2};
+}
 
 template <class Instruction, class Value>
 struct Multiplier {
@@ -28,8 +36,8 @@ struct Multiplier {
   }
   // To its eight of 16 columns.
   __device__ static void add(float* sums, Fragment const& a, Fragment const& b) {
-    add(sums, a, b[0], b[2]);
-    add(sums + 4, a, b[1], b[3]);
+    add(sums, a, b[0], b[1]);
+    add(sums + 4, a, b[2], b[3]);
   }
 };
 

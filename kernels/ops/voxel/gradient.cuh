@@ -1,287 +1,220 @@
-// The gradient of the weights, over the tiles of tiles.cuh, for sm80 and later.
+// The gradient of the weights, over the bands of bands.cuh, for sm80 and later.
 //
-// An output row's inputs, tap after tap, make one long row of features. A block takes a band of 512
-// bytes of those rows by up to 128 output channels, so the band's taps share each upstream row. It
-// sums over every so many slabs, and passes over those with none of its taps. A stage is half a
-// slab: each of eight warps gathers four rows with cp.async, a piece for each lane, and then
-// multiplies some of the fragments that are live. A second kernel adds the blocks' sums in order.
+// Eight warps gather four rows of each stage with cp.async, a piece for each lane, into a ring.
+// Eight more multiply its live fragments. The sum runs along the rows, so both operands are read
+// transposed. wgmma can do that only for 16 bits, and otherwise mma.sync multiplies.
 #pragma once
 
-#include "ops/voxel/operands.cuh"
+#include "ops/ring.cuh"
+#include "ops/voxel/bands.cuh"
+#include "ops/voxel/steps.cuh"
+
+#include "cute/tensor.hpp"
+#include "cutlass/arch/reg_reconfig.h"
 
 namespace pytest_cutlass::voxel::gradient {
 
-constexpr int kWarps = 8, kThreads = 32 * kWarps;
-constexpr int kOwnRows = 4, kRows = kWarps * kOwnRows;
-constexpr int kBandBytes = 32 * kPiece;
+constexpr int kThreads = 2 * 32 * kWarps;
+constexpr int kMultiplierRegisters = 176, kGathererRegisters = 80;  // where they can differ
 
-// `output` is the upstream gradient, and `weights` the result.
-struct Problem : Topology, Operands {
-  float* partials;  // [waves * splits, height, width]
-  int row_bytes, upstream_bytes;
-  int bands, column_tiles, height, width;
-  int splits;  // of a wave, whose blocks run together and find each other's rows in L2
-  int waves;
+template <class Tag, class Element, int Columns>
+struct Block {
+  static constexpr int kUpstreamBytes = Columns * sizeof(Element);
+  static constexpr bool kMovesRegisters = Tag::kHasWgmma && Columns >= 64;
+  static constexpr bool kUsesWgmma = kMovesRegisters && sizeof(Element) == 2;
 
-  // `room` is the blocks that the GPU runs at once.
-  Problem(Topology const& topology, Operands const& operands, void* workspace, int columns, int room, int const* knobs)
-      : Topology(topology), Operands(operands), partials(static_cast<float*>(workspace)) {
-    row_bytes = padded_bytes(in_channels), upstream_bytes = padded_bytes(out_channels);
-    bands = cutlass::ceil_div(taps() * row_bytes, kBandBytes);
-    column_tiles = cutlass::ceil_div(out_channels, columns);
-    height = bands * (kBandBytes / element_bytes()), width = column_tiles * columns;
-    int const slabs = cutlass::ceil_div(target.voxels, kSlabRows);
-    splits = std::max(std::min(room / (bands * column_tiles), slabs / (knobs[0] ? knobs[0] : 4)), 1);
-    waves = std::clamp(slabs / (splits * (knobs[1] ? knobs[1] : 160)), 1, 16);
-  }
-
-  int blocks() const { return waves * splits * bands * column_tiles; }
-};
-
-template <class Element, int Columns, int SharedBytes>
-struct Shape {
-  static constexpr int kDepth = kMmaBytes / sizeof(Element);  // rows in one mma.sync
+  // In fragments of 16 channels. A warp's are far apart, so that a dead tap spares each warp alike.
   static constexpr int kFragmentPieces = 16 * sizeof(Element) / kPiece;
-  static constexpr int kWarpsAcross = Columns > 16 ? 2 : 1, kWarpsDown = kWarps / kWarpsAcross;
+  static constexpr int kWarpsAcross = kUsesWgmma || Columns == 16 ? 1 : 2;
+  static constexpr int kWarpsDown = kWarps / kWarpsAcross;
   static constexpr int kDown = 32 / kFragmentPieces / kWarpsDown;
   static constexpr int kAcross = Columns / 16 / kWarpsAcross;
-  static constexpr int kPadding = 8 * sizeof(Element);  // against bank conflicts
+  using Sums = float[kDown][8 * kAcross];
 
-  struct alignas(kPiece) Stage {
-    char features[kRows][kBandBytes + kPadding];
-    char upstream[kRows][Columns * sizeof(Element) + kPadding];
-    unsigned live;  // a bit for each piece of the band; 0 after the last slab
+  struct Stage {
+    Step<kRows> features[kBandBytes / kStepBytes];
+    Step<kRows> upstream[cutlass::ceil_div(kUpstreamBytes, kStepBytes)];
   };
 
-  static constexpr int kSumRegisters = 8 * kDown * kAcross;
-  static constexpr int kBlocksAnSm = cutlass::const_min(
-      kSumRegisters > 64 ? 1 : kSumRegisters > 16 ? 2 : 3, SharedBytes / (2 * sizeof(Stage)));
-  static constexpr int kReserved = 1024;  // bytes of each block, but for the first
-  static constexpr int kStages = cutlass::const_min(6, (SharedBytes - (kBlocksAnSm - 1) * kReserved) / kBlocksAnSm / sizeof(Stage));
-  static_assert(kStages >= 2);
+  static constexpr int kBlocksAnSm = Columns == 16 ? 2 : 1;
+  static constexpr int kStages = (Tag::kSharedBytes / kBlocksAnSm - 2048) / sizeof(Stage);
 
-  __device__ static bool is_live(unsigned pieces, int fragment) {
-    return pieces >> fragment * kFragmentPieces & (1 << kFragmentPieces) - 1;
-  }
-};
+  Stage stages[kStages];
+  Barriers ring[kStages];
+  unsigned live[kStages];  // a bit for each piece of the band; 0 after the last slab
 
-// 16 channels of some rows, transposed. There is no ldmatrix for that of floats, so there a thread
-// takes two neighbours.
-template <class Element, int Pitch>
-__device__ void load(Fragment& to, char const (*rows)[Pitch], int fragment) {
-  int const lane = threadIdx.x % 32, first = 16 * fragment * sizeof(Element);
-  if constexpr (sizeof(Element) == 2) {
-    auto const* const from = &rows[lane / 16 * 8 + lane % 8][first + lane / 8 % 2 * kPiece];
-    cute::SM75_U16x8_LDSM_T::copy(*reinterpret_cast<cute::uint128_t const*>(from), to[0], to[1],
-                                  to[2], to[3]);
-  } else {
-    CUTE_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      auto const pair = reinterpret_cast<uint2 const*>(&rows[4 * half + lane % 4][first])[lane / 4];
-      to[2 * half] = pair.x, to[2 * half + 1] = pair.y;
-    }
-  }
-}
-
-// The channel at that place of the fragments.
-template <class Element>
-__device__ int channel_at(int place) {
-  return sizeof(Element) == 2 ? place : place / 16 * 16 + place % 8 * 2 + place / 8 % 2;
-}
-
-// The slabs of a block that have one of its band's taps. The lanes look at 32 of them at once.
-class Walk {
- public:
-  unsigned live = 0;  // the pieces of the current one
-
-  __device__ Walk(Problem const& problem, Tiles const& tiles, int band, int split)
-      : problem_(problem), tiles_(tiles) {
-    int const slabs = cutlass::ceil_div(problem.target.voxels, kSlabRows);
-    int const length = cutlass::ceil_div(slabs, problem.waves), wave = split / problem.splits;
-    next_ = wave * length + split % problem.splits;
-    end_ = min((wave + 1) * length, slabs);
-    tap_ = (band * kBandBytes + threadIdx.x % 32 * kPiece) / problem.row_bytes;
-    first_tap_ = __shfl_sync(~0u, tap_, 0);
-    own_ = tap_ < problem.taps() ? 1u << (tap_ - first_tap_) : 0;
-    advance();
+  // Whether any of the pieces is live that one instruction multiplies with this one.
+  __device__ static bool is_multiplied(unsigned live, int piece) {
+    constexpr int kTogether = kUsesWgmma ? kStepBytes / kPiece : kFragmentPieces;
+    return live >> piece / kTogether * kTogether & (1 << kTogether) - 1;
   }
 
-  __device__ void advance() {
-    int const words = problem_.tap_words();
-    for (; !pending_ && next_ < end_; next_ += 32 * problem_.splits) {
-      int const slab = next_ + threadIdx.x % 32 * problem_.splits, word = first_tap_ / 32;
-      auto const read = [&](int word) {
-        return slab < end_ && word < words ? __ldg(tiles_.live + slab * words + word) : 0;
-      };
-      taps_ = __funnelshift_r(read(word), read(word + 1), first_tap_);
-      pending_ = __ballot_sync(~0u, taps_ & __reduce_or_sync(~0u, own_));
-    }
-    slab_ = next_ - (32 - lowest(pending_)) * problem_.splits;
-    live = __ballot_sync(~0u, (__shfl_sync(~0u, taps_, lowest(pending_)) & own_) && pending_);
-    pending_ &= pending_ - 1;
+  __device__ static char* at(Step<kRows>* steps, int row, int byte) {
+    return &steps[byte / kStepBytes].rows[row][swizzled(row, byte % kStepBytes)];
   }
 
-  struct Rows {
-    int inputs[kOwnRows], outputs[kOwnRows];
-  };
-
-  __device__ Rows rows(int half) const {
-    auto const read = [&](int const* table, int64_t line, bool exists) {
-      int const* const from = table + line * kSlabRows + half * kRows + threadIdx.x / 32 * kOwnRows;
-      return exists ? __ldg(reinterpret_cast<int4 const*>(from))
-                    : int4{kAbsent, kAbsent, kAbsent, kAbsent};
-    };
-    int64_t const line = int64_t(slab_) * problem_.taps() + tap_;
-    int4 const in = read(tiles_.inputs, line, live >> threadIdx.x % 32 & 1);
-    int4 const out = read(tiles_.outputs, slab_, live);
-    return {{in.x, in.y, in.z, in.w}, {out.x, out.y, out.z, out.w}};
-  }
-
- private:
-  Problem const& problem_;
-  Tiles const& tiles_;
-  int slab_, next_, end_;
-  int tap_, first_tap_;   // of this lane's piece, and of the band
-  unsigned own_;          // this lane's tap, as a bit after the band's first
-  unsigned taps_ = 0;     // likewise, those of the slab that this lane has looked at
-  unsigned pending_ = 0;  // the lanes whose slabs are yet to come
-};
-
-template <class Tag, class Element, int Columns,
-          class Tiling = Shape<Element, Columns, Tag::kSharedBytes>>
-__global__ __launch_bounds__(kThreads, Tiling::kBlocksAnSm) void sum_slabs(
-    __grid_constant__ Problem const problem, __grid_constant__ Tiles const tiles) {
-  using Stage = typename Tiling::Stage;
-  constexpr int kStages = Tiling::kStages, kDown = Tiling::kDown, kAcross = Tiling::kAcross;
-  extern __shared__ __align__(1024) char memory[];
-  auto* const stages = reinterpret_cast<Stage*>(memory);
-  int const lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-  int const column_tile = blockIdx.x % problem.column_tiles;
-  int const band = blockIdx.x / problem.column_tiles % problem.bands;
-  int const split = blockIdx.x / problem.column_tiles / problem.bands;
-
-  int const upstream_byte = column_tile * Columns * sizeof(Element) + lane * kPiece;
-  char const* const features =
-      problem.features + (band * kBandBytes + lane * kPiece) % problem.row_bytes;
-  auto const gather = [&](Stage& stage, unsigned live, Walk::Rows const& rows) {
+  // The rows' numbers are read a slab ahead of their copies.
+  __device__ void gather(Problem const& problem, Tiles const& tiles) {
+    int const lane = threadIdx.x % 32, first_row = threadIdx.x / 32 % kWarps * kOwnRows;
+    int const upstream_byte = problem.column_tile() * kUpstreamBytes + lane * kPiece;
+    char const* const features = problem.features + problem.own_byte() % problem.row_bytes;
     auto const copy = [&](auto* to, char const* from, int const* rows, unsigned pitch, bool has) {
       CUTE_UNROLL
       for (int own = 0; own < kOwnRows; ++own) {
-        copy_piece(to[warp * kOwnRows + own] + lane * kPiece,
+        copy_piece(at(to, first_row + own, lane * kPiece),
                    from + uint64_t(unsigned(rows[own])) * pitch, has && rows[own] != kAbsent);
       }
     };
-    if (Tiling::is_live(live, lane / Tiling::kFragmentPieces)) {
-      copy(stage.features, features, rows.inputs, problem.row_bytes, true);
-    }
-    if (live && lane * kPiece < Columns * sizeof(Element)) {
-      copy(stage.upstream, problem.output + upstream_byte, rows.outputs, problem.upstream_bytes,
-           upstream_byte < problem.upstream_bytes);
-    }
-    if (threadIdx.x == 0) {
-      stage.live = live;
-    }
-    cute::cp_async_fence();
-  };
-
-  // A warp's fragments are far apart in the band, so that a dead tap spares each warp alike.
-  float sums[kDown][kAcross][8]{};
-  int const first_down = warp % Tiling::kWarpsDown, first_across = warp / Tiling::kWarpsDown * kAcross;
-  auto const multiply = [&](Stage const& stage, unsigned live) {
-    constexpr int kSteps = kRows / Tiling::kDepth;
-    Fragment b[kSteps][kAcross];
-    CUTE_UNROLL
-    for (int step = 0; step < kSteps; ++step) {
+    Walk walk(problem, tiles);
+    Walk::Rows rows[2]{walk.rows(0), walk.rows(1)};
+    Cursor<kStages> to{ring};
+    for (unsigned pieces = ~0u; pieces;) {
+      pieces = walk.live;
+      walk.advance();
       CUTE_UNROLL
-      for (int across = 0; across < kAcross; ++across) {
-        load<Element>(b[step][across], stage.upstream + step * Tiling::kDepth,
-                      first_across + across);
+      for (int half = 0; half < 2; ++half, to.advance()) {
+        to.await_empty();
+        if (is_multiplied(pieces, lane)) {
+          copy(stages[to.stage].features, features, rows[half].inputs, problem.row_bytes, true);
+        }
+        if (pieces && lane * kPiece < kUpstreamBytes) {
+          copy(stages[to.stage].upstream, problem.output + upstream_byte, rows[half].outputs,
+               problem.upstream_bytes, upstream_byte < problem.upstream_bytes);
+        }
+        to.full().arrive_after_copies();
+        if (threadIdx.x == kThreads - 1) {
+          live[to.stage] = pieces;
+          to.full().arrive();
+        }
+        rows[half] = walk.rows(half);
       }
     }
+    asm volatile("cp.async.wait_all;");
+  }
+
+  // The rows from `first` that one mma.sync sums. Their order is free, so floats avoid conflicts.
+  __device__ static void load(Fragment& to, Step<kRows>* steps, int first, int fragment, Side side) {
+    int const lane = threadIdx.x % 32;
+    if constexpr (sizeof(Element) == 2) {
+      int2 const place = place_of(lane / 8, side);
+      char* const from = at(steps, first + 8 * place.y + lane % 8, (2 * fragment + place.x) * kPiece);
+      cute::SM75_U16x8_LDSM_T::copy(*reinterpret_cast<cute::uint128_t*>(from), to[0], to[1], to[2], to[3]);
+    } else {
+      CUTE_UNROLL
+      for (int matrix = 0; matrix < 4; ++matrix) {
+        int2 const place = place_of(matrix, side);
+        int const channel = 16 * fragment + 8 * place.x + lane / 4;
+        to[matrix] = *reinterpret_cast<uint32_t*>(at(steps, first + lane % 4 * 2 + place.y, 4 * channel));
+      }
+    }
+  }
+
+  __device__ static void add_by_warp(Sums& sums, Stage& stage, unsigned pieces, int2 first) {
     CUTE_UNROLL
-    for (int down = 0; down < kDown; ++down) {
-      if (int const fragment = first_down + down * Tiling::kWarpsDown;
-          Tiling::is_live(live, fragment)) {
+    for (int row = 0; row < kRows; row += kMmaBytes / sizeof(Element)) {
+      Fragment a[kDown], b[kAcross];
+      auto const each_live = [&](auto action) {
         CUTE_UNROLL
-        for (int step = 0; step < kSteps; ++step) {
-          Fragment a;
-          load<Element>(a, stage.features + step * Tiling::kDepth, fragment);
-          CUTE_UNROLL
-          for (int across = 0; across < kAcross; ++across) {
-            Mma<Element>::add(sums[down][across], a, b[step][across]);
+        for (int down = 0; down < kDown; ++down) {
+          if (is_multiplied(pieces, (first.x + down * kWarpsDown) * kFragmentPieces)) {
+            action(down);
           }
         }
+      };
+      each_live([&](int down) {
+        load(a[down], stage.features, row, first.x + down * kWarpsDown, Side::kLeft);
+      });
+      CUTE_UNROLL
+      for (int across = 0; across < kAcross; ++across) {
+        load(b[across], stage.upstream, row, first.y + across, Side::kRight);
       }
+      each_live([&](int down) {
+        CUTE_UNROLL
+        for (int across = 0; across < kAcross; ++across) {
+          Mma<Element>::add(sums[down] + 8 * across, a[down], b[across]);
+        }
+      });
     }
-  };
+  }
 
-  // The rows' numbers are read a slab ahead of their copies.
-  Walk walk(problem, tiles, band, split);
-  Walk::Rows rows[2]{walk.rows(0), walk.rows(1)};
-  int to = 0, filling = kStages - 1;
-  for (unsigned arrived = ~0u; arrived;) {
-    unsigned const live = walk.live;
-    walk.advance();
+  __device__ static void add_by_warpgroup(Sums& sums, Stage& stage, unsigned pieces, int2 first) {
+    using namespace cute;
+    using Extents = Shape<_64, Int<Columns>, Int<kRows>>;
+    auto const mma = make_tiled_mma(
+        GMMA::ss_op_selector<Element, Element, float, Extents, GMMA::Major::MN, GMMA::Major::MN>());
+    auto const view = [](auto* steps, auto channels) {
+      return make_tensor(make_smem_ptr<Element>(steps->rows),
+                         tile_to_shape(GMMA::Layout_MN_SW128_Atom<Element>{},
+                                       make_shape(channels, Int<kRows>{}), cute::Step<_2, _1>{}));
+    };
+    auto const b = mma.get_slice(0).partition_fragment_B(view(stage.upstream, Int<Columns>{}));
+    cutlass::arch::fence_view_async_shared();  // cp.async wrote through the generic proxy
     CUTE_UNROLL
-    for (int half = 0; half < 2; ++half) {
-      cute::cp_async_wait<kStages - 2>();
-      __syncthreads();  // the next stage has arrived, and this one is free
-      gather(stages[to], live, rows[half]);
-      rows[half] = walk.rows(half);
-      to = to + 1 == kStages ? 0 : to + 1;
-      if (filling) {
-        --filling;
-      } else if ((arrived = stages[to].live)) {
-        multiply(stages[to], arrived);
+    for (int down = 0; down < kDown; ++down) {
+      int const piece = (first.x + down * kWarpsDown) * kFragmentPieces;
+      if (is_multiplied(pieces, piece)) {
+        auto* const step = stage.features + piece * kPiece / kStepBytes;
+        auto own = make_tensor(make_rmem_ptr(sums[down]), partition_shape_C(mma, take<0, 2>(Extents{})));
+        warpgroup_fence_operand(own);
+        warpgroup_arrive();
+        gemm(mma, mma.get_slice(0).partition_fragment_A(view(step, _64{})), b, own);
+        warpgroup_commit_batch();
+        warpgroup_wait<0>();  // the other warpgroup keeps the tensor cores busy
+        warpgroup_fence_operand(own);
       }
     }
   }
 
-  CUTE_UNROLL
-  for (int down = 0; down < kDown; ++down) {
-    int const fragment = first_down + down * Tiling::kWarpsDown;
-    int64_t const row = int64_t(split) * problem.height + band * (kBandBytes / sizeof(Element)) +
-                        16 * fragment + lane / 4;
-    float* const first = problem.partials + row * problem.width + column_tile * Columns +
-                         16 * first_across + lane % 4 * 2;
+  __device__ void multiply(Problem const& problem, int warp) {
+    int2 const first{warp % kWarpsDown, warp / kWarpsDown * kAcross};
+    Sums sums{};
+    for (Cursor<kStages> from{ring};; from.release()) {
+      from.await_full();
+      unsigned const pieces = __shfl_sync(~0u, live[from.stage], 0);
+      if (!pieces) {
+        break;
+      } else if constexpr (kUsesWgmma) {
+        add_by_warpgroup(sums, stages[from.stage], pieces, first);
+      } else {
+        add_by_warp(sums, stages[from.stage], pieces, first);
+      }
+    }
+    int64_t const row = int64_t(problem.split()) * problem.height +
+                        problem.band() * (kBandBytes / sizeof(Element)) + 16 * first.x + threadIdx.x % 32 / 4;
+    float* const to = problem.partials + row * problem.width + problem.column_tile() * Columns +
+                      16 * first.y + threadIdx.x % 4 * 2;
     CUTE_UNROLL
-    for (int pair = 0; pair < 4 * kAcross; ++pair) {
-      float const* const from = sums[down][pair / 4] + pair % 4 * 2;
-      *reinterpret_cast<float2*>(first + pair % 2 * 8 * problem.width + pair / 2 * 8) = {from[0],
-                                                                                         from[1]};
-    }
-  }
-}
-
-// For each element of one block's partials, so warps are whole. Four lanes share four elements.
-template <class Element>
-struct AddPartials {
-  Problem problem;
-
-  __device__ void operator()(int index) const {
-    int const first = index / 32 * 32 + index % 8 * 4, part = index / 8 % 4;
-    int64_t const size = problem.height * problem.width;
-    float sums[4]{};
-#pragma unroll 8
-    for (int split = part; split < problem.waves * problem.splits; split += 4) {
-      auto const more = __ldcs(reinterpret_cast<float4*>(problem.partials + split * size + first));
-      sums[0] += more.x, sums[1] += more.y, sums[2] += more.z, sums[3] += more.w;
-    }
-    float own = 0;
-    CUTE_UNROLL
-    for (int each = 0; each < 4; ++each) {
-      sums[each] += __shfl_xor_sync(~0u, sums[each], 8);
-      sums[each] += __shfl_xor_sync(~0u, sums[each], 16);
-      own = each == part ? sums[each] : own;
-    }
-    int const along = channel_at<Element>(first / problem.width);
-    int const padded = problem.row_bytes / sizeof(Element), in = along % padded;
-    int const out = channel_at<Element>(first % problem.width + part), tap = along / padded;
-    if (tap < problem.taps() && in < problem.in_channels && out < problem.out_channels) {
-      static_cast<Element*>(problem.weights)[(out * problem.in_channels + in) * problem.taps() + tap] =
-          Element(own);
+    for (int down = 0; down < kDown; ++down) {
+      CUTE_UNROLL
+      for (int pair = 0; pair < 4 * kAcross; ++pair) {
+        int const offset = (16 * down * kWarpsDown + pair % 2 * 8) * problem.width + pair / 2 * 8;
+        *reinterpret_cast<float2*>(to + offset) = {sums[down][2 * pair], sums[down][2 * pair + 1]};
+      }
     }
   }
 };
+
+template <class Tag, class Element, int Columns, class Own = Block<Tag, Element, Columns>>
+__global__ __launch_bounds__(kThreads, Own::kBlocksAnSm) void sum_slabs(
+    __grid_constant__ Problem const problem, __grid_constant__ Tiles const tiles) {
+  extern __shared__ __align__(1024) char memory[];
+  auto& block = *reinterpret_cast<Own*>(memory);
+  if (threadIdx.x < Own::kStages) {
+    block.ring[threadIdx.x].full.init(32 * kWarps + 1);
+    block.ring[threadIdx.x].empty.init(kWarps);
+  }
+  __syncthreads();
+  if (int const warp = __shfl_sync(~0u, threadIdx.x / 32, 0); warp < kWarps) {
+    if constexpr (Own::kMovesRegisters) {
+      cutlass::arch::warpgroup_reg_alloc<kMultiplierRegisters>();
+    }
+    block.multiply(problem, warp);
+  } else {
+    if constexpr (Own::kMovesRegisters) {
+      cutlass::arch::warpgroup_reg_dealloc<kGathererRegisters>();
+    }
+    block.gather(problem, tiles);
+  }
+}
 
 }  // namespace pytest_cutlass::voxel::gradient

@@ -21,8 +21,9 @@ struct Shared {
 };
 
 template <int Rows>
-__device__ void load(Fragment& to, Step<Rows> const& step, int first_row, int first_byte) {
-  int const row = threadIdx.x % 16, byte = first_byte + threadIdx.x % 32 / 16 * kPiece;
+__device__ void load(Fragment& to, Step<Rows> const& step, int first_row, int first_byte, Side side) {
+  int2 const place = place_of(threadIdx.x % 32 / 8, side);
+  int const row = 8 * place.x + threadIdx.x % 8, byte = first_byte + place.y * kPiece;
   auto const* const from = &step.rows[first_row + row][swizzled(row, byte)];
   cute::SM75_U32x4_LDSM_N::copy(*reinterpret_cast<cute::uint128_t const*>(from), to[0], to[1],
                                 to[2], to[3]);
@@ -36,11 +37,11 @@ __device__ void multiply(Step<kRows> const& features, Step<Columns> const& weigh
     Fragment a[kParts], b;
     CUTE_UNROLL
     for (int part = 0; part < kParts; ++part) {
-      load(a[part], features, threadIdx.x / 32 * 32 + 16 * part, byte);
+      load(a[part], features, threadIdx.x / 32 * 32 + 16 * part, byte, Side::kLeft);
     }
     CUTE_UNROLL
     for (int column = 0; column < Columns; column += 16) {
-      load(b, weights, column, byte);
+      load(b, weights, column, byte, Side::kRight);
       CUTE_UNROLL
       for (int part = 0; part < kParts; ++part) {
         Mma<Element>::add(sums[part] + column / 2, a[part], b);

@@ -21,10 +21,10 @@ struct Batch {
 };
 
 template <class Tag, class Element, int Columns, int StepBytes>
-__global__ __launch_bounds__(kThreads) void convolve(__grid_constant__ Convolution const problem,
+__global__ __launch_bounds__(kThreads, Columns == 16 ? 3 : 2) void convolve(__grid_constant__ Convolution const problem,
                                                      __grid_constant__ Tiles const tiles) {
   using Quarter = std::conditional_t<StepBytes == kMmaBytes, uint2, uint4>;
-  constexpr int kSteps = Columns * StepBytes > 1024 ? 1 : Columns * StepBytes > 512 ? 2 : 3;
+  constexpr int kSteps = Columns * StepBytes > 1024 ? 1 : 2;
   int const lane = threadIdx.x % 32, column_tile = blockIdx.x % problem.column_tiles;
   int const slab = blockIdx.x / problem.column_tiles * kSlabs + threadIdx.x / kSlabRows;
   int const first_row = threadIdx.x % kSlabRows / kOwnRows * kOwnRows;

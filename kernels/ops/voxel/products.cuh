@@ -69,16 +69,17 @@ void convolve_with_wgmma(Queue<Tag>& queue) {
 
 template <class Element, class Tag>
 void differentiate_weights(Queue<Tag>& queue) {
-  with_room_for<16, 128>(queue.operands.out_channels, [&](auto columns) {
+  constexpr int kMost = Tag::kHasWgmma ? 128 : 64;  // for which a thread has registers
+  with_room_for<16, kMost>(queue.operands.out_channels, [&](auto columns) {
     constexpr int kColumns = decltype(columns)::value;
-    using Tiling = gradient::Shape<Element, kColumns, Tag::kSharedBytes>;
+    using Block = gradient::Block<Tag, Element, kColumns>;
     gradient::Problem const problem(queue.topology, queue.operands, queue.workspace, kColumns,
-                                    queue.sm_count * Tiling::kBlocksAnSm, queue.choices.cluster);
+                                    queue.sm_count * Block::kBlocksAnSm, queue.choices.cluster);
     int const size = problem.height * problem.width;
     queue.reserve(sizeof(float) * size * problem.splits * problem.waves);
     queue.launch(
         gradient::sum_slabs<Tag, Element, kColumns>,
-        {problem.blocks(), gradient::kThreads, Tiling::kStages * sizeof(typename Tiling::Stage)},
+        {problem.blocks(), gradient::kThreads, sizeof(Block)},
         problem, queue.tiles);
     queue.each(size, gradient::AddPartials<Element>{problem});
   });

@@ -1,6 +1,8 @@
 // The launcher of the voxel kernels: one call is one job.
 #pragma once
 
+#include "abi/entry.cuh"
+
 #include "ops/voxel/products.cuh"
 #include "ops/voxel/topology.cuh"
 

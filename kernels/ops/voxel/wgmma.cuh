@@ -116,9 +116,9 @@ __device__ void load_features(Work const& work, Shared<Columns>& shared, int war
       now.taps &= now.taps - 1;
       row = read_row();
       for (int chunk = 0; chunk < work.problem.chunks; ++chunk, to.advance()) {
-        uint64_t* const full = to.await_empty();
+        to.await_empty();
         gather.copy_next(shared.features[place][to.stage].rows[first_row]);
-        cutlass::arch::cpasync_barrier_arrive_noinc(full);
+        to.full().arrive_after_copies();
       }
     }
   }

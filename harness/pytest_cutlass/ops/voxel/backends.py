@@ -72,15 +72,16 @@ class Request(NamedTuple):
 
     @property
     def is_narrow(self) -> bool:
-        """mma_igemm then beats wgmma_igemm on an H100, whose steps would be mostly zeros."""
+        """mma_igemm then beats the others, whose steps would be mostly zeros."""
         row_bytes = self.in_channels * (4 if self.dtype == "float32" else 2)
         return row_bytes <= _NARROW_BYTES and self.out_channels <= _NARROW_COLUMNS
 
 
 @lru_cache(256)
-def choose(request: Request, asked: Backend) -> Backend:
-    """Raises `ValueError`."""
+def choose(request: Request, asked: Backend, is_crowded: bool) -> Backend:
+    """`is_crowded`: the target's leaves fill pred_gather_igemm's tiles. Raises `ValueError`."""
     if limit := request.limit(asked):
         raise ValueError(f'{asked} {limit}; "auto" and "gather_scatter" have no such limit')
-    ranked = [Backend.WGMMA_IGEMM, Backend.MMA_IGEMM, Backend.GATHER_SCATTER][request.is_narrow :]
+    wide = [Backend.WGMMA_IGEMM, *([Backend.PRED_GATHER_IGEMM] if is_crowded else [])]
+    ranked = [*([] if request.is_narrow else wide), Backend.MMA_IGEMM, Backend.GATHER_SCATTER]
     return next(x for x in ranked if not request.limit(x)) if asked is Backend.AUTO else asked

@@ -21,6 +21,7 @@ from pytest_cutlass.ops.voxel.kernels import kernels_for
 
 _BACKENDS = {each.value: each for each in Backend}
 _MOST_STRIDE = 2**16
+_CROWDED = 100  # voxels a leaf, from which pred_gather_igemm beats mma_igemm on an H100
 
 
 class ConvolutionPlan:
@@ -129,11 +130,13 @@ class ConvolutionPlan:
     def _choose(self, dtype: torch.dtype, *channels: int) -> Backend:
         target = self._kernels.description.target if self._kernels else None
         request = Request(target, self._size, self._stride, DTYPE_NAMES[dtype], *channels)
-        chosen, device = choose(request, self._backend), self._source.device
-        is_exact = dtype == torch.float32 and not narrows_convolutions(device)
+        leaves = self._target._leaves
+        is_crowded = leaves is not None and leaves.grid.voxels > _CROWDED * leaves.grid.leaves
+        chosen = choose(request, self._backend, is_crowded)
+        is_exact = dtype == torch.float32 and not narrows_convolutions(self._source.device)
         if is_exact and self._backend is Backend.AUTO:
             return Backend.GATHER_SCATTER
-        return chosen if self._source._leaves and self._target._leaves else Backend.GATHER_SCATTER
+        return chosen if leaves and self._source._leaves else Backend.GATHER_SCATTER
 
     def _forward(self, features: Tensor, weights: Tensor, output: Tensor | None = None) -> Tensor:
         """The suite gives a contiguous `output` of its own, which lies between guards."""
