@@ -27,6 +27,7 @@ from mutants import (
     gpu,
     grouped_headers,
     quantized_headers,
+    voxel_headers,
 )
 from mutants.headers import CHANGES, COMPRESSOR_CHANGES
 from pytest_cutlass.checks.search import search
@@ -47,6 +48,7 @@ from pytest_cutlass.toolchain.binary import Binary
 from pytest_cutlass.toolchain.cutlass import find_cutlass
 
 HOPPER = CHANGES | grouped_headers.CHANGES | quantized_headers.CHANGES
+HOPPER |= voxel_headers.PRODUCTS | voxel_headers.TOPOLOGY
 BLACKWELL = blackwell.CHANGES | grouped_headers.SIMULATED
 
 
@@ -82,7 +84,7 @@ def simulated():
     hoppers = {
         name: replace(it, check="completes", cause=it.stray) if it.stray else it
         for name, it in (HOPPER | COMPRESSOR_CHANGES).items()
-        if it.check != "stream"
+        if it.check != "stream" and name not in voxel_headers.TOPOLOGY
     }
     return _headers(hoppers | BLACKWELL, is_simulated=True)
 

@@ -264,7 +264,7 @@ def test_mismatched_operands_are_refused(features, weights, error, message):
     ("target", "request_", "is_crowded", "fastest"),
     [
         ("sm90", (3, 1, "float32", 48, 5), True, "wgmma_igemm"),
-        ("sm90", (2, 2, "float16", 32, 64), True, "mma_igemm"),
+        ("sm90", (2, 2, "float16", 32, 32), True, "mma_igemm"),
         ("sm90", (9, 1, "float16", 64, 64), True, "gather_scatter"),
         ("sm90", (3, 1, "float64", 64, 64), True, "gather_scatter"),
         ("sm90", (7, 1, "float16", 1, 2**15), True, "gather_scatter"),

@@ -8,20 +8,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_cutlass.core.shapes import round_up
+from pytest_cutlass.core.shapes import ceil_div, round_up
 from pytest_cutlass.core.terms import Target
 from pytest_cutlass.numerics.formats import BF16, F16, TF32
 from pytest_cutlass.numerics.transforms import Transform
 from pytest_cutlass.ops.arguments import listed, named, plain
-from pytest_cutlass.ops.fused_kernel import FUSED, FusedCall, Pad, Padded, Strategy, fused_kernel
-from pytest_cutlass.ops.kernels import Loaded, target_for
+from pytest_cutlass.ops.fused_kernel import (
+    COLUMNS,
+    FUSED,
+    SHORT,
+    TALL,
+    FusedCall,
+    Pad,
+    Padded,
+    Strategy,
+    fused_kernel,
+)
+from pytest_cutlass.ops.kernels import Loaded, describe, target_for
 from pytest_cutlass.ops.matrices import ALIGNMENT, aligned, check_extents, pointer
 from pytest_cutlass.ops.precision import narrows_products
 
 _FORMATS = {torch.float16: F16, torch.bfloat16: BF16, torch.float32: TF32}
 _TRANSFORMS = {each.value: each for each in Transform}
 _STRATEGIES = {"auto": None, **{each.value: each for each in Strategy}}
-_TALL = 8192  # rows of x
+_MANY_ROWS = 8192  # of x
 
 
 def fused_matmul(
@@ -76,8 +86,15 @@ def _faster(problem: Padded, dtype: torch.dtype) -> Strategy:
 
     With a ragged N, `staged` has to copy the result too.
     """
-    is_staged = dtype.itemsize == 2 and problem.m >= _TALL and problem.n * 2 % ALIGNMENT == 0
+    is_staged = dtype.itemsize == 2 and problem.m >= _MANY_ROWS and problem.n * 2 % ALIGNMENT == 0
     return Strategy.STAGED if is_staged else Strategy.FUSED
+
+
+def _tile_rows(problem: Padded, sm_count: int) -> int:
+    """A short tile takes up to half the time of a tall one, for a quarter of its work."""
+    across = round_up(ceil_div(problem.n, COLUMNS), 2)
+    short, tall = (ceil_div(ceil_div(problem.m, n) * across, sm_count) for n in (SHORT, TALL))
+    return SHORT if short < 2 * tall else TALL
 
 
 class _Product(torch.autograd.Function):
@@ -87,7 +104,8 @@ class _Product(torch.autograd.Function):
     ) -> Tensor:
         context.save_for_backward(x, y)
         context.problem = problem
-        mma, description = fused_kernel(target, _FORMATS[x.dtype], how)
+        rows = _tile_rows(problem, describe(x.device)[1]) if how is Strategy.FUSED else TALL
+        mma, description = fused_kernel(target, _FORMATS[x.dtype], how, rows)
         kernel = Loaded.build(x.device, description)
         x, y = aligned(plain(x)), plain(y)
         d = x.new_empty(problem.m, round_up(problem.n, mma.alignments[3]))

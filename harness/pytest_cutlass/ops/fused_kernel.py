@@ -21,6 +21,9 @@ from pytest_cutlass.numerics.transforms import Transform
 FUSED = MmaKind("fused_gemm", "fused", ("x", "y"))
 _TYPES = {F16: "half_t", BF16: "bfloat16_t", TF32: "tfloat32_t"}
 _LINE_BITS = 1024  # of a K tile
+SHORT, TALL, COLUMNS = 64, 256, 128
+"""The fused kernel's tiles."""
+_STAGES = {SHORT: 8, TALL: 4}
 
 
 class Strategy(enum.StrEnum):
@@ -67,18 +70,27 @@ class FusedCall(ctypes.Structure):
 
 
 @cache
-def fused_kernel(target: Target, a: Format, strategy: Strategy) -> tuple[Mma, Kernel]:
-    """Each takes any M and K. x's rows are aligned, and y's need not be. Raises `BadInput`."""
+def fused_kernel(
+    target: Target, a: Format, strategy: Strategy, rows: int = TALL
+) -> tuple[Mma, Kernel]:
+    """Each takes any M and K. x's rows are aligned, and y's need not be. Raises `BadInput`.
+
+    `rows` are those of the fused kernel's tile.
+    """
     k, d = _LINE_BITS // a.bits, F32 if a == TF32 else a
     if strategy is Strategy.STAGED:  # CUTLASS's, after our pass; its layout is that of the copy
         mma = configure(FUSED, MmaKeys(target, a, d=d, tile=MNK(128, 256, k), cluster=(2, 1)))
         kernel = mma.kernel("fused::Staged", "ops/fused/staged.cuh", gemm_3x)
-    else:  # our own, so the keys only describe `tiles.cuh`
-        keys = MmaKeys(target, a, d=d, tile=MNK(256, 128, k), cluster=(1, 2), stages=4)
+    else:  # our own, so the keys mostly describe `tiles.cuh`
+        keys = MmaKeys(
+            target, a, d=d, tile=MNK(rows, COLUMNS, k), cluster=(1, 2), stages=_STAGES[rows]
+        )
         mma = replace(configure(FUSED, keys), epilogue="direct")  # d needs no alignment
         kernel = mma.kernel("fused::Fused", "ops/fused/fused.cuh", _define)
-        kernel = replace(kernel, hints=kernel.hints._replace(alone=True))
-    return mma, replace(kernel, id=f"{FUSED.operation}-{target}-{mma.contract.id}-{strategy}")
+        flags = f"-DFUSED_TILE_M={rows}", f"-DFUSED_STAGES={mma.stages}"
+        kernel = replace(kernel, hints=kernel.hints._replace(alone=True), flags=flags)
+    name = f"{FUSED.operation}-{target}-{mma.contract.id}-{strategy}"
+    return mma, replace(kernel, id=name if rows == TALL else f"{name}-rows{rows}")
 
 
 def _define(mma: Mma) -> tuple[str, str]:

@@ -20,7 +20,7 @@ from pytest_cutlass.subjects.search_space import Search, why_unsupported
 from pytest_cutlass.subjects.subject import AnyCase, Subject
 
 MOST_EDGES = 20
-"""The most cases that "edges" stands for, besides its search."""
+"""About the most cases that "edges" stands for, besides its search."""
 _MAX_INTEGER_SCALAR = 16  # a larger one could overflow an int32 output
 
 _OPTIONS = {name: values.schema(Options)[name] for name in ("ld_pad", *SCHEDULING, *CLUSTERING)}

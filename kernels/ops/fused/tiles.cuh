@@ -1,4 +1,5 @@
 // What the parts of the fused kernel share: its tile, its shared memory and its order of tiles.
+// The two macros come from the command line.
 #pragma once
 
 #include "ops/fused/call.cuh"
@@ -13,9 +14,9 @@ namespace pytest_cutlass::fused {
 constexpr int kWarpgroup = 128, kWarps = kWarpgroup / 32;
 constexpr int kMultipliers = 2;  // warpgroups
 constexpr int kOwnColumns = 64;  // of each
-constexpr int kTileM = 256, kTileN = kMultipliers * kOwnColumns;
+constexpr int kTileM = FUSED_TILE_M, kTileN = kMultipliers * kOwnColumns;
 constexpr int kCluster = 2;  // blocks side by side, which share their x
-constexpr int kStages = 4;
+constexpr int kStages = FUSED_STAGES;
 constexpr int kLine = 128;  // bytes: the width of TMA's swizzle, and so of a K tile of x
 constexpr int kRoundBytes = 4096, kRoundBuffers = 3;  // d leaves a warpgroup in rounds
 constexpr int kBandTiles = 8;

@@ -1,7 +1,7 @@
 // A persistent, warp-specialised sm90 GEMM that pads and transforms y in registers.
 //
-// It computes the transposed product, so that y is wgmma's register operand. A tile of d is 256
-// rows by 128 columns, and K goes by in a ring of stages, each with 128 bytes of a row of x.
+// It computes the transposed product, so that y is wgmma's register operand. A tile of d is 64
+// or 256 rows by 128 columns, and K goes by in a ring of stages, each with 128 bytes of a row of x.
 // One warpgroup loads. Two multiply 64 columns each, and store them. While one instruction runs,
 // they make the operand of the next, and fetch that of the one after.
 #pragma once

@@ -10,9 +10,12 @@
 
 namespace pytest_cutlass::voxel::gradient {
 
-constexpr int kWarps = 8;  // that gather, and as many that multiply
+constexpr int kWarps = 8;                               // that gather, and as many that multiply
 constexpr int kOwnRows = 4, kRows = kWarps * kOwnRows;  // of a stage, which is half a slab
 constexpr int kBandBytes = 32 * kPiece;
+// A block's sums cost as much as a few slabs. Several waves even out the bands, which differ in
+// cost.
+constexpr int kLeastSlabs = 4, kSlabsAWave = 96, kMostWaves = 5;
 
 // `output` is the upstream gradient, and `weights` the result.
 struct Problem : Topology, Operands {
@@ -23,15 +26,16 @@ struct Problem : Topology, Operands {
   int waves;
 
   // `room` is the blocks that the GPU runs at once.
-  Problem(Topology const& topology, Operands const& operands, void* workspace, int columns, int room, int const* knobs)
+  Problem(Topology const& topology, Operands const& operands, void* workspace, int columns,
+          int room)
       : Topology(topology), Operands(operands), partials(static_cast<float*>(workspace)) {
     row_bytes = padded_bytes(in_channels), upstream_bytes = padded_bytes(out_channels);
     bands = cutlass::ceil_div(taps() * row_bytes, kBandBytes);
     column_tiles = cutlass::ceil_div(out_channels, columns);
     height = bands * (kBandBytes / element_bytes()), width = column_tiles * columns;
     int const slabs = cutlass::ceil_div(target.voxels, kSlabRows);
-    splits = std::max(std::min(room / (bands * column_tiles), slabs / (knobs[0] ? knobs[0] : 4)), 1);
-    waves = std::clamp(slabs / (splits * (knobs[1] ? knobs[1] : 64)), 1, 16);
+    splits = std::max(std::min(room / (bands * column_tiles), slabs / kLeastSlabs), 1);
+    waves = std::clamp(slabs / (splits * kSlabsAWave), 1, kMostWaves);
   }
 
   int blocks() const { return waves * splits * bands * column_tiles; }
@@ -47,8 +51,7 @@ class Walk {
  public:
   unsigned live = 0;  // the pieces of the current one
 
-  __device__ Walk(Problem const& problem, Tiles const& tiles)
-      : problem_(problem), tiles_(tiles) {
+  __device__ Walk(Problem const& problem, Tiles const& tiles) : problem_(problem), tiles_(tiles) {
     int const split = problem.split(), slabs = cutlass::ceil_div(problem.target.voxels, kSlabRows);
     int const length = cutlass::ceil_div(slabs, problem.waves), wave = split / problem.splits;
     next_ = wave * length + split % problem.splits;
@@ -80,7 +83,8 @@ class Walk {
 
   __device__ Rows rows(int half) const {
     auto const read = [&](int const* table, int64_t line, bool exists) {
-      int const* const from = table + line * kSlabRows + half * kRows + threadIdx.x / 32 % kWarps * kOwnRows;
+      int const* const from =
+          table + line * kSlabRows + half * kRows + threadIdx.x / 32 % kWarps * kOwnRows;
       return exists ? __ldg(reinterpret_cast<int4 const*>(from))
                     : int4{kAbsent, kAbsent, kAbsent, kAbsent};
     };
@@ -125,8 +129,8 @@ struct AddPartials {
     int const padded = problem.row_bytes / sizeof(Element), in = along % padded;
     int const out = first % problem.width + part, tap = along / padded;
     if (tap < problem.taps() && in < problem.in_channels && out < problem.out_channels) {
-      static_cast<Element*>(problem.weights)[(out * problem.in_channels + in) * problem.taps() + tap] =
-          Element(own);
+      static_cast<Element*>(
+          problem.weights)[(out * problem.in_channels + in) * problem.taps() + tap] = Element(own);
     }
   }
 };

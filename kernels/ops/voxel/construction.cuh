@@ -1,4 +1,5 @@
-// The steps that make a grid from coordinates, each with one thread an item. topology.cuh orders them.
+// The steps that make a grid from coordinates, each with one thread an item. topology.cuh orders
+// them.
 #pragma once
 
 #include "ops/voxel/grid.cuh"

@@ -93,18 +93,22 @@ struct Block {
   }
 
   // The rows from `first` that one mma.sync sums. Their order is free, so floats avoid conflicts.
-  __device__ static void load(Fragment& to, Step<kRows>* steps, int first, int fragment, Side side) {
+  __device__ static void load(Fragment& to, Step<kRows>* steps, int first, int fragment,
+                              Side side) {
     int const lane = threadIdx.x % 32;
     if constexpr (sizeof(Element) == 2) {
       int2 const place = place_of(lane / 8, side);
-      char* const from = at(steps, first + 8 * place.y + lane % 8, (2 * fragment + place.x) * kPiece);
-      cute::SM75_U16x8_LDSM_T::copy(*reinterpret_cast<cute::uint128_t*>(from), to[0], to[1], to[2], to[3]);
+      char* const from =
+          at(steps, first + 8 * place.y + lane % 8, (2 * fragment + place.x) * kPiece);
+      cute::SM75_U16x8_LDSM_T::copy(*reinterpret_cast<cute::uint128_t*>(from), to[0], to[1], to[2],
+                                    to[3]);
     } else {
       CUTE_UNROLL
       for (int matrix = 0; matrix < 4; ++matrix) {
         int2 const place = place_of(matrix, side);
         int const channel = 16 * fragment + 8 * place.x + lane / 4;
-        to[matrix] = *reinterpret_cast<uint32_t*>(at(steps, first + lane % 4 * 2 + place.y, 4 * channel));
+        to[matrix] =
+            *reinterpret_cast<uint32_t*>(at(steps, first + lane % 4 * 2 + place.y, 4 * channel));
       }
     }
   }
@@ -154,7 +158,8 @@ struct Block {
       int const piece = (first.x + down * kWarpsDown) * kFragmentPieces;
       if (is_multiplied(pieces, piece)) {
         auto* const step = stage.features + piece * kPiece / kStepBytes;
-        auto own = make_tensor(make_rmem_ptr(sums[down]), partition_shape_C(mma, take<0, 2>(Extents{})));
+        auto own =
+            make_tensor(make_rmem_ptr(sums[down]), partition_shape_C(mma, take<0, 2>(Extents{})));
         warpgroup_fence_operand(own);
         warpgroup_arrive();
         gemm(mma, mma.get_slice(0).partition_fragment_A(view(step, _64{})), b, own);
@@ -180,7 +185,8 @@ struct Block {
       }
     }
     int64_t const row = int64_t(problem.split()) * problem.height +
-                        problem.band() * (kBandBytes / sizeof(Element)) + 16 * first.x + threadIdx.x % 32 / 4;
+                        problem.band() * (kBandBytes / sizeof(Element)) + 16 * first.x +
+                        threadIdx.x % 32 / 4;
     float* const to = problem.partials + row * problem.width + problem.column_tile() * Columns +
                       16 * first.y + threadIdx.x % 4 * 2;
     CUTE_UNROLL

@@ -38,7 +38,7 @@ struct Grid {
   Word* words;         // [leaves, kLeafWords]
   int* rows;           // [voxels], by position
   int voxels, leaves;
-  int slot_count;      // a power of two, and more than `leaves`
+  int slot_count;  // a power of two, and more than `leaves`
 };
 
 struct Topology {
@@ -117,7 +117,8 @@ class Neighbours {
     auto const locate = [&](int coordinate, int& first_key, int& further_keys) {
       int64_t const scaled = int64_t(coordinate) * (topology.is_transposed ? 1 : topology.stride);
       int64_t const least = scaled + taps.least, kPastAnyKey = 1 << 29;
-      int64_t const first = (divisor_ == 1 ? least : least / divisor_ - (least % divisor_ < 0)) >> 3;
+      int64_t const first =
+          (divisor_ == 1 ? least : least / divisor_ - (least % divisor_ < 0)) >> 3;
       int const centre = scaled - first * kLeafSide * divisor_;
       first_key = max(-kPastAnyKey, min(first, kPastAnyKey));
       further_keys = centre + taps.most >= kLeafSide * divisor_;

@@ -21,7 +21,8 @@ struct Shared {
 };
 
 template <int Rows>
-__device__ void load(Fragment& to, Step<Rows> const& step, int first_row, int first_byte, Side side) {
+__device__ void load(Fragment& to, Step<Rows> const& step, int first_row, int first_byte,
+                     Side side) {
   int2 const place = place_of(threadIdx.x % 32 / 8, side);
   int const row = 8 * place.x + threadIdx.x % 8, byte = first_byte + place.y * kPiece;
   auto const* const from = &step.rows[first_row + row][swizzled(row, byte)];

@@ -1,4 +1,5 @@
-// mma_igemm: an implicit GEMM over the tiles of tiles.cuh, for narrow channels, and for sm80 and later.
+// mma_igemm: an implicit GEMM over the tiles of tiles.cuh, for narrow channels, and for sm80 and
+// later.
 //
 // A warp takes half a slab by up to 64 output channels, and waits for no other warp. It loads both
 // operands straight into mma.sync's registers, so L1 keeps the weights and the rows that taps
@@ -21,8 +22,8 @@ struct Batch {
 };
 
 template <class Tag, class Element, int Columns, int StepBytes>
-__global__ __launch_bounds__(kThreads, Columns == 16 ? 3 : 2) void convolve(__grid_constant__ Convolution const problem,
-                                                     __grid_constant__ Tiles const tiles) {
+__global__ __launch_bounds__(kThreads, Columns == 16 ? 3 : 2) void convolve(
+    __grid_constant__ Convolution const problem, __grid_constant__ Tiles const tiles) {
   using Quarter = std::conditional_t<StepBytes == kMmaBytes, uint2, uint4>;
   constexpr int kSteps = Columns * StepBytes > 1024 ? 1 : 2;
   int const lane = threadIdx.x % 32, column_tile = blockIdx.x % problem.column_tiles;

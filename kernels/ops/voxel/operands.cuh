@@ -1,4 +1,5 @@
-// What the voxel convolutions share: their operands, the packing of the weights, and how sums leave.
+// What the voxel convolutions share: their operands, the packing of the weights, and how sums
+// leave.
 //
 // A step multiplies one chunk of the input channels of one tap. The gradient of the features is the
 // same product on the transposed topology, and differs only in how the weights are packed.

@@ -74,13 +74,11 @@ void differentiate_weights(Queue<Tag>& queue) {
     constexpr int kColumns = decltype(columns)::value;
     using Block = gradient::Block<Tag, Element, kColumns>;
     gradient::Problem const problem(queue.topology, queue.operands, queue.workspace, kColumns,
-                                    queue.sm_count * Block::kBlocksAnSm, queue.choices.cluster);
+                                    queue.sm_count * Block::kBlocksAnSm);
     int const size = problem.height * problem.width;
     queue.reserve(sizeof(float) * size * problem.splits * problem.waves);
-    queue.launch(
-        gradient::sum_slabs<Tag, Element, kColumns>,
-        {problem.blocks(), gradient::kThreads, sizeof(Block)},
-        problem, queue.tiles);
+    queue.launch(gradient::sum_slabs<Tag, Element, kColumns>,
+                 {problem.blocks(), gradient::kThreads, sizeof(Block)}, problem, queue.tiles);
     queue.each(size, gradient::AddPartials<Element>{problem});
   });
 }

@@ -85,8 +85,12 @@ struct Queue : Call, Context {
     cudaLaunchAttribute overlap{};
     overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
     overlap.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t const config{dim3(size.blocks, size.blocks_y), dim3(size.threads),
-                                    size.shared_bytes, stream, &overlap, size.overlaps};
+    cudaLaunchConfig_t const config{dim3(size.blocks, size.blocks_y),
+                                    dim3(size.threads),
+                                    size.shared_bytes,
+                                    stream,
+                                    &overlap,
+                                    size.overlaps};
     if (size.shared_bytes) {
       cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, size.shared_bytes);
     }

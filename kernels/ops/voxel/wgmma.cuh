@@ -42,7 +42,7 @@ struct Work {
   __device__ int4 tile(int round) const {
     int const first = round * gridDim.x;
     return first < count_tiles(problem) ? __ldg(tiles.schedule + first + blockIdx.x)
-                                   : int4{kAbsent, kAbsent, kAbsent, kAbsent};
+                                        : int4{kAbsent, kAbsent, kAbsent, kAbsent};
   }
   __device__ unsigned live(int slab, int word) const {
     return slab == kAbsent ? 0 : __ldg(tiles.live + slab * words + word);

@@ -163,6 +163,14 @@ class VoxelBackend(CompiledKernel):
         given = views(problem, self.storage(problem, options), tensors)
         return partial(self._plan(problem, given).execute, given["a"], given["b"])
 
+    def relaunch(self, problem: Any, options: Options, tensors: Tensors) -> Callable[[], object]:
+        if self.executor.stage is Stage.SIM:
+            return partial(self.launch, problem, options, tensors)
+        given = views(problem, self.storage(problem, options), tensors)
+        again = partial(self._plan(problem, given)._forward, given["a"], given["b"], given["d"])
+        again()  # before any graph captures it
+        return again
+
     def gradients(
         self, problem: VoxelConv, options: Options, tensors: Tensors, upstream: Tensor
     ) -> tuple[Tensor, ...]:

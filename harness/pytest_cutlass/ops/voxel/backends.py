@@ -39,7 +39,8 @@ IGEMMS = {
 """The backends that are kernels of ours."""
 
 _MOST_WEIGHTS, _COUNTED_CHANNELS = 2**28, 32
-_NARROW_BYTES, _NARROW_COLUMNS = 64, 64
+_NARROW = {32: 64, 64: 32}
+"""The bytes of a row of features, and the output channels, up to which a layer is narrow."""
 
 
 class Request(NamedTuple):
@@ -74,7 +75,7 @@ class Request(NamedTuple):
     def is_narrow(self) -> bool:
         """mma_igemm then beats the others, whose steps would be mostly zeros."""
         row_bytes = self.in_channels * (4 if self.dtype == "float32" else 2)
-        return row_bytes <= _NARROW_BYTES and self.out_channels <= _NARROW_COLUMNS
+        return any(row_bytes <= x and self.out_channels <= y for x, y in _NARROW.items())
 
 
 @lru_cache(256)
