@@ -19,7 +19,7 @@ DTYPE_NAMES = {
 }
 
 _CROWDED = 200  # voxels a leaf
-_WINDOW_BITS = {True: 16, False: 20}
+_WINDOW_BITS = {True: 15, False: 18}
 """Crowded voxels are read often and gain little by sorting, so their windows must fit L2."""
 
 
