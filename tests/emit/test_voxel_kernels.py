@@ -1,6 +1,7 @@
 """What can be shown of our own kernels without a GPU."""
 
 from dataclasses import replace
+from fnmatch import fnmatch
 from types import SimpleNamespace
 
 import pytest
@@ -35,8 +36,8 @@ def subject(request, compiler):
 def test_a_backend_has_its_own_instruction_and_fails_with_only_the_others(subject):
     problem = VoxelConv("single", 32, 32, 3)
     assert {each.outcome for each in check_binary(Case(subject, problem))} == {Outcome.PASSED}
-    code, own = subject.binary.code, subject.kernel.instruction.partition(".")[0]
-    others = {name: count for name, count in code.mma.items() if not name.startswith(own)}
+    code, own = subject.binary.code, subject.kernel.instruction
+    others = {name: count for name, count in code.mma.items() if not fnmatch(name, own)}
     planted = replace(subject, built=replace(subject.binary, code=replace(code, mma=others)))
     assert others
     assert [
@@ -46,8 +47,9 @@ def test_a_backend_has_its_own_instruction_and_fails_with_only_the_others(subjec
 
 def test_the_launcher_and_ops_have_the_same_limits(subject):
     for size in range(1, 10):
-        for stride, *channels in (1, 32, 96), (2, 64, 32), (3, 32, 32), (1, 48, 32), (1, 32, 0):
-            limit = Request(subject.target, size, stride, True, *channels).limit(subject.backend)
+        for stride, *channels in (1, 32, 96), (2, 64, 32), (3, 32, 32), (1, 3, 5), (1, 32, 0):
+            request = Request(subject.target, size, stride, "float32", *channels)
+            limit = request.limit(subject.backend)
             problem = VoxelConv("single", *channels, size, stride)
             case = Case(subject, problem, expect=Expect.REFUSE if limit else Expect.ACCEPT)
             (verdict,) = check_on_host(case)
@@ -57,7 +59,8 @@ def test_the_launcher_and_ops_have_the_same_limits(subject):
 def test_the_packed_weights_fill_whole_column_tiles(subject):
     call = subject.call(VoxelConv("single", 64, 160, 5), Options(), {})
     answer = library.query(subject.binary, call, library.Context())
-    assert answer.workspace_bytes == 256 * 64 * 125 * 4
+    columns = 3 * 64 if subject.backend == "mma_igemm" else 2 * 128
+    assert answer.workspace_bytes == columns * 64 * 125 * 4
 
 
 def test_ops_take_the_build_that_a_subject_names(subject, monkeypatch):

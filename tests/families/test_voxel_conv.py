@@ -58,6 +58,19 @@ def test_the_reached_outputs_and_the_flops_are_those_of_a_dense_conv3d(size, str
     assert problem.flops == 2 * counts.sum()
 
 
+def test_scenes_overlap_and_are_convolved_as_if_they_lay_far_apart():
+    problem = VoxelConv("40of64", 2, 2, 3, scenes=3)
+    source, rng = problem.geometry.source, np.random.default_rng(0)
+    assert len(np.unique(source[:, 0])) == 3
+    assert len(np.unique(source[:, 1:], axis=0)) < len(source)
+    x, w = (rng.integers(-9, 10, shape).astype(float) for shape in problem.shapes[:2])
+    apart = source[:, 1:] + np.unique(source[:, 0], return_inverse=True)[1][:, None] * [8, 0, 0] + 4
+    volume = torch.zeros(SIDE, SIDE, SIDE, 2).double()
+    volume[*apart.T] = torch.tensor(x)
+    y = torch.conv3d(volume.movedim(-1, 0), torch.tensor(w), padding=1).movedim(0, -1)
+    assert np.array_equal(problem.product(Operand(x), Operand(w)), y[*apart.T])
+
+
 @pytest.mark.parametrize("name", ["single", "full", "shell", "far", "extremes", "300of4096"])
 def test_a_set_has_distinct_int32_voxels_with_negative_ones_among_them(name):
     voxels = voxel_sets.voxels(name)

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from pytest_cutlass import ops
 from pytest_cutlass.numerics.formats import BF16, F16
 from pytest_cutlass.numerics.transforms import Transform, largest_error
+from pytest_cutlass.ops.kernels import Loaded
 
 KERNELS = [pytest.param("cuda", each, marks=on_hopper) for each in ("fused", "staged")]
 kernels = pytest.mark.parametrize(("device", "strategy"), KERNELS)
@@ -115,6 +116,20 @@ def test_only_staged_allocates_more_than_the_result_and_auto_takes_it_for_a_tall
         assert d.shape == (m, 1024)
         del d
     assert extra == {"fused": 0, "staged": 2 * 1024**2, "auto": extra[faster]}
+
+
+@on_hopper
+@dtypes
+@pytest.mark.parametrize(("side", "is_short"), [(1024, True), (4096, False)])
+def test_fused_takes_the_short_tile_where_tall_ones_leave_sms_idle(
+    dtype, side, is_short, monkeypatch
+):
+    x, y = (integers(*it, device="cuda", dtype=dtype) for it in [(side, 72), (70, side - 2)])
+    built, build = [], Loaded.build
+    monkeypatch.setattr(Loaded, "build", lambda *both: built.append(both[1].id) or build(*both))
+    d = ops.fused_matmul(x, y, 1, -1, strategy="fused")
+    assert torch.equal(d, expected(x, y, (1,) * 4, -1))
+    assert [name.endswith("-rows64") for name in built] == [is_short]
 
 
 @kernels

@@ -80,14 +80,15 @@ def test_compare_judges_an_upgrade_by_simulated_results(compiler, suite, pyteste
     assert "/136x136x72 (simulated): " in worse.output
 
 
-def test_the_voxel_product_runs_on_grids_that_the_host_has_made(compiler, suite):
+def test_the_voxel_products_run_on_grids_that_the_host_has_made(compiler, suite):
     registry = """
         [[kernels]]
         op = "voxel_conv"
         arch = "sm100"
-        features = "tf32"
-        backend = "pred_gather_igemm"
-        shapes = ["extremes*32x32x3", "200of1024*32x64x3", "empty*32x32x3"]
+        features = "f16"
+        backend = ["pred_gather_igemm", "mma_igemm"]
+        shapes = ["extremes*3x5x3", "200of1024*32x24x3", "empty*32x32x3"]
+        scenes = 2
         ld_pad = 1
     """
-    suite(*SIMULATED, CACHE, cases=registry).assert_outcomes(passed=2, skipped=1)
+    suite(*SIMULATED, CACHE, cases=registry).assert_outcomes(passed=4, skipped=2)
