@@ -38,7 +38,7 @@ def install(commit, folder):
 
 
 def run(first_on_path, folder, *arguments):
-    """The lines that it prints. pytest's status is 1 where a test fails, which its last line says."""
+    """The lines that it prints. A status of 1 is for a failed test, as the last line says."""
     path = os.pathsep.join(map(str, [*first_on_path, Path(__file__).parent, *sys.path]))
     command, variables = [sys.executable, *arguments], os.environ | {"PYTHONPATH": path}
     done = subprocess.run(command, cwd=folder, env=variables, stdout=subprocess.PIPE, text=True)

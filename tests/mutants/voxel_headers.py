@@ -18,8 +18,9 @@ PRODUCTS = {
         "bf16",
         "wgmma_igemm",
         "operands",
-        "<Element, float, kRun>{}",
-        "<Element, float, kRun, cutlass::FloatRoundStyle::round_toward_zero>{}",
+        "run[each] = sums[column / 2 + each / 2 * 4 + 2 * half + each % 2];",
+        "run[each] = __int_as_float("
+        "__float_as_int(sums[column / 2 + each / 2 * 4 + 2 * half + each % 2]) & ~0xFFFF);",
         "*",
         "truncated to bf16",
     ),
@@ -47,8 +48,8 @@ PRODUCTS = {
         "gradients",
         OF_WEIGHTS,
     ),
-    "voxel_band_misses_the_taps_of_its_second_word": _change(
-        "f16", "mma_igemm", "bands", "read(word + 1)", "0", "gradients", OF_WEIGHTS
+    "voxel_takes_every_bands_taps_from_the_first_word": _change(
+        "f16", "mma_igemm", "bands", "word = first_tap_ / 32", "word = 0", "gradients", OF_WEIGHTS
     ),
     "voxel_leaves_dead_taps_stale_under_wgmma": _change(
         "f16",

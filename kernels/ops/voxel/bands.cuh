@@ -66,10 +66,9 @@ class Walk {
     int const words = problem_.tap_words();
     for (; !pending_ && next_ < end_; next_ += 32 * problem_.splits) {
       int const slab = next_ + threadIdx.x % 32 * problem_.splits, word = first_tap_ / 32;
-      auto const read = [&](int word) {
-        return slab < end_ && word < words ? __ldg(tiles_.live + slab * words + word) : 0;
-      };
-      taps_ = __funnelshift_r(read(word), read(word + 1), first_tap_);
+      // The 32 taps of a word make whole bands, so no band needs two words.
+      taps_ =
+          slab < end_ ? unsigned(__ldg(tiles_.live + slab * words + word)) >> first_tap_ % 32 : 0;
       pending_ = __ballot_sync(~0u, taps_ & __reduce_or_sync(~0u, own_));
     }
     slab_ = next_ - (32 - lowest(pending_)) * problem_.splits;

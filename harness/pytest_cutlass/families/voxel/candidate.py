@@ -63,7 +63,7 @@ class VoxelCandidate(Candidate[VoxelConv]):
 
     def default_shapes(self) -> Iterator[tuple[Level, Edge]]:
         sizes, strides = map(self.tiling.offered.__getitem__, DECLARABLE)
-        for edge in self.operation.edges(replace(self.tiling, offered={})):
+        for edge in VoxelConv.edges_in_steps(replace(self.tiling, offered={})):
             if cast(VoxelConv, edge.problem).voxels == "far":  # too large a box for some
                 yield Level.SMOKE, replace(edge, expect=Expect.EITHER)
             elif edge.expect is not Expect.REFUSE:

@@ -75,11 +75,10 @@ class VoxelConv(Product):
 
     @classmethod
     def edges(cls, tiling: Tiling) -> list[Edge]:
-        """A subject with tiles that takes any channels gets them in whole chunks too."""
-        (_, _, tk), (sm, _, sk) = tiling.tile, tiling.step
-        if sk > 1 or tk == 1:
-            return cls._edges(tiling)
-        chunked = cls._edges(replace(tiling, step=MNK(sm, tk, tk)), ragged=Expect.ACCEPT)
+        """Our backends take any channels, and get them in whole chunks too."""
+        tk = tiling.tile.k
+        chunks = replace(tiling, step=MNK(tiling.step.m, tk, tk))
+        chunked = cls.edges_in_steps(chunks, ragged=Expect.ACCEPT)
         widths = ((16, 16), (8, 24), (4, 64), (24, 8), (64, 16), (72, 40))
         narrow = (cls("shell", *channels, 3) for channels in widths)
         batched = (
@@ -87,10 +86,10 @@ class VoxelConv(Product):
             cls("600of2048", tk, 2 * tk, 3, 2, Outputs.REACHED, scenes=2),
             cls("extremes", 3, 5, 5, 2, Outputs.MIXED, scenes=2),
         )
-        return [*chunked, *cls._edges(tiling), *map(Edge, (*narrow, *batched))]
+        return [*chunked, *cls.edges_in_steps(tiling), *map(Edge, (*narrow, *batched))]
 
     @classmethod
-    def _edges(cls, tiling: Tiling, ragged: Expect = Expect.REFUSE) -> list[Edge]:
+    def edges_in_steps(cls, tiling: Tiling, ragged: Expect = Expect.REFUSE) -> list[Edge]:
         (tm, tn, tk), (_, sn, sk) = tiling.tile, tiling.step
         short_n, wave = tiling.short_of_a_tile.n, tm * (tiling.wave + 1) + 1
         reached, mixed = Outputs.REACHED, Outputs.MIXED
