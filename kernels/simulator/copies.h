@@ -1,31 +1,39 @@
 // cp.async, and the groups in which a thread waits for its asynchronous copies.
 //
-// A copy is done when it starts or when its thread waits for it, as the schedule chooses.
+// A copy is done when it starts or when one of its threads waits for it, as the schedule chooses.
 #pragma once
 
 #include "mbarriers.h"
 
 namespace simulator {
 
-// A load has no `work` here. Its group knows of it only as the reader of a tensor map.
-inline void start_copy(Warp& warp, Groups& groups, int lane, bool is_late,
+// Of lanes that have committed as many groups. A load has no `work` here: its group knows of it
+// only as the reader of a tensor map.
+inline void start_copy(Warp& warp, Groups& groups, Mask lanes, bool is_late,
                        Operation const& operation, std::function<void()> work) {
   ++warp.grid.changes;
   Deferred deferred{warp.grid.doing, operation, std::move(work)};
   if (!is_late) warp.grid.perform(std::exchange(deferred, {}));
   if (!deferred.work && !warp.grid.tracker) return;
   groups.pending.push_back(
-      {lane, groups.committed[lane], groups.started.time, std::move(deferred)});
+      {lanes, groups.committed[__builtin_ctz(lanes)], groups.started.time, std::move(deferred)});
 }
 
 constexpr int kUncommittedToo = -1;
 
 // Does the copies of those lanes, except the ones in each lane's `latest` groups.
 inline void finish_copies(Warp& warp, Groups& groups, Mask lanes, int latest) {
+  for (Groups::Copy& copy : groups.pending) {
+    Mask due = 0;
+    for (int lane = 0; lane < kLanes; ++lane)
+      due |= Mask(copy.group < groups.committed[lane] - latest) << lane;
+    if (copy.lanes & lanes & due && copy.deferred.work)
+      warp.grid.perform(std::exchange(copy.deferred, {}));
+    copy.lanes &= ~(lanes & due);
+  }
   uint32_t ended = groups.ended, before = ended, unfinished = 0;
   auto const finish = [&](Groups::Copy const& copy) {
-    bool const is_due = lanes >> copy.lane & 1 && copy.group < groups.committed[copy.lane] - latest;
-    if (is_due && copy.deferred.work) warp.grid.perform(copy.deferred);
+    bool const is_due = !copy.lanes;
     if (!is_due) {
       unfinished = copy.time;
       if (ended == copy.time) ended = before;
@@ -60,6 +68,20 @@ inline Action wait_group(Instruction const& instruction) {
   };
 }
 
+// One lane's part of a cp.async.
+struct Piece {
+  void copy() const {
+    Grid& grid = place.block->cluster.grid;
+    uint8_t* const target = place.bytes(bytes, Use::kWrite);
+    if (read) std::memcpy(target, global_bytes(grid, source, read, Use::kRead), read);
+    if (read < bytes) std::memset(target + read, 0, bytes - read);
+  }
+
+  SharedPlace place;
+  Word source;
+  uint32_t bytes, read;
+};
+
 // A fourth operand says how many of the bytes are read. Zeros take the place of the rest.
 inline Action copy_to_shared(Instruction const& instruction) {
   if (instruction.operands.size() > 4) instruction.unknown_operands();
@@ -67,18 +89,24 @@ inline Action copy_to_shared(Instruction const& instruction) {
   return [=, to = Address(instruction, 0), from = Address(instruction, 1)](Warp& warp) {
     bool const is_late = warp.grid.delays();
     Operation const operation = begin_operation(warp, Unit::kCopy, &warp.copies.started);
-    each(warp.active, [&](int lane) {
-      uint32_t const bytes = warp[size][lane], read = warp[taken][lane];
-      if (read > bytes) fail("it reads ", read, " bytes for a copy of ", bytes);
-      SharedPlace const place = shared_place(warp, Space::kShared, to(warp, lane), bytes);
-      if (read) check_alignment(from(warp, lane), bytes);
-      start_copy(warp, warp.copies, lane, is_late, operation, [=, source = from(warp, lane)] {
-        Grid& grid = place.block->cluster.grid;
-        uint8_t* const target = place.bytes(bytes, Use::kWrite);
-        if (read) std::memcpy(target, global_bytes(grid, source, read, Use::kRead), read);
-        std::memset(target + read, 0, bytes - read);
+    for (Mask left = warp.active, lanes; left; left &= ~lanes) {
+      int const* const committed = warp.copies.committed;
+      std::vector<Piece> pieces;
+      pieces.reserve(kLanes);
+      lanes = 0;
+      each(left, [&](int lane) {
+        if (committed[lane] != committed[__builtin_ctz(left)]) return;
+        uint32_t const bytes = warp[size][lane], read = warp[taken][lane];
+        if (read > bytes) fail("it reads ", read, " bytes for a copy of ", bytes);
+        if (read) check_alignment(from(warp, lane), bytes);
+        pieces.push_back({shared_place(warp, Space::kShared, to(warp, lane), bytes),
+                          from(warp, lane), bytes, read});
+        lanes |= 1u << lane;
       });
-    });
+      start_copy(warp, warp.copies, lanes, is_late, operation, [pieces = std::move(pieces)] {
+        for (Piece const& piece : pieces) piece.copy();
+      });
+    }
   };
 }
 

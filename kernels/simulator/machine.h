@@ -85,7 +85,8 @@ struct Deferred {
 // The copies that a warp's threads have started, in the groups that they have committed.
 struct Groups {
   struct Copy {
-    int lane, group;
+    Mask lanes;  // that have yet to wait for it
+    int group;
     uint32_t time;
     Deferred deferred;  // with no work if that is done
   };

@@ -225,7 +225,7 @@ inline Action load_tensor(Instruction const& instruction) {
             {warp.grid.doing, rank == first ? reads_map : begin_bulk_copy(warp, Unit::kBulkLoad),
              load});
       });
-      start_copy(warp, warp.bulk_copies, lane, true, {}, nullptr);
+      start_copy(warp, warp.bulk_copies, 1u << lane, true, {}, nullptr);
     });
   };
 }
@@ -238,7 +238,7 @@ inline Action store_tensor(Instruction const& instruction) {
     each(warp.active, [&](int lane) {
       SharedPlace const place = shared_place(warp, Space::kShared, from(warp, lane), kBoxAlignment);
       if (warp.grid.tracker) warp.grid.tracker->current = operation;
-      start_copy(warp, warp.bulk_copies, lane, warp.grid.delays(), operation,
+      start_copy(warp, warp.bulk_copies, 1u << lane, warp.grid.delays(), operation,
                  [=, box = read_box(warp, lane)] { store_box(box, place, adds); });
     });
   };
