@@ -1,7 +1,19 @@
 import numpy as np
 import pytest
 
-from pytest_cutlass.numerics.formats import BF16, E4M3, E5M2, F16, F32, F64, NVFP4, S8
+from pytest_cutlass.numerics.formats import (
+    BF16,
+    E2M1,
+    E2M3,
+    E3M2,
+    E4M3,
+    E5M2,
+    F16,
+    F32,
+    F64,
+    NVFP4,
+    S8,
+)
 
 
 def positive_values(format):
@@ -44,3 +56,16 @@ def test_wide_formats_round_as_numpy_does():
 )
 def test_overflow_saturates_only_in_narrow_and_integer_formats(format, value, expected):
     assert format.round(np.array([float(value)])) == expected
+
+
+@pytest.mark.parametrize("format", [F16, BF16, E4M3, E5M2, E3M2, E2M3, E2M1], ids=str)
+def test_many_values_get_the_codes_that_a_cast_gives(format):
+    codes = np.resize(np.arange(2**format.bits, dtype=format.codes_dtype), (2**8, 2**8))
+    with np.errstate(invalid="ignore"):
+        values = codes.view(format.dtype).astype(np.float64)
+    is_nan = np.isnan(values)
+    values[is_nan] = np.copysign(np.nan, values[is_nan])
+    for view in values, values.T, values[::2, ::-1]:
+        np.testing.assert_array_equal(
+            format.codes(view), view.astype(format.dtype).view(codes.dtype)
+        )

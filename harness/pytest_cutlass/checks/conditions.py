@@ -11,13 +11,13 @@ from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.core.verdicts import Finding, Verdict
 from pytest_cutlass.executors.cuda import streams
 from pytest_cutlass.executors.executor import LaunchError
-from pytest_cutlass.executors.guards import download
+from pytest_cutlass.executors.guards import start_download
 from pytest_cutlass.numerics.storage import POISON
 
 _REPEATS, _REPEATS_WITH_A_WORKSPACE = 4, 64  # blocks can race through a workspace
 _LATER_CALLS, _FEW_ELEMENTS = 8, 2**12  # for a function that takes turns among a few buffers
-_LEAST_STALL, _MOST_STALL = 0.002, 0.1  # seconds
-_STALLS = 1, 10  # on a busy host, the first may be over before the launch is queued
+_LEAST_STALL, _MOST_STALL = 0.0005, 0.1  # seconds, for which no other worker has the GPU
+_STALLS = 1, 6, 40  # on a busy host, the first may be over before the launch is queued
 _DIRTY, _REUSED = MemoryFill(in_workspace=POISON), MemoryFill(in_workspace=None)
 
 _Test = Callable[[Context], Finding | None]
@@ -37,20 +37,22 @@ def _blaming(cause: str) -> Callable[[_Test], Callable[[Context], Verdict]]:
 
 @_blaming("a race, or sums in no fixed order, such as atomic ones")
 def check_repeat(context: Context) -> Finding | None:
-    testbed, first, counts = context.testbed, None, []
+    testbed, first, found = context.testbed, None, []
     testbed.load(context.random)
     repeats = _REPEATS_WITH_A_WORKSPACE if "workspace" in testbed.memory else _REPEATS
     repeats = min(repeats, testbed.executor.most_repeats)
     at_once = 1 if testbed.is_foreign else repeats  # they share one time limit
     for _ in range(repeats // at_once):
         with testbed.watching(context.check):
+            counts = []
             for _ in range(at_once):
                 testbed.restore()
                 testbed.launch(context.random)
                 output = testbed.snapshot()
                 first = output if first is None else first
                 counts.append((first != output).sum())
-    for launch, count in enumerate(torch.stack(counts).tolist(), start=1):
+            found.append(start_download(torch.stack(counts)))
+    for launch, count in enumerate(torch.cat(found).tolist(), start=1):
         if count:
             return Finding(f"{count:,} of {len(output):,} bytes have other bits in launch {launch}")
     return None
@@ -101,8 +103,8 @@ def check_stream(context: Context) -> Finding | None:
             testbed.restore()
             testbed.launch(context.exact)
             was_in_time = not is_over()
-            output = testbed.snapshot()
-        if (finding := context.examine(download(output))) or was_in_time:
+            output = start_download(testbed.snapshot())
+        if (finding := context.examine(output.numpy())) or was_in_time:
             break
     return finding
 

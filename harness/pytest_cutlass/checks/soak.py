@@ -11,7 +11,7 @@ from pytest_cutlass.core.deferred import torch
 from pytest_cutlass.core.shapes import ceil_div
 from pytest_cutlass.core.verdicts import Check, Verdict
 from pytest_cutlass.executors.cuda import streams
-from pytest_cutlass.executors.guards import download
+from pytest_cutlass.executors.guards import download, start_download
 from pytest_cutlass.subjects.subject import Capability
 
 _NIGHTLY_LAUNCHES, _NIGHTLY_SECONDS = 512, 0.5  # a slow function gets fewer launches
@@ -62,9 +62,10 @@ def check_soak(context: Context) -> Verdict | None:
     for count in range(rounds):
         with testbed.watching(context.check):
             launch_round()
-            unlike = torch.stack([(it.outputs != it.right).any(1) for it in sides], 1).nonzero()
+            differences = [(it.outputs != it.right).any(1) for it in sides]
+            unlike = start_download(torch.stack(differences, 1))
         # Sums in no fixed order may differ in the signs of zeros.
-        for slot, turn in unlike.tolist():
+        for slot, turn in unlike.nonzero().tolist():
             side, number = sides[turn], 2 * (count * each + slot) + turn + 1
             if finding := context.oracle.examine(
                 side.testbed, side.data, download(side.outputs[slot])

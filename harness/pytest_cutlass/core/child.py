@@ -1,9 +1,11 @@
 """A long-lived child process that runs functions, so that a crash or a hang costs one call."""
 
 import contextlib
+import ctypes
 import fcntl
 import gc
 import importlib
+import mmap
 import os
 import pickle
 import resource
@@ -11,12 +13,13 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import IO, Any, TypeVar, cast
+from typing import IO, Any, Self, TypeVar, cast
 
 from pytest_cutlass.core.verdicts import Finding, Kind
 
@@ -57,9 +60,20 @@ class ChildError(Exception):
         return str(self).strip().splitlines()[-1]
 
 
-@dataclass(frozen=True)
-class _Watching:
-    check: str | None
+class _Watch(ctypes.Structure):
+    """The child's call into a subject. It is in shared memory, since a case makes dozens."""
+
+    _fields_ = ("start", ctypes.c_double), ("check", ctypes.c_char * 120)
+
+    @classmethod
+    def in_file(cls, descriptor: int) -> Self:
+        os.truncate(descriptor, size := ctypes.sizeof(cls))
+        return cls.from_buffer(mmap.mmap(descriptor, size))
+
+    @property
+    def seconds(self) -> float:
+        """0 outside such a call."""
+        return time.monotonic() - start if (start := self.start) else 0.0
 
 
 @dataclass(frozen=True)
@@ -73,29 +87,27 @@ class _Reply:
     error: Exception | None = None
 
 
+_Running = tuple[subprocess.Popen[bytes], Connection, IO[bytes], _Watch]
 _parent: Connection | None = None
+_watch = _Watch()
 
 
 @contextlib.contextmanager
 def watched(check: str) -> Iterator[None]:
     """Wrap each call into a subject: the time limit runs only here, and a crash fails `check`."""
-    _tell(_Watching(check))
+    _watch.check, _watch.start = check.encode(), time.monotonic()
     try:
         yield
     except Fatal as fatal:
         raise Fatal(fatal.finding.headline, check, fatal.finding.likely) from None
     finally:
-        _tell(_Watching(None))
+        _watch.start = 0
 
 
 def answer_ahead(value: Any) -> None:
     """Before a step that can only improve on the answer, and may end the process."""
-    _tell(_Ahead(value))
-
-
-def _tell(message: _Watching | _Ahead) -> None:
     if _parent is not None:
-        _parent.send(message)
+        _parent.send(_Ahead(value))
 
 
 class Child:
@@ -112,7 +124,7 @@ class Child:
         self._first_on_path = first_on_path
         self._wrapper = wrapper
         self._ahead: Any = None
-        self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
+        self._running: _Running | None = None
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         """What the child prints is printed here. Raises `Fatal` or `ChildError`."""
@@ -140,49 +152,48 @@ class Child:
 
     def close(self) -> None:
         if self._running is not None:
-            (process, connection, output), self._running = self._running, None
+            (process, connection, output, _), self._running = self._running, None
             with contextlib.suppress(ProcessLookupError), process, connection, output:
                 os.killpg(process.pid, signal.SIGKILL)
 
     def _exchange(self, request: object, timeout: float | None) -> _Reply:
-        process, connection, output = self._running = self._running or self._start()
-        check, kind = None, Fatal
+        process, connection, output, watch = self._running = self._running or self._start()
+        kind = Fatal
         try:
             connection.send(request)
-            while connection.poll(timeout if check else None):
-                message = connection.recv()
-                if isinstance(message, _Reply):
+            while (left := timeout and timeout - watch.seconds) is None or left > 0:
+                if not connection.poll(left):
+                    continue
+                if isinstance(message := connection.recv(), _Reply):
                     sys.stderr.write(_drain(output))
                     return message
-                if isinstance(message, _Ahead):
-                    self._ahead = message.value
-                else:
-                    check = message.check
+                self._ahead = message.value
             kind, what = Hang, f"hang: no answer within {timeout:g} s"
         except (EOFError, ConnectionError):
             status = process.wait()
             what = f"crash: {signal.Signals(-status).name if status < 0 else f'exit {status}'}"
         what = "\n".join([what, *_drain(output).splitlines()[-_OUTPUT_LINES:]])
-        if check is None:
+        if kind is Fatal and not watch.start:
             raise ChildError(f"the worker died outside the subject's code: {what}")
-        return _Reply(error=kind(what, check))
+        return _Reply(error=kind(what, watch.check.decode()))
 
-    def _start(self, *modules: str) -> tuple[subprocess.Popen[bytes], Connection, IO[bytes]]:
+    def _start(self, *modules: str) -> _Running:
         ours, theirs = Pipe()
         output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (see close)
         python = sys.executable, "-u", "-P", "-c", f"from {__name__} import serve; serve()"
         path = os.pathsep.join(map(str, [*self._first_on_path, *sys.path]))
-        with theirs:
+        with theirs, tempfile.TemporaryFile() as shared:
+            descriptors, watch = (theirs.fileno(), shared.fileno()), _Watch.in_file(shared.fileno())
             process = subprocess.Popen(
-                [*self._wrapper, *python, str(theirs.fileno()), *modules],
+                [*self._wrapper, *python, *map(str, descriptors), *modules],
                 env={**_TUNING, **os.environ, **self._variables, "PYTHONPATH": path},
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                pass_fds=[theirs.fileno()],
+                pass_fds=descriptors,
                 start_new_session=True,  # Ctrl-C is ours to handle, and no kernel's crash
             )
-        return process, ours, output
+        return process, ours, output, watch
 
 
 def _drain(output: IO[bytes]) -> str:
@@ -194,10 +205,11 @@ def _drain(output: IO[bytes]) -> str:
 
 
 def serve() -> None:
-    """The child's side. Its arguments are its connection, and the modules to import at once."""
-    global _parent
-    sys.breakpointhook, descriptor, modules = _no_debugger, int(sys.argv[1]), sys.argv[2:]
-    _parent = Connection(descriptor)
+    """The child's side. Its arguments are its connection, its watch, and modules to import."""
+    global _parent, _watch
+    (descriptor, shared), modules = map(int, sys.argv[1:3]), sys.argv[3:]
+    sys.breakpointhook = _no_debugger
+    _parent, _watch = Connection(descriptor), _Watch.in_file(shared)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some known faults crash in every run
     # A subject's own processes would keep the connection open past our crash.
     os.set_inheritable(descriptor, False)

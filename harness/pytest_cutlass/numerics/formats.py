@@ -15,6 +15,7 @@ Bytes = NDArray[np.uint8]
 Codes = NDArray[np.unsignedinteger[Any]]
 """The bits of each element. An element narrower than a byte still has a byte of its own."""
 
+_MANY_VALUES = 2**14
 EXPONENT_MASK = np.uint64(0x7FF << 52)
 WHOLE = 2**31
 """As a side of a block: all of that extent shares one scale, even if it is empty."""
@@ -90,13 +91,18 @@ class Format:
     def codes_dtype(self) -> np.dtype[Any]:
         return np.dtype(f"u{self.dtype.itemsize}")
 
-    def codes(self, values: Values) -> Codes:
-        return self.hastened(values).astype(self.dtype).view(self.codes_dtype)
+    def codes(self, values: NDArray[Any]) -> Codes:
+        """Of representable values. A cast to a narrow float is slow, so many take our own loop."""
+        is_narrow = self.bits <= 16 and not (self.is_integer or self.rounds_up)
+        if not is_narrow or values.size < _MANY_VALUES:
+            if self.dtype.type.__module__ == "ml_dtypes":
+                values = values.astype(np.float32)  # which it converts more quickly
+            return values.astype(self.dtype, copy=False).view(self.codes_dtype)
+        from pytest_cutlass.numerics.loops import converted, encode_floats
 
-    def hastened(self, values: NDArray[Any]) -> NDArray[Any]:
-        """Cast representable values to the type that converts to this format most quickly."""
-        is_slow = self.dtype.type.__module__ == "ml_dtypes" and values.dtype == np.float64
-        return values.astype(np.float32) if is_slow else values
+        specials = self.codes(np.array([np.inf, np.nan])).tolist()
+        form = self.bits, self._info.nmant, self._info.minexp, *specials
+        return converted(encode_floats, values, self.codes_dtype, form)[0]
 
     @property
     def _info(self) -> Any:

@@ -105,15 +105,15 @@ class Strided:
 
     def encode(self, values: NDArray[Any] | None = None, gaps: int = POISON) -> Bytes:
         """Return memory that holds `values`, which must be representable; poison if None."""
-        dtype, bits = self.format.dtype, self.format.bits
+        dtype, bits = self.format.codes_dtype, self.format.bits
         whole_bytes = round_up(self.span, math.lcm(bits, 8) // bits)
         memory = np.full(whole_bytes * dtype.itemsize, gaps, np.uint8)
         if values is None:
             self._view(memory, np.dtype(f"i{dtype.itemsize}"))[self._used] = _POISON_BYTE
         elif self._used is ... and values.size > _CACHED_ELEMENTS:
-            _copy_in_strips(self._view(memory, dtype), self.format.hastened(values))
+            _copy_in_strips(self._view(memory, dtype), self.format.codes(values))
         else:
-            self._view(memory, dtype)[self._used] = self.format.hastened(values)
+            self._view(memory, dtype)[self._used] = self.format.codes(values)
         return pack_bits(memory, bits)
 
     def elements(self, memory: Bytes) -> NDArray[Any]:

@@ -4,13 +4,12 @@ Everything is float64, which holds each product and each block's sum exactly. Im
 slow, so only the check that needs this module imports it.
 """
 
-import contextlib
-
 import numba
 import numpy as np
 
 from pytest_cutlass.numerics.bounds import Accumulator
 from pytest_cutlass.numerics.formats import EXPONENT_MASK, F32, Format, Values, binade
+from pytest_cutlass.numerics.loops import compiled
 
 _STRIP = 64  # columns of b that stay in the cache while every row of a passes them
 _UNROLL = 4  # every block is a multiple of it
@@ -44,7 +43,7 @@ def _with_powers(factors: Values, format: Format) -> tuple[Values, Values]:
 
 
 # Each inner loop runs along a strip, so that it compiles to vector instructions.
-@numba.njit(error_model="numpy")
+@compiled
 def _accumulate(
     a: Values,
     a_power: Values,
@@ -90,7 +89,3 @@ def _accumulate(
 def _register_power(value: float) -> float:
     power = np.uint64(np.float64(value).view(np.uint64) & EXPONENT_MASK).view(np.float64)
     return min(max(float(power), _LEAST_NORMAL), _OVERFLOW)
-
-
-with contextlib.suppress(RuntimeError):  # numba finds no folder that it may write to
-    _accumulate.enable_caching()

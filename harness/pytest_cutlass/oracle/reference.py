@@ -45,7 +45,7 @@ def skipping_reference(problem: Product, contract: Contract, inputs: Inputs) -> 
     a, b = inputs.a.values, inputs.b.values
 
     def meet(in_a: NDArray[np.bool_], in_b: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        flags: list[Any] = [each.astype(np.float32) for each in (in_a, in_b)]  # only to count
+        flags: tuple[Any, Any] = in_a, in_b
         return problem.product(*map(Operand, flags)) > 0
 
     # A sign in place of each of b's specials gives all other terms. Theirs are added below.
