@@ -163,7 +163,8 @@ def test_a_gradient_on_a_gpu_has_a_gradient():
 @from_ampere
 def test_a_new_plan_gives_the_same_gradient_although_its_leaves_share_their_codes():
     """Those of the scenes do. The order of the leaves is that of the weights' sums."""
-    coords = voxel_sets.batched([voxel_sets.voxels("3000of32768")] * 40)
+    scenes = voxel_sets.batched([voxel_sets.voxels("3000of32768")] * 40)
+    coords = np.random.default_rng(0).permutation(scenes)  # or any row would rank its leaf alike
     features, upstream = torch.randn(2, len(coords), 16, device="cuda")
     weights, found = torch.randn(16, 16, 3, 3, 3, device="cuda", requires_grad=True), []
     for _ in range(5):

@@ -16,8 +16,9 @@ from pytest_cutlass.numerics.storage import POISON
 
 _REPEATS, _REPEATS_WITH_A_WORKSPACE = 4, 64  # blocks can race through a workspace
 _LATER_CALLS, _FEW_ELEMENTS = 8, 2**12  # for a function that takes turns among a few buffers
-_LEAST_STALL, _MOST_STALL = 0.0005, 0.1  # seconds, for which no other worker has the GPU
-_STALLS = 1, 6, 40  # on a busy host, the first may be over before the launch is queued
+_STALLS, _MOST_STALL = ((4, 0.0005), (40, 0.02)), 0.1
+"""In launches, and in seconds at least. The first is short, since other workers wait for the GPU.
+On a busy host it may be over before the launch is queued."""
 _DIRTY, _REUSED = MemoryFill(in_workspace=POISON), MemoryFill(in_workspace=None)
 
 _Test = Callable[[Context], Finding | None]
@@ -93,12 +94,12 @@ def check_workspace(context: Context) -> Finding | None:
 def check_stream(context: Context) -> Finding | None:
     """The data comes on the current stream after a wait, so work on another finds poison."""
     testbed = context.testbed
-    for patience in _STALLS:
+    for launches, least in _STALLS:
         testbed.load(context.exact, _DIRTY)
         for guarded in testbed.memory.values():
             guarded.poison()
         with testbed.watching(context.check), streams.side_stream():
-            seconds = patience * max(4 * min(testbed.launches), _LEAST_STALL)
+            seconds = max(launches * min(testbed.launches), least)
             is_over = streams.stall(min(seconds, _MOST_STALL))
             testbed.restore()
             testbed.launch(context.exact)

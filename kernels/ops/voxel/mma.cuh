@@ -11,7 +11,7 @@
 
 namespace pytest_cutlass::voxel::mma {
 
-constexpr int kThreads = kTileRows;
+constexpr int kThreads = kSlabRows;
 constexpr int kOwnRows = 4;  // of a lane: two in each of two fragments
 
 template <int Steps>
@@ -22,13 +22,14 @@ struct Batch {
 };
 
 template <class Tag, class Element, int Columns, int StepBytes>
-__global__ __launch_bounds__(kThreads, Columns == 16 ? 3 : 2) void convolve(
+__global__ __launch_bounds__(kThreads, Columns == 16 ? 12 : 8) void convolve(
     __grid_constant__ Convolution const problem, __grid_constant__ Tiles const tiles) {
   using Quarter = std::conditional_t<StepBytes == kMmaBytes, uint2, uint4>;
   constexpr int kSteps = Columns * StepBytes > 1024 ? 1 : 2;
   int const lane = threadIdx.x % 32, column_tile = blockIdx.x % problem.column_tiles;
-  int const slab = blockIdx.x / problem.column_tiles * kSlabs + threadIdx.x / kSlabRows;
-  int const first_row = threadIdx.x % kSlabRows / kOwnRows * kOwnRows;
+  // The later slabs of a window have more taps, so they go first.
+  int const slab = (gridDim.x - 1 - blockIdx.x) / problem.column_tiles;
+  int const first_row = threadIdx.x / kOwnRows * kOwnRows;
   auto const outputs =
       __ldg(reinterpret_cast<int4 const*>(tiles.outputs + slab * kSlabRows + first_row));
 

@@ -48,7 +48,7 @@ void convolve_with_mma(Queue<Tag>& queue) {
         operands.padded_bytes(operands.in_channels), [&](auto step_bytes) {
           constexpr int kColumns = decltype(columns)::value, kBytes = decltype(step_bytes)::value;
           Convolution const problem = pack_weights<Element>(queue, kColumns, kBytes);
-          int const blocks = count_tiles(problem) * problem.column_tiles;
+          int const blocks = count_tiles(problem) * kSlabs * problem.column_tiles;
           queue.launch(mma::convolve<Tag, Element, kColumns, kBytes>,
                        {blocks, mma::kThreads, 0, Tag::kHasWgmma}, problem, queue.tiles);
         });

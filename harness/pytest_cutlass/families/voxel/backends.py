@@ -102,8 +102,10 @@ class VoxelBackend(CompiledKernel):
     """All backends of a target share one library, which also builds their grids."""
 
     backend: Backend
-    last_plan: "list[ops.ConvolutionPlan]" = field(default_factory=list, init=False, compare=False)
-    """That of its latest launch, for a graph to capture."""
+    last: "dict[object, ops.ConvolutionPlan]" = field(
+        default_factory=dict, init=False, compare=False
+    )
+    """The plan of its latest launch, under all that it was built from."""
 
     def call(self, problem: VoxelConv, options: Options, addresses: Mapping[str, int]) -> abi.Call:
         """Without addresses: enough to ask whether a product accepts the problem."""
@@ -147,15 +149,22 @@ class VoxelBackend(CompiledKernel):
         )
 
     def launch(self, problem: Any, options: Options, tensors: Tensors) -> None:
-        """The topology is built anew, except in a graph, which cannot wait for its size."""
+        """A new plan waits for the GPU, so launches share one until their buffers or stream change.
+
+        A graph cannot wait, and takes the last.
+        """
         given = views(problem, self.storage(problem, options), tensors)
         if self.executor.stage is Stage.SIM:
             self._simulated(problem).convolve(self._job, given["a"], given["b"], given["d"])
             return
         try:
-            if not self.last_plan or not torch.cuda.is_current_stream_capturing():
-                self.last_plan[:] = [self._plan(problem, given)]
-            self.last_plan[0]._forward(given["a"], given["b"], given["d"])
+            origin = problem, self.executor.stream, *(given[name].data_ptr() for name in COORDS)
+            is_captured = self.last and torch.cuda.is_current_stream_capturing()
+            if origin not in self.last and not is_captured:
+                self.last.clear()
+                self.last[origin] = self._plan(problem, given)
+            (plan,) = self.last.values()
+            plan._forward(given["a"], given["b"], given["d"])
         except (ValueError, RuntimeError) as error:
             raise LaunchError(f"accepted, then raised: {error}") from None
 
