@@ -106,9 +106,13 @@ class Mma:
 
     @property
     def fallback_clusters(self) -> list[tuple[int, int]]:
-        """Those into which its cluster divides, the smallest first."""
+        """Those into which its cluster divides. The first is the default, and mostly the smallest.
+
+        From CUTLASS 4.5.0 on, Stream-K refuses all but the cluster itself.
+        """
         down, across = ([x for x in range(1, it + 1) if it % x == 0] for it in self.cluster)
-        return [(m, n) for m in down for n in across if m % self.schedule.sms == 0]
+        clusters = [(m, n) for m in down for n in across if m % self.schedule.sms == 0]
+        return clusters[::-1] if self.streamk else clusters
 
     @cached_property
     def alignments(self) -> tuple[int, int, int, int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pytest_cutlass.core.cases import CLUSTERING, TILE_ORDER, Options, Raster
+from pytest_cutlass.core.cases import CLUSTERING, TILE_ORDER, Expect, Options, Raster
 from pytest_cutlass.core.terms import Level
 from pytest_cutlass.families.streamk.sweep import splitting_sweep
 from pytest_cutlass.oracle.problem import Edge, Tiling
@@ -31,7 +31,8 @@ def _clusterings(subject: Any, operation: type[Any]) -> Iterator[tuple[Level, Ed
     (cm, cn), k_tiles = tiling.cluster, 17 if "splits" in subject.scheduling else 2
     k = (k_tiles - 1) * tiling.tile.k + tiling.short_of_a_tile.k
     for each in options:
-        yield Level.STANDARD, Edge(operation(*tiling.ragged(2 * cm, 4 * cn), k), each)
+        expect = Expect.EITHER if each.fallback_cluster and subject.mma.streamk else Expect.ACCEPT
+        yield Level.STANDARD, Edge(operation(*tiling.ragged(2 * cm, 4 * cn), k), each, expect)
 
 
 def _tile_orders(tiling: Tiling, operation: type[Any]) -> Iterator[tuple[Level, Edge]]:
