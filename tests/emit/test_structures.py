@@ -26,9 +26,8 @@ def mirrors():
     for base in GemmCall, StreamKCall:
         call_with_terms(scaled_call(base))
         call_with_terms(call_with_terms(base))
-    return [
-        x for x in ctypes.Structure.__subclasses__() if x.__module__.startswith("pytest_cutlass")
-    ]
+    ours = (x for x in ctypes.Structure.__subclasses__() if "pytest_cutlass" in x.__module__)
+    return [x for x in ours if x.__module__ != "pytest_cutlass.core.child"]  # only Python reads it
 
 
 OTHER_NAMES = {

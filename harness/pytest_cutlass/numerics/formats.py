@@ -93,11 +93,15 @@ class Format:
 
     def codes(self, values: NDArray[Any]) -> Codes:
         """Of representable values. A cast to a narrow float is slow, so many take our own loop."""
-        is_narrow = self.bits <= 16 and not (self.is_integer or self.rounds_up)
-        if not is_narrow or values.size < _MANY_VALUES:
+        if values.dtype == np.float64:
+            is_narrow = self.bits <= 16 and not (self.is_integer or self.rounds_up)
+            if is_narrow and values.size >= _MANY_VALUES:
+                return self._many_codes(values)
             if self.dtype.type.__module__ == "ml_dtypes":
                 values = values.astype(np.float32)  # which it converts more quickly
-            return values.astype(self.dtype, copy=False).view(self.codes_dtype)
+        return values.astype(self.dtype, copy=False).view(self.codes_dtype)
+
+    def _many_codes(self, values: Values) -> Codes:
         from pytest_cutlass.numerics.loops import converted, encode_floats
 
         specials = self.codes(np.array([np.inf, np.nan])).tolist()
