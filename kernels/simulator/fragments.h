@@ -22,20 +22,34 @@ inline Product product_of(Instruction const& instruction) {
   return product;
 }
 
-// Calls `put(register, group, index along K within the register's 4 lanes, code)` for each element.
+constexpr int kGroup = 4;  // lanes, which make one vector of `Words`
+
+inline Words group_of(Register const& values, int group) {
+  Words words;
+  std::memcpy(&words, values.lanes + kGroup * group, sizeof words);
+  return words;
+}
+
+// Calls `put(register, group, codes)` with the elements that a group has along K.
 template <class Put>
-void each_element(Warp& warp, Operand const& fragment, int bits, Put put) {
+void each_run(Warp& warp, Operand const& fragment, int bits, int padding, Put put) {
   with_width(bits, [&](auto width) {
     constexpr int kCount = 32 / width;
     Put const own = put;  // no store can alias this copy, so its captures stay in registers
     for (size_t i = 0; i < fragment.size(); ++i) {
       Register const& values = warp[fragment[i]];
-#pragma GCC unroll 32
-      for (unsigned lane = 0; lane < kLanes; ++lane) {
-        Word const word = values[lane];
 #pragma GCC unroll 8
-        for (int j = 0; j < kCount; ++j)
-          own(i, lane / 4, lane % 4 * kCount + j, field(word, j * width, width));
+      for (int group = 0; group < kLanes / kGroup; ++group) {
+        Words const words = group_of(values, group) >> padding;
+        if constexpr (kCount == 2) {
+          own(i, group, Ints((words & 0xffff) | (words & 0xffff0000) << 16));
+        } else {
+          uint32_t codes[kGroup * kCount];
+#pragma GCC unroll 32
+          for (int k = 0; k < kGroup * kCount; ++k)
+            codes[k] = field(words[k / kCount], k % kCount * width, width);
+          own(i, group, codes);
+        }
       }
     }
   });
@@ -46,20 +60,22 @@ inline int padding_below(Format const& type, int bits) {
   return &type == &kE2m1 && bits == 8 ? 2 : 0;
 }
 
-inline void read_a(Warp& warp, Operand const& fragment, Product const& product, int bits,
-                   Operands& in) {
-  int const span = 4 * 32 / bits, padding = padding_below(*product.a_type, bits);
-  each_element(warp, fragment, bits, [=, &in](unsigned i, int group, int k, uint32_t code) {
-    in.a[group + i % 2 * 8][i / 2 * span + k] = code >> padding;
-  });
+FOR_EACH_PROCESSOR static void read_a(Warp& warp, Operand const& fragment, Product const& product,
+                                      int bits, Operands& in) {
+  each_run(warp, fragment, bits, padding_below(*product.a_type, bits),
+           [&in](size_t i, int group, auto const& codes) {
+             store_strip(in.a[group + i % 2 * 8] + i / 2 * (sizeof codes / 4), codes);
+           });
 }
 
-inline void read_b(Warp& warp, Operand const& fragment, Product const& product, int bits,
-                   Operands& in) {
-  int const span = 4 * 32 / bits, padding = padding_below(*product.b_type, bits);
-  each_element(warp, fragment, bits, [=, &in](unsigned i, int group, int k, uint32_t code) {
-    in.b[i * span + k][group] = code >> padding;
-  });
+FOR_EACH_PROCESSOR static void read_b(Warp& warp, Operand const& fragment, Product const& product,
+                                      int bits, Operands& in) {
+  each_run(warp, fragment, bits, padding_below(*product.b_type, bits),
+           [&in](size_t i, int group, auto const& codes) {
+             constexpr size_t kSpan = sizeof codes / 4;
+#pragma GCC unroll 32
+             for (size_t k = 0; k < kSpan; ++k) in.b[i * kSpan + k][group] = codes[k];
+           });
 }
 
 // The selector chooses the lanes of each group that hold the metadata, if not all four do.
@@ -75,27 +91,34 @@ inline void read_metadata(Register const& words, uint32_t selector, Product cons
 }
 
 // Adds the product to the fragment `c`, or to zeros if there is none, and writes the fragment `d`.
-inline void accumulate(Warp& warp, Product const& product, Operands& in, Operand const* c,
-                       Operand const& d) {
+FOR_EACH_PROCESSOR static void accumulate(Warp& warp, Product const& product, Operands& in,
+                                          Operand const* c, Operand const& d) {
   constexpr int kPitch = Product::kColumns + 16;
   uint32_t sums[16 * kPitch];
-  int const packing = 32 / product.d_type->bits;
-  auto const each_sum = [&](Operand const& fragment, auto action) {
-    for (size_t i = 0; i < fragment.size() * packing; ++i) {
-      Register& values = warp[fragment[i / packing]];
-      int const shift = i % packing * 16;
-      auto const first = sums + i / 2 % 2 * 8 * kPitch + i / 4 * 8 + i % 2;
-#pragma GCC unroll 32
-      for (unsigned lane = 0; lane < kLanes; ++lane) {
-        action(values[lane], shift, first[lane / 4 * kPitch + lane % 4 * 2]);
-      }
+  bool const is_packed = product.d_type->bits == 16;
+  // A lane has two neighbours of a row, in two registers or in the halves of one.
+  auto const each_pair = [&](Operand const& fragment, auto action) {
+    for (size_t i = 0; i < fragment.size() << is_packed; i += 2) {
+      Register &left = warp[fragment[i >> is_packed]],
+               &right = warp[fragment[(i + 1) >> is_packed]];
+      uint32_t* const first = sums + i / 2 % 2 * 8 * kPitch + i / 4 * 8;
+#pragma GCC unroll 8
+      for (int group = 0; group < kLanes / kGroup; ++group)
+        action(left, right, group, first + group * kPitch);
     }
   };
-  each_sum(c ? *c : d, [&](Word value, int shift, uint32_t& sum) { sum = c ? value >> shift : 0; });
+  each_pair(c ? *c : d, [=](Register const& left, Register const& right, int group, uint32_t* row) {
+    Words const pairs =
+        (group_of(left, group) & UINT32_MAX) | group_of(right, group) >> 16 * is_packed << 32;
+    store_strip(row, c ? pairs : Words{});
+  });
   for (int row = 0; row < product.m; ++row) in.d[row] = sums + row * kPitch;
   multiply(warp.grid, product, in);
-  each_sum(d, [](Word& value, int shift, uint32_t sum) {
-    value = (shift ? value : 0) | Word(sum) << shift;
+  each_pair(d, [=](Register& left, Register& right, int group, uint32_t const* row) {
+    Words const pairs = Words(load_strip(row));
+    store_strip(right.lanes + kGroup * group, pairs >> 32);
+    store_strip(left.lanes + kGroup * group,
+                is_packed ? (pairs & 0xffff) | pairs >> 32 << 16 : pairs & UINT32_MAX);
   });
 }
 

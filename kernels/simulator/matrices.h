@@ -22,6 +22,7 @@ Action on_matrices(Instruction const& instruction, Move move) {
     }
     for (unsigned i = 0; i < count; ++i) {
       Register& values = warp[registers[i]];
+#pragma GCC unroll 32
       for (unsigned lane = 0; lane < kLanes; ++lane) {
         move(reinterpret_cast<uint8_t*>(&values[lane]), rows, i, lane / 4, lane % 4);
       }
@@ -30,14 +31,13 @@ Action on_matrices(Instruction const& instruction, Move move) {
   };
 }
 
-inline Action move_halves(Instruction const& instruction) {
-  auto const move = [is_load = instruction.has("ldmatrix")](uint8_t* held, uint8_t* stored,
-                                                            size_t bytes) {
-    is_load ? std::memcpy(held, stored, bytes) : std::memcpy(stored, held, bytes);
-  };
-  return on_matrices(instruction, [=, is_transposed = instruction.has("trans")](
-                                      uint8_t* held, uint8_t** rows, int i, int group, int thread) {
-    if (!is_transposed) return move(held, rows[8 * i + group] + 4 * thread, 4);
+template <bool IsLoad, bool IsTransposed>
+Action move_halves(Instruction const& instruction) {
+  return on_matrices(instruction, [](uint8_t* held, uint8_t** rows, int i, int group, int thread) {
+    auto const move = [](uint8_t* held, uint8_t* stored, size_t bytes) {
+      IsLoad ? std::memcpy(held, stored, bytes) : std::memcpy(stored, held, bytes);
+    };
+    if (!IsTransposed) return move(held, rows[8 * i + group] + 4 * thread, 4);
     for (int j = 0; j < 2; ++j) move(held + 2 * j, rows[8 * i + 2 * thread + j] + 2 * group, 2);
   });
 }
@@ -65,7 +65,10 @@ inline Action store_bytes_of_matrices(Instruction const& instruction) {
 inline std::string const kMatrices = " sync aligned shared|shared::cta? ";
 
 inline Rows const kMatrixRows = {
-    {"ldmatrix|stmatrix" + kMatrices + "m8n8 x[124] trans? b16", move_halves},
+    {"ldmatrix" + kMatrices + "m8n8 x[124] b16", move_halves<true, false>},
+    {"ldmatrix" + kMatrices + "m8n8 x[124] trans b16", move_halves<true, true>},
+    {"stmatrix" + kMatrices + "m8n8 x[124] b16", move_halves<false, false>},
+    {"stmatrix" + kMatrices + "m8n8 x[124] trans b16", move_halves<false, true>},
     {"ldmatrix" + kMatrices + "m8n16 x[124] b8x16 b4x16_p64|b6x16_p32", load_bytes_of_matrices},
     {"ldmatrix" + kMatrices + "m16n16 x[12] trans b8|b8x16 b4x16_p64|b6x16_p32?",
      load_bytes_of_matrices},

@@ -52,8 +52,7 @@ inline Action mma_sync(Instruction const& instruction) {
     Operands& in = operands;
     read_a(warp, a, product, bits, in);
     read_b(warp, b, product, bits, in);
-    is_sparse ? read_metadata(warp[metadata], warp.uniform(selector), product, bits, in)
-              : place_densely(product, in);
+    if (is_sparse) read_metadata(warp[metadata], warp.uniform(selector), product, bits, in);
     if (product.scales) {
       scale_a.read(warp, product.scales, 2,
                    [&](int row, int i, uint32_t code) { in.scale_a[row][i] = code; });

@@ -1,6 +1,8 @@
 // A matrix product as any tensor core gets it: its shape, its adder and its operands' codes.
 #pragma once
 
+#include <array>
+
 #include "formats.h"
 
 namespace simulator {
@@ -32,7 +34,7 @@ struct Product {
 
 struct Operands {
   uint32_t a[Product::kRows][Product::kStored];
-  uint8_t places[Product::kRows][Product::kStored];  // the row of b that each of a's meets
+  uint8_t places[Product::kRows][Product::kStored];  // of a sparse a: the rows of b that it meets
   uint32_t b[2 * Product::kStored]
             [Product::kColumns + 16];  // the padding spreads rows over the cache
   uint32_t scale_a[Product::kRows][8];
@@ -41,5 +43,14 @@ struct Operands {
 };
 
 inline thread_local Operands operands;
+
+inline uint8_t const* places_of(Product const& product, Operands const& in, int row) {
+  static constexpr auto kDense = [] {
+    std::array<uint8_t, Product::kStored> places{};
+    for (int k = 0; k < Product::kStored; ++k) places[k] = k;
+    return places;
+  }();
+  return product.k == product.depth ? kDense.data() : in.places[row];
+}
 
 }  // namespace simulator

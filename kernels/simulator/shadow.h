@@ -34,6 +34,11 @@ enum class Unit : uint8_t {
   kTcgen05,
 };
 
+template <class T>
+void discard(T* object) {
+  delete object;
+}
+
 // A shared pointer for one thread. The atomic counts of std's would double the cost of a cell.
 template <class T>
 class Ref {
@@ -49,7 +54,7 @@ class Ref {
   T* operator->() const { return object_; }
 
  private:
-  [[gnu::noinline]] void destroy() { delete object_; }
+  [[gnu::noinline]] void destroy() { discard(object_); }
 
   T* object_;
 };
@@ -96,6 +101,21 @@ struct History {
   int references = 0;
 };
 
+// Histories come and go in bursts, which malloc serves slowly.
+inline thread_local std::vector<std::unique_ptr<History>> spare_histories;
+
+inline void discard(History* history) {
+  history->entries.clear(), history->bytes = 0, history->next = {};
+  spare_histories.emplace_back(history);
+}
+
+inline History* new_history() {
+  if (spare_histories.empty()) return new History;
+  History* const history = spare_histories.back().release();
+  spare_histories.pop_back();
+  return history;
+}
+
 enum class Memory : uint8_t { kShared, kTensor, kGlobal };
 
 struct Shadow {
@@ -104,7 +124,7 @@ struct Shadow {
   std::function<std::string(Word offset)> name;
   uint32_t number;  // the same in a replay
   std::vector<Ref<History>> cells;
-  Ref<History> blank = new History;     // stands for those that are null
+  Ref<History> blank = new_history();   // stands for those that are null
   uint8_t const* is_written = nullptr;  // before the launch, for each byte of a workspace
 };
 

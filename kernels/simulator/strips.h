@@ -4,8 +4,6 @@
 // own mantissa, so a plain sum of the mantissas' products tells whether a result is one.
 #pragma once
 
-#include <array>
-
 #include "formats.h"
 
 namespace simulator {
@@ -13,8 +11,15 @@ namespace simulator {
 constexpr int kStrip = 8;
 using Ints = int32_t __attribute__((vector_size(4 * kStrip)));
 using Floats = float __attribute__((vector_size(4 * kStrip)));
+using Words = Word __attribute__((vector_size(4 * kStrip)));
 #define VECTOR [[gnu::always_inline]] inline
 #define CONVERT(vector, To) __builtin_convertvector(vector, To)
+
+#ifdef __x86_64__
+#define FOR_EACH_PROCESSOR __attribute__((flatten, target_clones("avx2", "default")))
+#else
+#define FOR_EACH_PROCESSOR
+#endif
 
 constexpr int kNoExponent = -4096;  // that of 0, which aligns nothing
 
@@ -32,11 +37,14 @@ template <class Vector>
 VECTOR void store_strip(void* to, Vector const& strip) {
   std::memcpy(to, &strip, sizeof strip);
 }
-VECTOR bool any(Ints const& strip) {
-  auto const words = bit_cast<std::array<Word, kStrip / 2>>(strip);
-  return words[0] | words[1] | words[2] | words[3];
+// The bits that any lane has.
+VECTOR int any(Ints const& strip) {
+  Words const words = Words(strip);
+  Word const pair = words[0] | words[1] | words[2] | words[3];
+  return pair | pair >> 32;
 }
 VECTOR Ints larger(Ints const& a, Ints const& b) { return a > b ? a : b; }
+VECTOR Ints exponent_of(Ints const& float_bits) { return (float_bits >> 23 & 0xff) - 127; }
 // 2 to that power, or 0 for one that is too small to matter.
 VECTOR Floats power(Ints const& exponent) { return Floats(larger(exponent + 127, Ints{}) << 23); }
 

@@ -1,8 +1,7 @@
 // The arithmetic of every tensor core, bit for bit. docs/tolerances.md states the rules.
 #pragma once
 
-#include "product.h"
-#include "strips.h"
+#include "factors.h"
 
 namespace simulator {
 
@@ -16,6 +15,7 @@ struct Sum {
 };
 
 constexpr int kLow = (1 << 24) - 1;
+constexpr int kTameSum = 100;  // up to this exponent, a step of a sum is a normal float32
 
 VECTOR void write_narrow_sum(Format const& format, Adder const& adder, Sum const& sum,
                              uint32_t* d) {
@@ -27,12 +27,17 @@ VECTOR void write_narrow_sum(Format const& format, Adder const& adder, Sum const
   }
 }
 
-// Toward zero, to float32. A zero is +0, and a NaN has all bits set but the sign.
-VECTOR void write_sum(Adder const& adder, Sum const& sum, uint32_t* d) {
+// The bits of its count of steps as a float32, toward zero.
+VECTOR Ints count_steps(Sum const& sum) {
   Floats const high = CONVERT(sum.high + (sum.low >> 24), Floats) * 0x1p24f,
                low = CONVERT(sum.low & kLow, Floats);
   Floats const nearest = high + low, error = high - nearest + low;
-  Ints const cut = Ints(nearest) + (error * nearest < 0);  // true is -1
+  return Ints(nearest) + (error * nearest < 0);  // true is -1
+}
+
+// Toward zero, to float32. A zero is +0, and a NaN has all bits set but the sign.
+VECTOR void write_sum(Adder const& adder, Sum const& sum, uint32_t* d) {
+  Ints const cut = count_steps(sum);
   Ints const exponent = (cut >> 23 & 0xff) + sum.top - adder.aligned_bits,
              fraction = cut & 0x7fffff;
   Ints const subnormal = (fraction | 0x800000) >> ((1 - larger(exponent, Ints{} - 30)) & 31);
@@ -47,102 +52,72 @@ VECTOR void write_sum(Adder const& adder, Sum const& sum, uint32_t* d) {
   store_strip(d, bits);
 }
 
-// What a row of a, or a strip of b, holds. Most data is tame, and most of a ragged tile is zeros.
-struct Contents {
-  static constexpr int kTame = 48;  // up to this exponent, float32 holds every product
-
-  VECTOR void add(Factors const& factors) {
-    Ints const bits = Ints(factors.mantissa) & INT32_MAX;
-    Ints const is_far = (factors.exponent > kTame) | (factors.exponent < -kTame);
-    nonzero |= bits, wild |= (bits >= int(kF32.infinity)) | (is_far & (bits != 0));
-  }
-  Ints nonzero{}, wild{};
-};
-
-struct Line {
-  float mantissa[Product::kStored], value[Product::kStored];
-  int exponent[Product::kStored];
-  Factors scales;
-  bool is_zero, is_tame;
-};
-
-// A scale for all of K becomes part of each factor.
-VECTOR Factors scaled(Product const& product, Factors const& element, Factors const& scale) {
-  if (product.scales != 1) return element;
-  return {element.mantissa * scale.mantissa, element.exponent + scale.exponent};
-}
-
-VECTOR void read_line(Product const& product, Operands const& in, int row, Line& line) {
-  Contents contents, scales;
-  Factors first{};
-  if (product.scales) {
-    scales.add(line.scales = factors(*product.scale_type, in.scale_a[row]));
-    first = {Floats{} + line.scales.mantissa[0], Ints{} + line.scales.exponent[0]};
-  }
-  for (int k = 0; k < product.k; k += kStrip) {
-    Factors strip = scaled(product, factors(*product.a_type, in.a[row] + k), first);
-    if (product.negates) strip.mantissa = -strip.mantissa;
-    contents.add(strip);
-    store_strip(line.mantissa + k, strip.mantissa), store_strip(line.exponent + k, strip.exponent);
-    store_strip(line.value + k, strip.mantissa * power(strip.exponent));
-  }
-  for (int i = 0; i < product.scales; ++i) contents.wild[0] |= scales.wild[i];
-  line.is_zero = !any(contents.nonzero), line.is_tame = !any(contents.wild);
-}
-
-struct Strip {
-  Factors factors[2 * Product::kStored], scales[Product::kScales];
-  Floats values[2 * Product::kStored];
-  bool is_zero, is_tame;
-};
-
-VECTOR void read_strip(Product const& product, Operands const& in, int column, Strip& strip) {
-  Contents contents, scales;
-  for (int i = 0; i < product.scales; ++i) {
-    scales.add(strip.scales[i] = factors(*product.scale_type, in.scale_b[i] + column));
-  }
-  for (int k = 0; k < product.depth; ++k) {
-    Factors const each = factors(*product.b_type, in.b[k] + product.first_column + column);
-    contents.add(strip.factors[k] = scaled(product, each, strip.scales[0]));
-    strip.values[k] = strip.factors[k].mantissa * power(strip.factors[k].exponent);
-  }
-  strip.is_zero = !any(contents.nonzero), strip.is_tame = !any(contents.wild | scales.wild);
-}
-
 // The places of a dense row, which need no load.
 struct InOrder {
   size_t operator[](size_t k) const { return k; }
 };
 
-template <bool IsTame, class Places>
-VECTOR Sum add_block(Adder const& adder, Factors const& c, Line const& a, Places places,
-                     Strip const& b, size_t first, size_t end) {
-  Ints top = larger(c.exponent, Ints{} + adder.least_exponent);
+// The largest exponent among `top` and a block's products.
+template <class Places>
+VECTOR Ints top_of(Ints top, Line const& a, Places places, Strip const& b, size_t first,
+                   size_t end) {
   for (size_t k = first; k < end; k += kUnrolled) {
 #pragma GCC unroll 4
     for (size_t i = 0; i < kUnrolled; ++i)
       top = larger(top, a.exponent[k + i] + b.factors[places[k + i]].exponent);
   }
-  Ints const shift = adder.aligned_bits - top;
-  Floats const scale = power(-larger(-shift, Ints{} - 127));  // more only if all products are 0
-  Sum sum{{}, CONVERT(finite(c.mantissa) * power(c.exponent + shift), Ints), top, c.mantissa};
+  return top;
+}
+
+// Adds `steps(k)` for each k of a block.
+template <class Steps>
+VECTOR void add_steps(Sum& sum, size_t first, size_t end, Steps steps) {
   for (size_t k = first; k < end; k += kUnrolled) {
-    Ints steps{};
+    Ints some{};
 #pragma GCC unroll 4
-    for (size_t step = 0; step < kUnrolled; ++step) {
-      size_t const i = k + step;
-      if constexpr (IsTame) {
-        steps += CONVERT(a.value[i] * b.values[places[i]] * scale, Ints);
-      } else {
-        Factors const& other = b.factors[places[i]];
-        Floats const product = a.mantissa[i] * other.mantissa;
-        steps += CONVERT(finite(product) * power(a.exponent[i] + other.exponent + shift), Ints);
-        sum.plain += product;
-      }
-    }
-    sum.high += steps >> 24, sum.low += steps & kLow;
+    for (size_t i = 0; i < kUnrolled; ++i) some += CONVERT(steps(k + i), Ints);
+    sum.high += some >> 24, sum.low += some & kLow;
   }
+}
+
+VECTOR Sum add_block(Adder const& adder, Factors const& c, Line const& a, uint8_t const* places,
+                     Strip const& b, size_t first, size_t end) {
+  Ints const top =
+      top_of(larger(c.exponent, Ints{} + adder.least_exponent), a, places, b, first, end);
+  Ints const shift = adder.aligned_bits - top;
+  Sum sum{{}, CONVERT(finite(c.mantissa) * power(c.exponent + shift), Ints), top, c.mantissa};
+  add_steps(sum, first, end, [&](size_t k) {
+    Factors const& other = b.factors[places[k]];
+    Floats const product = a.mantissa[k] * other.mantissa;
+    sum.plain += product;
+    return finite(product) * power(a.exponent[k] + other.exponent + shift);
+  });
   return sum;
+}
+
+// `add_block` and `write_sum` in far fewer steps, where nothing is near the limits of float32.
+// In separate loops, the processor overlaps the rows' long chains of instructions.
+template <class Places>
+VECTOR void add_tame_blocks(Adder const& adder, uint32_t rows, uint32_t* const* d, int column,
+                            Line const* a, Places places, Strip const& b, size_t first,
+                            size_t end) {
+  Ints const one = Ints(Floats{} + 1), kept = Ints{} - (1 << (23 - adder.kept_bits));
+  Ints shifts[Product::kRows];  // of a float32's exponent, from steps to values
+  Sum sums[Product::kRows];
+  each(rows, [&](int row) {
+    Ints const c = larger(exponent_of(load_strip(d[row] + column)), Ints{} - kTameSum);
+    shifts[row] = (top_of(c, a[row], places(row), b, first, end) - adder.aligned_bits) << 23;
+  });
+  each(rows, [&](int row) {
+    Floats const scale = Floats(one - shifts[row]);
+    Sum sum{{}, CONVERT(Floats(load_strip(d[row] + column)) * scale, Ints), {}, {}};
+    add_steps(sum, first, end,
+              [&](size_t k) { return a[row].value[k] * b.values[places(row)[k]] * scale; });
+    sums[row].high = sum.high, sums[row].low = sum.low;
+  });
+  each(rows, [&](int row) {
+    store_strip(d[row] + column, Floats(count_steps(sums[row]) & kept) * Floats(one + shifts[row]));
+  });
 }
 
 VECTOR Sum add_packed(Product const& product, Factors const& c, Line const& a,
@@ -176,52 +151,62 @@ VECTOR Sum add_packed(Product const& product, Factors const& c, Line const& a,
   return sum;
 }
 
-#ifdef __x86_64__
-#define FOR_EACH_PROCESSOR __attribute__((target_clones("avx2", "default")))
-#else
-#define FOR_EACH_PROCESSOR
-#endif
+// Whether each float32 of a strip of d is +0, or has an exponent within `kTameSum`.
+VECTOR bool are_sums_tame(Product const& product, Operands const& in, int column) {
+  Ints wild{};
+  for (int row = 0; row < product.m; ++row) {
+    Ints const c = load_strip(in.d[row] + column), exponent = exponent_of(c);
+    wild |= ((exponent > kTameSum) | (exponent < -kTameSum)) & c;
+  }
+  return !any(wild);
+}
 
 FOR_EACH_PROCESSOR static void multiply_floats(Product const product, Operands const& in) {
   bool const is_packed = product.adder.block == kPackedAdder.block;
+  Format const a_type = *product.a_type, b_type = *product.b_type;  // which no store can alias
   Line lines[Product::kRows];
-  for (int row = 0; row < product.m; ++row) read_line(product, in, row, lines[row]);
+  uint32_t zero_rows = 0, tame_rows = 0;
+  for (int row = 0; row < product.m; ++row) {
+    Contents const contents = read_line(product, a_type, in, row, lines[row]);
+    zero_rows |= contents.is_zero() << row, tame_rows |= contents.is_tame() << row;
+  }
   for (int column = 0; column < product.n; column += kStrip) {
     Strip b;
-    read_strip(product, in, column, b);
+    Contents const contents = read_strip(product, b_type, in, column, b);
+    uint32_t rows = low_bits(product.m), tame = contents.is_tame() ? tame_rows : 0;
+    each(contents.is_zero() ? tame : tame & zero_rows, [&](int row) {
+      rows ^= uint32_t(!any(load_strip(in.d[row] + column))) << row;  // zeros stay zeros
+    });
+    if (!rows) continue;
+    if (is_packed || product.d_type != &kF32 || !are_sums_tame(product, in, column)) tame = 0;
     for (int first = 0; first < product.k; first += product.adder.block) {
       int const end = std::min(first + product.adder.block, product.k);
-      // In separate loops, the processor overlaps the rows' long chains of instructions.
+      if (product.k == product.depth) {
+        add_tame_blocks(
+            product.adder, rows & tame, in.d, column, lines, [](int) { return InOrder(); }, b,
+            first, end);
+      } else {
+        add_tame_blocks(
+            product.adder, rows & tame, in.d, column, lines,
+            [&](int row) { return in.places[row]; }, b, first, end);
+      }
       Factors c[Product::kRows];
       Sum sums[Product::kRows];
-      uint32_t rows = 0;
-      for (int row = 0; row < product.m; ++row) {
+      each(rows & ~tame, [&](int row) {
         uint32_t const* const d = in.d[row] + column;
-        bool const adds_zeros =
-            lines[row].is_tame && b.is_tame && (lines[row].is_zero || b.is_zero);
-        rows |= uint32_t(!adds_zeros || any(load_strip(d))) << row;
         c[row] = product.d_type == &kF32 ? factors(kF32, d) : factors(kF16, d);
-      }
-      for (uint32_t left = rows; left; left &= left - 1) {
-        int const row = __builtin_ctz(left);
-        Line const& a = lines[row];
-        uint8_t const* const places = in.places[row];
-        if (is_packed) {
-          sums[row] = add_packed(product, c[row], a, places, b);
-        } else if (!a.is_tame || !b.is_tame) {
-          sums[row] = add_block<false>(product.adder, c[row], a, places, b, first, end);
-        } else if (product.k == product.depth) {
-          sums[row] = add_block<true>(product.adder, c[row], a, InOrder(), b, first, end);
-        } else {
-          sums[row] = add_block<true>(product.adder, c[row], a, places, b, first, end);
-        }
-      }
-      for (uint32_t left = rows; left; left &= left - 1) {
-        int const row = __builtin_ctz(left);
+      });
+      each(rows & ~tame, [&](int row) {
+        sums[row] = is_packed
+                        ? add_packed(product, c[row], lines[row], places_of(product, in, row), b)
+                        : add_block(product.adder, c[row], lines[row], places_of(product, in, row),
+                                    b, first, end);
+      });
+      each(rows & ~tame, [&](int row) {
         uint32_t* const d = in.d[row] + column;
         product.d_type == &kF32 ? write_sum(product.adder, sums[row], d)
                                 : write_narrow_sum(kF16, product.adder, sums[row], d);
-      }
+      });
     }
   }
 }
@@ -231,10 +216,11 @@ FOR_EACH_PROCESSOR static void multiply_integers(Product const& product, Operand
   Integer const a(product.a_type->bits, product.a_type->is_signed), whole(32, true);
   Integer const b(product.b_type->bits, product.b_type->is_signed);
   for (int row = 0; row < product.m; ++row) {
+    uint8_t const* const places = places_of(product, in, row);
     for (int column = 0; column < product.n; column += kStrip) {
       Ints sum{};
       for (int k = 0; k < product.k; ++k) {
-        Ints const codes = load_strip(in.b[in.places[row][k]] + product.first_column + column);
+        Ints const codes = load_strip(in.b[places[k]] + product.first_column + column);
         sum += int(a(in.a[row][k])) * ((codes ^ int(b.sign)) - int(b.sign));
       }
       for (int i = 0; i < kStrip; ++i) {

@@ -101,7 +101,6 @@ struct Mma {
       read_matrix(*blocks[i], b, shape.b, 0, columns, product.depth,
                   [&](int column, int k, uint32_t code) { in.b[k][i * columns + column] = code; });
     }
-    if (!is_sparse) place_densely(product, in);
     for (Block* block : blocks) {
       for (int quarter = 0; quarter < 4; ++quarter) {
         product.first_column = is_folded ? quarter / 2 * columns : 0;

@@ -1,8 +1,6 @@
 // What the three kinds of matrix instruction share: each GPU's adder, and sparse metadata.
 #pragma once
 
-#include <numeric>
-
 #include "machine.h"
 #include "sums.h"
 
@@ -15,12 +13,6 @@ inline Adder adder_of(int capability, int bits, Format const& d) {
   int const least_exponent = (&d == &kF16 ? -21 : -133) + is_ampere;
   if (bits == 8 && capability < 100) return {block, 13, 13, least_exponent};
   return {block, is_ampere ? 24 : 25, 23, least_exponent};
-}
-
-inline void place_densely(Product const& product, Operands& in) {
-  std::iota(in.places[0], std::end(in.places[0]), 0);
-  for (int row = 1; row < product.m; ++row)
-    std::memcpy(in.places[row], in.places[0], Product::kStored);
 }
 
 // `nibble(row, chunk)` holds the places of a chunk's two stored units among its four. A unit is one

@@ -156,7 +156,7 @@ class Tracker {
       if (!(bytes & ~entry.bytes)) return;
       ours.bytes |= entry.bytes;
     }
-    auto& entries = (history.next = new History)->entries;
+    auto& entries = (history.next = new_history())->entries;
     entries.reserve(history.entries.size() + 1);
     auto const note = [&](Cause cause, History::Entry const& entry, Bytes common, Word serial) {
       int const race = report(cause, shadow, cell * kCell + __builtin_ctz(common), entry, ours);

@@ -63,8 +63,7 @@ inline Action wgmma(Instruction const& instruction) {
     read_matrix(warp.block, wgmma_matrix(value(2)), {bits, bits, bits == 16 && value(last)}, 0,
                 product.n, product.depth,
                 [&](int column, int k, uint32_t code) { in.b[k][column] = code; });
-    is_sparse ? read_metadata(warp[slots[3]], value(4), product, bits, in)
-              : place_densely(product, in);
+    if (is_sparse) read_metadata(warp[slots[3]], value(4), product, bits, in);
     accumulate(warp, product, in, value(adds) & 1 ? &d : nullptr, d);
   };
 }

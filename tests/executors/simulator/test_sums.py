@@ -272,7 +272,7 @@ def test_adas_fp8_instruction_gives_the_words_of_mma_sim_on_sm120():
 def test_random_codes_give_the_words_of_mma_sim(name, kind):
     fdpa = pytest.importorskip("mmasim.arithmetic.fdpa")
     rng = np.random.default_rng(0)
-    for spread in 2, 12, 40, 128, 128:
+    for spread, of_c in (2, 2), (12, 12), (40, 40), (47, 99), (47, 112), (128, 128), (128, 128):
         a, b = (rng.integers(0, 2**kind.bits, (lines, 256 // kind.spacing)) for lines in (M, N))
         if name in ("tf32", "bf16"):  # with exponents of that spread
             at = kind.bits - 9
@@ -283,7 +283,7 @@ def test_random_codes_give_the_words_of_mma_sim(name, kind):
         a *= rng.random(a.shape) < rng.random((M, 1)) * 2 - 0.1
         c = (
             rng.integers(0, 2**32, (M, N)) & 0x807FFFFF
-            | rng.integers(128 - spread, 128 + spread, (M, N)) << 23
+            | rng.integers(128 - of_c, 128 + of_c, (M, N)) << 23
         )
         c *= rng.random(c.shape) < 0.7
         limits = (0, 128) if kind.scale == "ue4m3" else (128 - spread, 128 + spread)
