@@ -21,6 +21,15 @@ inline void copy_element(void* to, void const* from, int bytes) {
   bytes == 4 ? std::memcpy(to, from, 4) : std::memcpy(to, from, bytes);  // the first is inlined
 }
 
+inline Word read_element(void const* from, int bytes) {
+  switch (bytes) {
+    case 1: return *static_cast<uint8_t const*>(from);
+    case 2: return *static_cast<uint16_t const*>(from);
+    case 4: return *static_cast<uint32_t const*>(from);
+    default: return *static_cast<Word const*>(from);
+  }
+}
+
 inline Action load(Instruction const& instruction) {
   Integer const type = element_of(instruction);
   bool const may_spin = instruction.has("volatile|relaxed|acquire");
@@ -31,11 +40,8 @@ inline Action load(Instruction const& instruction) {
     each(warp.active, [&](int lane) {
       auto from = places[lane] =
           locate(warp, lane, space, address(warp, lane), bytes * results.size(), Use::kRead);
-      for (Slot result : results) {
-        Word value = 0;
-        copy_element(&value, std::exchange(from, from + bytes), bytes);
-        warp[result][lane] = type(value);
-      }
+      for (Slot result : results)
+        warp[result][lane] = type(read_element(std::exchange(from, from + bytes), bytes));
     });
     flag(warp, places);
     if (may_spin) poll(warp);
@@ -107,8 +113,7 @@ inline Action atomic(Instruction const& instruction) {
       auto place = places[lane] =
           locate(warp, lane, space, address(warp, lane), bytes * a.size(), Use::kUpdate);
       for (size_t i = 0; i < a.size(); ++i, place += bytes) {
-        Word old = 0;
-        copy_element(&old, place, bytes);
+        Word const old = read_element(place, bytes);
         Word const value = field(operation(old, warp[a[i]][lane], warp[b[i]][lane]), 0, 8 * bytes);
         copy_element(place, &value, bytes);
         if (has_result) warp[results[i]][lane] = old;

@@ -66,14 +66,18 @@ inline Action move(Instruction const& instruction) {
   int const bits = Integer(instruction.type()).bits / std::max(to.size(), from.size());
   if (to.size() == 1 && from.size() == 1) return lanewise<1>(instruction, [](Word a) { return a; });
   return [=](Warp& warp) {
-    each(warp.active, [&](int lane) {
-      unsigned __int128 whole = 0;
-      if (from.size() == 1) whole = warp[from[0]][lane];
-      for (size_t i = 0; from.size() > 1 && i < from.size(); ++i) {
-        whole |= (unsigned __int128)(field(warp[from[i]][lane], 0, bits)) << i * bits;
-      }
-      for (size_t i = 0; i < to.size(); ++i) warp[to[i]][lane] = whole >> i * bits;
-    });
+    Register words[2] = {};  // of up to 128 bits
+    Word const mask = low_bits(from.size() == 1 ? 64 : bits);
+    for (size_t i = 0, at = 0; i < from.size(); ++i, at += bits) {
+      Register const& part = warp[from[i]];
+      for (int lane = 0; lane < kLanes; ++lane)
+        words[at / 64][lane] |= (part[lane] & mask) << at % 64;
+    }
+    for (size_t i = 0, at = 0; i < to.size(); ++i, at += bits) {
+      each(warp.active, [&part = warp[to[i]], &word = words[at / 64], at](int lane) {
+        part[lane] = word[lane] >> at % 64;
+      });
+    }
   };
 }
 

@@ -34,6 +34,12 @@ struct Box {
     return count;
   }
 
+  // Checks the box's place, and gives the start of its block's shared memory. A swizzle keeps each
+  // chunk within its line.
+  uint8_t* shared_memory(SharedPlace place, Use use) const {
+    return place.bytes(lines() * map.line_bytes(), use) - place.offset;
+  }
+
   // im2col walks the pixels between the map's corners, and then goes on to the next image.
   void advance(Coordinates& at) const {
     for (int i = 1; i < map.rank; ++i) {
@@ -76,6 +82,9 @@ constexpr int kMostLineBytes = 256 * 8;
 inline int load_box(Box const& box, SharedPlace to) {
   TensorMap const& map = box.map;
   int const packed = map.box[0] * map.bits() / 8, chunks = map.line_bytes() / kChunk;
+  uint8_t* const shared = box.shared_memory(to, Use::kWrite);
+  Swizzle const swizzle = box.swizzle();
+  int const filled = packed / chunks;
   box.each_line(to.block->cluster.grid, Use::kRead,
                 [&](int line, uint8_t const* inside, int first, int count) {
                   uint32_t words[kMostLineBytes / 4];
@@ -84,9 +93,8 @@ inline int load_box(Box const& box, SharedPlace to) {
                   for (int i = 0; map.type == kMapTf32 && i < map.box[0]; ++i)
                     words[i] = encode(kTf32, bit_cast<float>(words[i]));
                   for (int i = 0; i < chunks; ++i) {
-                    uint32_t const offset = box.swizzle()(to.offset + (line * chunks + i) * kChunk);
-                    std::memcpy(shared_bytes(*to.block, offset, kChunk, Use::kWrite),
-                                bytes + i * packed / chunks, packed / chunks);
+                    std::memcpy(shared + swizzle(to.offset + (line * chunks + i) * kChunk),
+                                bytes + i * filled, filled);
                   }
                 });
   return packed * box.lines();
@@ -113,28 +121,28 @@ inline void add_elements(TensorMap const& map, uint8_t const* from, int count, u
   red.words = split("add." + types.at(map.type), '.');
   auto const add = atomic_operation(red);
   for (int i = 0, bytes = map.bits() / 8; i < count; i += bytes) {
-    Word old = 0, value = 0;
-    copy_element(&old, to + i, bytes), copy_element(&value, from + i, bytes);
-    value = add(old, value, 0);
+    Word const value = add(read_element(to + i, bytes), read_element(from + i, bytes), 0);
     copy_element(to + i, &value, bytes);
   }
 }
 
 inline void store_box(Box const& box, SharedPlace from, bool adds) {
   int const chunks = box.map.line_bytes() / kChunk;
-  box.each_line(
-      from.block->cluster.grid, adds ? Use::kUpdate : Use::kWrite,
-      [&](int line, uint8_t* inside, int first, int count) {
-        uint8_t bytes[kMostLineBytes];
-        for (int i = 0; i < chunks; ++i) {
-          uint32_t const offset = box.swizzle()(from.offset + (line * chunks + i) * kChunk);
-          std::memcpy(bytes + i * kChunk, shared_bytes(*from.block, offset, kChunk, Use::kRead),
-                      kChunk);
-        }
-        if (box.map.type == kMapPaddedU6) drop_padding(bytes, chunks * kChunk);
-        if (adds) return add_elements(box.map, bytes + first, count, inside);
-        std::copy_n(bytes + first, count, inside);
-      });
+  uint8_t const* const shared = box.shared_memory(from, Use::kRead);
+  Swizzle const swizzle = box.swizzle();
+  box.each_line(from.block->cluster.grid, adds ? Use::kUpdate : Use::kWrite,
+                [&](int line, uint8_t* inside, int first, int count) {
+                  if (!count) return;
+                  uint8_t bytes[kMostLineBytes];
+                  for (int i = 0; i < chunks; ++i) {
+                    std::memcpy(bytes + i * kChunk,
+                                shared + swizzle(from.offset + (line * chunks + i) * kChunk),
+                                kChunk);
+                  }
+                  if (box.map.type == kMapPaddedU6) drop_padding(bytes, chunks * kChunk);
+                  if (adds) return add_elements(box.map, bytes + first, count, inside);
+                  std::copy_n(bytes + first, count, inside);
+                });
 }
 
 inline void check_modelled(TensorMap const& map, Use use) {
