@@ -47,6 +47,7 @@ KERNELS = {
         "1+0+2+65x120x128-groups37-alpha3-beta-1",
         "65+1x136x2448-alpha2",
         "1+0+383+1+0+383x888x112-swizzle8",
+        "1+0+127x504x1264-maxactiveclusters1",
     ),
     "gemm-sm100-bf16-bf16-bf16-tnt-256x128x64-cluster2x1-2sm": (
         "257x264x1224",

@@ -33,6 +33,11 @@ def _clusterings(subject: Any, operation: type[Any]) -> Iterator[tuple[Level, Ed
     for each in options:
         expect = Expect.EITHER if each.fallback_cluster and subject.mma.streamk else Expect.ACCEPT
         yield Level.STANDARD, Edge(operation(*tiling.ragged(2 * cm, 4 * cn), k), each, expect)
+    if "max_active_clusters" in subject.scheduling:
+        # One cluster takes every tile, and each goes round the pipeline.
+        k = tiling.stages * tiling.tile.k + tiling.short_of_a_tile.k
+        problem = operation(*tiling.ragged(2 * cm, 2 * cn), k)
+        yield Level.NIGHTLY, Edge(problem, Options(max_active_clusters=1))
 
 
 def _tile_orders(tiling: Tiling, operation: type[Any]) -> Iterator[tuple[Level, Edge]]:
