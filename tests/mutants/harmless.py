@@ -27,6 +27,9 @@ HARMLESS = {
     "A wait for one of 4 accumulators, where launch control keeps the MMA under 4 tiles ahead": (
         r"-2sm sm100_mma_warpspecialized\.hpp:675\b"
     ),
+    "A wait for the next tile, which the epilogue's producer has fetched before it lets this end": (
+        at(f"{GROUPED}:1036", opcode="mbarrier.t")
+    ),
     "A barrier whose work the one before or after it does": at(
         "mma_multistage:666",
         "epilogue:494",
