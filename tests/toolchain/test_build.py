@@ -201,6 +201,20 @@ def test_a_compiler_without_room_says_nothing_of_the_kernel(
     assert results[source(1)].is_harness_error == is_harness_error
 
 
+def test_a_unit_that_runs_out_of_memory_is_halved_at_once(tmp_path, compiled, monkeypatch):
+    compile = Unit.compile
+
+    def with_room_for_one(self, *arguments):
+        binaries = compile(self, *arguments)
+        if len(binaries) > 1:
+            raise unit.CompileError("nvcc error   : 'cicc' died due to signal 9 (Kill signal)")
+        return binaries
+
+    monkeypatch.setattr(Unit, "compile", with_room_for_one)
+    assert all(isinstance(each, Binary) for each in build(tmp_path, source(1), source(2)))
+    assert compiled == [["k1x", "k2x"], ["k1x"], ["k2x"]]
+
+
 def test_only_the_targets_own_code_is_read_where_a_library_has_hoppers_too(tmp_path, compiled):
     both = replace(source(2, MMA), flags=("-gencode=arch=compute_80,code=[sm_80,sm_90]",))
     alone, beside = build(tmp_path, source(1, MMA), both)

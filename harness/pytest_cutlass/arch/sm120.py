@@ -83,6 +83,6 @@ ARCHITECTURE = Architecture(
     },
     unsplit_widths=(192,),
     foreign_headers=("sm103",),
-    compile_seconds=30,
+    compile_seconds=45,
     variants=(Variant(121, ("dgx spark", "spark", "gb10"), (12, 9)),),
 )

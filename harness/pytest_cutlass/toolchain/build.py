@@ -146,7 +146,8 @@ class Build:
         except CompileError as caught:
             error = caught
         blamed = [source for source in sources if error.blames(source)]
-        if trims and len(blamed) in (0, len(sources)):
+        is_too_large = error.lacked_room and len(sources) > 1
+        if trims and len(blamed) in (0, len(sources)) and not is_too_large:
             return self._compile(sources, trims=False)
         if len(sources) == 1:
             return {sources[0]: self.failure(unit, error)}

@@ -60,7 +60,7 @@ class Hints(NamedTuple):
     """How a kernel is best built. None of it is part of its key in the cache."""
 
     seconds: float = 20
-    """About what it adds to a unit."""
+    """About what it adds to a unit. The compiler's memory grows in step."""
     likeness: str = ""
     """Kernels that are neighbours in this order instantiate many of the same templates."""
     unused: tuple[str, ...] = ()
@@ -70,6 +70,11 @@ class Hints(NamedTuple):
     alone: bool = False
     """In a whole unit of its own. A kernel that is expected not to compile would cost neighbours a
     second try. One of ours must get the code that `ops` does, and neighbours can change that."""
+
+    def heavier(self, factor: float, needs: str = "") -> "Hints":
+        """Those of a kernel that builds on this one, and `needs` the headers with that word."""
+        unused = tuple(glob for glob in self.unused if not needs or needs not in glob)
+        return self._replace(seconds=factor * self.seconds, unused=unused)
 
 
 @dataclass(frozen=True)

@@ -75,7 +75,7 @@ class ConvKind(MmaKind):
 def conv_subject(problem: type[Conv], mma: Mma) -> MmaKernel:
     api, define = ("2x", _define_2x) if mma.schedule.is_2x else ("3x", _define_3x)
     kernel = mma.kernel(f"Conv{api}", f"launchers/conv/conv_{api}.cuh", partial(define, problem))
-    hints = kernel.hints._replace(seconds=1.4 * kernel.hints.seconds)
+    hints = kernel.hints.heavier(1.4)
     if not mma.schedule.is_2x:
         hints = hints._replace(clashing=(UNIVERSAL_2X,))
     # y's channels are K, and those of x and w are C.

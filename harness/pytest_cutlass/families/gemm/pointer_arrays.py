@@ -33,14 +33,13 @@ def twin(subject: MmaKernel, launcher: str, swaps: Swaps) -> Kernel:
     mma, kernel = subject.mma, subject.kernel
     _check(mma, bool(subject.contract.a.scale))
     assert callable(kernel.define)
-    unused = tuple(glob for glob in kernel.hints.unused if "array" not in glob)
     return replace(
         kernel,
         define=partial(_define, kernel.define, [*swaps, *_schedules(subject)]),
         launcher=f"{launcher}<pytest_cutlass::{kernel.launcher}>",
         files=(*kernel.files, "launchers/grouped/pointer_arrays.cuh"),
         queries=(),
-        hints=kernel.hints._replace(unused=unused),
+        hints=kernel.hints.heavier(2, needs="array"),
     )
 
 

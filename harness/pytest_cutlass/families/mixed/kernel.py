@@ -155,11 +155,10 @@ def _subject(
     has_tables = narrow.element == S4 and narrow.scale == wide and wide in FP8
     define = partial(_define, narrow, is_shuffled, has_tables)
     kernel = mma.kernel("MixedGemm", _FILE, define, "shuffled" * is_shuffled)
-    unused = tuple(each for each in kernel.hints.unused if "mixed" not in each)
     kernel = replace(
         kernel,
         instruction=mma.as_multiplied.kernel("", "", gemm_3x).instruction,
-        hints=kernel.hints._replace(unused=unused),
+        hints=kernel.hints.heavier(3, needs="mixed"),
         swaps=(_OUR_ATOM,) if is_shuffled else (),
     )
     subject = gemm_subject(Gemm, mma, kernel)

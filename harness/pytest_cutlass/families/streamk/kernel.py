@@ -42,7 +42,7 @@ def with_streamk(subject: MmaKernel) -> MmaKernel:
         launcher=f"StreamK{api}<pytest_cutlass::{template}, {arguments}",
         files=kernel.files + files,
         queries=(*kernel.queries, "partition"),
-        hints=kernel.hints._replace(seconds=1.4 * kernel.hints.seconds),
+        hints=kernel.hints.heavier(1.4),
     )
     return subject.extended(
         "streamk",
