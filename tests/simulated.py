@@ -55,12 +55,12 @@ def run(
     capability=100,
     pace=Pace.LATE_COPIES,
     seed=0,
-    is_tracked=False,
+    races=None,
     **arrays,
 ):
     """Each array's address is in a register of its name. `base` is that of shared memory.
 
-    Returns the races, if it is tracked. Nobody has then written an array named `workspace`.
+    Given `races`, it is tracked and returns them. Nobody has then written an array `workspace`.
     """
     head = HEAD.format(
         parameters=", ".join(f".param .u64 {name}_" for name in arrays),
@@ -92,9 +92,8 @@ def run(
         capability=capability,
         pace=pace,
     )
-    races = {}
-    Program(interpreter(), entry).run(job, races.update if is_tracked else None)
-    return [*races.values()]
+    Program(interpreter(), entry).run(job, races)
+    return [*(races or {}).values()]
 
 
 def map_of(tensor):

@@ -34,13 +34,14 @@ enum class Pace : int {
 struct Job {
   uint8_t* parameters;
   Buffer const* buffers;
+  int const* known_kinds;  // of races that earlier launches of the case have shown
   Word seed;
   int64_t budget;  // of steps
   uint32_t grid[3], block[3], cluster[3];
   uint32_t preferred_cluster[3];  // a multiple of `cluster`, or zeros
   uint32_t parameter_bytes, local_bytes;
   uint32_t shared_start, shared_end;  // the offsets that a block may use
-  int buffer_count;
+  int buffer_count, known_count;
   int resident_clusters;  // of the shape `cluster`
   int sm_count;
   int capability;  // 90 for compute capability 9.0

@@ -112,7 +112,7 @@ class TrackedLaunch {
     }
   }
 
-  // One of each kind, so that a known race hides no other. Memory stays as the launch left it.
+  // One of each new kind, so that a known race hides no other. Memory stays as the launch left it.
   Findings races() {
     std::vector<Race> const& all = tracker_->races;
     std::map<int, std::vector<int>> kinds;
@@ -121,21 +121,26 @@ class TrackedLaunch {
     for (Suspect const& suspect : tracker_->suspects) suspected.insert(suspect.race);
     for (int i = 0; i < int(all.size()); ++i) {
       if (!suspected.count(i) && !all[i].is_certain) continue;
-      kinds[kind_of(all[i])].push_back(i);
+      int const kind = kind_of(told_as(all[i]));
+      if (std::count(job_.known_kinds, job_.known_kinds + job_.known_count, kind)) continue;
+      if (kind == kind_of(all[i])) kinds[kind].push_back(i);
       if (!all[i].is_certain) doubtful.push_back(i);
     }
     if (!doubtful.empty()) results_ = contents();
     bool const any_matters = !doubtful.empty() && matter(doubtful);
     std::vector<int> found;
     for (auto& [kind, races] : kinds) {
-      if (all[races[0]].is_certain || (any_matters && matter(races)))
+      if (all[races[0]].is_certain || (any_matters && (matter({races[0]}) || matter(races))))
         found.push_back(culprit(races));
     }
     if (any_matters && found.empty()) found.push_back(culprit(doubtful));
     if (!doubtful.empty()) put(originals_), put(results_);
     for (auto const& [index, bytes] : is_written_)
       std::copy(bytes.begin(), bytes.end(), job_.buffers[index].is_written);
-    return described(found);
+    std::sort(found.begin(), found.end());  // the earliest first
+    Findings words;
+    for (int index : found) words.emplace_back(kind_of(all[index]), words_of(all[index]));
+    return words;
   }
 
   Ending ending;
@@ -152,8 +157,13 @@ class TrackedLaunch {
       std::copy(bytes.begin(), bytes.end(), reinterpret_cast<uint8_t*>(job_.buffers[index].start));
   }
 
-  // A workspace may hold sums that are discarded later. It counts only where it is all the output.
   bool matter(std::vector<int> const& races) {
+    auto const [answer, is_new] = answers_.try_emplace(races);
+    return is_new ? answer->second = replay_differs(races) : answer->second;
+  }
+
+  // A workspace may hold sums that are discarded later. It counts only where it is all the output.
+  bool replay_differs(std::vector<int> const& races) {
     Spoiler spoiler;
     for (Suspect const& suspect : tracker_->suspects) {
       if (std::binary_search(races.begin(), races.end(), suspect.race)) spoiler.add(suspect);
@@ -174,6 +184,7 @@ class TrackedLaunch {
   }
 
   int culprit(std::vector<int> races) {
+    if (tracker_->races[races[0]].is_certain || matter({races[0]})) return races[0];
     while (races.size() > 1 && !tracker_->races[races[0]].is_certain) {
       std::vector<int> const first(races.begin(), races.begin() + races.size() / 2);
       races = matter(first) ? first : std::vector(races.begin() + first.size(), races.end());
@@ -181,26 +192,22 @@ class TrackedLaunch {
     return races[0];
   }
 
-  // The earliest first. A read that has only come before its write is told of as that race.
-  Findings described(std::vector<int> found) const {
-    std::sort(found.begin(), found.end());
-    auto const& all = tracker_->races;
-    Findings words;
-    for (int index : found) {
-      auto const explains = [&, read = all[index].later.access->instruction](Race const& it) {
-        return it.cause == Cause::kUnordered && it.earlier.access->instruction == read;
-      };
-      if (all[index].cause != Cause::kUnwritten || found.size() == 1 ||
-          std::none_of(all.begin(), all.end(), explains))
-        words.emplace_back(kind_of(all[index]), words_of(all[index]));
+  // A read that has only come before its write is told of as that race.
+  Race const& told_as(Race const& race) const {
+    if (race.cause != Cause::kUnwritten) return race;
+    for (Race const& it : tracker_->races) {
+      if (it.cause == Cause::kUnordered &&
+          it.earlier.access->instruction == race.later.access->instruction)
+        return it;
     }
-    return words;
+    return race;
   }
 
   Program& program_;
   Job const& job_;
   Images originals_, results_;  // of the buffers that it writes
   Images is_written_;
+  std::map<std::vector<int>, bool> answers_;  // of replays
   std::optional<Tracker> tracker_;
 };
 

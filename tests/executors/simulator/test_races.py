@@ -202,8 +202,8 @@ def races(body, pace=Pace.LATE_COPIES, out=None, **launch):
         arrays["out"] = np.zeros(1, np.uint32)
     arrays["y"] = np.zeros(96, np.uint8)
     arrays["map"] = map_of(arrays["y"])
-    launch = {"threads": 64, "shared": 4096} | launch
-    return run(START + body, pace=pace, seed=int(pace), is_tracked=True, **launch, **arrays)
+    launch = {"threads": 64, "shared": 4096, "races": {}} | launch
+    return run(START + body, pace=pace, seed=int(pace), **launch, **arrays)
 
 
 @pytest.mark.parametrize("pace", Pace)
@@ -272,6 +272,20 @@ def test_the_report_names_the_race_that_matters_among_harmless_ones():
     )
     (race,) = races(f"@%p0 ret; {discarded} ld.shared.u16 %r1, [base+64]; {OUTPUT} {discarded}")
     assert race.where.startswith("byte 64 ")
+
+
+@pytest.mark.parametrize("writer", ["%p0", "%p1"])
+def test_a_later_launch_adds_only_races_of_new_kinds(writer):
+    def racing(at):
+        write = f"@{writer} st.shared.u32 [base+{at}], 7; @{writer} ret;"
+        return f"{write} ld.shared.u32 %r1, [base+{at}]; {OUTPUT}"
+
+    known = {}
+    (first,) = races(racing(8), races=known)
+    assert races(racing(16), races=known) == [first]
+    unwritten = "ld.shared.u32 %r1, [base+64]; st.global.u32 [x], %r1;"
+    same, other = races(racing(16) + unwritten, races=known)
+    assert (same, other.headline) == (first, "a read of what nobody has written")
 
 
 def test_replays_leave_the_output_as_the_launch_wrote_it():

@@ -67,7 +67,7 @@ def written(*lines):
 
 
 def map_races(*lines):
-    races, *_ = with_a_map(lines, is_tracked=True)
+    races, *_ = with_a_map(lines, races={})
     return [each for each in races if each.where.endswith("of map")]
 
 

@@ -95,7 +95,7 @@ class Device:
             capability=self.gpu.capability,
             pace=pace,
         )
-        program.run(job, self.tracked.add if self.tracked else None)
+        program.run(job, self.tracked.launching() if self.tracked else None)
         return 0
 
     def fill(self, start: int, byte: int, count: int) -> None:

@@ -3,7 +3,6 @@
 import ctypes
 import enum
 import weakref
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -32,10 +31,12 @@ class Job(ctypes.Structure):
     _fields_ = (
         *fields(char_p="parameters"),
         ("buffers", ctypes.POINTER(Buffer)),
+        ("known_kinds", ctypes.POINTER(ctypes.c_int)),
         *fields(uint64="seed", int64="budget"),
         *((name, Triple) for name in ("grid", "block", "cluster", "preferred_cluster")),
         *fields(uint32="parameter_bytes local_bytes shared_start shared_end"),
-        *fields(int="buffer_count resident_clusters sm_count capability pace is_tracked"),
+        *fields(int="buffer_count known_count resident_clusters sm_count capability pace"),
+        *fields(int="is_tracked"),
     )
 
 
@@ -95,15 +96,17 @@ class Program:
             texts, slots = (each.opcode.encode(), each.line.encode()), ctypes.c_int32 * len(words)
             library.simulator_append(self._handle, *texts, *guard, slots(*words), len(words))
 
-    def run(self, job: Job, tell: Callable[[dict[int, Finding]], None] | None = None) -> None:
-        """Tracks the launch if there is someone to tell of its races, by their kinds.
+    def run(self, job: Job, races: dict[int, Finding] | None = None) -> None:
+        """Tracks the launch if it is given `races`, by their kinds, and adds those of new kinds.
 
         Raises `DeviceFault` or `Skipped`.
         """
-        job.is_tracked = tell is not None
+        known = [*(races or ())]
+        job.known_kinds, job.known_count = (ctypes.c_int * len(known))(*known), len(known)
+        job.is_tracked = races is not None
         report = self._library.simulator_run(self._handle, ctypes.byref(job))
-        if tell:
-            tell({each.kind: each.finding() for each in report.races[: report.race_count]})
+        if races is not None:
+            races |= {each.kind: each.finding() for each in report.races[: report.race_count]}
         if report.not_simulated:
             raise Skipped(f"not simulated: {report.not_simulated.decode()}")
         if report.fault:

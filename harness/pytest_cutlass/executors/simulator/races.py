@@ -1,6 +1,5 @@
 """Which of a case's launches are tracked for races, and what they have shown."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -35,8 +34,8 @@ class Call:
     is_written: Bytes
     """For each byte of the workspace, whether this call has filled or written it."""
 
-    def add(self, findings: Mapping[int, Finding]) -> None:
+    def launching(self) -> dict[int, Finding]:
+        """Counts this call, and gives the findings to which its launch adds."""
         if self not in self.races.calls:
             self.races.calls.append(self)
-        for kind, finding in findings.items():
-            self.races.findings.setdefault(kind, finding)
+        return self.races.findings
