@@ -121,6 +121,8 @@ class TrackedLaunch {
     for (Suspect const& suspect : tracker_->suspects) suspected.insert(suspect.race);
     for (int i = 0; i < int(all.size()); ++i) {
       if (!suspected.count(i) && !all[i].is_certain) continue;
+      // A free changes no byte, so a replay would have nothing to spoil.
+      if (writes(all[i].earlier.use) && role_of(all[i].later) == "free") continue;
       int const kind = kind_of(told_as(all[i]));
       if (std::count(job_.known_kinds, job_.known_kinds + job_.known_count, kind)) continue;
       if (kind == kind_of(all[i])) kinds[kind].push_back(i);

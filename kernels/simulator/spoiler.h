@@ -25,9 +25,10 @@ class Spoiler {
     current_ = found == cells_.end() ? nullptr : &found->second;
   }
 
+  bool is_idle() const { return !current_; }  // the current access has no suspects
+
   // Before the current access uses those bytes.
   void spoil(Shadow const& shadow, Word cell, Bytes bytes, Use use) {
-    if (!current_) return;
     auto const found = current_->find({shadow.number, cell});
     if (found == current_->end()) return;
     each(found->second & bytes, [&](int i) {

@@ -62,6 +62,7 @@ class Tracker {
 
   void touch(Shadow& shadow, Word offset, Word size, Use use) {
     if (current.access != last_) forget();
+    if (spoiler_ && spoiler_->is_idle()) return;
     for (Word const end = offset + size; offset < end; offset += kCell - offset % kCell) {
       Bytes const bytes = ((1u << std::min<Word>(end - offset, kCell)) - 1) << offset % kCell;
       spoiler_ ? spoiler_->spoil(shadow, offset / kCell, bytes, use)
