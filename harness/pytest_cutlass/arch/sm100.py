@@ -97,7 +97,7 @@ ARCHITECTURE = Architecture(
     },
     unsplit_widths=(192,),
     foreign_headers=("sm103", "sm12?"),
-    compile_seconds=30,
+    compile_seconds=45,
     variants=(
         Variant(103, ("b300", "gb300"), (12, 9), lacks=("i8",)),
         Variant(110, ("thor",), (13, 0)),
