@@ -12,8 +12,15 @@ struct Barrier : cutlass::arch::ClusterTransactionBarrier {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 900
   __device__ void init(unsigned count) { __mbarrier_init(&barrier_, count); }
   __device__ void arrive() { __mbarrier_arrive(&barrier_); }
+  // CUDA's `__mbarrier_test_wait_parity` traps before sm90.
   __device__ void wait(bool phase) {
-    while (!__mbarrier_test_wait_parity(&barrier_, phase)) {
+    for (unsigned has_ended = 0; !has_ended;) {
+      asm volatile(
+          "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2;"
+          " selp.b32 %0, 1, 0, p; }"
+          : "=r"(has_ended)
+          : "r"(cute::cast_smem_ptr_to_uint(&barrier_)), "r"(unsigned(phase))
+          : "memory");
     }
   }
 #endif
