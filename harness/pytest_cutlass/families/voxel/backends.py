@@ -198,7 +198,7 @@ class VoxelBackend(CompiledKernel):
     def _simulated(self, problem: VoxelConv) -> "Simulated":
         from pytest_cutlass.families.voxel.simulated import Simulated
 
-        if problem.is_empty:
+        if problem.is_empty or not len(problem.geometry.inputs):  # a stride may reach no output
             raise Skipped("left to the GPU: torch computes an empty convolution")
 
         def run(call: abi.Call, buffers: Tensors) -> None:
