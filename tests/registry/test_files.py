@@ -50,7 +50,7 @@ def test_the_edges_try_each_fallback_and_the_kernel_is_told_it(load):
 
 
 def test_the_edges_of_a_persistent_kernel_with_a_cluster_limit_its_clusters(load):
-    for cluster, limits in ('"2x1"', {0, 3}), (None, {0}):
+    for cluster, limits in ('"2x1"', {0, 1, 3}), (None, {0}):
         cases = load(cluster=cluster, shapes=None)
         assert {it.subject.choices(it.options).max_active_clusters for it in cases} == limits
 
