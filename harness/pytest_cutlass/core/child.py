@@ -1,4 +1,8 @@
-"""A long-lived child process that runs functions, so that a crash or a hang costs one call."""
+"""A long-lived child process that runs functions, so that a crash or a hang costs one call.
+
+The process that is spawned does only the imports, and never touches a GPU. A fork of it answers the
+calls, and so the one after a crash is ready at once.
+"""
 
 import contextlib
 import ctypes
@@ -18,8 +22,9 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar, cast
+from typing import IO, Any, NamedTuple, Self, TypeVar, cast
 
 from pytest_cutlass.core.verdicts import Finding, Kind
 
@@ -87,7 +92,19 @@ class _Reply:
     error: Exception | None = None
 
 
-_Running = tuple[subprocess.Popen[bytes], Connection, IO[bytes], _Watch]
+class _Spawned(NamedTuple):
+    process: subprocess.Popen[bytes]
+    control: Connection
+    """It takes a connection, and tells the id of the fork that serves it, and then its status."""
+    output: IO[bytes]
+    watch: _Watch
+
+
+class _Fork(NamedTuple):
+    id: int
+    connection: Connection
+
+
 _parent: Connection | None = None
 _watch = _Watch()
 
@@ -124,7 +141,8 @@ class Child:
         self._first_on_path = first_on_path
         self._wrapper = wrapper
         self._ahead: Any = None
-        self._running: _Running | None = None
+        self._spawned: _Spawned | None = None
+        self._fork: _Fork | None = None
 
     def call(self, function: Callable[..., T], *arguments: Any, timeout: float | None = None) -> T:
         """What the child prints is printed here. Raises `Fatal` or `ChildError`."""
@@ -136,30 +154,38 @@ class Child:
             raise
         if isinstance(reply.error, Fatal):
             reply.error.answer = self._ahead
-            self.close()
+            self.renew()
         if reply.error is not None:
             raise reply.error
         return cast(T, reply.value)
 
-    def start(self, *modules: str) -> None:
-        """Get going ahead of the first call, and import those modules."""
-        self._running = self._running or self._start(*modules)
+    def start(self, *modules: str) -> _Spawned:
+        """Get going ahead of the first call, and import those modules for every fork."""
+        self._spawned = self._spawned or self._spawn(modules)
+        return self._spawned
 
     def interrupt(self) -> None:
         """From another thread: a call that is waiting raises."""
-        if running := self._running:
-            running[0].kill()
+        spawned, fork = self._spawned, self._fork
+        for leader in filter(None, [spawned and spawned.process.pid, fork and fork.id]):
+            _end_group(leader)
+
+    def renew(self) -> None:
+        """The next call gets a new fork. A wrapper would take this one's end for a fault."""
+        self.close() if self._wrapper else self._end_fork()
 
     def close(self) -> None:
-        if self._running is not None:
-            (process, connection, output, _), self._running = self._running, None
-            with contextlib.suppress(ProcessLookupError), process, connection, output:
-                os.killpg(process.pid, signal.SIGKILL)
+        if spawned := self._spawned:
+            with spawned.process, spawned.control, spawned.output:
+                self.interrupt()
+                self._end_fork()
+            self._spawned = None
 
     def _exchange(self, request: object, timeout: float | None) -> _Reply:
-        process, connection, output, watch = self._running = self._running or self._start()
+        process, _, output, watch = self.start()
         kind = Fatal
         try:
+            _, connection = self._fork = self._fork or self._new_fork()
             connection.send(request)
             while (left := timeout and timeout - watch.seconds) is None or left > 0:
                 if not connection.poll(left):
@@ -170,14 +196,32 @@ class Child:
                 self._ahead = message.value
             kind, what = Hang, f"hang: no answer within {timeout:g} s"
         except (EOFError, ConnectionError):
-            status = process.wait()
+            status = self._end_fork()
+            status = process.wait() if status is None else status
             what = f"crash: {signal.Signals(-status).name if status < 0 else f'exit {status}'}"
         what = "\n".join([what, *_drain(output).splitlines()[-_OUTPUT_LINES:]])
         if kind is Fatal and not watch.start:
             raise ChildError(f"the worker died outside the subject's code: {what}")
         return _Reply(error=kind(what, watch.check.decode()))
 
-    def _start(self, *modules: str) -> _Running:
+    def _new_fork(self) -> _Fork:
+        process, control, _, watch = self.start()
+        watch.start = 0
+        ours, theirs = Pipe()
+        with theirs:
+            send_handle(control, theirs.fileno(), process.pid)
+        return _Fork(control.recv(), ours)
+
+    def _end_fork(self) -> int | None:
+        """With the processes that it has started. Gives its status, if anyone is left to tell."""
+        fork, self._fork = self._fork, None
+        if fork:
+            with contextlib.suppress(EOFError, ConnectionError), fork.connection:
+                _end_group(fork.id)
+                return int(self.start().control.recv())
+        return None
+
+    def _spawn(self, modules: Sequence[str]) -> _Spawned:
         ours, theirs = Pipe()
         output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (see close)
         python = sys.executable, "-u", "-P", "-c", f"from {__name__} import serve; serve()"
@@ -193,7 +237,12 @@ class Child:
                 pass_fds=descriptors,
                 start_new_session=True,  # Ctrl-C is ours to handle, and no kernel's crash
             )
-        return process, ours, output, watch
+        return _Spawned(process, ours, output, watch)
+
+
+def _end_group(leader: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 def _drain(output: IO[bytes]) -> str:
@@ -205,15 +254,12 @@ def _drain(output: IO[bytes]) -> str:
 
 
 def serve() -> None:
-    """The child's side. Its arguments are its connection, its watch, and modules to import."""
+    """The child's side. Its arguments are its control, its watch, and modules to import."""
     global _parent, _watch
     (descriptor, shared), modules = map(int, sys.argv[1:3]), sys.argv[3:]
     sys.breakpointhook = _no_debugger
-    _parent, _watch = Connection(descriptor), _Watch.in_file(shared)
+    _watch = _Watch.in_file(shared)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # some known faults crash in every run
-    # A subject's own processes would keep the connection open past our crash.
-    os.set_inheritable(descriptor, False)
-    os.register_at_fork(after_in_child=_parent.close)
     _end_with_parent()
     gc.disable()  # it would search torch's objects again and again
     for module in modules:
@@ -221,6 +267,10 @@ def serve() -> None:
             importlib.import_module(module)
     gc.freeze()
     gc.enable()
+    _parent = _fork_on_request(Connection(descriptor))
+    # A subject's own processes would keep the connection open past our crash.
+    os.set_inheritable(_parent.fileno(), False)
+    os.register_at_fork(after_in_child=_parent.close)
     while True:
         request = _parent.recv_bytes()
         try:
@@ -230,6 +280,20 @@ def serve() -> None:
             _parent.send(_Reply(error=fatal))
         except Exception:
             _parent.send(_Reply(error=ChildError(traceback.format_exc())))
+
+
+def _fork_on_request(control: Connection) -> Connection:
+    """Returns only in the forks, each with its own connection."""
+    with control:
+        while True:
+            connection = Connection(recv_handle(control))
+            if not (fork := os.fork()):
+                os.setpgid(0, 0)
+                _end_with_parent()
+                control.send(os.getpid())
+                return connection
+            connection.close()
+            control.send(os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
 
 
 def _no_debugger() -> None:

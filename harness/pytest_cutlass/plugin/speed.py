@@ -103,7 +103,7 @@ class Speed:
             found = [each.trend for each in itertools.chain(*tries) if each.trend]
             if (kept := to_keep(found) if found else 0) is not None:
                 break
-            session.worker.renew()  # some noise lasts as long as a process does
+            session.worker.renew(spawns=True)  # some noise lasts as long as a process does
         timing, samples = next((each.timing, each.samples) for each in tries[kept] if each.timing)
         self._record(task, benchmark, timing, samples)
         if overall(tries[kept]) is Outcome.FAILED:

@@ -101,4 +101,6 @@ def _check(runner: Runner, task: Task, timeout: float, size: int) -> _Answer:
 
 @cache
 def _worker(timeout: float, size: int) -> Worker:
-    return Worker(timeout, None, in_process=False, rank=Rank(0, size))
+    worker = Worker(timeout, None, in_process=False, rank=Rank(0, size))
+    worker.start()
+    return worker

@@ -1,7 +1,7 @@
 """Checks in the worker: its crashes, its hangs and the sanitizer's findings become verdicts."""
 
 import os
-from collections import Counter, deque
+from collections import Counter
 from typing import Any
 
 from pytest_cutlass.core.child import Child, Fatal, Hang
@@ -13,8 +13,10 @@ from pytest_cutlass.runner.stages import CaseCheck
 from pytest_cutlass.subjects.subject import AnyCase, Capability, Component
 from pytest_cutlass.toolchain.machine import usable_cores
 
-_SLOW_IMPORTS = "pytest_cutlass.runner.stages", "ml_dtypes", "torch"
-_MOST_SPARES = 3
+_SLOW_IMPORTS = (
+    *("pytest_cutlass.runner.stages", "pytest_cutlass.numerics.tensor_core"),
+    *("ml_dtypes", "scipy.sparse", "torch"),
+)
 _PATIENCE = 5  # times the limit, for a call that may compile, is huge or is simulated
 _MOST_HANGS = 3  # of one candidate: each costs the whole limit
 _ALONE = Rank()
@@ -30,11 +32,7 @@ class Worker:
         self._timeout = timeout
         self._sanitizer = Sanitizer(sanitizer) if sanitizer else None
         wrapper = self._sanitizer.command if self._sanitizer else ()
-        cores = max(usable_cores() // rank.of, 1)
-        variables = _share(rank, cores) if rank.of > 1 else {}
-        count = 0 if in_process else 1 + min(cores // 2, _MOST_SPARES)
-        self._children = deque(Child((), wrapper, variables) for _ in range(count))
-        """The first does the work."""
+        self._child = Child((), wrapper, _share(rank) if rank.of > 1 else {})
         self.is_in_process = in_process
         self.calls: list[Any] = []
         """What `EarlierCalls` has run in its present process."""
@@ -43,21 +41,18 @@ class Worker:
 
     def start(self) -> None:
         """Let the worker do its slow imports while pytest does its own."""
-        if self._children:
-            self._children[0].start(*_SLOW_IMPORTS)
+        if not self.is_in_process:
+            self._child.start(*_SLOW_IMPORTS)
 
-    def renew(self) -> None:
-        """Go on in another process. The need seldom comes once, so the next ones are kept ready."""
-        if self._children:
-            self._children[0].close()
-        self._children.rotate(-1)
+    def renew(self, spawns: bool = False) -> None:
+        """Go on in another process. One that it `spawns` has other addresses too."""
+        self._child.close() if spawns else self._child.renew()
         self.calls.clear()
         self._called.clear()  # a candidate may compile again
-        for child in self._children:
-            child.start(*_SLOW_IMPORTS)
+        self.start()
 
     def close(self) -> None:
-        for each in *self._children, self._sanitizer:
+        for each in self._child, self._sanitizer:
             if each is not None:
                 each.close()
 
@@ -89,7 +84,7 @@ class Worker:
         return verdicts
 
     def _call(self, check: CaseCheck, case: AnyCase, limit: float) -> list[Verdict]:
-        return self._children[0].call(check, case, timeout=limit) if self._children else check(case)
+        return check(case) if self.is_in_process else self._child.call(check, case, timeout=limit)
 
 
 def _is_from_ptx(subject: Component) -> bool:
@@ -97,8 +92,9 @@ def _is_from_ptx(subject: Component) -> bool:
     return bool(kernel and gpu and kernel.architecture.needs_ptx(gpu.capability))
 
 
-def _share(rank: Rank, cores: int) -> dict[str, str]:
+def _share(rank: Rank) -> dict[str, str]:
     """The environment that confines a worker to its GPU and its part of the processor."""
+    cores = max(usable_cores() // rank.of, 1)
     threads = "OMP_NUM_THREADS", "NUMBA_NUM_THREADS"  # OpenBLAS reads the first too
     variables = {name: os.getenv(name, str(cores)) for name in threads}
     if gpu := Cuda(rank.number).gpu:
