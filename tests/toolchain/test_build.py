@@ -96,6 +96,22 @@ def test_a_broken_kernel_fails_alone_with_its_first_error(tmp_path, compiled, bo
     assert message in again.stderr
 
 
+@pytest.mark.parametrize(
+    ("body", "is_expected", "builds"),
+    [("oops;", True, 1), ("oops;", False, 2), ('asm volatile("no.such.op;");', True, 2)],
+)
+def test_only_an_expected_error_in_a_kernels_own_code_is_cached(
+    tmp_path, compiled, body, is_expected, builds
+):
+    broken = replace(source(1, body), hints=Hints(alone=True, fails=is_expected))
+    (first,), (again,) = build(tmp_path, broken), build(tmp_path, broken)
+    assert isinstance(again, NotBuilt)
+    assert len(compiled) == builds
+    shutil.rmtree(tmp_path / "failures")
+    (anew,) = build(tmp_path, broken)
+    assert Path(first.reason.rpartition(": ")[2], "compile.log").exists(), anew
+
+
 def test_a_damaged_entry_or_library_is_rebuilt(tmp_path, compiled):
     (first,) = build(tmp_path, source(1))
     for damaged in (first.library, *tmp_path.glob("entries/*")):

@@ -65,7 +65,7 @@ class Builder:
         compiler = _compiler_for(kernels)
         sources, failures = self._emit(kernels)
         for kernel in sources.keys() & failing:
-            hints = sources[kernel].hints._replace(alone=True)
+            hints = sources[kernel].hints._replace(alone=True, fails=True)
             sources[kernel] = replace(sources[kernel], hints=hints)
 
         def by_kernel(built: Results) -> Binaries:

@@ -85,12 +85,15 @@ class Build:
         return key(source, self.cutlass, self.compiler)
 
     def failure(self, unit: Unit, error: CompileError) -> NotBuilt:
-        """It is not cached: the cause may be a full disk or a killed compiler."""
-        kept = self._kept(unit.sources[0])
+        """Only an expected error in the kernel's own code is cached: other causes may pass."""
+        source = unit.sources[0]
+        kept = self._kept(source)
         unit.keep(kept, error)
         reason = f"{error.first_error}\nsource, command and log: {kept}"
         if error.lacked_room:
             reason = f"the compiler was killed, or ran out of memory or disk: {reason}"
+        elif source.hints.fails and error.blames(source):
+            self._store.put(self.key(source), NotBuilt(reason))
         elif self.run_name:
             write_whole(kept / self.run_name, reason.encode())
         return NotBuilt(reason, is_harness_error=error.lacked_room)
@@ -102,6 +105,8 @@ class Build:
             if isinstance(binary, Binary):
                 results[source] = binary
                 self._store.renew(name, binary)
+            elif binary and self._kept(source).exists():
+                results[source] = binary
             elif self.run_name and (note := self._kept(source) / self.run_name).exists():
                 results[source] = NotBuilt(note.read_text())
         return results

@@ -70,6 +70,8 @@ class Hints(NamedTuple):
     alone: bool = False
     """In a whole unit of its own. A kernel that is expected not to compile would cost neighbours a
     second try. One of ours must get the code that `ops` does, and neighbours can change that."""
+    fails: bool = False
+    """A known fault says that it does not compile."""
 
     def heavier(self, factor: float, needs: str = "") -> "Hints":
         """Those of a kernel that builds on this one, and `needs` the headers with that word."""
