@@ -59,7 +59,7 @@ def touch(least_mapped, offset, at_end=True):
     longer = guarded.tensor.__cuda_array_interface__ | {"shape": (offset + 1,)}
     torch.as_tensor(SimpleNamespace(__cuda_array_interface__=longer), device="cuda")[-1:].fill_(1)
     synchronize()
-    return guarded.first_change() if guarded.has_changed(inside_too=False) else None
+    return guarded.first_change() if guarded.changes(inside_too=False).any() else None
 
 
 @on_a_gpu

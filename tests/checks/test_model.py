@@ -29,7 +29,7 @@ def predicted():
     case = Case(on_cpu(Modelled, F16), Gemm(500, 450, 40, alpha=0.3, beta=0.7))
     sample = Sample.draw(case, Check.BOUND)
     everything = map(np.arange, case.problem.view)
-    return case, sample, predict(case.subject.summation(None, None), sample, *everything)
+    return case, sample, [*predict(case.subject.summation(None, None), sample, *everything)]
 
 
 def test_each_way_to_compile_the_epilogue_passes_on_a_sample(predicted):
@@ -70,5 +70,5 @@ def test_each_tile_adds_the_parts_of_its_own_k_in_order():
     expected = parts[0].copy()
     expected[32:, :16] = (parts[1] + parts[2] + parts[3])[32:, :16]
     split = replace(whole, cuts={(0, 1, 0): [1, 3]}, tile=(32, 16))
-    predicted = predict(split, sample, *map(np.arange, case.problem.view))[0][0]
+    predicted = next(predict(split, sample, *map(np.arange, case.problem.view)))[0]
     assert predicted.tolist() == expected.tolist() != parts[0].tolist()

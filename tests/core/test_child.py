@@ -63,6 +63,22 @@ def test_a_fatal_call_says_what_happened_and_the_next_gets_a_new_process(child, 
     assert child.call(abs, -3) == 3
 
 
+def test_the_process_after_a_crash_has_the_imports_but_not_the_state_of_the_last(child):
+    child.start("this")
+    child.call(exec, "import sys; sys.modules['this'].mark = 1")
+    with pytest.raises(Fatal):
+        child.call(abort_watched)
+    assert child.call(eval, "hasattr(__import__('sys').modules['this'], 'mark')") is False
+
+
+def test_a_crash_in_the_imports_is_the_harnesss_error(tmp_path):
+    (tmp_path / "dies.py").write_text("import os; os._exit(7)")
+    with contextlib.closing(Child([tmp_path])) as child:
+        child.start("dies")
+        with pytest.raises(ChildError, match="exit 7"):
+            child.call(abs, -3)
+
+
 def test_a_slow_reference_is_no_hang(child):
     assert child.call(time.sleep, 1, timeout=0.5) is None
 

@@ -104,12 +104,12 @@ def test_only_an_expected_error_in_a_kernels_own_code_is_cached(
     tmp_path, compiled, body, is_expected, builds
 ):
     broken = replace(source(1, body), hints=Hints(alone=True, fails=is_expected))
-    (first,), (again,) = build(tmp_path, broken), build(tmp_path, broken)
-    assert isinstance(again, NotBuilt)
+    for _ in range(2):
+        assert isinstance(*build(tmp_path, broken), NotBuilt)
     assert len(compiled) == builds
-    shutil.rmtree(tmp_path / "failures")
+    shutil.rmtree(tmp_path / "failures")  # as the cache's limit may
     (anew,) = build(tmp_path, broken)
-    assert Path(first.reason.rpartition(": ")[2], "compile.log").exists(), anew
+    assert Path(anew.reason.rpartition(": ")[2], "compile.log").exists()
 
 
 def test_a_damaged_entry_or_library_is_rebuilt(tmp_path, compiled):

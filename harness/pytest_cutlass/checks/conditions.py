@@ -47,7 +47,7 @@ def check_repeat(context: Context) -> Finding | None:
         with testbed.watching(context.check):
             counts = []
             for _ in range(at_once):
-                testbed.restore()
+                testbed.restore(inputs_too=testbed.is_foreign)
                 testbed.launch(context.random)
                 output = testbed.snapshot()
                 first = output if first is None else first

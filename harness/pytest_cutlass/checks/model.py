@@ -1,7 +1,7 @@
 """An output on random data against the bit-exact model of the tensor cores and the epilogue."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -32,7 +32,7 @@ def check_model(case: ProductCase, sample: Sample, actual: Values) -> Verdict | 
     found = actual.take(places)
     samples = [_dequantized(sample, each) for each in summation.dequantizers] or [sample]
     predictions = (x for each in samples for x in predict(summation, each, batches, rows, columns))
-    predicted = min(predictions, key=lambda each: np.count_nonzero(each != found))
+    predicted = _closest(predictions, found)
     differs = predicted != found
     measures = {"agreement": 1 - float(differs.mean()), "elements": differs.size}
     if not summation.confirmed:
@@ -48,9 +48,16 @@ def check_model(case: ProductCase, sample: Sample, actual: Values) -> Verdict | 
     return Verdict.of(case.id, Check.MODEL, finding, measures=measures)
 
 
+def _closest(predictions: Iterator[Values], found: Values) -> Values:
+    """The first is usually right, and then the others are not made."""
+    if np.array_equal(first := next(predictions), found):
+        return first
+    return min((first, *predictions), key=lambda each: np.count_nonzero(each != found))
+
+
 def predict(
     summation: Summation, sample: Sample, batches: Indices, rows: Indices, columns: Indices
-) -> list[Values]:
+) -> Iterator[Values]:
     """[batches, rows, columns], for each way in which the epilogue may have been compiled."""
     problem, contract, c = sample.problem, sample.contract, sample.inputs.c
     product = np.stack([_sums(summation, sample, batch, rows, columns) for batch in batches])
@@ -60,7 +67,7 @@ def predict(
     if (bias := sample.inputs.bias) is not None:
         bias = problem.spread_bias(bias).reshape(problem.view)[np.ix_(batches, rows, columns)]
     results = epilogues(product, problem.alpha, addend, bias)
-    return [contract.d.round(contract.activation.of(each)) for each in results]
+    return (contract.d.round(contract.activation.of(each)) for each in results)
 
 
 def _dequantized(sample: Sample, dequantize: Callable[[Operand], Values]) -> Sample:

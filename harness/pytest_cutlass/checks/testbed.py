@@ -1,7 +1,6 @@
 """One case's buffers on its subject's device: load them, launch, and see what was touched."""
 
 import contextlib
-import itertools
 import math
 import time
 import weakref
@@ -50,6 +49,12 @@ class Data(Protocol):
     def inputs(self) -> Any: ...
 
 
+@dataclass
+class _Contents:
+    on_host: Bytes
+    on_device: "Tensor | None" = None
+
+
 class Testbed:
     """Buffers keep their addresses from one load to the next, as they do in a training loop.
 
@@ -70,12 +75,12 @@ class Testbed:
         self.memory: dict[str, Guarded] = {}
         self.output = np.empty(0, np.uint8)
         """The `snapshot` after the last `run`."""
-        self._has_changed = np.empty(0, np.uint8)
-        """For each buffer, after the last `run`."""
+        self._has_changed = False
+        """The last `run` has written to an input or a band."""
         self._workspace_bytes = case.subject.workspace_bytes(case.problem, case.options)
-        self._packed: weakref.WeakKeyDictionary[Data, dict[str, Bytes]]
+        self._packed: weakref.WeakKeyDictionary[Data, dict[str, _Contents]]
         self._packed = weakref.WeakKeyDictionary()
-        self._blank: dict[float | None, dict[str, Bytes]] = {}
+        self._blank: dict[float | None, dict[str, _Contents]] = {}
         """The outputs before a launch, by what fills them."""
 
     @property
@@ -116,11 +121,11 @@ class Testbed:
         with self.watching(check):
             replay() if replay else self.launch(data)
             self._settle()
-            changes = [
-                each.has_changed(name not in self.written) for name, each in self.memory.items()
-            ]
-            found = start_download(torch.cat([self.snapshot(), torch.stack(changes)]))
-        self.output, self._has_changed = np.split(found.numpy(), [-len(changes)])
+            changes = [it.changes(name not in self.written) for name, it in self.memory.items()]
+            outputs = [self.memory[name].tensor for name in self.outputs]
+            flag = torch.cat(changes).any(0, keepdim=True)
+            found = start_download(torch.cat([*outputs, flag.view(torch.uint8)]))
+        self.output, self._has_changed = found.numpy()[:-1], bool(found.numpy()[-1])
         return self.output
 
     def decode(self, snapshot: Bytes) -> Operand:
@@ -135,20 +140,22 @@ class Testbed:
         if data not in self._packed:
             if self.case.is_large:
                 self._packed.clear()
-            self._packed[data] = self.subject.pack(data.problem, self.case.options, data.inputs)
+            packed = self.subject.pack(data.problem, self.case.options, data.inputs)
+            self._packed[data] = {name: _Contents(memory) for name, memory in packed.items()}
         if (value := fill.in_output) not in self._blank:
             start = None if value is None else np.array(value, np.float64)
-            self._blank[value] = {name: x.encode(start, CANARY) for name, x in self.outputs.items()}
+            outputs = self.outputs.items()
+            self._blank[value] = {name: _Contents(it.encode(start, CANARY)) for name, it in outputs}
         contents = self._blank[value] | self._packed[data]  # in place, d starts as c
-        sizes = {name: len(memory) for name, memory in contents.items()}
+        sizes = {name: len(each.on_host) for name, each in contents.items()}
         for name, size in (sizes | ({"workspace": workspace} if workspace else {})).items():
             if name not in self.memory:
                 self.memory[name] = self.guard(name, size)
         # All before the first kernel: one between two uploads would cost a turn as well.
-        sources = {name: self.executor.upload(memory) for name, memory in contents.items()}
+        sources = {name: self._upload(each) for name, each in contents.items()}
         if workspace:
             last, byte = self.memory["workspace"].tensor, fill.in_workspace
-            sources["workspace"] = last.clone() if byte is None else torch.full_like(last, byte)
+            sources["workspace"] = last if byte is None else torch.full_like(last, byte)
         for name, source in sources.items():
             band = CANARY if name in self.written else fill.around_inputs
             self.memory[name].load(source, band, fill.at_end)
@@ -158,15 +165,24 @@ class Testbed:
             poison_allocator(likely_sizes, self.executor.device)
         self._settle()
 
+    def _upload(self, contents: _Contents) -> Tensor:
+        """Once, unless a copy would take too much of the device's memory."""
+        if self.case.is_large:
+            return self.executor.upload(contents.on_host)
+        if contents.on_device is None:
+            contents.on_device = self.executor.upload(contents.on_host)
+        return contents.on_device
+
     def _settle(self) -> None:
         """So that only the stream check finds work on another stream."""
         if self.is_foreign:
             self.executor.synchronize()
 
-    def restore(self) -> None:
+    def restore(self, inputs_too: bool = True) -> None:
         """Bring back what was loaded."""
-        for guarded in self.memory.values():
-            guarded.restore()
+        for name, guarded in self.memory.items():
+            if inputs_too or name in self.written:
+                guarded.restore()
 
     @contextlib.contextmanager
     def watching(self, check: str) -> Iterator[None]:
@@ -186,13 +202,15 @@ class Testbed:
 
     def digests(self, data: Data) -> tuple[str, str]:
         """A digest of the inputs of `data`, and one of the last `run`'s output."""
-        inputs = sum(zlib.crc32(each.data) for each in self._packed[data].values()) % 2**32
+        inputs = sum(zlib.crc32(each.on_host.data) for each in self._packed[data].values()) % 2**32
         return f"{inputs:08x}", f"{zlib.crc32(self.output.data):08x}"
 
     def damage(self) -> tuple[Check, str] | None:
         """What the last `run` wrote that it should not have."""
-        for name, guarded in itertools.compress(self.memory.items(), self._has_changed):
-            if (offset := guarded.first_change()) < 0:
+        for name, guarded in self.memory.items() if self._has_changed else ():
+            if (offset := guarded.first_change()) is None:
+                continue
+            if offset < 0:
                 return Check.GUARDS, f"wrote {-offset:,} bytes before the start of {name}"
             if offset >= guarded.size:
                 size = f"{name}, which has {guarded.size:,} bytes"

@@ -1,6 +1,7 @@
 """Buffers with known bytes around them. Only workers import torch, which takes seconds."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 from pytest_cutlass.core.deferred import Tensor, torch
 from pytest_cutlass.core.shapes import round_up
@@ -29,30 +30,41 @@ class Guarded:
         self._room = round_up(max(size, least_mapped), _ALIGNMENT)
         self._margin = 0 if is_fenced else _BAND_BYTES
         self._region = allocate(self._room + self._margin + _BAND_BYTES)
+        self._words = self._region.view(torch.int64)
+        self._bands: tuple[int, bool] | None = None
+        """Their byte and the buffer's end, as they are in `_loaded`."""
         self._place(at_end=True)
 
     def load(self, source: Tensor, band: int, at_end: bool) -> None:
-        self._place(at_end)
-        self._region.fill_(band)
-        self.tensor.copy_(source)
-        self._loaded = self._region[:0]  # so that two copies are never held
-        self._loaded = self._region.clone()
+        """`source` may be the buffer itself."""
+        if self._bands != (band, at_end):
+            self._bands = band, at_end
+            self._place(at_end)
+            self._loaded.view(torch.uint8).fill_(band)
+            self._inside = self._loaded.view(torch.uint8)[self._start : self._start + self.size]
+        self._inside.copy_(source)
+        self.restore()
+
+    @cached_property
+    def _loaded(self) -> Tensor:
+        return torch.empty_like(self._words)
 
     def poison(self) -> None:
         self._region.fill_(POISON)
 
     def restore(self) -> None:
-        self._region.copy_(self._loaded)
+        self._words.copy_(self._loaded)
 
-    def has_changed(self, inside_too: bool) -> Tensor:
-        """Since the load, without waiting for the device. `restore` then needs a new load."""
+    def changes(self, inside_too: bool) -> Tensor:
+        """Flags for what differs since the load, with no wait. `restore` then needs a new load."""
         if not inside_too:
-            self._loaded[self._start : self._start + self.size] = self.tensor
-        return (self._region.view(torch.int64) != self._loaded.view(torch.int64)).any()
+            self._inside.copy_(self.tensor)
+        return self._words != self._loaded
 
-    def first_change(self) -> int:
-        """What `has_changed` has found, as an offset from the buffer's start."""
-        return int((self._region != self._loaded).byte().argmax()) - self._start
+    def first_change(self) -> int | None:
+        """Of the last `changes`, as an offset from the buffer's start."""
+        differs = self._region != self._loaded.view(torch.uint8)
+        return int(differs.byte().argmax()) - self._start if differs.any() else None
 
     def _place(self, at_end: bool) -> None:
         self._start = len(self._region) - self._room - self._margin if at_end else self._margin

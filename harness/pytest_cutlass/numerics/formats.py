@@ -3,33 +3,43 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pytest_cutlass.core.deferred import ml_dtypes
 
+if TYPE_CHECKING:
+    from pytest_cutlass.numerics.loops import Grid
+
 Values = NDArray[np.float64]
 Bytes = NDArray[np.uint8]
 Codes = NDArray[np.unsignedinteger[Any]]
 """The bits of each element. An element narrower than a byte still has a byte of its own."""
 
-_MANY_VALUES = 2**14
-EXPONENT_MASK = np.uint64(0x7FF << 52)
+_MANY_VALUES = 2**12
+_EXPONENT_MASK = np.uint64(0x7FF << 52)
 WHOLE = 2**31
 """As a side of a block: all of that extent shares one scale, even if it is empty."""
 
 
 def binade(values: Values) -> Values:
     """The largest power of two that is not above each magnitude."""
-    return (values.view(np.uint64) & EXPONENT_MASK).view(np.float64)
+    return (values.view(np.uint64) & _EXPONENT_MASK).view(np.float64)
 
 
 @cache
 def _limits(dtype_name: str) -> Any:
     info = ml_dtypes.iinfo if "int" in dtype_name else ml_dtypes.finfo
     return info(np.dtype(dtype_name))
+
+
+@cache
+def _by_code(dtype: np.dtype[Any]) -> Values:
+    codes = np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}")
+    with np.errstate(invalid="ignore"):
+        return codes.view(dtype).astype(np.float64)
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,6 +111,15 @@ class Format:
                 values = values.astype(np.float32)  # which it converts more quickly
         return values.astype(self.dtype, copy=False).view(self.codes_dtype)
 
+    def values(self, codes: Codes) -> Values:
+        """The inverse of `codes`."""
+        if self.bits <= 16 and codes.size >= _MANY_VALUES:
+            from pytest_cutlass.numerics.loops import converted, look_up
+
+            return converted(look_up, codes, np.float64, _by_code(self.dtype))[0]
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            return codes.view(self.dtype).astype(np.float64)
+
     def _many_codes(self, values: Values) -> Codes:
         from pytest_cutlass.numerics.loops import converted, encode_floats
 
@@ -155,9 +174,8 @@ class Format:
 
     @property
     def by_code(self) -> Values:
-        """The value of each code, for a format of up to 8 bits."""
-        with np.errstate(invalid="ignore"):
-            return np.arange(2**self.bits, dtype=np.uint8).view(self.dtype).astype(np.float64)
+        """The value of each code, for a format of up to 16 bits."""
+        return _by_code(self.dtype)[: 2**self.bits].copy()
 
     def spacing(self, values: Values) -> Values:
         """The distance between the representable numbers on either side of each value."""
@@ -178,17 +196,23 @@ class Format:
         if self.dtype_name in ("float32", "float64"):
             with np.errstate(over="ignore"):
                 return values.astype(self.dtype).astype(np.float64)
-        spacing = self.spacing(values)
-        rounded: Values = values / spacing
         if self.rounds_up:
-            return np.clip(np.ceil(rounded) * spacing, self.least_normal, self.largest)
-        np.rint(rounded, out=rounded)
-        rounded *= spacing
+            spacing = self.spacing(values)
+            return np.clip(np.ceil(values / spacing) * spacing, self.least_normal, self.largest)
+        from pytest_cutlass.numerics.loops import converted, round_all
+
+        return converted(round_all, values, np.float64, self.grid)[0]
+
+    @property
+    def grid(self) -> "Grid":
+        from pytest_cutlass.numerics.loops import Grid
+
+        ends = self.lowest, self.largest
         if self.is_integer:
-            return np.clip(rounded, self.lowest, self.largest)
-        beyond = np.abs(rounded) > self.largest
-        rounded[beyond] = np.copysign(self.largest if self.saturates else np.inf, rounded[beyond])
-        return rounded
+            return Grid(1.0, 1.0, 1.0, *ends, *ends)
+        binades = self.least_normal, 2.0 ** (self.top_exponent - 1)
+        beyond = ends if self.saturates else (-math.inf, math.inf)
+        return Grid(*binades, 2 * self.roundoff, *ends, *beyond)
 
 
 F64 = Format("f64", "float64", 64, ("fp64", "float64", "double"))

@@ -26,10 +26,26 @@ def matmul(a: NDArray[Any], b: NDArray[Any]) -> Values:
     finite_a, finite_b = np.isfinite(a), np.isfinite(b)
     if finite_a.all() and finite_b.all():
         return _finite_product(a, b)
-    sums = _finite_product(np.where(finite_a, a, 0), np.where(finite_b, b, 0))
-    _add_special_terms(sums, a, b, ~finite_a)
-    _add_special_terms(sums.mT, b.mT, a.mT, ~finite_b.mT)
+    special_a, special_b = ~finite_a, ~finite_b
+    sums = _finite_product(_cleared(a, special_a), _cleared(b, special_b))
+    _add_special_terms(sums, a, b, special_a)
+    _add_special_terms(sums.mT, b.mT, a.mT, special_b.mT)
     return sums
+
+
+def weighted_sum(alpha: float, x: Values, beta: float, y: Values) -> Values:
+    """alpha * x + beta * y, which may overwrite x."""
+    from pytest_cutlass.numerics.loops import scale_and_add
+
+    flat = x.ravel()
+    scale_and_add(float(alpha), flat, float(beta), np.broadcast_to(y, x.shape).ravel())
+    return flat.reshape(x.shape)
+
+
+def _cleared(values: Values, flags: Flags) -> Values:
+    """`np.where` takes three times as long."""
+    np.copyto(cleared := values.copy("K"), 0, where=flags)
+    return cleared
 
 
 def _finite_product(a: Values, b: Values) -> Values:

@@ -34,8 +34,11 @@ def unpack_bits(memory: Bytes, bits: int) -> Bytes:
     return np.packbits(spread.reshape(-1, bits), axis=1, bitorder="little").ravel()
 
 
-def _copy_in_strips(target: NDArray[Any], source: NDArray[Any]) -> None:
-    """NumPy would transpose with a miss of the cache for each element."""
+def _copy(target: NDArray[Any], source: NDArray[Any]) -> None:
+    """In strips, since NumPy would transpose with a miss of the cache for each element."""
+    if source.size <= _CACHED_ELEMENTS:
+        target[...] = source
+        return
     axis = int(np.argmin(np.where(np.equal(target.shape, 1), np.inf, target.strides)))
     is_transposed = source.strides[axis] > _STRIP * source.itemsize
     starts = range(_STRIP, target.shape[axis] * is_transposed, _STRIP)
@@ -110,8 +113,8 @@ class Strided:
         memory = np.full(whole_bytes * dtype.itemsize, gaps, np.uint8)
         if values is None:
             self._view(memory, np.dtype(f"i{dtype.itemsize}"))[self._used] = _POISON_BYTE
-        elif self._used is ... and values.size > _CACHED_ELEMENTS:
-            _copy_in_strips(self._view(memory, dtype), self.format.codes(values))
+        elif self._used is ...:
+            _copy(self._view(memory, dtype), self.format.codes(values))
         else:
             self._view(memory, dtype)[self._used] = self.format.codes(values)
         return pack_bits(memory, bits)
@@ -123,8 +126,11 @@ class Strided:
         )
 
     def decode(self, memory: Bytes) -> Values:
-        with np.errstate(invalid="ignore"):  # a signalling NaN
-            return self.elements(memory).astype(np.float64, order="C")
+        codes = self.elements(memory).view(self.format.codes_dtype)
+        if not codes.flags.c_contiguous:
+            _copy(in_order := np.empty(codes.shape, codes.dtype), codes)
+            codes = in_order
+        return self.format.values(codes)
 
     def changed_gaps(self, memory: Bytes, gaps: int) -> NDArray[np.intp]:
         """The offsets of the bytes between the elements that no longer hold `gaps`."""

@@ -2,7 +2,7 @@
 
 import enum
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -140,7 +140,7 @@ class Summation:
 
 def epilogues(
     product: Values, alpha: float, addend: Values, bias: Values | None = None
-) -> list[Values]:
+) -> Iterator[Values]:
     """Compute (alpha * product + bias) + addend in fp32. `addend` is beta * c, not yet rounded.
 
     The compiler may fuse either multiplication into the addition, or neither: one result for each.
@@ -148,9 +148,9 @@ def epilogues(
     scaled = alpha * product
     if bias is not None:
         firsts = (_add(each, bias) for each in (scaled, F32.round(scaled)))
-        return [_add(x, y) for x in firsts for y in (addend, F32.round(addend))]
+        return (_add(x, y) for x in firsts for y in (addend, F32.round(addend)))
     pairs = (F32.round(scaled), addend), (scaled, F32.round(addend))
-    return [_add(x, y) for x, y in (*pairs, (pairs[0][0], pairs[1][1]))]
+    return (_add(x, y) for x, y in (*pairs, (pairs[0][0], pairs[1][1])))
 
 
 def _add(x: Values, y: Values) -> Values:

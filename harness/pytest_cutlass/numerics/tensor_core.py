@@ -4,16 +4,22 @@ Everything is float64, which holds each product and each block's sum exactly. Im
 slow, so only the check that needs this module imports it.
 """
 
+import math
+
 import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from pytest_cutlass.numerics.bounds import Accumulator
-from pytest_cutlass.numerics.formats import EXPONENT_MASK, F32, Format, Values, binade
-from pytest_cutlass.numerics.loops import compiled
+from pytest_cutlass.numerics.formats import F32, Format, Values
+from pytest_cutlass.numerics.loops import BIAS, FRACTION_BITS, binade, compiled
+
+Exponents = NDArray[np.int16]
 
 _STRIP = 64  # columns of b that stay in the cache while every row of a passes them
 _UNROLL = 4  # every block is a multiple of it
 _LEAST_NORMAL, _OVERFLOW = 2.0**-126, 2.0**128  # of the fp32 register
+_OF_ZERO = -(2**13)  # an exponent so low that its products never count
 
 
 def multiply(
@@ -24,51 +30,62 @@ def multiply(
     a = np.pad(a, [(0, 0), (0, -k % unit.block)])
     b = np.pad(b, [(0, -k % unit.block), (0, -n % _STRIP)])
     total = np.zeros((m, b.shape[1]))
-    scales = 2.0**unit.aligned_bits, 2.0**unit.kept_bits, 2.0**unit.least_exponent
+    scales = 2.0**unit.aligned_bits, 2.0**unit.kept_bits, unit.least_exponent
     span = unit.chain * unit.block or max(len(b), 1)
     for first in range(0, k, span):
-        rows = _with_powers(a[:, first : first + span], formats[0])
+        rows = _with_exponents(a[:, first : first + span], formats[0])
         for strip in (slice(left, left + _STRIP) for left in range(0, n, _STRIP)):
-            columns = _with_powers(b[first : first + span, strip], formats[1])
+            columns = _with_exponents(b[first : first + span, strip], formats[1])
             sums = np.full((m, _STRIP), start if first == 0 else 0, np.float64)
             _accumulate(*rows, *columns, sums, unit.block, *scales)
             total[:, strip] = F32.round(total[:, strip] + sums)
     return total[:, :n]
 
 
-def _with_powers(factors: Values, format: Format) -> tuple[Values, Values]:
-    """Return the factors, and 2 to the exponent that the tensor core sees in each (0 for 0)."""
+def _with_exponents(factors: Values, format: Format) -> tuple[Values, Exponents]:
+    """Return the factors, and the exponent that the tensor core sees in each."""
     factors = np.ascontiguousarray(factors)
-    return factors, np.maximum(binade(factors), format.least_normal) * (factors != 0)
+    exponents = np.empty(factors.shape, np.int16)
+    _find_exponents(factors.ravel(), exponents.ravel(), round(math.log2(format.least_normal)))
+    return factors, exponents
+
+
+@compiled
+def _find_exponents(factors: Values, exponents: Exponents, least: int) -> None:
+    for i in range(len(factors)):
+        exponent = (np.float64(abs(factors[i])).view(np.int64) >> FRACTION_BITS) - BIAS
+        exponents[i] = max(int(exponent), least) if factors[i] else _OF_ZERO
 
 
 # Each inner loop runs along a strip, so that it compiles to vector instructions.
 @compiled
 def _accumulate(
     a: Values,
-    a_power: Values,
+    a_exponents: Exponents,
     b: Values,
-    b_power: Values,
+    b_exponents: Exponents,
     sums: Values,
     block: int,
     aligned: float,
     kept: float,
-    least_power: float,
+    least_exponent: int,
 ) -> None:
     top, scale, total = np.empty(_STRIP), np.empty(_STRIP), np.empty(_STRIP)
+    highest = np.empty(_STRIP, np.int16)
     for m in range(len(a)):
         total[:] = sums[m]
         for first in range(0, len(b), block):
-            for n in range(_STRIP):
-                top[n] = _register_power(total[n]) if total[n] else least_power
+            highest[:] = _OF_ZERO
             for k in range(first, first + block, _UNROLL):
                 for n in range(_STRIP):
-                    largest = top[n]
+                    most = highest[n]
                     for i in range(_UNROLL):
-                        power = a_power[m, np.uintp(k + i)] * b_power[np.uintp(k + i), n]
-                        largest = power if power > largest else largest
-                    top[n] = largest
+                        at = np.uintp(k + i)
+                        most = max(most, np.int16(a_exponents[m, at] + b_exponents[at, n]))
+                    highest[n] = most
             for n in range(_STRIP):
+                of_sum = _register_power(total[n]) if total[n] else _power(least_exponent)
+                top[n] = max(of_sum, _power(max(highest[n], 1 - BIAS)))
                 scale[n] = aligned / top[n]
                 total[n] = np.trunc(total[n] * scale[n])
             for k in range(first, first + block, _UNROLL):
@@ -87,5 +104,9 @@ def _accumulate(
 
 @numba.njit(inline="always")
 def _register_power(value: float) -> float:
-    power = np.uint64(np.float64(value).view(np.uint64) & EXPONENT_MASK).view(np.float64)
-    return min(max(float(power), _LEAST_NORMAL), _OVERFLOW)
+    return min(max(binade(value), _LEAST_NORMAL), _OVERFLOW)
+
+
+@numba.njit(inline="always")
+def _power(exponent: int) -> float:
+    return float(np.int64((exponent + BIAS) << FRACTION_BITS).view(np.float64))

@@ -21,24 +21,14 @@ class Comparison:
 
 def compare(actual: Values, reference: Reference, format: Format) -> Comparison:
     """An element is right if some number within the bound of the reference rounds to it."""
-    suspects = np.flatnonzero(actual != reference.values)
-    found, expected = actual.take(suspects), reference.values.take(suspects)
-    if format.saturates and not len(format.non_finite):  # PTX turns a NaN into the largest value
-        expected = np.where(np.isnan(expected), format.largest, expected)
-    with np.errstate(all="ignore"):
-        differs = (found != format.round(expected)) & ~(np.isnan(found) & np.isnan(expected))
-    suspects, found, expected = suspects[differs], found[differs], expected[differs]
-    if not len(suspects):
-        return Comparison(suspects, 0.0)
-    # Where overflow gives an infinity, that stands for the number after the largest.
-    overflow = format.largest + float(format.spacing(np.array([format.largest]))[0])
-    with np.errstate(all="ignore"):
-        if not format.saturates:
-            found = np.clip(found, -overflow, overflow)
-        rounding = format.spacing(np.nextafter(found, expected)) / 2
-        shares = (np.abs(found - expected) - rounding) / reference.bound.take(suspects)
-    shares[np.isnan(shares)] = np.inf
-    return Comparison(suspects[shares > 1], float(shares.max(initial=0)))
+    from pytest_cutlass.numerics.loops import find_wrong
+
+    # PTX turns a NaN into the largest value of a format that has none.
+    nan = format.largest if format.saturates and not len(format.non_finite) else np.nan
+    arrays = actual, reference.values, reference.bound
+    found, right, bound = (np.broadcast_to(each, actual.shape).reshape(-1) for each in arrays)
+    share = find_wrong(found, right, bound, wrong := np.empty(actual.size, bool), format.grid, nan)
+    return Comparison(np.flatnonzero(wrong), share)
 
 
 def zeros_would_pass(reference: Reference, format: Format) -> bool:

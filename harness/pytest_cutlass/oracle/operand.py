@@ -57,13 +57,17 @@ class Operand:
 
     def spread(self, by_block: Values) -> Values:
         """From one number for each block to one for each value."""
+        if not self.values.flags.c_contiguous and self.values.mT.flags.c_contiguous:
+            return self.transposed().spread(by_block.mT).mT  # NumPy is slow on mixed orders
         rows, columns = self.values.shape[-2:]
         down, across = map(min, self.block, (rows, columns))
         return by_block.repeat(down, -2).repeat(across, -1)[..., :rows, :columns]
 
     def sizes(self, least: float = 0) -> "Operand":
         """What errors are proportional to. A value that is not zero counts as at least `least`."""
-        sizes = np.maximum(np.abs(self.values), least) * (self.values != 0)
+        from pytest_cutlass.numerics.loops import converted, floor_sizes
+
+        sizes = converted(floor_sizes, self.values, np.float64, float(least))[0]
         zeros = None if self.zeros is None else -np.abs(self.zeros)
         scales = None if self.scales is None else np.abs(self.scales)
         return replace(self, values=sizes, scales=scales, zeros=zeros)

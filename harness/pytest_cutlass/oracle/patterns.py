@@ -139,8 +139,8 @@ class Random(Pattern):
             stop = int(min(format.largest + 1, self._INTEGER_RANGE, limit))
             return self.rng.integers(max(-stop, int(format.lowest)), stop, shape).astype(np.float64)
         # Unit-normal values would hardly reach the top codes of a 4-bit format.
-        spread = format.largest / 2 if format.bits < 8 else 1
-        return format.round(self.rng.normal(0, spread, shape))
+        values = self.rng.standard_normal(shape)
+        return format.round(values * (format.largest / 2) if format.bits < 8 else values)
 
 
 class Exact(Pattern):
@@ -220,8 +220,10 @@ class Exact(Pattern):
 
     def _nonzero(self, largest: float, shape: Shape) -> Values:
         """No zeros, so that every product counts."""
+        from pytest_cutlass.numerics.loops import converted, skip_zero
+
         values = self.rng.integers(-max(int(largest), 1), max(int(largest), 1), shape, np.int16)
-        return np.asarray(values + (values >= 0), np.float64)
+        return converted(skip_zero, values, np.float64)[0]
 
     def _scattered(self, places: Indices, count: float) -> Indices:
         """For each line of a, up to `count` of `places` that follow each other there."""

@@ -37,7 +37,8 @@ class CaptureError(Exception):
 
 
 def current_stream() -> int:
-    return int(torch.cuda.current_stream().cuda_stream)
+    """Without the device, torch takes several times as long."""
+    return int(torch.cuda.current_stream(torch.cuda.current_device()).cuda_stream)
 
 
 @contextlib.contextmanager

@@ -219,7 +219,8 @@ class Conv(Product):
 
 def _unravelled(tap: Indices, taps: Shape, pixel: Indices, size: Shape) -> tuple[Indices, Indices]:
     """Each with one more extent in front, for the spatial axes."""
-    tap, pixel = np.broadcast_arrays(tap, pixel)
+    rank = max(tap.ndim, pixel.ndim)
+    tap, pixel = (np.array(each, ndmin=rank) for each in (tap, pixel))
     return np.stack(np.unravel_index(tap, taps)), np.stack(np.unravel_index(pixel, size))
 
 

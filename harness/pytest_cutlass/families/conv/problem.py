@@ -18,6 +18,8 @@ from pytest_cutlass.oracle.patterns import Extents, Indices, Pattern, Shape
 from pytest_cutlass.oracle.problem import Edge, Tiling
 from pytest_cutlass.oracle.product import Inputs
 
+_GATHERED = 2**19
+
 
 class _OverTaps(Conv):
     """Each pixel of d sums a line of a's channels for each tap."""
@@ -60,10 +62,11 @@ class _OverTaps(Conv):
 
     def product(self, a: Operand, b: Operand) -> Values:
         source, pixels = _with_zeros(a.values, 1, self.rank), math.prod(self.shapes.d[1:-1])
-        output = np.zeros(self.view[1:])
-        for tap, lines in enumerate(self._by_tap(b)):
-            gathered = source.take(self._source(np.array(tap), np.arange(pixels)), axis=1)
-            output += matmul(gathered.reshape(len(output), source.shape[-1]), lines.T)
+        output, w = np.zeros(self.view[1:]), self._by_tap(b)
+        for taps in _few_at_a_time(len(w), len(output) * source.shape[-1]):
+            gathered = source.take(self._source(taps, np.arange(pixels)[:, None]), axis=1)
+            lines = _joined(w[taps])
+            output += matmul(gathered.reshape(len(output), lines.shape[1]), lines.T)
         return output.reshape(self.shapes.d)
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
@@ -150,13 +153,12 @@ class Conv2dWgrad(Conv):
 
     def product(self, a: Operand, b: Operand) -> Values:
         source, dy = _with_zeros(a.values, 0, self.rank), self._by_pixel(b)
-        gathered = (
-            source.take(self.pixel_of_x(np.array(tap), np.arange(len(dy))), axis=0)
-            for tap in range(math.prod(self.taps))
-        )
-        columns = _by_channel(dy).T
-        sums = [matmul(_by_channel(x), columns) for x in gathered]
-        return np.reshape(sums, self.shapes.d)
+        columns, sums = _joined(dy).T, []
+        for taps in _few_at_a_time(math.prod(self.taps), len(dy) * source[0].size):
+            gathered = source.take(self.pixel_of_x(taps, np.arange(len(dy))[:, None]), axis=0)
+            rows = len(taps) * source.shape[1]
+            sums.append(matmul(_joined(gathered.reshape(len(dy), rows, dy.shape[2])), columns))
+        return np.concatenate(sums).reshape(self.shapes.d)
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
         x, dy = pattern.factors()
@@ -192,14 +194,20 @@ Conv3d, Conv3dDgrad, Conv3dWgrad = map(_in_3d, _IN_2D)
 CONVOLUTIONS = *_IN_2D, Conv3d, Conv3dDgrad, Conv3dWgrad
 
 
-def _by_channel(values: Values) -> Values:
-    """From [pixels, channels, images] to [channels, pixels * images]."""
-    pixels, channels, images = values.shape
-    return values.swapaxes(0, 1).reshape(channels, pixels * images)
+def _few_at_a_time(taps: int, elements_each: int) -> list[Indices]:
+    """As many as gather about `_GATHERED` elements, or one."""
+    count = max(_GATHERED // max(elements_each, 1), 1)
+    return np.split(np.arange(taps), range(count, taps, count))
+
+
+def _joined(values: Values) -> Values:
+    """From [runs, lines, length] to [lines, runs * length]."""
+    runs, lines, length = values.shape
+    return values.swapaxes(0, 1).reshape(lines, runs * length)
 
 
 def _with_zeros(values: Values, first: int, rank: int) -> Values:
     """The spatial axes, from `first` on, as one, with zeros at its end for `NOWHERE`."""
     before, after = values.shape[:first], values.shape[first + rank :]
     flat = values.reshape(*before, math.prod(values.shape[first : first + rank]), *after)
-    return np.concatenate([flat, np.zeros((*before, 1, *after))], axis=first)
+    return np.concatenate([flat, np.zeros((*before, 1, *after), flat.dtype)], axis=first)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -202,6 +203,12 @@ class Gemm(Product):
         return inputs.a.scaled[batch, rows, None], inputs.b.scaled.mT[batch, columns, None]
 
     def storage(
+        self, contract: Contract, layout: str, alignments: tuple[int, ...], options: Options
+    ) -> Storage:
+        return self._storage(contract, layout, alignments, options)
+
+    @lru_cache(maxsize=4)  # noqa: B019 (each launch asks)
+    def _storage(
         self, contract: Contract, layout: str, alignments: tuple[int, ...], options: Options
     ) -> Storage:
         formats = contract.a, contract.b, contract.c, contract.d

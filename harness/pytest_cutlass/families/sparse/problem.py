@@ -28,8 +28,9 @@ def draw_mask(format: Format, shape: Shape, rng: np.random.Generator) -> NDArray
     counts = masks.sum(axis=1) * SPARSITY
     masks = masks.repeat(np.where(counts == units, _FULL_WEIGHT, counts < units), axis=0)
     *lines, k = shape
-    chosen = masks[rng.integers(len(masks), size=(*lines, ceil_div(k, group)), dtype=np.uint8)]
-    return chosen.repeat(group // units, axis=-1).reshape(*lines, round_up(k, group))[..., :k]
+    chosen = rng.integers(len(masks), size=(*lines, ceil_div(k, group)), dtype=np.uint8)
+    groups = masks.repeat(group // units, axis=-1).take(chosen, axis=0)
+    return groups.reshape(*lines, round_up(k, group))[..., :k]
 
 
 @dataclass(frozen=True)
@@ -45,15 +46,13 @@ class SparseGemm(Gemm):
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
         """A pruned entry keeps its sign. A group that is sparse enough already keeps its values."""
+        from pytest_cutlass.numerics.loops import prune
+
         a, b = super().operands(pattern)
         if not a.values.size:
             return a, b
-        format = pattern.contract.a
-        group = group_size(format)
-        taken = a.values != 0
-        if format.is_paired:
-            taken = (taken[..., ::2] | taken[..., 1::2]).repeat(2, axis=-1)
-        counts = np.add.reduceat(taken, range(0, self.k, group), axis=-1, dtype=np.uint8)
-        fits = (counts <= group // SPARSITY).repeat(group, axis=-1)[..., : self.k]
-        kept = fits | draw_mask(format, self.shapes.a, pattern.rng)
-        return Operand(np.where(kept, a.values, np.copysign(0, a.values))), b
+        format, values = pattern.contract.a, a.values.copy()
+        mask, group = draw_mask(format, self.shapes.a, pattern.rng), group_size(format)
+        lines = values.reshape(-1, self.k), mask.reshape(-1, self.k)
+        prune(*lines, group, 2 if format.is_paired else 1, group // SPARSITY)
+        return Operand(values), b
