@@ -39,6 +39,7 @@ bench: .venv/installed
 	$(BIN)/python benchmarks/fused.py
 	$(BIN)/python benchmarks/prefetch.py
 	$(BIN)/python benchmarks/build.py
+	$(BIN)/python benchmarks/verdict.py
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -8,6 +8,7 @@ repository's history. This file is also the plugin that selects those tests.
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -52,6 +53,9 @@ def main():
     parser.add_argument("commit", nargs="?", default=RELEASE)
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="as pytest's")
     arguments = parser.parse_args()
+    if not shutil.which("nvidia-smi"):  # this file must import nothing of either side
+        print("the verdict benchmark needs a GPU")
+        return
     selection, seconds = (*SELECTION, "-k", arguments.k), []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
