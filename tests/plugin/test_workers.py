@@ -40,5 +40,5 @@ def test_workers_take_the_visible_gpus_in_turn(monkeypatch):
         monkeypatch.setattr(driver, name, lambda *a, f=answer, s=success: (s, *f(*a)))
     monkeypatch.setattr("pytest_cutlass.executors.cuda.executor.find_gpu", find_gpu.__wrapped__)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,2,GPU-abc")
-    shares = [worker._share(Rank(number, 4), 1) for number in range(4)]
+    shares = [worker._share(Rank(number, 4)) for number in range(4)]
     assert [each["CUDA_VISIBLE_DEVICES"] for each in shares] == ["5", "2", "GPU-abc", "5"]

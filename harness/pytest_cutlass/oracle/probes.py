@@ -237,7 +237,11 @@ class Singles(Probe):
             top = min(top, self._top_exponent // 2)
         if self.contract.activation.rounds:  # x + x, on the way, must not overflow
             top = min(top, F32.top_exponent // 2 - 1)
-        sizes = np.exp2(self.rng.uniform(least, top, size)) * self.rng.uniform(0.5, 1, size)
+        powers = np.exp2(self.rng.uniform(least, top, size))
+        if format.precision > F32.precision:  # the last bit of exp2 depends on the processor
+            fractions, exponents = np.frexp(powers)
+            powers = np.ldexp(F32.round(fractions), exponents)
+        sizes = powers * self.rng.uniform(0.5, 1, size)
         if format.is_integer:
             sizes = self.rng.uniform(0, 2.0**top, size)
         step = np.maximum(format.read_spacing(sizes), binade(sizes) * 2.0 ** (1 - self._bits))

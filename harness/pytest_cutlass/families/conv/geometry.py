@@ -220,8 +220,12 @@ class Conv(Product):
 def _unravelled(tap: Indices, taps: Shape, pixel: Indices, size: Shape) -> tuple[Indices, Indices]:
     """Each with one more extent in front, for the spatial axes."""
     rank = max(tap.ndim, pixel.ndim)
-    tap, pixel = (np.array(each, ndmin=rank) for each in (tap, pixel))
-    return np.stack(np.unravel_index(tap, taps)), np.stack(np.unravel_index(pixel, size))
+
+    def unravel(flat: Indices, extents: Shape) -> Indices:
+        places = np.unravel_index(flat.ravel(), extents)  # NumPy 2.4 gets a long column wrong
+        return np.reshape(places, (len(extents), *[1] * (rank - flat.ndim), *flat.shape))
+
+    return unravel(tap, taps), unravel(pixel, size)
 
 
 def _ravelled(places: Indices, size: Shape) -> Indices:
