@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from threading import Event
 
 import psutil
 import pytest
@@ -182,6 +184,17 @@ def test_a_unit_does_without_unused_headers_and_gets_them_back_if_it_needs_them(
     needing = including(2, "static_assert(CUTLASS_MAJOR > 0);", header)
     assert all(isinstance(each, Binary) for each in build(tmp_path, without, needing))
     assert compiled == [["k1x", "k2x"], ["k1x"], ["k2x"]]
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="needs THP")
+def test_the_compilers_mapped_memory_asks_for_huge_pages(tmp_path, compiler, monkeypatch):
+    maps = """from ctypes import CDLL, c_long
+from mmap import MAP_ANON, MAP_PRIVATE, PROT_READ
+CDLL(None).mmap(*map(c_long, (0, 2**22, PROT_READ, MAP_ANON | MAP_PRIVATE, -1, 0)))
+print(open("/proc/self/smaps").read())"""
+    monkeypatch.setattr(Unit, "command", [sys.executable, "-c", maps])
+    shown = Unit([source(1)], find_cutlass(), compiler, trims=True)._run_nvcc(tmp_path, Event())
+    assert re.search(r"Size: +4096 kB[^-]*VmFlags:.* hg", shown)
 
 
 def test_a_users_tree_keeps_unused_headers_and_loses_only_those_that_clash(compiler, tmp_path):

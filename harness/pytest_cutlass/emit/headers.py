@@ -10,7 +10,6 @@ UNIVERSAL_2X = "cutlass/gemm/kernel/gemm_universal.h"
 """Only without it does a 3.x convolution compile beside a GEMM: see docs/findings.md."""
 _FOLDERS = "gemm/kernel", "gemm/collective", "gemm/collective/builders"
 _PARTS = "gemm", "mma", "umma"  # and not the tile schedulers, which name each other
-_OTHER_KINDS = "array", "mixed"
 
 
 def unused_headers(architecture: Architecture, is_2x: bool) -> tuple[str, ...]:
@@ -18,5 +17,4 @@ def unused_headers(architecture: Architecture, is_2x: bool) -> tuple[str, ...]:
     if is_2x:
         return _OF_3X
     names = [f"{other}_*{part}*" for other in architecture.foreign_headers for part in _PARTS]
-    names += (f"sm*_{kind}_*.hpp" for kind in _OTHER_KINDS)
     return UNIVERSAL_2X, *(f"cutlass/{folder}/{name}" for folder in _FOLDERS for name in names)

@@ -48,7 +48,7 @@ _TRIMMING = (
     "-DPYTEST_CUTLASS_TRIMS",  # see kernels/abi/entry.cuh
     "-Xcompiler=--param=ggc-min-heapsize=2097152",  # g++ collects no garbage below 2 GiB
 )
-_LIBRARY, _PTX = "kernels.so", "unit.ptx"
+_LIBRARY, _PTX, _HUGE_PAGES = "kernels.so", "unit.ptx", "./huge_pages.so"
 _INCLUDE = re.compile(r'#\s*include\s*["<](.+?)[">]')
 _WRAPPED = re.compile(r'^(?:WRAP\(|extern "C" \w+ __wrap_)(\w+)', re.MULTILINE)
 _ERROR = re.compile(r"\b(?:error|fatal)(?: #[\w-]+)? *:|undefined reference", re.IGNORECASE)
@@ -73,10 +73,9 @@ class Hints(NamedTuple):
     fails: bool = False
     """A known fault says that it does not compile."""
 
-    def heavier(self, factor: float, needs: str = "") -> "Hints":
-        """Those of a kernel that builds on this one, and `needs` the headers with that word."""
-        unused = tuple(glob for glob in self.unused if not needs or needs not in glob)
-        return self._replace(seconds=factor * self.seconds, unused=unused)
+    def heavier(self, factor: float) -> "Hints":
+        """Those of a kernel that builds on this one."""
+        return self._replace(seconds=factor * self.seconds)
 
 
 @dataclass(frozen=True)
@@ -182,12 +181,20 @@ class Unit:
 
     def _run_nvcc(self, folder: Path, stop: threading.Event) -> str:
         self._write(folder)
-        log = _run(self.command, folder, stop)
+        variables = self._with_huge_pages(folder, stop) if self.trims else {}
+        log = _run(self.command, folder, stop, **variables)
         if replace(self.cutlass).digest != self.cutlass.digest:  # a copy reads anew
             raise BadInput(f"the headers in {self.cutlass.root} changed during the build")
         if self.program and self.program.read() != self.program:
             raise BadInput(f"{self.program.path} or a header of it changed during the run")
         return log
+
+    def _with_huge_pages(self, folder: Path, stop: threading.Event) -> dict[str, str]:
+        """The variables under which the device compiler gets them, and keeps them whole."""
+        command = str(self.compiler.host.path), "-shared", "-fPIC", "kernels/huge_pages.cpp"
+        _run([*command, "-o", _HUGE_PAGES], folder, stop)
+        preloaded = f"{os.getenv('LD_PRELOAD', '')} {_HUGE_PAGES}"
+        return {"LD_PRELOAD": preloaded, "MALLOC_CONF": "dirty_decay_ms:-1"}
 
     def keep(self, folder: Path, error: CompileError) -> None:
         """Leave in `folder` what it takes to see the error again."""
@@ -218,11 +225,11 @@ class Unit:
         (folder / "unit.cu").write_text("".join(lines))
 
 
-def _run(command: Sequence[str], folder: Path, stop: threading.Event) -> str:
-    variables = {
+def _run(command: Sequence[str], folder: Path, stop: threading.Event, **variables: str) -> str:
+    variables |= {
         "TMPDIR": str(folder),
         "NVDISASM_PATH": str(find_reader("nvdisasm").parent),
-        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # the front ends fault in gigabytes
+        "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # for the programs that use glibc's allocator
     }
     status, output = processes.run(command, folder, variables, stop)
     if status != 0:

@@ -39,7 +39,7 @@ def twin(subject: MmaKernel, launcher: str, swaps: Swaps) -> Kernel:
         launcher=f"{launcher}<pytest_cutlass::{kernel.launcher}>",
         files=(*kernel.files, "launchers/grouped/pointer_arrays.cuh"),
         queries=(),
-        hints=kernel.hints.heavier(2, needs="array"),
+        hints=kernel.hints.heavier(2),
     )
 
 

@@ -158,7 +158,7 @@ def _subject(
     kernel = replace(
         kernel,
         instruction=mma.as_multiplied.kernel("", "", gemm_3x).instruction,
-        hints=kernel.hints.heavier(3, needs="mixed"),
+        hints=kernel.hints.heavier(3),
         swaps=(_OUR_ATOM,) if is_shuffled else (),
     )
     subject = gemm_subject(Gemm, mma, kernel)
