@@ -134,6 +134,7 @@ def drive_launches(checkers: Sequence[Checker], context: Context) -> list[Verdic
     subject = context.subject
     if reason := subject.skip_reason() or subject.executor.why_unusable():
         return [Verdict.skipped(context.id, reason)]
+    subject.executor.connect()
     outcome = overall(verdicts := drive(checkers, context, Phase.PROBLEM))
     acceptance = verdicts.pop(0)  # only the host stage records that a problem was accepted
     if outcome is not Outcome.PASSED:

@@ -106,6 +106,9 @@ class Executor(abc.ABC):
         """Why torch cannot put tensors there; empty if it can."""
         return ""
 
+    def connect(self) -> None:  # noqa: B027 (the host is always there)
+        """Do now what a process's first call would, so that it is no part of a subject's time."""
+
     @abc.abstractmethod
     def guarded(self, size: int, tma_may_stray: bool = False) -> Guarded:
         """Room for a buffer. The flag is for one that TMA may read, and that may not be dense."""

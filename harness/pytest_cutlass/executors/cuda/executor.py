@@ -60,6 +60,9 @@ class Cuda(Executor):
             return ""
         return f"torch {torch.__version__} cannot use this GPU: install a CUDA build that can"
 
+    def connect(self) -> None:
+        torch.cuda.synchronize()  # makes the context, which takes seconds on a busy GPU
+
     def guarded(self, size: int, tma_may_stray: bool = False) -> Guarded:
         may_fault = tma_may_stray and (gpu := self.gpu) and gpu.capability >= _BLACKWELL
         return Guarded(size, fenced, is_fenced=True, least_mapped=_TMA_BYTES if may_fault else 1)
