@@ -14,94 +14,114 @@ namespace pytest_cutlass::voxel::mma {
 constexpr int kThreads = kSlabRows;
 constexpr int kOwnRows = 4;  // of a lane: two in each of two fragments
 
-template <int Steps>
-struct Batch {
-  int rows[Steps][kOwnRows];
-  int bytes[Steps];  // of this lane, within a row
-  int steps[Steps];  // among those of a word of taps, or kAbsent
-};
+// What a lane reads of a row, in one step.
+template <int StepBytes>
+using Quarter = std::conditional_t<StepBytes == kMmaBytes, uint2, uint4>;
+
+// Keeps the compiler from working it out anew, in 64 bits, for each load.
+template <class T>
+__device__ T const* kept(T const* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
+template <class Element, int Columns, int StepBytes>
+__device__ void add_step(float (&sums)[2][Columns / 2], Quarter<StepBytes> const* a,
+                         Quarter<StepBytes> const* b) {
+  using Depths = uint2 const[StepBytes / kMmaBytes];
+  auto* const rows = reinterpret_cast<Depths*>(a);
+  auto* const columns = reinterpret_cast<Depths*>(b);
+  CUTE_UNROLL
+  for (int k = 0; k < StepBytes / kMmaBytes; ++k) {
+    CUTE_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      uint2 const upper = rows[2 * half][k], lower = rows[2 * half + 1][k];
+      CUTE_UNROLL
+      for (int part = 0; part < Columns / 8; ++part) {
+        Mma<Element>::add(sums[half] + 4 * part, {upper.x, lower.x, upper.y, lower.y},
+                          columns[part][k].x, columns[part][k].y);
+      }
+    }
+  }
+}
+
+// One chunk of the channels, for a word of taps. `inputs` and `packed` are at the word's first tap.
+template <class Element, int Columns, int StepBytes>
+__device__ void add_taps(float (&sums)[2][Columns / 2], Convolution const& problem, unsigned taps,
+                         int const* inputs, char const* packed, int chunk) {
+  using Part = Quarter<StepBytes>;
+  // Of a batch. Few enough for registers: a warp waits for the rows' numbers that it spills.
+  constexpr int kSteps = StepBytes == kMmaBytes ? 3 - Columns / 32 : 1;
+  int tap[kSteps];
+  alignas(int4) int rows[kSteps][kOwnRows]{};
+  auto const read_rows = [&](int step) {
+    tap[step] = lowest(taps);  // kAbsent past the last
+    if (taps) {
+      reinterpret_cast<int4&>(rows[step]) =
+          __ldcs(reinterpret_cast<int4 const*>(inputs + unsigned(tap[step] * kSlabRows)));
+    }
+    taps &= taps - 1;
+  };
+  CUTE_UNROLL
+  for (int step = 0; step < kSteps; ++step) {
+    read_rows(step);
+  }
+#if __CUDA_ARCH__ >= 900
+  cudaGridDependencySynchronize();  // for the packing
+#endif
+  int const lane = threadIdx.x % 32, byte = chunk * StepBytes + lane % 4 * sizeof(Part);
+  char const* const features = kept(problem.features + byte);
+  auto* const weights = kept(reinterpret_cast<Part const*>(packed) + chunk * Columns * 4 + lane);
+  while (tap[0] != kAbsent) {
+    Part a[kSteps][kOwnRows], b[kSteps][Columns / 8];
+    CUTE_UNROLL
+    for (int step = 0; step < kSteps; ++step) {
+      bool const is_tap = step == 0 || tap[step] != kAbsent;
+      CUTE_UNROLL
+      for (int own = 0; own < kOwnRows; ++own) {
+        int const row = rows[step][own];
+        char const* const from = features + uint64_t(unsigned(row)) * unsigned(problem.row_bytes);
+        bool const exists = is_tap && byte < problem.row_bytes && row != kAbsent;
+        a[step][own] = exists ? __ldg(reinterpret_cast<Part const*>(from)) : Part{};
+      }
+      Part const* const of_tap = weights + unsigned(tap[step] * problem.chunks * Columns * 4);
+      CUTE_UNROLL
+      for (int part = 0; part < Columns / 8; ++part) {
+        b[step][part] = is_tap ? __ldca(of_tap + part * 32) : Part{};
+      }
+      read_rows(step);
+    }
+    CUTE_UNROLL
+    for (int step = 0; step < kSteps; ++step) {
+      add_step<Element, Columns, StepBytes>(sums, a[step], b[step]);
+    }
+  }
+}
 
 template <class Tag, class Element, int Columns, int StepBytes>
-__global__ __launch_bounds__(kThreads, Columns == 16 ? 12 : 8) void convolve(
-    __grid_constant__ Convolution const problem, __grid_constant__ Tiles const tiles) {
-  using Quarter = std::conditional_t<StepBytes == kMmaBytes, uint2, uint4>;
-  constexpr int kSteps = Columns * StepBytes > 1024 ? 1 : 2;
+__global__ __launch_bounds__(kThreads, Columns == 16 && StepBytes > kMmaBytes ? 16 : 8) void
+convolve(__grid_constant__ Convolution const problem, __grid_constant__ Tiles const tiles) {
   int const lane = threadIdx.x % 32, column_tile = blockIdx.x % problem.column_tiles;
   // The later slabs of a window have more taps, so they go first.
   int const slab = (gridDim.x - 1 - blockIdx.x) / problem.column_tiles;
   int const first_row = threadIdx.x / kOwnRows * kOwnRows;
-  auto const outputs =
-      __ldg(reinterpret_cast<int4 const*>(tiles.outputs + slab * kSlabRows + first_row));
+  int const* const own_outputs = tiles.outputs + slab * kSlabRows + first_row;
+  prefetch(own_outputs);
 
   float sums[2][Columns / 2]{};
   for (int word = 0; word < problem.tap_words(); ++word) {
-    unsigned taps = __ldg(tiles.live + slab * problem.tap_words() + word);
+    unsigned const taps = __ldg(tiles.live + slab * problem.tap_words() + word);
     int const* const inputs =
-        tiles.inputs + (int64_t(slab) * problem.taps() + 32 * word) * kSlabRows + first_row;
+        kept(tiles.inputs + (int64_t(slab) * problem.taps() + 32 * word) * kSlabRows + first_row);
     if (taps >> lane & 1) {
       prefetch(inputs + lane * kSlabRows);
     }
-    int chunk = 0;
-    auto const read_rows = [&] {
-      Batch<kSteps> batch;
-      CUTE_UNROLL
-      for (int step = 0; step < kSteps; ++step) {
-        batch.steps[step] = taps ? lowest(taps) * problem.chunks + chunk : kAbsent;
-        batch.bytes[step] = chunk * StepBytes + lane % 4 * sizeof(Quarter);
-        reinterpret_cast<int4&>(batch.rows[step]) =
-            taps && batch.bytes[step] < problem.row_bytes
-                ? __ldcs(reinterpret_cast<int4 const*>(inputs + lowest(taps) * kSlabRows))
-                : int4{kAbsent, kAbsent, kAbsent, kAbsent};
-        if (StepBytes == kMmaBytes || ++chunk == problem.chunks) {
-          chunk = 0, taps &= taps - 1;
-        }
-      }
-      return batch;
-    };
-    Batch<kSteps> batch = read_rows();
-#if __CUDA_ARCH__ >= 900
-    cudaGridDependencySynchronize();  // for the packing
-#endif
-    auto const* const weights =
-        reinterpret_cast<Quarter const*>(problem.packed_tap(column_tile, 32 * word)) + lane;
-    while (batch.steps[0] != kAbsent) {
-      Quarter a[kSteps][kOwnRows], b[kSteps][Columns / 8];
-      CUTE_UNROLL
-      for (int step = 0; step < kSteps; ++step) {
-        CUTE_UNROLL
-        for (int own = 0; own < kOwnRows; ++own) {
-          int const row = batch.rows[step][own];
-          char const* const from = problem.features + batch.bytes[step] +
-                                   uint64_t(unsigned(row)) * unsigned(problem.row_bytes);
-          a[step][own] = row == kAbsent ? Quarter{} : __ldg(reinterpret_cast<Quarter const*>(from));
-        }
-        CUTE_UNROLL
-        for (int part = 0; part < Columns / 8; ++part) {
-          int const index = batch.steps[step];
-          b[step][part] =
-              index == kAbsent ? Quarter{} : __ldca(weights + index * Columns * 4 + part * 32);
-        }
-      }
-      batch = read_rows();
-      CUTE_UNROLL
-      for (int step = 0; step < kSteps; ++step) {
-        auto const* const rows = reinterpret_cast<uint2(*)[StepBytes / kMmaBytes]>(a[step]);
-        auto const* const columns = reinterpret_cast<uint2(*)[StepBytes / kMmaBytes]>(b[step]);
-        CUTE_UNROLL
-        for (int k = 0; k < StepBytes / kMmaBytes; ++k) {
-          CUTE_UNROLL
-          for (int half = 0; half < 2; ++half) {
-            uint2 const upper = rows[2 * half][k], lower = rows[2 * half + 1][k];
-            CUTE_UNROLL
-            for (int part = 0; part < Columns / 8; ++part) {
-              Mma<Element>::add(sums[half] + 4 * part, {upper.x, lower.x, upper.y, lower.y},
-                                columns[part][k].x, columns[part][k].y);
-            }
-          }
-        }
-      }
+    for (int chunk = 0; chunk < problem.chunks; ++chunk) {
+      add_taps<Element, Columns, StepBytes>(sums, problem, taps, inputs,
+                                            problem.packed_tap(column_tile, 32 * word), chunk);
     }
   }
+  int4 const outputs = __ldg(reinterpret_cast<int4 const*>(own_outputs));
   scatter<Element, Columns>(problem, sums[0], {outputs.x, outputs.y}, column_tile);
   scatter<Element, Columns>(problem, sums[1], {outputs.z, outputs.w}, column_tile);
 }
