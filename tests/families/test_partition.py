@@ -47,7 +47,7 @@ def test_a_sound_partition_has_its_cuts_and_its_balance():
 def test_tiles_past_the_problem_are_work_but_not_use():
     padded = work(tiles=(1, 1, 2))
     assert list(padded.faults()) == []
-    assert (len(padded.split_tiles), padded.balance(6)) == (2, 0.5)
+    assert (padded.split_tiles, padded.balance(6)) == (2, 0.5)
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
 """A Stream-K partition against what any partition must satisfy. Needs no GPU."""
 
-import graphlib
 import heapq
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,10 +12,12 @@ from pytest_cutlass.checks.driver import Checker, Context, Phase
 from pytest_cutlass.checks.needs import accepted, query
 from pytest_cutlass.core.cases import Decomposition, Expect
 from pytest_cutlass.core.child import watched
+from pytest_cutlass.core.deferred import scipy
 from pytest_cutlass.core.shapes import ceil_div, spell_extents
 from pytest_cutlass.core.terms import Stage
 from pytest_cutlass.core.verdicts import Check, Finding, Verdict
 from pytest_cutlass.families.streamk.walk import Partition, Pieces, walk
+from pytest_cutlass.oracle.patterns import Indices
 from pytest_cutlass.subjects.mma import MAX_BLOCKS_AN_SM
 
 _TILE = ["batch", "row", "column"]
@@ -39,7 +40,7 @@ def check_partition(context: Context) -> Verdict:
             partition = walk(subject, context.problem, options, occupancy)
         work = Work(partition, tiles, k_tiles, mma.cluster, mma.transposed)
         fault = next(work.faults(), "")
-        split = 0 if fault else len(work.split_tiles)
+        split = 0 if fault else work.split_tiles
         if not fault and not split and must_split:
             fault = "no tile's K is split, so the case does not test what it is meant to"
         if split and options.decomposition is Decomposition.DATA_PARALLEL:
@@ -72,13 +73,16 @@ class Work:
         yield from self._grid()
         yield from self._coverage()
         yield from self._lockstep()
-        yield from self._workspace()
-        yield from self._handover()
-        yield from self._progress()
+        if len(self._shared):
+            yield from self._workspace()
+            yield from self._handover()
+            yield from self._progress()
 
     @property
-    def split_tiles(self) -> list[tuple[int, ...]]:
-        return [tile for tile in self.partition.cuts if np.less(tile, self.tiles).all()]
+    def split_tiles(self) -> int:
+        """How many of the problem's own, once `faults` has found none."""
+        starts = _places(self._shared)[:, self._shared.first == 0]
+        return int(np.less(starts.T, self.tiles).all(axis=1).sum())
 
     def balance(self, sm_count: int) -> float:
         """The share of the SMs' time that is useful, if each block goes to the first free SM."""
@@ -87,11 +91,16 @@ class Work:
             heapq.heapreplace(ends, ends[0] + load)
         return math.prod(self.tiles) * self.k_tiles / (sm_count * max(ends))
 
-    @property
+    @cached_property
     def _shared(self) -> Pieces:
         """The pieces of split tiles."""
         pieces: Pieces = self.partition.pieces
         return pieces[pieces["count"] < self.k_tiles].view(np.recarray)
+
+    @cached_property
+    def _along_k(self) -> Indices:
+        """The order of those, tile by tile."""
+        return np.lexsort([self._shared.first, *_places(self._shared)[::-1]])
 
     def _grid(self) -> Iterator[str]:
         grid = self.partition.grid
@@ -100,7 +109,7 @@ class Work:
 
     def _coverage(self) -> Iterator[str]:
         pieces = self.partition.pieces
-        places, ends = np.stack([pieces[name] for name in _TILE]), pieces.first + pieces["count"]
+        places, ends = _places(pieces), pieces.first + pieces["count"]
         is_outside = (places < 0).any(axis=0) | (pieces.batch >= self.tiles[0])
         is_outside |= (pieces.first < 0) | (ends <= pieces.first) | (ends > self.k_tiles)
         for piece, end in zip(pieces[is_outside], ends[is_outside], strict=True):
@@ -145,8 +154,6 @@ class Work:
 
     def _workspace(self) -> Iterator[str]:
         partition, shared = self.partition, self._shared
-        if not len(shared):
-            return
         for piece in shared[(shared.slot < 0) | (shared.lock < 0)]:
             yield f"block {piece.block} keeps its part of {_name(piece)} to itself"
         start, end = partition.locks_offset, partition.workspace_bytes
@@ -161,17 +168,18 @@ class Work:
                 f"the workspace has its locks in bytes {start:,}..{used - 1:,},"
                 f" and the host clears {len(cleared):,} bytes from {cleared.start:,}"
             )
+        places = _places(shared)
         for kind in "slot", "lock":
-            owners: dict[int, tuple[int, ...]] = {}
-            for number, tile in zip(shared[kind].tolist(), shared[_TILE].tolist(), strict=True):
-                if owners.setdefault(number, tile) != tile:
-                    yield f"tiles {owners[number]} and {tile} share workspace {kind} {number}"
+            _, firsts, index = np.unique(shared[kind], return_index=True, return_inverse=True)
+            for later in np.flatnonzero((places != places[:, firsts[index]]).any(axis=0)):
+                tiles = (tuple(places[:, each].tolist()) for each in (firsts[index[later]], later))
+                number = shared[kind][later]
+                yield f"tiles {' and '.join(map(str, tiles))} share workspace {kind} {number}"
 
     def _handover(self) -> Iterator[str]:
         """A lock counts what the earlier pieces of its tile have added. The last waits for all."""
-        shared = self._shared
         same = ["lock"] if self.partition.own_slots else ["lock", "slot"]
-        along_k = shared[np.argsort(shared, order=[*_TILE, "first"])]
+        along_k = self._shared[self._along_k]
         rows = along_k[["block", "first", "count", "writes", "awaited", "added"]].tolist()
         places, place, total = along_k[same].tolist(), None, 0
         for index, (block, first, count, writes, awaited, added) in enumerate(rows):
@@ -192,21 +200,20 @@ class Work:
 
     def _progress(self) -> Iterator[str]:
         """A piece waits for the one before it in its block, and for the one before it in K."""
-        shared = self._shared
-        waits: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
-        along_k = np.argsort(shared, order=[*_TILE, "first"]).tolist()
-        blocks, firsts = shared.block.tolist(), shared.first.tolist()
-        for earlier, later in itertools.pairwise(along_k):
-            if firsts[later]:
-                waits.add(later, earlier)
-        for earlier, later in itertools.pairwise(range(len(shared))):
-            if blocks[earlier] == blocks[later]:
-                waits.add(later, earlier)
-        try:
-            waits.prepare()
-        except graphlib.CycleError as cycle:
-            stuck = sorted({blocks[piece] for piece in cycle.args[1]})
+        shared, along_k = self._shared, self._along_k
+        in_k = np.flatnonzero(shared.first[along_k])
+        in_block = np.flatnonzero(np.diff(shared.block) == 0)
+        waits = np.append(along_k[in_k], in_block + 1), np.append(along_k[in_k - 1], in_block)
+        graph = scipy.sparse.csr_array((np.ones(len(waits[0])), waits), (len(shared),) * 2)
+        count, cycles = scipy.sparse.csgraph.connected_components(graph, connection="strong")
+        if count < len(shared):
+            stuck = np.unique(shared.block[cycles == np.bincount(cycles).argmax()])
             yield f"blocks {', '.join(map(str, stuck[:8]))} would wait for each other for ever"
+
+
+def _places(pieces: Pieces) -> Indices:
+    """[3, pieces]: the tile of each."""
+    return np.stack([pieces[name] for name in _TILE])
 
 
 def _name(piece: np.record) -> str:

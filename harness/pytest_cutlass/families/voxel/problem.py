@@ -223,21 +223,21 @@ class VoxelConv(Product):
 
     def product(self, a: Operand, b: Operand) -> Values:
         x, w = _with_zero_row(a.values), self._by_tap(b.values)
-        output = np.zeros(self.shapes.d)
-        for tap, inputs in enumerate(self.geometry.inputs.T):
-            # The zeros matter only opposite a NaN or an Inf.
-            rows = np.flatnonzero((inputs != ABSENT) | ~np.isfinite(w[tap]).all())
-            output[rows] += matmul(x[inputs[rows]], w[tap].T)
+        output, pairs = np.zeros(self.shapes.d), dict(_pairs(self))
+        # The zeros matter only opposite a NaN or an Inf.
+        for tap in np.flatnonzero(~np.isfinite(w).all(axis=(1, 2))):
+            pairs[tap] = np.arange(len(output)), self.geometry.inputs[:, tap]
+        for tap, (rows, inputs) in pairs.items():
+            output[rows] += matmul(x[inputs], w[tap].T)
         return output
 
     def gradients(self, x: Values, w: Values, upstream: Values) -> tuple[Values, Values]:
         """The gradients of the features and of the weights, given that of the output."""
         w = self._by_tap(w)
         of_x, of_w = np.zeros(x.shape), np.zeros(w.shape)
-        for tap, inputs in enumerate(self.geometry.inputs.T):
-            rows = np.flatnonzero(inputs != ABSENT)
-            of_x[inputs[rows]] += matmul(upstream[rows], w[tap])  # no input repeats within a tap
-            of_w[tap] = matmul(upstream[rows].T, x[inputs[rows]])
+        for tap, (rows, inputs) in _pairs(self).items():
+            of_x[inputs] += matmul(dy := upstream[rows], w[tap])  # no input repeats within a tap
+            of_w[tap] = matmul(dy.T, x[inputs])
         return of_x, np.moveaxis(of_w, 0, -1).reshape(self.shapes.b)
 
     def operands(self, pattern: Pattern) -> tuple[Operand, Operand]:
@@ -278,6 +278,14 @@ def _as_offered(edge: Edge, tiling: Tiling) -> Edge:
 def _with_zero_row(x: Values) -> Values:
     """Which `ABSENT` indexes."""
     return np.pad(x, [(0, 1), (0, 0)])
+
+
+@lru_cache(1)
+def _pairs(problem: VoxelConv) -> Mapping[int, tuple[Indices, Indices]]:
+    """For each tap that has any, the outputs and their inputs."""
+    by_tap = problem.geometry.inputs.T
+    outputs = (np.flatnonzero(inputs != ABSENT) for inputs in by_tap)
+    return {tap: (rows, by_tap[tap, rows]) for tap, rows in enumerate(outputs) if len(rows)}
 
 
 @lru_cache(4)
