@@ -43,7 +43,7 @@ def run(first_on_path, folder, *arguments):
     path = os.pathsep.join(map(str, [*first_on_path, Path(__file__).parent, *sys.path]))
     command, variables = [sys.executable, *arguments], os.environ | {"PYTHONPATH": path}
     done = subprocess.run(command, cwd=folder, env=variables, stdout=subprocess.PIPE, text=True)
-    if done.returncode > 1:
+    if done.returncode > 1 or not done.stdout:
         sys.exit(done.stdout)
     return done.stdout.splitlines()
 
@@ -67,6 +67,7 @@ def main():
         os.environ[NAMES] = str(folder / "names")
         for side, path in sides.items():
             run(path, folder, *BUILD, *selection)
+            run(path, folder, *PYTEST, *selection, "--cutlass-level=smoke")  # warms numba's cache
             start = time.perf_counter()
             summary = run(path, folder, *PYTEST, *selection)[-1]
             seconds.append(time.perf_counter() - start)
