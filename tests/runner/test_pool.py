@@ -1,4 +1,6 @@
+import itertools
 import threading
+from types import SimpleNamespace
 
 import pytest
 
@@ -40,3 +42,12 @@ def test_no_worker_is_waited_for_until_all_are_told_to_stop(monkeypatch):
     three.open()
     three.close()
     assert ends == [True] * 3
+
+
+def test_searches_start_spread_among_the_other_tasks_which_keep_their_order():
+    tasks = [SimpleNamespace(number=number, searches=number >= 980) for number in range(1000)]
+    order = pool.starting_order(tasks)
+    assert [task for task in order if not task.searches] == tasks[:980]
+    places = [place for place, task in enumerate(order) if task.searches]
+    assert places[-1] < 850
+    assert all(10 < later - earlier < 100 for earlier, later in itertools.pairwise(places))

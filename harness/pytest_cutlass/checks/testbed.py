@@ -101,9 +101,9 @@ class Testbed:
         may_use_tma = kernel is None or kernel.architecture.has_tma
         return self.executor.guarded(size, may_use_tma and not (layout and layout.is_dense))
 
-    def snapshot(self) -> Tensor:
-        """A copy of the outputs' bytes, end to end."""
-        return torch.cat([self.memory[name].tensor for name in self.outputs])
+    def snapshot(self, *more: Tensor) -> Tensor:
+        """A copy of the outputs' bytes, end to end, and then of those."""
+        return torch.cat([*(self.memory[name].tensor for name in self.outputs), *more])
 
     def parts(self, snapshot: Bytes) -> dict[str, Bytes]:
         ends = np.cumsum([self.memory[name].size for name in self.outputs])
@@ -122,9 +122,8 @@ class Testbed:
             replay() if replay else self.launch(data)
             self._settle()
             changes = [it.changes(name not in self.written) for name, it in self.memory.items()]
-            outputs = [self.memory[name].tensor for name in self.outputs]
             flag = torch.cat(changes).any(0, keepdim=True)
-            found = start_download(torch.cat([*outputs, flag.view(torch.uint8)]))
+            found = start_download(self.snapshot(flag.view(torch.uint8)))
         self.output, self._has_changed = found.numpy()[:-1], bool(found.numpy()[-1])
         return self.output
 

@@ -101,12 +101,6 @@ def skip_zero(integers: NDArray[Any], values: Flat) -> None:
 
 
 @compiled
-def scale_and_add(alpha: float, x: Flat, beta: float, y: Flat) -> None:
-    for i in range(len(x)):
-        x[i] = alpha * x[i] + beta * y[i]
-
-
-@compiled
 def floor_sizes(values: Flat, sizes: Flat, least: float) -> None:
     """The magnitudes, of which all but the zeros count as at least `least`."""
     for i in range(len(values)):

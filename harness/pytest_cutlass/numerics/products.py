@@ -33,15 +33,6 @@ def matmul(a: NDArray[Any], b: NDArray[Any]) -> Values:
     return sums
 
 
-def weighted_sum(alpha: float, x: Values, beta: float, y: Values) -> Values:
-    """alpha * x + beta * y, which may overwrite x."""
-    from pytest_cutlass.numerics.loops import scale_and_add
-
-    flat = x.ravel()
-    scale_and_add(float(alpha), flat, float(beta), np.broadcast_to(y, x.shape).ravel())
-    return flat.reshape(x.shape)
-
-
 def _cleared(values: Values, flags: Flags) -> Values:
     """`np.where` takes three times as long."""
     np.copyto(cleared := values.copy("K"), 0, where=flags)

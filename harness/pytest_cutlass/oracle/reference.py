@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from pytest_cutlass.numerics.activations import Activation
 from pytest_cutlass.numerics.bounds import PLAIN, Contract, ReductionLength
 from pytest_cutlass.numerics.formats import F32, Format, Values, binade
-from pytest_cutlass.numerics.products import weighted_sum
 from pytest_cutlass.oracle.operand import Operand
 from pytest_cutlass.oracle.product import Inputs, Product
 
@@ -28,12 +27,10 @@ def exact_reference(problem: Product, contract: Contract, inputs: Inputs) -> Ref
     """NaN and Inf spread as IEEE 754 has them."""
     with np.errstate(all="ignore"):
         values = problem.product(inputs.a, inputs.b)
-        if inputs.c is not None:
-            values = weighted_sum(problem.alpha, values, problem.beta, inputs.c)
-        elif problem.alpha != 1:
+        if problem.alpha != 1:
             values *= problem.alpha
-        if inputs.bias is not None:
-            values += problem.spread_bias(inputs.bias)
+        for addend in problem.addends(inputs):
+            values += addend
     return Reference(values, np.broadcast_to(0.0, values.shape))
 
 

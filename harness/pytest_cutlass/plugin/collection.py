@@ -129,7 +129,12 @@ def pytest_collection_modifyitems_once_selected(
         config.hook.pytest_deselected(items=list(copies))
 
 
-def _place(item: pytest.Item) -> tuple[int, bool]:
-    """Tests run by stage. Those that the pool cannot take go first, while it works on the rest."""
-    task = task_of(item)
-    return (list(Stage).index(task.stage), may_run_ahead(item, task)) if task else (-1, False)
+def _place(item: pytest.Item) -> tuple[int, ...]:
+    """Tests run by stage. Those that the pool cannot take go first, and its searches last.
+
+    It works on the rest meanwhile.
+    """
+    if not (task := task_of(item)):
+        return (-1,)
+    is_ahead = may_run_ahead(item, task)
+    return list(Stage).index(task.stage), is_ahead, is_ahead and task.searches

@@ -9,6 +9,7 @@ import io
 import queue
 import sys
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import cache
 
@@ -25,6 +26,8 @@ _MOST_WORKERS = 20  # they take turns on one GPU
 _WORKERS_A_CORE = 1.25  # some are asleep until their turn
 _BYTES_A_WORKER = 3 * 2**30  # of the host's memory, and of the GPU's
 _CASES_A_WORKER = 100  # that repay its start
+_LATEST_SEARCH = 0.8  # as a share of its own place: one is as long as dozens of cases
+_GOLDEN = (5**0.5 - 1) / 2  # the fractions of its multiples are evenly spread
 
 _Answer = tuple[list[Verdict], str]
 """With what the worker printed."""
@@ -39,6 +42,18 @@ def count_workers(cases: int, gpu: Gpu | None) -> int:
     busy = usable_cores() * (1 if gpu is None else _WORKERS_A_CORE)
     on_host = free_bytes() // _BYTES_A_WORKER
     return max(min(cases // _CASES_A_WORKER, int(busy), on_host, on_gpu, _MOST_WORKERS), 1)
+
+
+def starting_order(tasks: Sequence[Task]) -> list[Task]:
+    """Searches start early, or the last would run alone, and are spread among the other tasks.
+
+    A family's searches, side by side, would keep the GPU busy and the cores idle, or the reverse.
+    """
+
+    def start(place: int) -> float:
+        return place * (_LATEST_SEARCH * (place * _GOLDEN % 1) if tasks[place].searches else 1)
+
+    return [tasks[place] for place in sorted(range(len(tasks)), key=start)]
 
 
 class Pool:

@@ -24,7 +24,7 @@ from pytest_cutlass.registry.sources import Sources
 from pytest_cutlass.report.progress import show_progress
 from pytest_cutlass.report.schema import Setup
 from pytest_cutlass.runner.earlier import EarlierCalls
-from pytest_cutlass.runner.pool import Pool, count_workers
+from pytest_cutlass.runner.pool import Pool, count_workers, starting_order
 from pytest_cutlass.runner.runner import Runner
 from pytest_cutlass.runner.simulation import is_left_to_nightly, most_configurations
 from pytest_cutlass.runner.stages import CaseCheck
@@ -204,10 +204,7 @@ class Session:
         count = settings.workers or count_workers(cases, gpu)
         if count > 1 and not (self._rank.run or settings.in_process or settings.sanitizer):
             self._pool = Pool(min(count, len(tasks)), self._runner, settings.timeout)
-            # A search is as long as dozens of cases, and the last ones would run alone.
-            head_start = len(tasks) // 4
-            lead = {task: i - head_start if task.searches else i for i, task in enumerate(tasks)}
-            self._places = {task: i for i, task in enumerate(sorted(lead, key=lead.__getitem__))}
+            self._places = {task: i for i, task in enumerate(starting_order(tasks))}
 
     def build(
         self, kernels: Iterable[Kernel], deliver: Deliver = lambda binaries, busy: None
