@@ -77,12 +77,13 @@ __device__ void add_taps(float (&sums)[2][Columns / 2], Convolution const& probl
     CUTE_UNROLL
     for (int step = 0; step < kSteps; ++step) {
       bool const is_tap = step == 0 || tap[step] != kAbsent;
+      bool const has_bytes = byte < problem.row_bytes && tap[step] != kAbsent;
       CUTE_UNROLL
       for (int own = 0; own < kOwnRows; ++own) {
         int const row = rows[step][own];
         char const* const from = features + uint64_t(unsigned(row)) * unsigned(problem.row_bytes);
-        bool const exists = is_tap && byte < problem.row_bytes && row != kAbsent;
-        a[step][own] = exists ? __ldg(reinterpret_cast<Part const*>(from)) : Part{};
+        a[step][own] =
+            !has_bytes || row == kAbsent ? Part{} : __ldg(reinterpret_cast<Part const*>(from));
       }
       Part const* const of_tap = weights + unsigned(tap[step] * problem.chunks * Columns * 4);
       CUTE_UNROLL
@@ -98,9 +99,15 @@ __device__ void add_taps(float (&sums)[2][Columns / 2], Convolution const& probl
   }
 }
 
+// The most that leave registers for a batch. With too few, ptxas puts some of its loads after the
+// first multiplication, and a warp waits twice.
+constexpr int blocks_an_sm(int columns, int step_bytes) {
+  return step_bytes == kMmaBytes || columns == 32 ? 8 : columns == 16 ? 16 : 6;
+}
+
 template <class Tag, class Element, int Columns, int StepBytes>
-__global__ __launch_bounds__(kThreads, Columns == 16 && StepBytes > kMmaBytes ? 16 : 8) void
-convolve(__grid_constant__ Convolution const problem, __grid_constant__ Tiles const tiles) {
+__global__ __launch_bounds__(kThreads, blocks_an_sm(Columns, StepBytes)) void convolve(
+    __grid_constant__ Convolution const problem, __grid_constant__ Tiles const tiles) {
   int const lane = threadIdx.x % 32, column_tile = blockIdx.x % problem.column_tiles;
   // The later slabs of a window have more taps, so they go first.
   int const slab = (gridDim.x - 1 - blockIdx.x) / problem.column_tiles;
