@@ -225,7 +225,7 @@ class VoxelConv(Product):
         x, w = _with_zero_row(a.values), self._by_tap(b.values)
         output, pairs = np.zeros(self.shapes.d), dict(_pairs(self))
         # The zeros matter only opposite a NaN or an Inf.
-        for tap in np.flatnonzero(~np.isfinite(w).all(axis=(1, 2))):
+        for tap in np.flatnonzero(~np.isfinite(w).all(axis=(1, 2))).tolist():
             pairs[tap] = np.arange(len(output)), self.geometry.inputs[:, tap]
         for tap, (rows, inputs) in pairs.items():
             output[rows] += matmul(x[inputs], w[tap].T)
