@@ -76,6 +76,7 @@ __device__ void add_taps(float (&sums)[2][Columns / 2], Convolution const& probl
     Part a[kSteps][kOwnRows], b[kSteps][Columns / 8];
     CUTE_UNROLL
     for (int step = 0; step < kSteps; ++step) {
+      // With `is_tap` in the second test too, nvcc 13.0 puts loads after the first multiplication.
       bool const is_tap = step == 0 || tap[step] != kAbsent;
       bool const has_bytes = byte < problem.row_bytes && tap[step] != kAbsent;
       CUTE_UNROLL
